@@ -1,0 +1,121 @@
+"""The one stream that the store, the dashboard and every report read.
+
+A stored run replays as the same stream, less the events that only matter while it runs.
+"""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from orchestrator.errors import ExitStatus
+from workers.cases import Variant
+from workers.devices import Device, NodeReport
+from workers.jobs import Settings
+from workers.results import Diagnosis, Result, Timing
+
+
+class Target(Struct, frozen=True):
+    """One build of a kernel, on one kind of hardware. Each of its cases ends with one result."""
+
+    number: int
+    """Unique in the run. With a case's index, it is the key of a result."""
+    kernel_index: int
+    kernel: str
+    op: str
+    backend: str
+    variant: Variant
+    slot: str
+    """The device model, the one device (`--spread each`), or `any`; empty if none can run it."""
+    cases: int
+    """How many were selected."""
+    note: str | None = None
+    """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
+
+
+class RunStarted(Struct, frozen=True, tag=True):
+    name: str
+    command: Literal["run", "bench", "tune"]
+    started: float
+    """Seconds since the epoch."""
+    suites: tuple[str, ...]
+    settings: Settings
+    store: str
+    """The store's folder, as the user gave it."""
+    argv: tuple[str, ...] = ()
+    git_commit: str | None = None
+    version: str = ""
+
+
+class NodeJoined(Struct, frozen=True, tag=True):
+    report: NodeReport
+
+
+class TargetsAdded(Struct, frozen=True, tag=True):
+    """Comes before their results, and again when a new kind of hardware joins."""
+
+    targets: tuple[Target, ...]
+
+
+class WorkerChanged(Struct, frozen=True, tag=True):
+    """Not stored."""
+
+    device: Device
+    state: Literal["starting", "idle", "busy", "lost"]
+    doing: str = ""
+
+
+class ResultsArrived(Struct, frozen=True, tag=True):
+    """Final results: repeats, `xfail` rules and the baseline have had their say."""
+
+    target: Target
+    device: Device | None
+    """None for cases that no device ran."""
+    results: list[Result]
+
+
+class Diagnosed(Struct, frozen=True, tag=True):
+    """About the group of failures that `case_id` is in."""
+
+    target: Target
+    case_id: str
+    diagnosis: Diagnosis
+
+
+class Timed(Struct, frozen=True, tag=True):
+    target: Target
+    device: Device
+    case_id: str
+    shape: tuple[int, ...]
+    timing: Timing
+
+
+class Notice(Struct, frozen=True, tag=True):
+    """Something about the run itself, such as a lost node."""
+
+    text: str
+
+
+class RunEnded(Struct, frozen=True, tag=True):
+    """A run that was killed replays with one too, as incomplete."""
+
+    status: ExitStatus
+    seconds: float
+    incomplete: tuple[str, ...] = ()
+    """Each reason why not everything ran."""
+
+
+Event = (
+    RunStarted
+    | NodeJoined
+    | TargetsAdded
+    | WorkerChanged
+    | ResultsArrived
+    | Diagnosed
+    | Timed
+    | Notice
+    | RunEnded
+)
+
+
+class Listener(Protocol):
+    def handle(self, event: Event) -> None: ...

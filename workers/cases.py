@@ -1,0 +1,110 @@
+"""What a case is: a description from which any worker makes the same data. And its id."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+Scalar = bool | int | float | str
+Direction = Literal["forward", "backward"]
+Effort = Literal["quick", "standard", "thorough"]
+Layout = Literal["contiguous", "offset", "transposed", "stepped", "reversed", "broadcast"]
+
+Inputs = str | dict[str, str]
+"""An input profile's name, or a distribution for each input, such as `{"x": "normal(1, 0.3)"}`."""
+
+DEFAULT_PROFILE = "normal"
+DEFAULT_LAYOUT: Layout = "contiguous"
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    sizes: tuple[int, ...]
+    """The list that a suite writes. With broadcasting, the output's shape."""
+    operands: dict[str, tuple[int, ...]] | None = None
+    """Each input's own shape, where they broadcast."""
+    attrs: dict[str, Scalar] = {}
+    """Attrs that belong to this shape, such as the axis that `{ m, k, n }` implies."""
+
+    @property
+    def label(self) -> str:
+        if self.operands is None:
+            return _sizes_label(self.sizes)
+        return ",".join(f"{name}={_sizes_label(sizes)}" for name, sizes in self.operands.items())
+
+
+class Variant(Struct, frozen=True, omit_defaults=True):
+    """One build of a kernel."""
+
+    dtypes: dict[str, str]
+    """The canonical dtype name of every input, output and gradient."""
+    dtype: str
+    """For ids and reports: `float32`, or `a=bfloat16,b=bfloat16,y=float32`."""
+    mode: str | None = None
+    """None is the back end's default mode."""
+    params: dict[str, Scalar] = {}
+    """Values of the kernel's `tune` parameters. One left out takes its first value."""
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    shape: Shape
+    attrs: dict[str, Scalar] = {}
+    """Every attr of the op."""
+    inputs: Inputs = DEFAULT_PROFILE
+    layout: Layout = DEFAULT_LAYOUT
+    direction: Direction = "forward"
+    draw: int = 0
+    """Which of the kernel's `seeds` this is."""
+    golden: int | None = None
+    """An index into the kernel's `goldens`."""
+    values: dict[str, bytes] | None = None
+    """The dense bytes of each input, in place of generated data. Shrinking sets them."""
+
+
+def _sizes_label(sizes: tuple[int, ...]) -> str:
+    return "x".join(map(str, sizes)) or "scalar"
+
+
+@lru_cache(maxsize=4096)
+def shell_safe(text: str) -> str:
+    """Text that needs no quoting. Texts that differ stay different."""
+    safe = re.sub(r"[^A-Za-z0-9_.,+=-]+", "_", text)
+    if safe == text and not text.startswith(("-", "=")):
+        return text
+    return f"{safe.strip('_-=')}_{zlib.crc32(text.encode()):08x}"
+
+
+def _setting(name: str, value: Scalar) -> str:
+    return shell_safe(f"{name}={str(value).lower() if isinstance(value, bool) else value}")
+
+
+def _inputs_label(inputs: Inputs) -> str:
+    if not isinstance(inputs, str):
+        inputs = "+".join(f"{name}={text}" for name, text in sorted(inputs.items()))
+    return shell_safe(inputs.replace(" ", "").replace("(", "_").replace(")", ""))
+
+
+def variant_label(kernel_name: str, variant: Variant) -> str:
+    """The part of an id that all cases of one build share. Tuning does not rename a case."""
+    mode = f"/{shell_safe(variant.mode)}" if variant.mode else ""
+    return f"{shell_safe(kernel_name)}/{variant.dtype}{mode}"
+
+
+def case_label(case: Case, default_attrs: dict[str, Scalar]) -> str:
+    """The rest of an id. Axes at their default are left out, so a new axis renames nothing."""
+    parts = [case.shape.label]
+    for name, value in case.attrs.items():
+        if value != default_attrs.get(name):
+            parts.append(_setting(name, value))
+    if case.golden is not None:
+        parts.append(f"golden={case.golden}")
+    elif case.inputs != DEFAULT_PROFILE:
+        parts.append(_inputs_label(case.inputs))
+    if case.layout != DEFAULT_LAYOUT:
+        parts.append(case.layout)
+    if case.direction != "forward":
+        parts.append(case.direction)
+    if case.draw:
+        parts.append(f"draw={case.draw}")
+    return "/".join(parts)

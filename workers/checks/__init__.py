@@ -1,0 +1,1 @@
+"""The checks that a case must pass, written once for every back end."""

@@ -1,0 +1,108 @@
+"""The element types, their aliases, and the facts about them that bounds are derived from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["float", "int", "bool"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dtype:
+    name: str
+    kind: Kind
+    size: int
+    aliases: tuple[str, ...] = ()
+    digits: int = 0
+    """Bits of a float's significand, the hidden one included."""
+    min_exponent: int = 0
+    """A float's smallest normal number is 2 to this power."""
+    largest: float = 0.0
+    """A float's largest finite value."""
+    has_infinity: bool = True
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if hasattr(np, self.name):
+            return np.dtype(self.name)
+        import ml_dtypes  # Slow to import, and most runs do without it.
+
+        return np.dtype(getattr(ml_dtypes, self.name))
+
+    @cached_property
+    def bits(self) -> np.dtype[Any]:
+        """The unsigned type of the same size, for comparing elements bit by bit."""
+        return np.dtype(f"u{self.size}")
+
+    @cached_property
+    def unit(self) -> float:
+        """The unit roundoff: half the spacing of the values just above 1."""
+        return 2.0**-self.digits if self.kind == "float" else 0.0
+
+    @cached_property
+    def tiny(self) -> float:
+        return 2.0**self.min_exponent
+
+    @cached_property
+    def smallest_subnormal(self) -> float:
+        return 2.0 ** (self.min_exponent - self.digits + 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_dtype, (self.name,)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+FLOAT16 = Dtype("float16", "float", 2, ("fp16", "f16", "half"), 11, -14, 65504.0)
+BFLOAT16 = Dtype("bfloat16", "float", 2, ("bf16",), 8, -126, (2 - 2.0**-7) * 2.0**127)
+FLOAT32 = Dtype(
+    "float32", "float", 4, ("fp32", "f32", "float", "single"), 24, -126, (2 - 2.0**-23) * 2.0**127
+)
+FLOAT64 = Dtype(
+    "float64", "float", 8, ("fp64", "f64", "double"), 53, -1022, (2 - 2.0**-52) * 2.0**1023
+)
+TF32 = Dtype("tf32", "float", 4, ("tfloat32",), 11, -126, (2 - 2.0**-10) * 2.0**127)
+"""A precision that operands are rounded to. No tensor is stored in it."""
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        FLOAT16,
+        BFLOAT16,
+        FLOAT32,
+        FLOAT64,
+        Dtype("float8_e4m3fn", "float", 1, ("e4m3", "fp8_e4m3", "f8e4m3"), 4, -6, 448.0, False),
+        Dtype("float8_e5m2", "float", 1, ("e5m2", "fp8_e5m2", "f8e5m2"), 3, -14, 57344.0),
+        Dtype("int8", "int", 1, ("i8",)),
+        Dtype("int16", "int", 2, ("i16",)),
+        Dtype("int32", "int", 4, ("i32", "int")),
+        Dtype("int64", "int", 8, ("i64", "long")),
+        Dtype("uint8", "int", 1, ("u8",)),
+        Dtype("bool", "bool", 1, ("boolean",)),
+    )
+}
+"""The types that a tensor can have."""
+
+SPELLINGS = {
+    spelling: dtype
+    for dtype in (*DTYPES.values(), TF32)
+    for spelling in (dtype.name, *dtype.aliases)
+}
+
+
+def find_dtype(spelling: str) -> Dtype:
+    """The dtype with this name or alias, in any letter case. Raises `KeyError`."""
+    return SPELLINGS[spelling.strip().lower()]
+
+
+def round_to(values: Array, dtype: Dtype) -> Array:
+    """Values as stored in `dtype`: floats round and overflow silently, integers wrap."""
+    if values.dtype == np.longdouble and dtype.size < 4:
+        values = values.astype(np.float64)  # ml_dtypes does not convert from long double.
+    with np.errstate(all="ignore"):
+        return values.astype(dtype.numpy, copy=False)

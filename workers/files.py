@@ -1,0 +1,91 @@
+"""A kernel's files on this machine: unpacked into the cache, and imported if they are Python."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import platformdirs
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("ORCHESTRATE_CACHE")
+    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("orchestrate")
+
+
+def digest(files: Mapping[str, bytes]) -> str:
+    hasher = hashlib.sha256()
+    for path, content in sorted(files.items()):
+        hasher.update(f"{path}\0{len(content)}\0".encode())
+        hasher.update(content)
+    return hasher.hexdigest()[:24]
+
+
+def unpack(files: Mapping[str, bytes]) -> Path:
+    """A folder that holds exactly these files. It appears whole or not at all."""
+    folder = cache_dir() / "sources" / digest(files)
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix="draft-"))
+    try:
+        for path, content in files.items():
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            (draft / path).write_bytes(content)
+        draft.rename(folder)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not folder.is_dir():  # Otherwise another process got there first.
+            raise
+    return folder
+
+
+def import_file(path: Path) -> ModuleType:
+    """Import a user's file under a name of its own, so that `triton.py` shadows nothing."""
+    name = f"_suite_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}_{path.stem}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path.name} is not a Python file")
+    _prefer_neighbours(path.parent)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+_neighbour_folders: list[str] = []
+
+
+def _prefer_neighbours(folder: Path) -> None:
+    """Let a file import its neighbours: after installed packages, and not another suite's."""
+    for earlier in _neighbour_folders:
+        if earlier in sys.path:
+            sys.path.remove(earlier)
+        for name, module in list(sys.modules.items()):
+            origin = getattr(module, "__dict__", {}).get("__file__") or ""
+            if origin.startswith(earlier + os.sep) and not name.startswith("_suite_"):
+                del sys.modules[name]
+    _neighbour_folders[:] = [str(folder)]
+    sys.path.append(str(folder))
+
+
+def find_object(files: Mapping[str, bytes], reference: str) -> Any:
+    """What `PATH:NAME` names among these files, or `MODULE:NAME` among installed packages."""
+    place, _, name = reference.rpartition(":")
+    module = (
+        import_file(unpack(files) / place) if place in files else importlib.import_module(place)
+    )
+    return reduce(getattr, name.split("."), module)

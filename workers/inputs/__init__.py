@@ -1,0 +1,1 @@
+"""The data of a case, made from its description and the seed alone."""

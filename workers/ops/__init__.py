@@ -1,0 +1,29 @@
+"""The catalogue. Each module of `workers.ops.catalogue` is a family that exports `OPS`."""
+
+import pkgutil
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+
+from workers.files import find_object
+from workers.ops import catalogue as families
+from workers.ops.op import Op
+
+
+@cache
+def all_ops() -> dict[str, Op]:
+    return {
+        op.name: op
+        for family in pkgutil.iter_modules(families.__path__)
+        for op in import_module(f"{families.__name__}.{family.name}").OPS
+    }
+
+
+def find_op(name: str, files: Mapping[str, bytes]) -> Op:
+    """The op that a kernel names: from the catalogue, or as `PATH:NAME` among its files."""
+    if ":" not in name:
+        return all_ops()[name]
+    found = find_object(files, name)
+    if not isinstance(found, Op):
+        raise TypeError(f"`{name}` is not an op: put `@orchestrator.op(SIGNATURE)` above it")
+    return found
