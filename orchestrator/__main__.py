@@ -1,0 +1,6 @@
+"""`python -m orchestrator` is the `orchestrate` command."""
+
+from orchestrator.cli import main
+
+if __name__ == "__main__":
+    main()
