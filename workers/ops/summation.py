@@ -1,0 +1,100 @@
+"""What a sum of terms may lose, whatever the order in which a kernel adds them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.op import EXACT, Loss, Values
+
+SUM_BOUND = "k·Σ|terms|, the worst case of any order; 0 for small whole numbers"
+
+TYPICAL_MARGIN = 2.0
+"""Adding one by one, the worst order, loses about a quarter of √(k·(Σterms² + sum²))."""
+MATRIX_UNIT_DEPTH = 16
+"""Matrix units add this many narrow products at once, and truncate instead of rounding."""
+
+
+def finite_size(array: Array) -> Array:
+    """|array|, with 0 for NaN and infinities: those decide a result without any rounding."""
+    return np.where(np.isfinite(array), np.abs(array), 0)
+
+
+def is_whole(*arrays: Array) -> bool:
+    return all(bool((np.rint(array) == array).all()) for array in arrays)
+
+
+def sum_loss(
+    values: Values,
+    total: Array,
+    magnitude: Array,
+    count: Array | float,
+    *,
+    squares: Array | None = None,
+    whole: bool = False,
+) -> Loss:
+    """The loss of `total`, a sum whose finite terms have Σ|terms| = `magnitude`.
+
+    `count` is the number of terms plus the roundings within one term. `whole` says that all terms
+    are whole and computed exactly. `squares` is Σterms²: give it only if, on normal inputs, the
+    terms have either sign, because the errors of a sum of one sign are not independent.
+    """
+    compute = values.compute
+    scale = count * magnitude
+    overflows = magnitude + compute.unit * scale > compute.largest
+    if whole:
+        scale = np.where(magnitude <= 1 / compute.unit, 0, scale)
+    typical = None
+    if squares is not None:
+        typical = TYPICAL_MARGIN * np.sqrt(count * (squares + total * total))
+    return Loss(
+        scale=scale,
+        underflow=count,
+        terms=magnitude,
+        typical=typical,
+        unjudged=overflows & ~np.isnan(total),
+    )
+
+
+def terms_loss(values: Values, terms: Array, axis: int, *, roundings: int = 0) -> Loss:
+    """The loss of `terms.sum(axis)`, where each term has been rounded `roundings` times."""
+    if terms.dtype.kind != "f":
+        return EXACT
+    size = finite_size(terms)
+    return sum_loss(
+        values,
+        terms.sum(axis),
+        size.sum(axis),
+        terms.shape[axis] + roundings,
+        squares=(size * size).sum(axis),
+        whole=is_whole(terms),
+    )
+
+
+def products_loss(
+    values: Values,
+    total: Array,
+    combine: Callable[[Array, Array], Array],
+    a: Array,
+    b: Array,
+    count: int,
+) -> Loss:
+    """The loss of `total = combine(a, b)`, whose elements are sums of `count` products."""
+    if total.dtype.kind != "f":
+        return EXACT
+    # A bound needs no long double, whose products do not run on BLAS.
+    size_a, size_b = (finite_size(x).astype(np.float64, copy=False) for x in (a, b))
+    loss = sum_loss(
+        values,
+        total,
+        combine(size_a, size_b),
+        count + 1,
+        squares=combine(size_a * size_a, size_b * size_b),
+        whole=is_whole(a, b),
+    )
+    if loss.typical is None or all(d.size >= values.compute.size for d in values.dtypes.values()):
+        return loss
+    # Truncation errs to one side, so it grows faster with the count than rounding does.
+    return replace(loss, typical=loss.typical * (1 + math.sqrt(count) / MATRIX_UNIT_DEPTH))
