@@ -1,0 +1,72 @@
+"""Printing to a terminal or a log. Nothing printed is read as markup, and no word is split."""
+
+import io
+import os
+import sys
+import textwrap
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.reports.overview import Field, Table
+from orchestrator.reports.statuses import LOOKS
+
+MAX_PROSE_COLUMNS = 120
+MIN_PROSE_COLUMNS = 30
+GAP = "  "
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`orchestrate run | head` goes on running and storing, where rich would exit."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def open_console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return _Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
+
+
+def is_watched(console: Console) -> bool:
+    """Whether a person is likely to be looking at a screen that can be redrawn."""
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    return console.file.isatty() and console.is_interactive and not in_ci
+
+
+def print_lines(console: Console, lines: list[Text]) -> None:
+    """The terminal folds a long line by itself, so that it can still be copied in one piece."""
+    if lines:
+        console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def wrapped(console: Console, text: str, indent: int) -> list[str]:
+    """A log keeps each sentence on one line, for grep."""
+    if not console.file.isatty():
+        return text.split("\n")
+    width = max(min(console.width, MAX_PROSE_COLUMNS) - indent, MIN_PROSE_COLUMNS)
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph) or [""]]
+
+
+def table_lines(console: Console, table: Table) -> list[Text]:
+    """Aligned columns, of which the last wraps."""
+    header = [Field(name) for name in table.header]
+    columns = zip(header, *table.rows, strict=True)
+    widths = [max(cell_len(field.text) for field in column) for column in columns][:-1]
+    indent = sum(widths) + len(GAP) * (len(widths) + 1)
+    roomy = indent + MIN_PROSE_COLUMNS <= console.width
+    lines = [Text(), Text(table.title, "bold")]
+    for row in (header, *table.rows):
+        styles = [LOOKS[field.status].style if field.status else "" for field in row]
+        line = Text(GAP, "dim" if row is header else "")
+        for field, width, style in zip(row, widths, styles, strict=False):
+            line.append(field.text + " " * (width - cell_len(field.text)) + GAP, style)
+        first, *rest = wrapped(console, row[-1].text, indent) if roomy else [row[-1].text]
+        line.append(first, styles[-1]).rstrip()
+        lines += [line, *(Text.assemble(" " * indent, (more, styles[-1])) for more in rest)]
+    if table.footnote:
+        lines.append(Text(GAP + table.footnote, "dim"))
+    return lines

@@ -1,0 +1,197 @@
+"""What is said about a failure, in every format: labelled lines of printable text."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.events import RunStarted
+from orchestrator.reports.groups import Example, Group
+from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, build_label, labelled
+from orchestrator.reports.text import counted, listed, one_line, printable
+from workers.results import Failure, Result, Status
+
+DEFAULT_STORE = Path(".orchestrate")
+SAMPLES_SHOWN = 4
+OUTPUT_LINES = 24
+OUTPUT_COLUMNS = 400
+
+_BY_STATUS: dict[Status, str] = {
+    "crash": "crashes",
+    "timeout": "does not return in time",
+    "flaky": "is wrong only some of the time",
+    "xpass": "passes, but is marked as a known failure",
+}
+_BY_CHECK = {
+    "build": "does not build",
+    "launch": "does not launch",
+    "value": "gives wrong values",
+    "memory": "misuses memory",
+    "gradient": "gives wrong gradients",
+    "distribution": "draws from the wrong distribution",
+    "golden": "misses its golden values",
+    "custom": "fails a custom check",
+}
+
+
+class Detail(NamedTuple):
+    label: str
+    text: str
+    verbatim: bool = False
+    """Never wrapped: an id, a command, a table, a map or a program's output."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One group of failures, ready to print."""
+
+    group: Group
+    status: Status
+    kernel: str
+    headline: str
+    """What follows the kernel's name."""
+    extent: str
+    only_on: str | None
+    message: str
+    details: list[Detail]
+
+
+def command(run: RunStarted | None, *words: str) -> str:
+    """A command about this run's store, ready to paste."""
+    elsewhere = run is not None and Path(run.store) != DEFAULT_STORE
+    store = ["--store", run.store] if run and elsewhere else []
+    return one_line(shlex.join(["orchestrate", *words, *store]))
+
+
+def headline(result: Result) -> str:
+    check = result.failure.check if result.failure else None
+    words = _BY_STATUS.get(result.status) or _BY_CHECK.get(check or "", "fails")
+    backward = result.direction == "backward" and check not in ("build", "gradient")
+    return f"{words} (backward)" if backward else words
+
+
+def message(result: Result) -> str:
+    return result.failure.message if result.failure else result.reason or result.status
+
+
+def entries(tally: Tally) -> list[Entry]:
+    by_kernel: dict[str, list[Cell]] = defaultdict(list)
+    for cell in tally.cells:
+        by_kernel[cell.target.kernel].append(cell)
+    return [
+        _entry(group, by_kernel[group.example.target.kernel], tally.started)
+        for group in tally.failures
+    ]
+
+
+def _entry(group: Group, cells: list[Cell], run: RunStarted | None) -> Entry:
+    target, _, result = group.example
+    only_on = _only_on(group, cells)
+    about = [("where", _where(group)), ("only on", only_on)]
+    details = [Detail(label, one_line(text)) for label, text in about if text]
+    details += case_details(group.example, run, group)
+    total = sum(cell.counts.total() for cell in cells)
+    return Entry(
+        group,
+        result.status,
+        one_line(labelled(target.kernel, target)),
+        headline(result),
+        f"{group.count:,} of {counted(total, 'case')}",
+        only_on and one_line(only_on),
+        printable(message(result)),
+        details,
+    )
+
+
+def case_details(
+    example: Example, run: RunStarted | None, group: Group | None = None
+) -> list[Detail]:
+    found = _case_details(example, run, group)
+    return [Detail(d.label, printable(d.text), d.verbatim) for d in found if d.text]
+
+
+def _case_details(
+    example: Example, run: RunStarted | None, group: Group | None
+) -> Iterator[Detail]:
+    result, diagnosis = example.result, group.diagnosis if group else None
+    failure = result.failure
+    yield Detail("case", result.id, verbatim=True)
+    if failure is None:
+        if result.status == "xpass":
+            yield Detail("hint", "Remove its `xfail` rule, or its line in the baseline.")
+    else:
+        yield Detail("values", _samples(failure), verbatim=True)
+        patterns = failure.pattern, diagnosis.pattern if diagnosis else None
+        yield Detail("pattern", "; ".join(dict.fromkeys(filter(None, patterns))))
+        yield Detail("map", "\n".join(failure.map), verbatim=True)
+        yield Detail("note", result.reason or "")
+    if diagnosis:
+        yield Detail("smallest", diagnosis.label)
+        if diagnosis.failure != failure:
+            smallest = _samples(diagnosis.failure)
+            yield Detail("", smallest or diagnosis.failure.message, verbatim=bool(smallest))
+        yield Detail("hint", diagnosis.hint or "")
+    building = failure is not None and failure.check == "build"
+    if failure is not None:
+        yield Detail("output", _excerpt(failure.output, building), verbatim=True)
+        yield Detail("build", failure.build_dir or "", verbatim=True)
+    if run is not None and not building:
+        yield Detail("seed", str(run.settings.seed))
+    yield Detail("next", command(run, "repro", result.id), verbatim=True)
+
+
+def _where(group: Group) -> str:
+    builds = listed(map(build_label, group.targets))
+    if not group.devices:
+        return builds
+    devices = sorted(group.devices, key=lambda device: (device.node, device.kind, device.index))
+    models, nodes = listed(d.model for d in devices), listed((d.node for d in devices), 3)
+    return f"{builds} on {models} ({nodes})"
+
+
+def _only_on(group: Group, cells: list[Cell]) -> str | None:
+    """Names the hardware, if the same builds ran to their end elsewhere without failing so."""
+    hit = {target.slot for target in group.targets}
+    builds = {build_label(target) for target in group.targets}
+    spared = [
+        cell
+        for cell in cells
+        if cell.target.slot not in (*hit, ANY_SLOT)
+        and build_label(cell.target) in builds
+        and cell.counts["pass"]
+        and cell.counts.total() >= cell.target.cases
+    ]
+    if not spared:
+        return None
+    models = sorted({device.model for device in group.devices})
+    if any(cell.model in models for cell in spared):
+        return f"{listed(sorted(hit))}; not on {listed(cell.target.slot for cell in spared)}"
+    return f"{listed(models)}; not on {listed(cell.model for cell in spared)}"
+
+
+def _samples(failure: Failure) -> str:
+    samples = failure.samples[:SAMPLES_SHOWN]
+    if not samples:
+        return ""
+    rows = [["element", "got", "expected", "allowed error", "inputs" if samples[0].inputs else ""]]
+    for sample in samples:
+        element = f"{failure.tensor or ''}[{', '.join(map(str, sample.index))}]"
+        inputs = ", ".join(f"{name} = {value}" for name, value in sample.inputs.items())
+        rows.append([element, sample.got, sample.expected, sample.allowed, inputs])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _excerpt(output: str, from_start: bool) -> str:
+    """A compiler's first words matter most, and a kernel's last."""
+    lines = output.strip("\n").rstrip().split("\n")
+    if (extra := len(lines) - OUTPUT_LINES) > 1:
+        cut = f"({extra:,} more lines)"
+        lines = [*lines[:OUTPUT_LINES], cut] if from_start else [cut, *lines[-OUTPUT_LINES:]]
+    half = OUTPUT_COLUMNS // 2
+    return "\n".join(
+        line if len(line) <= OUTPUT_COLUMNS else f"{line[:half]} (...) {line[-half:]}"
+        for line in lines
+    )

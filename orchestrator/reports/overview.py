@@ -1,0 +1,121 @@
+"""What is said about a run as a whole, in every format: its verdict and its small tables."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from orchestrator.errors import ExitStatus
+from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
+from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, sum_by
+from orchestrator.reports.text import counted, duration, listed, local_time, one_line
+from workers.results import Status
+
+MAX_ROWS = 30
+MAX_REASONS_PER_STATUS = 8
+COMMIT_DIGITS = 10
+
+
+class Field(NamedTuple):
+    text: str
+    status: Status | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[Field]]
+    footnote: str = ""
+
+
+def exit_status(tally: Tally) -> ExitStatus:
+    return ExitStatus(tally.ended.status) if tally.ended else ExitStatus.INCOMPLETE
+
+
+def verdict(tally: Tally) -> str:
+    return VERDICTS[exit_status(tally)][0]
+
+
+def totals(tally: Tally) -> str:
+    missing = tally.planned - tally.done
+    unfinished = f", {missing:,} not run" if missing > 0 else ""
+    took = f" in {duration(tally.ended.seconds)}" if tally.ended and tally.ended.seconds else ""
+    return f"{in_words(tally.counts)}{unfinished}{took}"
+
+
+def identity(tally: Tally) -> str:
+    run = tally.started
+    if run is None:
+        return ""
+    parts = [
+        f"{run.command} {run.name}",
+        listed(run.suites),
+        local_time(run.started),
+        f"seed {run.settings.seed}",
+        f"effort {run.settings.effort}",
+        f"commit {run.git_commit[:COMMIT_DIGITS]}" if run.git_commit else "",
+    ]
+    return one_line(", ".join(filter(None, parts)))
+
+
+def warnings(tally: Tally) -> list[str]:
+    """What happened to the run itself, and each reason why it is not complete."""
+    notices = [
+        text if times == 1 else f"{text} ({times:,} times)"
+        for text, times in Counter(tally.notices).items()
+    ]
+    incomplete = [f"Incomplete: {why}" for why in tally.ended.incomplete] if tally.ended else []
+    return [one_line(text) for text in (*notices, *incomplete)]
+
+
+def tables(tally: Tally) -> list[Table]:
+    found = [_backends(tally), _kernels_by_model(tally), reasons_table(tally)]
+    return [table for table in found if table.rows]
+
+
+def _backends(tally: Tally) -> Table:
+    sums = sum_by(tally.cells, lambda c: (labelled(c.target.backend, c.target), c.model))
+    rows = [
+        [Field(one_line(backend)), Field(one_line(model)), Field(in_words(counts), worst(counts))]
+        for (backend, model), counts in sorted(sums.items())
+    ]
+    return Table("Back ends", ["back end", "device", "cases"], rows)
+
+
+def _kernels_by_model(tally: Tally) -> Table:
+    """The kernels that met more than one device model. Those that differ by model come first."""
+    kernels: dict[str, dict[str, Counts]] = defaultdict(dict)
+    sums = sum_by(tally.cells, lambda c: (labelled(c.target.kernel, c.target), c.model))
+    for (kernel, model), counts in sums.items():
+        if model != NO_DEVICE:
+            kernels[kernel][model] = counts
+    shared = {kernel: found for kernel, found in kernels.items() if len(found) > 1}
+    models = sorted({model for found in shared.values() for model in found})
+    rows = []
+    for kernel, found in shared.items():
+        fields = [
+            Field(in_brief(found[model]), worst(found[model])) if model in found else Field("")
+            for model in models
+        ]
+        bad = [model for model, counts in found.items() if failing(counts)]
+        good = any(counts["pass"] and not failing(counts) for counts in found.values())
+        remark = f"fails only on {listed(bad)}" if bad and good else ""
+        row = [Field(one_line(kernel)), *fields, Field(one_line(remark), "fail")]
+        rows.append(((not remark, not bad), row))
+    rows.sort(key=lambda ranked: ranked[0])
+    more = f"and {counted(len(rows) - MAX_ROWS, 'more kernel')}" if len(rows) > MAX_ROWS else ""
+    header = ["kernel", *map(one_line, models), ""]
+    return Table("Kernels by device model", header, [row for _, row in rows[:MAX_ROWS]], more)
+
+
+def reasons_table(tally: Tally, limit: int = MAX_REASONS_PER_STATUS) -> Table:
+    rows = []
+    seen: Counts = Counter()
+    left_out = 0
+    for reason in tally.reasons:
+        seen[reason.status] += 1
+        if seen[reason.status] > limit:
+            left_out += reason.count
+            continue
+        text = one_line(f"{reason.text} [{listed(reason.kernels, 3)}]")
+        rows.append([Field(reason.status, reason.status), Field(f"{reason.count:,}"), Field(text)])
+    more = f"and {counted(left_out, 'case')} for other reasons" if left_out else ""
+    return Table("Not run, or known to fail", ["status", "cases", "reason"], rows, more)

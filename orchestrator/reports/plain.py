@@ -1,0 +1,60 @@
+"""Progress for a pipe or a CI log: a line for each new cause of failure, and one now and then."""
+
+import time
+from itertools import islice
+
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.events import Event, Notice, ResultsArrived, RunStarted, TargetsAdded
+from orchestrator.reports.console import print_lines
+from orchestrator.reports.details import headline
+from orchestrator.reports.statuses import in_words
+from orchestrator.reports.tally import Tally
+from orchestrator.reports.text import counted, duration, listed, one_line
+
+FIRST_INTERVAL = 5.0
+LONGEST_INTERVAL = 60.0
+
+
+class PlainProgress:
+    def __init__(self, console: Console, tally: Tally) -> None:
+        self._console, self._tally = console, tally
+        self._began = time.monotonic()
+        self._interval = self._due = FIRST_INTERVAL
+        self._announced = 0
+
+    def handle(self, event: Event) -> None:
+        tally = self._tally
+        tally.handle(event)
+        match event:
+            case ResultsArrived():
+                self._new_failures()
+                self._progress()
+            case RunStarted():
+                self._say(f"{event.command} {event.name}: {listed(event.suites)}")
+            case TargetsAdded() if event.targets and not tally.done:
+                kernels = {target.kernel for target in tally.targets.values()}
+                self._say(f"{counted(tally.planned, 'case')} of {counted(len(kernels), 'kernel')}")
+            case Notice():
+                self._say(event.text)
+
+    def _new_failures(self) -> None:
+        groups = self._tally.groups
+        if len(groups) > self._announced:
+            for group in islice(groups.values(), self._announced, None):
+                result = group.example.result
+                self._say(f"{result.status.upper()} {result.id} {headline(result)}")
+            self._announced = len(groups)
+
+    def _progress(self) -> None:
+        elapsed, tally = time.monotonic() - self._began, self._tally
+        if elapsed < self._due:
+            return
+        self._interval = min(self._interval * 2, LONGEST_INTERVAL)
+        self._due = elapsed + self._interval
+        share = f"{tally.done:,} of {tally.planned:,}"
+        self._say(f"[{duration(elapsed)}] {share}: {in_words(tally.counts)}")
+
+    def _say(self, text: str) -> None:
+        print_lines(self._console, [Text(one_line(text))])

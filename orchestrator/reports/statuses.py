@@ -1,0 +1,68 @@
+"""How each status is named and marked. Every mark differs in shape, so colour is never needed."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from orchestrator.errors import ExitStatus
+from workers.results import FAILING, Status
+
+Counts = Counter[Status]
+
+
+class Look(NamedTuple):
+    words: str
+    """What follows a number of cases."""
+    mark: str
+    ascii_mark: str
+    style: str
+
+
+LOOKS: dict[Status, Look] = {
+    "crash": Look("crashed", "!", "!", "bold red"),
+    "timeout": Look("timed out", "T", "T", "bold red"),
+    "error": Look("did not build or launch", "E", "E", "bold red"),
+    "fail": Look("failed", "✗", "X", "bold red"),
+    "flaky": Look("flaky", "~", "~", "bold magenta"),
+    "xpass": Look("passed unexpectedly", "U", "U", "bold magenta"),
+    "xfail": Look("failed as known", "k", "k", "yellow"),
+    "pass": Look("passed", "✓", "+", "green"),
+    "built": Look("built but not run", "b", "b", "blue"),
+    "skip": Look("skipped", "-", "-", "dim"),
+}
+"""Worst first: the first status that a set of cases has stands for the set."""
+
+VERDICTS = {
+    ExitStatus.OK: ("OK", "bold green"),
+    ExitStatus.FAILED: ("FAILED", "bold red"),
+    ExitStatus.USAGE: ("NOT RUN", "bold red"),
+    ExitStatus.INCOMPLETE: ("INCOMPLETE", "bold yellow"),
+    ExitStatus.INTERRUPTED: ("INTERRUPTED", "bold yellow"),
+}
+
+
+def worst(counts: Counts) -> Status | None:
+    return next((status for status in LOOKS if counts[status]), None)
+
+
+def failing(counts: Counts) -> int:
+    return sum(counts[status] for status in FAILING)
+
+
+def present(counts: Counts) -> list[Status]:
+    """The statuses that occur, passes first."""
+    return sorted((status for status in LOOKS if counts[status]), key=lambda s: s != "pass")
+
+
+def in_words(counts: Counts) -> str:
+    parts = [f"{counts[status]:,} {LOOKS[status].words}" for status in present(counts)]
+    return ", ".join(parts) or "no results"
+
+
+def in_brief(counts: Counts) -> str:
+    """A table's cell: the worst status, and how many of the cases have it."""
+    status = worst(counts)
+    if status is None:
+        return "not run"
+    total = counts.total()
+    share = f"{counts[status]:,}" + (f"/{total:,}" if counts[status] < total else "")
+    return f"{status.upper() if status in FAILING else status} {share}"

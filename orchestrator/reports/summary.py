@@ -1,0 +1,96 @@
+"""What a run ends on: each cause of failure, the totals, and what to type next."""
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.errors import ExitStatus
+from orchestrator.reports import overview
+from orchestrator.reports.console import is_watched, print_lines, table_lines, wrapped
+from orchestrator.reports.details import Detail, Entry, command, entries
+from orchestrator.reports.overview import Field, Table
+from orchestrator.reports.statuses import LOOKS, VERDICTS
+from orchestrator.reports.tally import Tally
+from orchestrator.reports.text import counted
+
+IN_FULL_ON_SCREEN = 10
+IN_FULL_IN_LOG = 200
+"""A log can be searched, so it can hold more."""
+INDEX_FROM = 3
+LABEL_COLUMNS = 12
+_STYLES = {"next": "bold cyan", "hint": "bold", "only on": "bold yellow", "build": "dim"}
+
+
+def print_summary(console: Console, tally: Tally, everything: bool = False) -> None:
+    found = entries(tally)
+    limit = IN_FULL_ON_SCREEN if is_watched(console) else IN_FULL_IN_LOG
+    in_full = found if everything else found[:limit]
+    lines = failure_lines(console, in_full)
+    for table in overview.tables(tally):
+        lines += table_lines(console, table)
+    if len(found) >= INDEX_FROM:
+        lines += table_lines(console, _index(found))
+    lines.append(Text())
+    for warning in overview.warnings(tally):
+        lines += [Text(line, "yellow") for line in wrapped(console, warning, 0)]
+    lines += _closing(tally, found, cut_short=len(in_full) < len(found))
+    print_lines(console, lines)
+
+
+def failure_lines(console: Console, found: list[Entry]) -> list[Text]:
+    lines = []
+    outputs: dict[str, int] = {}
+    for number, entry in enumerate(found, 1):
+        style = LOOKS[entry.status].style
+        title = (f"{number}. {entry.status.upper()} ", style), (entry.kernel, "bold")
+        lines += [Text(), Text.assemble(*title, f" {entry.headline}: {entry.extent}")]
+        lines += [Text(f"  {line}") for line in wrapped(console, entry.message, 2)]
+        for detail in entry.details:
+            # Kernels that share a source share its compile error.
+            if detail.label == "output" and outputs.setdefault(detail.text, number) != number:
+                detail = Detail("output", f"the same as under {outputs[detail.text]}.")
+            lines += _detail_lines(console, detail)
+    return lines
+
+
+def _detail_lines(console: Console, detail: Detail) -> list[Text]:
+    body = (
+        detail.text.split("\n") if detail.verbatim else wrapped(console, detail.text, LABEL_COLUMNS)
+    )
+    style = _STYLES.get(detail.label, "")
+    labels = [f"  {detail.label}", *[""] * (len(body) - 1)]
+    return [
+        Text.assemble((label.ljust(LABEL_COLUMNS), "dim"), (line, style))
+        for label, line in zip(labels, body, strict=True)
+    ]
+
+
+def _index(found: list[Entry]) -> Table:
+    digits = cell_len(str(len(found)))
+    rows = [
+        [
+            Field(f"{number:>{digits}}. {entry.status}", entry.status),
+            Field(entry.kernel),
+            Field(f"{entry.group.count:,}"),
+            Field(entry.headline + (f", only on {entry.only_on}" if entry.only_on else "")),
+        ]
+        for number, entry in enumerate(found, 1)
+    ]
+    return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows)
+
+
+def _closing(tally: Tally, found: list[Entry], cut_short: bool) -> list[Text]:
+    status, run = overview.exit_status(tally), tally.started
+    lines = [Text(overview.identity(tally), "dim")]
+    steps = []
+    if run and cut_short:
+        steps.append(("Every failure in full:", command(run, "report", run.name, "--all")))
+    if run and run.command == "run":
+        if found:
+            steps.append(("After a fix:", command(run, "run", *run.suites, "--failed", run.name)))
+        if tally.done < tally.planned and status != ExitStatus.OK:
+            steps.append(("To finish it:", command(run, "run", *run.suites, "--resume", run.name)))
+    lines += [Text.assemble(f"{label} ", (typed, "cyan")) for label, typed in steps]
+    causes = f" ({counted(len(found), 'cause')})" if found else ""
+    lines.append(Text.assemble(VERDICTS[status], f"{causes}: {overview.totals(tally)}"))
+    return lines

@@ -1,0 +1,173 @@
+"""What every reporter needs to know about a run, kept without holding any passing result."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from orchestrator.events import (
+    Diagnosed,
+    Event,
+    NodeJoined,
+    Notice,
+    ResultsArrived,
+    RunEnded,
+    RunStarted,
+    Target,
+    TargetsAdded,
+    Timed,
+)
+from orchestrator.reports.groups import Group, group_key
+from orchestrator.reports.statuses import Counts
+from workers.devices import NodeReport
+from workers.results import FAILING, Status
+
+NO_DEVICE = "no device"
+ANY_SLOT = "any"
+MAX_REASONS = 1000
+"""A reason can hold a size, so there may be as many reasons as cases."""
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(slots=True)
+class Cell:
+    """The results of one target on one device model."""
+
+    target: Target
+    model: str
+    counts: Counts = field(default_factory=Counter)
+    bound_used: float | None = None
+    """The most that a passing case used, and that case."""
+    closest: str = ""
+
+
+@dataclass(slots=True)
+class Reason:
+    """Cases that are a skip, `built` or `xfail` for one reason."""
+
+    status: Status
+    text: str
+    count: int = 0
+    kernels: dict[str, None] = field(default_factory=dict)
+
+
+def model_of(event: ResultsArrived) -> str:
+    return event.device.model if event.device else event.target.slot or NO_DEVICE
+
+
+def labelled(name: str, target: Target) -> str:
+    return f"{name} ({target.note})" if target.note else name
+
+
+def build_label(target: Target) -> str:
+    """What tells this build from the kernel's others: its dtype and mode."""
+    return " ".join(filter(None, (target.variant.dtype, target.variant.mode)))
+
+
+def sum_by(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, Counts]:
+    sums: dict[Key, Counts] = defaultdict(Counter)
+    for cell in cells:
+        sums[key(cell)].update(cell.counts)
+    return dict(sums)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.started: RunStarted | None = None
+        self.ended: RunEnded | None = None
+        self.nodes: dict[str, NodeReport] = {}
+        self.targets: dict[int, Target] = {}
+        self.planned = 0
+        self.counts: Counts = Counter()
+        self.groups: dict[Hashable, Group] = {}
+        """In the order of their first failure."""
+        self.notices: list[str] = []
+        self.timings: list[Timed] = []
+        self._cells: dict[tuple[int, str], Cell] = {}
+        self._reasons: dict[tuple[Status, str], Reason] = {}
+        self._early: dict[tuple[int, str], Diagnosed] = {}
+
+    def handle(self, event: Event) -> None:
+        match event:
+            case ResultsArrived():
+                self._count(event)
+            case TargetsAdded():
+                for target in event.targets:
+                    known = self.targets.get(target.number)
+                    self.planned += target.cases - (known.cases if known else 0)
+                    self.targets[target.number] = target
+            case Diagnosed():
+                self._diagnose(event)
+            case Timed():
+                self.timings.append(event)
+            case Notice():
+                self.notices.append(event.text)
+            case NodeJoined():
+                self.nodes[event.report.node] = event.report
+            case RunStarted():
+                self.started = event
+            case RunEnded():
+                self.ended = event
+
+    @property
+    def done(self) -> int:
+        return self.counts.total()
+
+    @property
+    def cells(self) -> list[Cell]:
+        """In the suite's order."""
+        cells = self._cells.values()
+        return sorted(cells, key=lambda c: (c.target.kernel_index, c.target.number, c.model))
+
+    @property
+    def failures(self) -> list[Group]:
+        return sorted(self.groups.values(), key=Group.order)
+
+    @property
+    def reasons(self) -> list[Reason]:
+        return sorted(self._reasons.values(), key=lambda r: (r.status, -r.count, r.text))
+
+    def _count(self, event: ResultsArrived) -> None:
+        target, model = event.target, model_of(event)
+        cell = self._cells.get((target.number, model))
+        if cell is None:
+            cell = self._cells[target.number, model] = Cell(target, model)
+        passed = 0
+        for result in event.results:
+            if result.status == "pass":
+                passed += 1
+                used = result.bound_used
+                if used is not None and (cell.bound_used is None or used > cell.bound_used):
+                    cell.bound_used, cell.closest = used, result.id
+                continue
+            cell.counts[result.status] += 1
+            self.counts[result.status] += 1
+            if result.status not in FAILING:
+                self._explain(target, result.status, result.reason or "no reason given")
+                continue
+            key = group_key(target, result)
+            if key not in self.groups:
+                self.groups[key] = Group()
+            self.groups[key].add(target, event.device, result)
+            if early := self._early.pop((target.number, result.id), None):
+                self.groups[key].diagnosed(target, early.diagnosis)
+        cell.counts["pass"] += passed
+        self.counts["pass"] += passed
+
+    def _explain(self, target: Target, status: Status, text: str) -> None:
+        if (status, text) not in self._reasons:
+            if len(self._reasons) >= MAX_REASONS:
+                text = "other reasons"
+            self._reasons.setdefault((status, text), Reason(status, text))
+        reason = self._reasons[status, text]
+        reason.count += 1
+        reason.kernels[target.kernel] = None
+
+    def _diagnose(self, event: Diagnosed) -> None:
+        for group in self.groups.values():
+            if event.target.number in group.examples and event.case_id in group.ids:
+                group.diagnosed(event.target, event.diagnosis)
+                return
+        # A stored run may replay a diagnosis before the result that it is about.
+        self._early[event.target.number, event.case_id] = event

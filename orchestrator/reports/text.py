@@ -1,0 +1,65 @@
+"""Words and numbers for people, and the one place where a user's text is made harmless."""
+
+import re
+import time
+from collections.abc import Iterable
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Control characters, lone surrogates, what XML forbids, and what reorders text on the screen.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_UNDECODED_BYTES = range(0xDC80, 0xDD00)
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    code = ord(found.group())
+    if code in _UNDECODED_BYTES:
+        code &= 0xFF
+    return f"\\x{code:02x}" if code <= 0xFF else f"\\u{code:04x}"
+
+
+def printable(text: str) -> str:
+    """Text that no terminal acts on and any XML parser takes. Newlines are kept."""
+    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(_spell_out, text).expandtabs(4)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], limit: int = 6) -> str:
+    """The distinct names, or the first few of them and how many more."""
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
+    return ", ".join(distinct[:limit]) + more
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
+def launch_time(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds / 1e-9)} ns"
+
+
+def figure(value: float) -> str:
+    """About three significant digits, never with an exponent."""
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def local_time(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch))
