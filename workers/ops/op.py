@@ -88,6 +88,8 @@ class Domain:
     """Whole numbers only, even in a float tensor."""
     make: Callable[[Draw], Array] | None = None
     """Makes the whole tensor under every profile: for indices, offsets and masks."""
+    divisor: bool = False
+    """Never zero in an integer tensor."""
 
 
 @dataclass(frozen=True, slots=True)
