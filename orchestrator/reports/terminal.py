@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 
 from orchestrator.events import Event, Listener, RunEnded
-from orchestrator.reports.console import open_console
+from orchestrator.reports.console import is_watched, open_console
 from orchestrator.reports.plain import PlainProgress
 from orchestrator.reports.summary import print_summary
 from orchestrator.reports.tally import Tally
@@ -19,6 +19,11 @@ class _TerminalReport:
         self._screen, self._summary = screen, summary
         self._console, self._tally = open_console(), Tally()
         self._progress: Listener = PlainProgress(self._console, self._tally)
+        if is_watched(self._console):
+            from orchestrator.reports.dashboard import Dashboard
+
+            self._progress = dashboard = Dashboard(self._console, self._tally)
+            screen.enter_context(dashboard.shown())
 
     def handle(self, event: Event) -> None:
         self._progress.handle(event)

@@ -1,0 +1,108 @@
+"""The live dashboard: progress, an op by dtype grid per back end, the workers and the failures."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.segment import Segment
+
+from orchestrator.events import Event, ResultsArrived, TargetsAdded, WorkerChanged
+from orchestrator.reports.dashboard import panels
+from orchestrator.reports.dashboard.drawing import Line, Pen, beside, fit
+from orchestrator.reports.dashboard.grid import Grid
+from orchestrator.reports.tally import Tally
+from workers.devices import Device
+
+FRAMES_PER_SECOND = 4
+RATE_WINDOW_SECONDS = 20
+SIDE_BY_SIDE_FROM = 130
+"""Columns from which the workers and the failures share their rows."""
+LOWER_SHARE = 0.4
+"""Of the rows under the progress bar, what the grid leaves for them if they need it."""
+
+
+class Dashboard:
+    """Events come on the run's thread, and frames are drawn on rich's."""
+
+    def __init__(self, console: Console, tally: Tally) -> None:
+        self._console, self._tally = console, tally
+        self._pen = Pen(unicode=console.encoding.startswith("utf"))
+        self._grid = Grid(self._pen)
+        self._workers: dict[Device, WorkerChanged] = {}
+        self._lock = threading.Lock()
+        self._began = time.monotonic()
+        self._progress: deque[tuple[float, int]] = deque(
+            maxlen=RATE_WINDOW_SECONDS * FRAMES_PER_SECOND
+        )
+
+    def handle(self, event: Event) -> None:
+        with self._lock:
+            self._tally.handle(event)
+            match event:
+                case ResultsArrived():
+                    self._grid.count(event.target, event.results)
+                case WorkerChanged():
+                    self._workers[event.device] = event
+                case TargetsAdded():
+                    self._grid.plan(event.targets)
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """On the alternate screen, where a resize or a stray line is gone with the next frame."""
+        with Live(
+            self,
+            console=self._console,
+            screen=True,
+            refresh_per_second=FRAMES_PER_SECOND,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ):
+            yield
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width, height = options.max_width, options.size.height
+        with self._lock:
+            lines = self._frame(width, height)
+        for line in lines[:height]:
+            yield from Segment.simplify(fit(line, width))
+            yield Segment.line()
+
+    def _frame(self, width: int, height: int) -> list[Line]:
+        pen, tally = self._pen, self._tally
+        now = time.monotonic()
+        top = panels.progress(pen, tally, width, now - self._began, self._rate(now))
+        rows = height - len(top)
+        grid = self._grid.draw(width, rows - self._rows_below(width, rows))
+        return [*top, *grid, *self._below(width, rows - len(grid))]
+
+    def _rate(self, now: float) -> float | None:
+        if not self._tally.done:
+            return None
+        self._progress.append((now, self._tally.done))
+        since, before = self._progress[0]
+        return (self._tally.done - before) / (now - since) if now - since > 0.5 else None
+
+    def _rows_below(self, width: int, rows: int) -> int:
+        """Independent of the failures so far, so that the grid does not jump when one comes."""
+        workers = min(len(self._workers), panels.WORKER_ROWS) + 1
+        failures = panels.FAILURE_ROWS + 1
+        wanted = max(workers, failures) if width >= SIDE_BY_SIDE_FROM else workers + failures
+        return min(wanted, int(rows * LOWER_SHARE))
+
+    def _below(self, width: int, rows: int) -> list[Line]:
+        pen, workers = self._pen, list(self._workers.values())
+        if width >= SIDE_BY_SIDE_FROM:
+            left = width * 2 // 5
+            return beside(
+                [
+                    panels.workers(pen, workers, left - 2, rows),
+                    panels.failures(pen, self._tally, width - left, rows),
+                ],
+                left,
+            )
+        upper = panels.workers(pen, workers, width, rows // 2)
+        return upper + panels.failures(pen, self._tally, width, rows - len(upper))
