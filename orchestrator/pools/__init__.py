@@ -1,0 +1,1 @@
+"""Where workers come from: this machine's own processes, or Ray. `base.py` is the interface."""

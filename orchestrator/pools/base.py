@@ -1,0 +1,113 @@
+"""What the driver asks of a pool of workers, and the news that a pool brings back."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from msgspec import Struct
+
+from workers.devices import Device, NodeReport
+from workers.jobs import Job, Reply, Settings
+from workers.kernel import Kernel
+
+
+class Setup(Struct, frozen=True, tag=True):
+    """What every node and worker of a run needs to know."""
+
+    kernels: list[Kernel]
+    settings: Settings
+    backends: list[str]
+    """Those that nodes are asked about."""
+
+
+class NodeFound(Struct, frozen=True, tag=True):
+    report: NodeReport
+
+
+class NodeLost(Struct, frozen=True, tag=True):
+    """Its workers and their jobs are gone. It may be found again."""
+
+    node: str
+    why: str
+
+
+class Surveyed(Struct, frozen=True, tag=True):
+    """The nodes that were there at the start have been found, or left out."""
+
+
+class WorkerReady(Struct, frozen=True, tag=True):
+    device: Device
+
+
+class WorkerReplaced(Struct, frozen=True, tag=True):
+    """The worker died with its job while its node lived on. A new one is ready."""
+
+    device: Device
+    why: str
+
+
+class WorkerGone(Struct, frozen=True, tag=True):
+    """No worker can be had for this device."""
+
+    device: Device
+    why: str
+
+
+class Answered(Struct, frozen=True, tag=True):
+    device: Device
+    reply: Reply
+
+
+class Remark(Struct, frozen=True, tag=True):
+    """Something that the user should know."""
+
+    text: str
+
+
+class PoolLost(Struct, frozen=True, tag=True):
+    """Nothing more will run."""
+
+    why: str
+
+
+News = (
+    NodeFound
+    | NodeLost
+    | Surveyed
+    | WorkerReady
+    | WorkerReplaced
+    | WorkerGone
+    | Answered
+    | Remark
+    | PoolLost
+)
+
+
+class Pool(ABC):
+    """No method waits for a worker. Each job ends in exactly one piece of news."""
+
+    patience: float = 0.0
+    """Seconds to wait for a node to come, or come back, when no worker can do what is left."""
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[News] = SimpleQueue()
+
+    def news(self, seconds: float) -> list[News]:
+        """All that has happened, after waiting this long for anything to."""
+        arrived = []
+        with suppress(Empty):
+            arrived.append(self._inbox.get(timeout=seconds))
+            arrived.extend(self._inbox.get_nowait() for _ in range(self._inbox.qsize()))
+        return arrived
+
+    @abstractmethod
+    def hire(self, device: Device) -> None:
+        """Start a worker for a device of a node that was found."""
+
+    @abstractmethod
+    def submit(self, device: Device, job: Job) -> None:
+        """Give a job to a worker that is ready and has none."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Returns when every process that the pool started has ended."""

@@ -1,0 +1,1 @@
+"""From kernels to results: select, place, schedule. `execute.py` has a run from top to bottom."""

@@ -1,0 +1,204 @@
+"""Reading a stored run, whether it ended, was killed, or is still going."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import DecodeError, msgpack
+
+from orchestrator.errors import ExitStatus, UsageError
+from orchestrator.events import (
+    Diagnosed,
+    Event,
+    ResultsArrived,
+    RunEnded,
+    RunStarted,
+    Target,
+    TargetsAdded,
+    Timed,
+)
+from orchestrator.store.schema import FORMAT_VERSION
+from workers.devices import Device
+from workers.kernel import Kernel
+from workers.results import FAILING, Failure, Result
+
+REPLAY_BATCH = 2000
+_IS_FAILING = "status IN ({})".format(",".join(f"'{status}'" for status in sorted(FAILING)))
+
+Found = tuple[Target, Device | None, Result]
+T = TypeVar("T")
+
+
+class StoredRun:
+    """Holds no file open between calls. Raises `UsageError` if the file cannot be read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.stem
+        with self._reading() as db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version not in (0, FORMAT_VERSION):  # 0 is a file whose first write did not finish.
+            raise UsageError(
+                f"{path} is in store format {version}, and this version of orchestrate reads "
+                f"format {FORMAT_VERSION}: use the version that wrote it"
+            )
+        self.start = self._fact("started", RunStarted)
+        self.started = self.start.started
+        self.command = self.start.command
+        self.settings = self.start.settings
+
+    def kernels(self) -> list[Kernel]:
+        return self._fact("kernels", list[Kernel])
+
+    def scope(self, kind: type[T]) -> T:
+        """What the command stored in order to resume."""
+        return self._fact("scope", kind)
+
+    @cached_property
+    def targets(self) -> dict[int, Target]:
+        with self._reading() as db:
+            return _targets(db)
+
+    def ending(self) -> RunEnded:
+        with self._reading() as db:
+            return self._ending(db)
+
+    def events(self) -> Iterator[Event]:
+        """The run again. Results come in plan order, before what was found out about them."""
+        with self._reading() as db:
+            yield self.start
+            rows = db.execute("SELECT body FROM events ORDER BY number")
+            others = [msgpack.decode(body, type=Event) for (body,) in rows]
+            yield from (event for event in others if not isinstance(event, Diagnosed | Timed))
+            yield from _results(db)
+            yield from (event for event in others if isinstance(event, Diagnosed | Timed))
+            yield self._ending(db)
+
+    def find(self, case_id: str) -> list[Found]:
+        """One entry for each device that the case ran on."""
+        return self._where("id = ?", case_id)
+
+    def failures(self, per_target: int | None = None) -> list[Found]:
+        """The results that fail the run, or only the first few of each target."""
+        if per_target is None:
+            return self._where(_IS_FAILING)
+        condition = f"target = ? AND {_IS_FAILING}"
+        with self._reading() as db:
+            failed = db.execute(f"SELECT DISTINCT target FROM results WHERE {_IS_FAILING}")
+            targets = [number for (number,) in failed]
+            return [
+                (batch.target, batch.device, result)
+                for number in targets
+                for batch in _results(db, condition, (number,), per_target, self.targets)
+                for result in batch.results
+            ]
+
+    def failed_ids(self) -> frozenset[str]:
+        with self._reading() as db:
+            rows = db.execute(f"SELECT id FROM results WHERE {_IS_FAILING}")
+            return frozenset(case_id for (case_id,) in rows)
+
+    def seconds_per_case(self) -> dict[int, float]:
+        """By the target's number."""
+        with self._reading() as db:
+            return dict(db.execute("SELECT target, avg(seconds) FROM results GROUP BY target"))
+
+    def _where(self, condition: str, *values: object) -> list[Found]:
+        with self._reading() as db:
+            batches = _results(db, condition, values)
+            return [(each.target, each.device, row) for each in batches for row in each.results]
+
+    def _fact(self, name: str, kind: type[T]) -> T:
+        with self._reading() as db:
+            row = db.execute("SELECT body FROM facts WHERE name = ?", (name,)).fetchone()
+            if row is None:
+                raise UsageError(f"{self.path} is empty: its run never began")
+            return msgpack.decode(row[0], type=kind)
+
+    def _ending(self, db: sqlite3.Connection) -> RunEnded:
+        if row := db.execute("SELECT body FROM facts WHERE name = 'ended'").fetchone():
+            return msgpack.decode(row[0], type=RunEnded)
+        failed = db.execute(f"SELECT 1 FROM results WHERE {_IS_FAILING} LIMIT 1").fetchone()
+        return RunEnded(
+            ExitStatus.FAILED if failed else ExitStatus.INCOMPLETE,
+            seconds=0.0,
+            incomplete=("the run was killed, or is still going",),
+        )
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(_connect(self.path)) as db:
+                db.execute("BEGIN")  # One view, while a live run writes on.
+                yield db
+        except (sqlite3.Error, DecodeError) as error:
+            raise UsageError(f"{self.path} cannot be read as a stored run: {error}") from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    db = sqlite3.connect(uri, uri=True)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.OperationalError:
+        # A killed run left its log, and the log's shared index cannot be made because the disk is
+        # full or read-only. Without locks, SQLite keeps that index in memory.
+        db.close()
+        db = sqlite3.connect(f"{uri}&vfs=unix-none", uri=True)
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+def _targets(db: sqlite3.Connection) -> dict[int, Target]:
+    rows = db.execute("SELECT body FROM events WHERE kind = ?", (TargetsAdded.__name__,))
+    added = (msgpack.decode(body, type=TargetsAdded) for (body,) in rows)
+    return {target.number: target for event in added for target in event.targets}
+
+
+def _results(
+    db: sqlite3.Connection,
+    condition: str = "true",
+    values: tuple[object, ...] = (),
+    limit: int = -1,
+    targets: dict[int, Target] | None = None,
+) -> Iterator[ResultsArrived]:
+    targets = targets or _targets(db)
+
+    @lru_cache(maxsize=4096)
+    def body(table: str, number: int) -> Any:
+        (data,) = db.execute(f"SELECT body FROM {table} WHERE number = ?", (number,)).fetchone()
+        return msgpack.decode(data, type=Device if table == "devices" else Failure)
+
+    def result(row: tuple[Any, ...]) -> Result:
+        _, index, _, case_id, direction, shape, *verdict, failure, reason, attempts = row
+        status, seconds, bound_used, unjudged = verdict
+        return Result(
+            index,
+            case_id,
+            direction,
+            _shape(shape),
+            status,
+            seconds,
+            bound_used,
+            unjudged,
+            failure and body("failures", failure),
+            reason,
+            attempts,
+        )
+
+    query = f"SELECT * FROM results WHERE {condition} ORDER BY target, position LIMIT ?"
+    cursor = db.execute(query, (*values, limit))
+    while rows := cursor.fetchmany(REPLAY_BATCH):
+        for (target, device), group in groupby(rows, itemgetter(0, 2)):
+            results = list(map(result, group))
+            yield ResultsArrived(targets[target], device and body("devices", device), results)
+
+
+@lru_cache(maxsize=4096)
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split("x"))) if text else ()
