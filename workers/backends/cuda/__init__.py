@@ -1,0 +1,46 @@
+"""CUDA kernels, through NVIDIA's bindings. A CPU worker compiles them and launches nothing."""
+
+from contextlib import suppress
+
+from workers.backends.base import Backend, BuildRequest, NativeProgram
+from workers.devices import Device
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    convention = "native"
+    suffixes = (".cu",)
+    runs_on = ("cuda",)
+    without_device = "build"
+
+    def missing(self) -> str | None:
+        if "cuda-bindings" in self.versions():
+            return None
+        return "pip install '.[cuda]' in a checkout, for cuda-bindings and NVRTC"
+
+    def self_test(self) -> str | None:
+        from workers.backends.cuda import nvrtc
+
+        return nvrtc.self_test()
+
+    def find_devices(self, node: str) -> list[Device]:
+        from workers.backends.cuda.driver import find_gpus
+
+        return find_gpus(node)
+
+    def versions(self) -> dict[str, str]:
+        from importlib.metadata import PackageNotFoundError, version
+
+        found = {}
+        with suppress(PackageNotFoundError):  # NVRTC may come from a toolkit instead.
+            for name in ("cuda-bindings", "nvidia-cuda-nvrtc"):
+                found[name] = version(name)
+        return found
+
+    def build(self, request: BuildRequest) -> NativeProgram:
+        from workers.backends.cuda.program import build_program
+
+        return build_program(request)
+
+
+BACKEND = CudaBackend()

@@ -1,0 +1,101 @@
+"""What a CUDA source may take for granted: element types, and the common standard headers.
+
+NVRTC has no host headers. These stand in for the parts of them that device code uses.
+"""
+
+from workers.backends.base import BuildRequest
+from workers.backends.device import entries_of
+from workers.building import libc_names
+from workers.building.macros import C_TYPES, macros
+
+PRELUDE = "orchestrate_prelude.h"
+STANDARD_FOLDER = "orchestrate_include"
+TYPES = C_TYPES | {"float16": "__half", "bfloat16": "__nv_bfloat16"}
+
+# `long long` is what libcu++ declares under NVRTC, and a source may include both.
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_STDINT = "".join(
+    f"typedef signed {name} int{bits}_t;\ntypedef unsigned {name} uint{bits}_t;\n"
+    f"namespace std {{ using ::int{bits}_t; using ::uint{bits}_t; }}\n"
+    for bits, name in _INTEGERS.items()
+)
+_STDINT += "typedef long long intptr_t;\ntypedef unsigned long long uintptr_t;\n"
+_MATHS = (
+    "abs fabs fmax fmin fma fmod exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin cos "
+    "tan asin acos atan atan2 sinh cosh tanh erf erfc lgamma ceil floor trunc round rint copysign "
+    "isfinite isinf isnan signbit"
+)
+
+
+def _defines(values: dict[str, str]) -> str:
+    return "".join(
+        f"#ifndef {name}\n#define {name} ({value})\n#endif\n" for name, value in values.items()
+    )
+
+
+_MATH = "".join(f"namespace std {{ using ::{name}; }}\n" for name in _MATHS.split()) + _defines(
+    {
+        "INFINITY": "__builtin_huge_valf()",
+        "NAN": '__builtin_nanf("")',
+        "M_PI": "3.14159265358979323846",
+        "M_LN2": "0.69314718055994530942",
+        "M_LOG2E": "1.44269504088896340736",
+        "M_SQRT2": "1.41421356237309504880",
+        "M_SQRT1_2": "0.70710678118654752440",
+        "M_2_SQRTPI": "1.12837916709551257390",
+    }
+)
+_FLOAT = _defines(
+    {
+        "FLT_MAX": "0x1.fffffep127f",
+        "FLT_MIN": "0x1p-126f",
+        "FLT_EPSILON": "0x1p-23f",
+        "DBL_MAX": "0x1.fffffffffffffp1023",
+        "DBL_MIN": "0x1p-1022",
+        "DBL_EPSILON": "0x1p-52",
+    }
+)
+_LIMITS = _defines(
+    {
+        "INT_MAX": "0x7fffffff",
+        "INT_MIN": "-0x7fffffff - 1",
+        "UINT_MAX": "0xffffffffU",
+        "LLONG_MAX": "0x7fffffffffffffffLL",
+        "LLONG_MIN": "-0x7fffffffffffffffLL - 1",
+        "INT32_MAX": "0x7fffffff",
+        "INT32_MIN": "-0x7fffffff - 1",
+        "UINT32_MAX": "0xffffffffU",
+        "INT64_MAX": "0x7fffffffffffffffLL",
+        "INT64_MIN": "-0x7fffffffffffffffLL - 1",
+    }
+)
+_STANDARD = {
+    "stdint": _STDINT + _LIMITS,
+    "math": _MATH,
+    "float": _FLOAT,
+    "limits": _LIMITS,
+    **dict.fromkeys(("assert", "stdbool", "stddef", "stdio", "stdlib", "string"), ""),  # Built in.
+}
+STANDARD_HEADERS = {
+    f"{STANDARD_FOLDER}/{header}": f"#pragma once\n{text}".encode()
+    for name, content in _STANDARD.items()
+    for header, text in ((f"{name}.h", content), (f"c{name}", f"#include <{name}.h>\n"))
+}
+
+
+def files_with_prelude(request: BuildRequest) -> dict[str, bytes]:
+    """The kernel's files, and the header that goes before each source."""
+    kernel = request.kernel
+    files = dict(kernel.files)
+    lines = [f"#include <{name}.h>" for name in ("stdint", "math", "cuda_fp16", "cuda_bf16")]
+    defined = macros(kernel, request.variant, request.op, TYPES)
+    lines += [f"#define {name} {text}" for name, text in sorted(defined.items())]
+    if header := libc_names.renaming_header(files.values(), entries_of(kernel).values()):
+        files[libc_names.HEADER] = header
+        lines.append(f'#include "{libc_names.HEADER}"')
+    return files | {PRELUDE: "".join(f"{line}\n" for line in lines).encode()}
+
+
+def renamed(entry: str) -> str:
+    """A kernel named like a maths function, such as `exp`, is compiled under another name."""
+    return libc_names.PREFIX + entry if entry.partition("<")[0] in libc_names.ARITY else entry

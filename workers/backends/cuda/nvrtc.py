@@ -1,0 +1,167 @@
+"""Compiling `__global__` functions to a cubin with NVRTC, which needs no GPU and no toolkit."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from cuda import pathfinder
+from cuda.bindings import nvrtc as api
+
+from workers.backends.base import BuildRequest
+from workers.backends.cuda import headers
+from workers.backends.device import Kind, Parameter, entries_of, no_entry
+from workers.building import libc_names
+from workers.building.cache import COMMANDS, LOG, build_error, cached_build
+from workers.building.compiler import first_error
+
+CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
+SUCCESS = api.nvrtcResult.NVRTC_SUCCESS
+
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+_PARAMETER = re.compile(r"\.param\s[^,]*?\.([subf])(\d+)\s([^,\[]*)(?:\[(\d+)\])?")
+_HOST_OPTIMISATION = re.compile(r"-O[0-3]")
+
+
+class Output(NamedTuple):
+    log: str
+    cubin: bytes = b""
+    """Empty if it did not compile."""
+    ptx: str = ""
+    symbols: tuple[str, ...] = ()
+
+
+class Module(NamedTuple):
+    folder: Path
+    symbols: dict[str, str]
+    """The mangled name of each entry."""
+
+    def parameters(self, entry: str) -> list[Parameter]:
+        declared = dict(_ENTRY.findall((self.folder / PTX).read_text("utf-8")))
+        return [_parameter(*found) for found in _PARAMETER.findall(declared[self.symbols[entry]])]
+
+
+def _parameter(letter: str, bits: str, rest: str, count: str) -> Parameter:
+    size = int(bits) // 8 * int(count or 1)
+    kinds: tuple[Kind, ...]
+    if ".ptr" in rest:
+        kinds = ("pointer",)
+    elif letter == "f":
+        kinds = ("float",)
+    else:  # Before sm_100, PTX declares a pointer as it does any 64-bit integer.
+        kinds = ("integer", "float") if letter == "b" else ("integer",)
+        kinds += ("pointer",) if size == 8 else ()
+    return Parameter(f"{8 * size}-bit {' or '.join(kinds)}", kinds, size)
+
+
+def self_test() -> str | None:
+    try:
+        includes = _toolkit_includes()
+        source = "#include <cuda_bf16.h>\n__global__ void nothing() {}\n"
+        output = _compile(source, ["-arch=sm_90", *includes], [])
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        return f"NVRTC does not load (pip install nvidia-cuda-nvrtc): {reason}"
+    return None if output.cubin else f"NVRTC fails on a trivial kernel: {first_error(output.log)}"
+
+
+def architectures() -> list[int]:
+    return list(api.nvrtcGetSupportedArchs()[1])
+
+
+def build(request: BuildRequest, target: Sequence[str]) -> Module:
+    kernel = request.kernel
+    entries = list(entries_of(kernel).values())
+    source = "".join(f'#include "{path}"\n' for path in (headers.PRELUDE, *kernel.sources))
+    options = [f"-I{folder}" for folder in (".", *kernel.include_dirs, headers.STANDARD_FOLDER)]
+    options += [*_toolkit_includes(), *target, "-lineinfo"]
+    # NVRTC always optimises, and refuses the flag that nvcc's users are in the habit of.
+    options += [flag for flag in kernel.flags if not _HOST_OPTIMISATION.fullmatch(flag)]
+
+    def make(folder: Path) -> list[Path]:
+        (folder / COMMANDS).write_text(f"# nvrtc {shlex.join([*options, *kernel.sources])}\n")
+        with chdir(folder):
+            output = _compile(source, options, [headers.renamed(entry) for entry in entries])
+            (folder / LOG).write_text(output.log, "utf-8")
+            if not output.cubin:
+                _explain(source, options, entries, output, folder)
+        (folder / CUBIN).write_bytes(output.cubin)
+        (folder / PTX).write_text(output.ptx, "utf-8")
+        (folder / SYMBOLS).write_bytes(msgspec.json.encode(output.symbols))
+        return _outside_headers(kernel.include_dirs)
+
+    files = headers.files_with_prelude(request) | headers.STANDARD_HEADERS
+    folder = cached_build(files, [repr(api.nvrtcVersion()), source, *options, *entries], make)
+    symbols = msgspec.json.decode((folder / SYMBOLS).read_bytes())
+    return Module(folder, dict(zip(entries, symbols, strict=True)))
+
+
+def _explain(
+    source: str, options: list[str], entries: list[str], failed: Output, folder: Path
+) -> None:
+    """Raises `Failed`. A source that compiles once no entry is asked for lacks an entry."""
+    bare = _compile(source, options, [])
+    if bare.ptx and not bare.cubin:
+        message = "NVRTC makes no cubin for a virtual architecture: name sm_XX, not compute_XX"
+        raise build_error("compile", message, folder=folder)
+    for entry in entries if bare.cubin else ():
+        alone = _compile(source, options, [headers.renamed(entry)])
+        # A template's body is compiled only now, so an instance may fail for any other reason.
+        if not alone.cubin and "<" not in entry:
+            raise no_entry("__global__ function", entry, _kernels(bare.ptx), folder, alone.log)
+    message = f"does not compile: {first_error(failed.log)}"
+    raise build_error("compile", message, failed.log, folder)
+
+
+def _kernels(ptx: str) -> list[str]:
+    """Mangled names are read as far as the plain name of a function outside any namespace."""
+    names = []
+    for symbol, _ in _ENTRY.findall(ptx):
+        mangled = re.match(r"_Z(\d+)(.*)", symbol)
+        name = mangled[2][: int(mangled[1])] if mangled else symbol
+        names.append(name.removeprefix(libc_names.PREFIX))
+    return names
+
+
+def _outside_headers(include_dirs: Sequence[str]) -> list[Path]:
+    """NVRTC does not tell what it read, so any change in these folders calls for a new build."""
+    folders = [Path(folder) for folder in include_dirs if folder.startswith("/")]
+    return [path for folder in folders for path in (folder, *folder.rglob("*"))]
+
+
+@cache
+def _toolkit_includes() -> list[str]:
+    folders = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    return [f"-I{folder}" for folder in folders if folder]
+
+
+def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> Output:
+    _, program = api.nvrtcCreateProgram(source.encode(), b"orchestrate_main.cu", 0, [], [])
+    try:
+        for name in names:
+            api.nvrtcAddNameExpression(program, name.encode())
+        encoded = [option.encode() for option in options]
+        (status,) = api.nvrtcCompileProgram(program, len(encoded), encoded)
+        log = _text(program, "ProgramLog")
+        if status != SUCCESS:
+            return Output(log or status.name)
+        symbols = (api.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names)
+        return Output(log, _read(program, "CUBIN"), _text(program, "PTX"), tuple(symbols))
+    finally:
+        api.nvrtcDestroyProgram(program)
+
+
+def _read(program: Any, what: str) -> bytes:
+    _, size = getattr(api, f"nvrtcGet{what}Size")(program)
+    content = bytearray(size)
+    if size:
+        getattr(api, f"nvrtcGet{what}")(program, content)
+    return bytes(content)
+
+
+def _text(program: Any, what: str) -> str:
+    return _read(program, what).rstrip(b"\0").decode(errors="replace")

@@ -1,0 +1,74 @@
+"""From a kernel to a program: choose the target and the compiler, then load what it made."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from workers.backends.base import BuildRequest, NativeCall, NativeProgram
+from workers.backends.cuda import driver, nvcc, nvrtc
+from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
+from workers.backends.device import DeviceProgram, entries_of
+from workers.kernel import Kernel
+from workers.results import Skipped
+
+WITHOUT_GPU = 90
+TARGET_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+
+
+class BuiltOnly(NativeProgram):
+    def __init__(self, folder: Path) -> None:
+        self.build_dir = str(folder)
+
+    def launch(self, call: NativeCall) -> None:
+        raise Skipped("it is compiled, and there is no CUDA GPU to launch it on")
+
+
+def build_program(request: BuildRequest) -> NativeProgram:
+    kernel = request.kernel
+    gpu = driver.open_gpu(request.device.index) if request.device.kind == "cuda" else None
+    architecture = _required(kernel) if gpu is None else driver.architecture(gpu)
+    target = _target_flags(kernel, architecture)
+    if kernel.compiler not in (None, "nvrtc"):
+        return _with_nvcc(request, nvcc.find_nvcc(kernel.compiler or "nvcc"), target, gpu)
+    if architecture not in nvrtc.architectures():
+        raise Skipped(f"the installed NVRTC does not compile for sm_{architecture}")
+    return _with_nvrtc(request, target, gpu)
+
+
+def _required(kernel: Kernel) -> int:
+    """The architecture to compile for when there is no GPU."""
+    named = filter(None, (re.fullmatch(r"sm_(\d+)a?", feature) for feature in kernel.requires))
+    return max([WITHOUT_GPU, *(int(found[1]) for found in named)])
+
+
+def _target_flags(kernel: Kernel, architecture: int) -> list[str]:
+    if any(flag.startswith(TARGET_FLAGS) for flag in kernel.flags):
+        return []
+    specific = f"sm_{architecture}a"
+    return [f"-arch={specific if specific in kernel.requires else specific[:-1]}"]
+
+
+def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:
+    built = nvrtc.build(request, target)
+    if gpu is None:
+        return BuiltOnly(built.folder)
+    module = driver.call("cuModuleLoadData", (built.folder / nvrtc.CUBIN).read_bytes())
+    entries = {
+        direction: GpuKernel(gpu, module, name, built.symbols[name], built.parameters(name))
+        for direction, name in entries_of(request.kernel).items()
+    }
+    return DeviceProgram(entries, GpuAllocation, str(built.folder))
+
+
+def _with_nvcc(
+    request: BuildRequest, compiler: str, target: Sequence[str], gpu: Any
+) -> NativeProgram:
+    library = nvcc.build(request, compiler, target)
+    entries = {
+        direction: HostFunction(name, library.function(name), library.take_error)
+        for direction, name in entries_of(request.kernel).items()
+    }
+    if gpu is None:
+        return BuiltOnly(library.folder)
+    return DeviceProgram(entries, GpuAllocation, str(library.folder))

@@ -1,0 +1,44 @@
+"""OpenCL kernels, through pyopencl."""
+
+import os
+from importlib.util import find_spec
+
+from workers.backends.base import Backend, BuildRequest, NativeProgram
+from workers.devices import Device
+from workers.files import cache_dir
+
+
+class OpenclBackend(Backend):
+    name = "opencl"
+    convention = "native"
+    suffixes = (".cl",)
+    runs_on = ("opencl",)
+
+    def missing(self) -> str | None:
+        if find_spec("pyopencl"):
+            return None
+        return "pip install pyopencl, and an OpenCL driver (for CPUs, Debian's pocl-opencl-icd)"
+
+    def find_devices(self, node: str) -> list[Device]:
+        from workers.backends.opencl.session import all_devices, describe
+
+        return [describe(node, index, device) for index, device in enumerate(all_devices())]
+
+    def versions(self) -> dict[str, str]:
+        from importlib.metadata import version
+
+        return {"pyopencl": version("pyopencl")}
+
+    def environment(self, device: Device) -> dict[str, str]:
+        return {
+            "PYOPENCL_NO_CACHE": "1",  # Drivers keep a cache of their own.
+            "POCL_CACHE_DIR": os.environ.get("POCL_CACHE_DIR") or str(cache_dir() / "pocl"),
+        }
+
+    def build(self, request: BuildRequest) -> NativeProgram:
+        from workers.backends.opencl.program import build_program
+
+        return build_program(request)
+
+
+BACKEND = OpenclBackend()

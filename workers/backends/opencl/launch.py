@@ -1,0 +1,170 @@
+"""Allocate, copy and launch on an OpenCL device."""
+
+import ctypes
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyopencl as cl
+
+from workers.backends.base import Region
+from workers.backends.device import Allocation, Entry, Extent, Limits, Parameter, launch_error
+from workers.backends.opencl.session import Session, status_name
+from workers.results import DeviceLost, Failure, Skipped
+from workers.watch import BUILD_SECONDS, Watch
+
+COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
+POLL_SECONDS = 0.002
+NO_GRID_LIMIT = 2**63 - 1
+
+
+def allocate(session: Session, region: Region) -> Allocation:
+    # Other drivers may quietly copy a host pointer, which would leave the canaries behind.
+    in_place = session.is_pocl and session.device.type & cl.device_type.CPU
+    if in_place and os.environ.get(COPY_VARIABLE) != "1":
+        return HostAllocation(session, region)
+    return CopiedAllocation(session, region)
+
+
+class HostAllocation(Allocation):
+    """The host's image itself, so that its guard pages catch reads out of bounds too."""
+
+    def __init__(self, session: Session, region: Region) -> None:
+        size = max(region.image.nbytes - region.start, 1)  # A buffer cannot be empty.
+        memory = (ctypes.c_char * size).from_address(region.address)
+        with _allocating():
+            self.pointer = cl.Buffer(session.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+
+    def upload(self) -> None:
+        pass
+
+    def download(self) -> None:
+        pass
+
+    def free(self) -> None:
+        self.pointer.release()
+
+
+class CopiedAllocation(Allocation):
+    """A copy of the image, shifted so that the tensor starts where a sub-buffer may."""
+
+    def __init__(self, session: Session, region: Region) -> None:
+        self._queue, self._image = session.queue, region.image
+        self._shift = -region.start % (session.device.mem_base_addr_align // 8)
+        size = max(region.image.nbytes - region.start, 1)
+        origin = self._shift + region.start
+        with _allocating():
+            self._whole = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, origin + size)
+            self.pointer = self._whole.get_sub_region(origin, size)
+
+    def upload(self) -> None:
+        if self._image.nbytes:
+            with _allocating():  # Drivers allocate at a buffer's first use.
+                cl.enqueue_copy(self._queue, self._whole, self._image, dst_offset=self._shift)
+
+    def download(self) -> None:
+        if self._image.nbytes:
+            with _executing():
+                cl.enqueue_copy(self._queue, self._image, self._whole, src_offset=self._shift)
+
+    def free(self) -> None:
+        self.pointer.release()
+        self._whole.release()
+
+
+@contextmanager
+def _allocating() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        name = status_name(error)
+        if isinstance(error, cl.MemoryError) or error.code == cl.status_code.INVALID_BUFFER_SIZE:
+            raise Skipped(f"the device cannot hold this case's tensors ({name})") from None
+        raise launch_error(name, f"{error.routine} failed with {name}") from None
+
+
+@contextmanager
+def _executing() -> Iterator[None]:
+    """OpenCL does not say that a context still works after a command in it has failed."""
+    try:
+        yield
+    except cl.Error as error:
+        name = status_name(error)
+        failure = Failure("launch", name, f"the device stopped the kernel with {name}")
+        raise DeviceLost(failure) from None
+
+
+class OpenclKernel(Entry):
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        kernel: Any,
+        parameters: Sequence[Parameter],
+        takes_local: bool,
+        watch: Watch,
+    ) -> None:
+        self.name, self.parameters = name, parameters
+        self._session, self._kernel, self._watch = session, kernel, watch
+        self._takes_local = takes_local
+        self._compiled: set[tuple[tuple[int, ...], int]] = set()
+        device, keys = session.device, cl.kernel_work_group_info
+        required = tuple(kernel.get_work_group_info(keys.COMPILE_WORK_GROUP_SIZE, device))
+        declared = kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device)
+        self.limits = Limits(
+            threads=kernel.get_work_group_info(keys.WORK_GROUP_SIZE, device),
+            block=tuple(device.max_work_item_sizes),
+            grid=(NO_GRID_LIMIT,) * len(device.max_work_item_sizes),
+            shared_memory=max(device.local_mem_size - declared, 0),
+            required_block=required if any(required) else None,
+        )
+
+    def run(self, arguments: Sequence[Any], extent: Extent) -> None:
+        self._enqueue(arguments, extent, 1)
+
+    def time(self, arguments: Sequence[Any], extent: Extent, launches: int) -> float:
+        events = self._enqueue(arguments, extent, launches)
+        return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
+
+    def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
+        """Returns their events once all launches have ended."""
+        if self._takes_local:
+            arguments = [*arguments, cl.LocalMemory(max(extent.shared_memory, 1))]
+        items = tuple(groups * size for groups, size in zip(extent.grid, extent.block, strict=True))
+        queue = self._session.queue
+        try:
+            for position, argument in enumerate(arguments):
+                self._kernel.set_arg(position, argument)
+            events = [
+                cl.enqueue_nd_range_kernel(queue, self._kernel, items, extent.block)
+                for _ in range(launches)
+            ]
+        except cl.Error as error:
+            name = status_name(error)
+            raise launch_error(
+                name, f"`{self.name}` did not launch: {error.routine} failed with {name}"
+            ) from None
+        with _executing():
+            self._wait_for_compiler(events[0], (extent.block, max(items).bit_length()))
+            cl.wait_for_events(events)
+        return events
+
+    def _wait_for_compiler(self, event: Any, size_class: tuple[tuple[int, ...], int]) -> None:
+        """PoCL compiles a kernel again for each block size, and for small and large grids.
+
+        It does so before the launch counts as running. Only that time is added to the deadline,
+        so a kernel that hangs at its first launch is still stopped on time.
+        """
+        if not self._session.is_pocl or size_class in self._compiled:
+            return
+        self._compiled.add(size_class)
+        self._session.queue.flush()
+        start = last = time.monotonic()
+        running = cl.command_execution_status.RUNNING  # States count down to completion.
+        while event.command_execution_status > running and last - start < BUILD_SECONDS:
+            time.sleep(POLL_SECONDS)
+            now = time.monotonic()
+            self._watch.extend(now - last)
+            last = now
