@@ -13,7 +13,7 @@ MAX_SEED = 2**63 - 1
 
 Suites = Annotated[
     list[str],
-    Argument(metavar="SUITE...", help="A TOML file, or a bundled suite's name such as `full`."),
+    Argument(metavar="SUITE", help="A TOML file, or a bundled suite's name such as `full`."),
 ]
 Patterns = Annotated[
     list[str] | None,

@@ -1,0 +1,40 @@
+"""From suite files to validated kernels, or to all of their mistakes at once.
+
+`includes` reads the files and holds them to `format`; `kernels` turns each table into a `Kernel`,
+with one module for each group of keys.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.errors import UsageError
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.includes import Reader
+from orchestrator.suite.kernels import read_kernel
+from orchestrator.suite.mistakes import MistakeError, Mistakes
+from orchestrator.suite.paths import find_suite
+from workers.kernel import Kernel
+
+__all__ = ["load_suites"]
+
+
+def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
+    """The kernels of these files or bundled suites, in order. Raises `UsageError`."""
+    mistakes = Mistakes()
+    reader = Reader(mistakes)
+    written = [os.fspath(name) for name in names]
+    for name in written:
+        try:
+            reader.read(find_suite(name, Path()))
+        except MistakeError as mistake:
+            mistakes.add_line(str(mistake), Path(name))
+    contents: dict[Path, bytes] = {}
+    named: dict[str, Draft] = {}
+    kernels = [read_kernel(draft, contents, named) for draft in reader.drafts]
+    mistakes.raise_if_any()
+    if not kernels:
+        raise UsageError(
+            f"{', '.join(written)}: there is no [[kernel]] table; `orchestrate init` writes one"
+        )
+    return [kernel for kernel in kernels if kernel is not None]

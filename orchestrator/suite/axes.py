@@ -1,0 +1,191 @@
+"""The axes that a kernel names: dtypes, modes, shapes, attrs, inputs, layouts and directions."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import TypeVar
+
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.format import DtypeForm
+from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
+from orchestrator.suite.shapes import read_shapes
+from workers.backends.base import Backend
+from workers.cases import Direction, Inputs, Layout, Scalar, Variant
+from workers.dtypes import DTYPES, SPELLINGS, Dtype
+from workers.inputs.distributions import parse_distribution
+from workers.inputs.profiles import PROFILES
+from workers.kernel import Axes
+from workers.ops import all_ops
+from workers.ops.op import Op
+
+MAX_CASES = 100_000_000
+AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
+
+Value = TypeVar("Value")
+
+
+def read_precision(spelling: str) -> Dtype:
+    """A tensor's dtype, or tf32."""
+    name = folded(spelling).removeprefix("torch.").removeprefix("np.")
+    if name not in SPELLINGS:
+        hint = suggestion(name, DTYPES)
+        raise MistakeError(f"unknown dtype `{spelling}`{hint}")
+    return SPELLINGS[name]
+
+
+def read_dtype(spelling: str) -> str:
+    name = read_precision(spelling).name
+    if name not in DTYPES:
+        raise MistakeError(f'no tensor is stored as {name}; use float32 and `operands = "{name}"`')
+    return name
+
+
+def read_variant(form: DtypeForm, op: Op) -> Variant:
+    tensors = op.parsed.tensors
+    if isinstance(form, str):
+        variant = op.variant(read_dtype(form))
+    else:
+        names = [*(tensor.name for tensor in tensors), *op.primal_of]
+        what = f"tensor of {op.name}"
+        variant = op.variant({choose(key, names, what): read_dtype(v) for key, v in form.items()})
+    free = [tensor.name for tensor in tensors if tensor.dtype is None]
+    if free and DTYPES[variant.dtypes[free[0]]].kind not in op.kinds:
+        kinds = " or ".join(op.kinds)
+        raise MistakeError(f"{op.name} takes {kinds} dtypes, not {variant.dtypes[free[0]]}")
+    for tensor in op.parsed.inputs:
+        given = DTYPES[variant.dtypes[tensor.name]]
+        if tensor.dtype and DTYPES[tensor.dtype].kind == "int" and given.kind != "int":
+            raise MistakeError(f"`{tensor.name}` of {op.name} holds integers, not {given.name}")
+    return variant
+
+
+def read_variants(draft: Draft, op: Op, backend: Backend) -> tuple[Variant, ...]:
+    forms = draft.table.dtypes
+    builds = (op.variant(op.default_dtype),)
+    if forms is not None:
+        builds = draft.each(forms, partial(read_variant, op=op), "dtypes")  # type: ignore[assignment]
+    modes: tuple[str | None, ...] = (None,)
+    applies = "modes" not in draft.broken and (backend.modes or draft.is_own("modes"))
+    if draft.table.modes is not None and applies:
+        modes = draft.each(draft.table.modes, partial(_mode, backend=backend), "modes")
+    return tuple(
+        Variant(build.dtypes, build.dtype, mode)
+        for build in _distinct(builds)
+        for mode in _distinct(modes)
+    )
+
+
+def read_axes(draft: Draft, op: Op, backend: Backend) -> Axes:
+    table = draft.table
+    for key in AXIS_KEYS:
+        if getattr(table, key) == []:
+            scalar = "; a scalar is [[]]" if key == "shapes" else ""
+            draft.add(f"an empty list leaves no cases; remove the key for the default{scalar}", key)
+    attrs = _attrs(draft, op)
+    inputs = draft.each(table.inputs or (), partial(_inputs, op=op), "inputs")
+    return Axes(
+        shapes=read_shapes(draft, op, attrs),
+        attrs=attrs,
+        inputs=_distinct(inputs) or None,
+        layouts=_layouts(draft, backend),
+        directions=_directions(draft, op, backend),
+        seeds=table.seeds,
+    )
+
+
+def check_size(draft: Draft, axes: Axes, variants: int) -> None:
+    """Named axes multiply in full, so this much is known without the matrix."""
+    named = (axes.shapes, axes.inputs, axes.layouts, axes.directions, *axes.attrs.values())
+    count = variants * axes.seeds * math.prod(len(values) for values in named if values)
+    if count > MAX_CASES:
+        message = f"this makes at least {count:,} cases; the limit is {MAX_CASES:,} a run"
+        draft.add(message, "seeds" if axes.seeds > 1 else "shapes")
+
+
+def read_attr(op: Op, name: str, value: Scalar) -> Scalar:
+    """A value in its attr's own type, so that `1` and `1.0` are one case with one id."""
+    default = op.all_attrs[name].default
+    if isinstance(default, bool):
+        wanted, fits = "true or false", value in (0, 1)
+    elif isinstance(default, int):
+        wanted, fits = "a whole number", not isinstance(value, str | bool) and value % 1 == 0
+    elif isinstance(default, float):
+        wanted, fits = "a number", not isinstance(value, str | bool) and not math.isnan(value)
+    else:
+        wanted, fits = "a string", isinstance(value, str)
+    if not fits:
+        raise MistakeError(f"`{name}` of {op.name} is {wanted}, not {value!r}")
+    return type(default)(value)
+
+
+def _attrs(draft: Draft, op: Op) -> dict[str, tuple[Scalar, ...]]:
+    attrs = {}
+    for written, values in draft.table.attrs.items():
+        is_for_others = written not in op.all_attrs and not draft.is_own("attrs", written)
+        if is_for_others and any(written in other.all_attrs for other in all_ops().values()):
+            continue
+        with draft.at("attrs", written):
+            name = choose(written, op.all_attrs, f"attr of {op.name}")
+            if not values:
+                raise MistakeError("an empty list leaves no cases")
+            if read := draft.each(values, partial(read_attr, op, name), "attrs", written):
+                attrs[name] = _distinct(read)
+    return attrs
+
+
+def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
+    names = [tensor.name for tensor in op.parsed.inputs]
+    if isinstance(form, str):
+        if "(" not in form:
+            return choose(form, [*PROFILES, *op.recipes], "input profile")
+        generated = [name for name in names if not getattr(op.domains.get(name), "make", None)]
+        form = dict.fromkeys(generated, form)
+    names += [f"d{tensor.name}" for tensor in op.upstream]
+    inputs = {}
+    for written, value in form.items():
+        text = value.strip().lower() if isinstance(value, str) else f"constant({value + 0})"
+        try:
+            parse_distribution(text)
+        except ValueError as error:
+            raise MistakeError(str(error)) from None
+        inputs[choose(written, names, f"input of {op.name}")] = text
+    if not inputs:
+        raise MistakeError('name an input and its distribution, as in { x = "normal(1, 0.3)" }')
+    return inputs
+
+
+def _mode(name: str, backend: Backend) -> str | None:
+    mode = choose(name, backend.modes, f"mode of the {backend.name} back end")
+    return None if mode == backend.modes[0] else mode
+
+
+def _layouts(draft: Draft, backend: Backend) -> tuple[Layout, ...] | None:
+    layouts = draft.table.layouts or []
+    for index, layout in enumerate(layouts):
+        if layout not in backend.layouts and draft.is_own("layouts"):
+            known = ", ".join(backend.layouts)
+            draft.add(f"{backend.name} has no `{layout}` arrays; it has {known}", "layouts", index)
+    return _distinct(layout for layout in layouts if layout in backend.layouts) or None
+
+
+def _directions(draft: Draft, op: Op, backend: Backend) -> tuple[Direction, ...] | None:
+    directions = _distinct(draft.table.directions or ())
+    if "backward" in directions and (reason := why_no_backward(draft, op, backend)):
+        if draft.is_own("directions") or directions == ("backward",):
+            draft.add(reason, "directions")
+        return ("forward",)
+    return directions or None
+
+
+def why_no_backward(draft: Draft, op: Op, backend: Backend) -> str | None:
+    if not op.differentiable:
+        return f"{op.name} has no gradient"
+    if draft.table.backward is None and "backward" not in draft.broken and not backend.autodiff:
+        return f"{backend.name} has no autodiff; name the gradient's function in `backward`"
+    return None
+
+
+def _distinct(values: Iterable[Value]) -> tuple[Value, ...]:
+    """A value that is named twice would make two cases with one id."""
+    seen = {repr(sorted(v.items()) if isinstance(v, dict) else v): v for v in values}
+    return tuple(seen.values())

@@ -1,0 +1,120 @@
+"""Checking a kernel's expressions, so that none first fails on a worker. `where` and the rules."""
+
+import ast
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, get_args
+
+from orchestrator.suite.axes import read_dtype
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.format import Expression, RuleTable
+from orchestrator.suite.mistakes import MistakeError, choose, suggestion
+from workers.cases import Direction, Layout, Scalar
+from workers.dtypes import SPELLINGS
+from workers.expressions import ExpressionError, Names, TensorFacts, parse
+from workers.kernel import Rule
+from workers.ops.op import Op
+
+SAMPLE_SIZE = 12
+CASE_NAMES = {
+    **dict.fromkeys(("dtype", "direction", "inputs", "layout", "mode", "backend"), ""),
+    "device_model": "",
+    "rank": 1,
+    "shape": (SAMPLE_SIZE,),
+}
+"""What `workers.scope.case_scope` adds to the op's own names, with values of the right types."""
+
+_VALUES: dict[str, Callable[[str], str]] = {
+    "dtype": lambda text: text if "=" in text else read_dtype(text),
+    "direction": partial(choose, choices=get_args(Direction), what="direction"),
+    "layout": partial(choose, choices=get_args(Layout), what="layout"),
+}
+
+
+def sample_tensor(name: str, rank: int) -> TensorFacts:
+    return TensorFacts(name, 4, (SAMPLE_SIZE,) * rank, (1,) * rank)
+
+
+def sample_names(op: Op, constants: dict[str, Scalar], elementwise_rank: int = 1) -> dict[str, Any]:
+    """Constants, tensors, attrs and dims with made-up values, to try expressions on."""
+    ranks = {
+        t.name: elementwise_rank if t.sizes is None else len(t.sizes) for t in op.parsed.tensors
+    }
+    ranks |= {gradient: ranks[primal] for gradient, primal in op.primal_of.items()}
+    tensors = {name: sample_tensor(name, rank) for name, rank in ranks.items()}
+    return constants | tensors | op.default_attrs | dict.fromkeys(op.parsed.dims, SAMPLE_SIZE)
+
+
+def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, float)) -> str:
+    """The text of an expression that uses only these names, and gives one of `kinds`."""
+    text = str(written).strip()
+    try:
+        expression = parse(text)
+    except ExpressionError as error:
+        raise MistakeError(f"{error}{_syntax_hint(text)}") from None
+    if unknown := sorted(expression.names - names.keys()):
+        is_value = unknown[0] in (*SPELLINGS, *get_args(Direction), *get_args(Layout))
+        hint = f"; write '{unknown[0]}' in quotes" if is_value else suggestion(unknown[0], names)
+        within = "" if text == unknown[0] else f" in `{text}`"
+        raise MistakeError(f"unknown name `{unknown[0]}`{within}{hint}")
+    for name, axis in sorted(expression.strides | expression.sizes):
+        if not isinstance(tensor := names[name], TensorFacts):
+            raise MistakeError(f"`{name}` in `{text}` is not a tensor")
+        if not -len(tensor.shape) <= axis < len(tensor.shape):
+            raise MistakeError(f"`{text}`: the axes of `{name}` are 0 to {len(tensor.shape) - 1}")
+    try:
+        value = expression(names)
+    except ExpressionError as error:
+        if isinstance(error.__context__, ArithmeticError | ValueError):
+            return text  # Only the made-up values are to blame.
+        raise MistakeError(str(error)) from None
+    if not isinstance(value, kinds):
+        wanted = "a whole number; divide with `//` or `cdiv`" if kinds == (int,) else "a number"
+        raise MistakeError(f"`{text}` is not {wanted}")
+    return text
+
+
+def _syntax_hint(text: str) -> str:
+    hints = {"&&": "and", "||": "or", "[": "x.shape(0)", "(int": "int32(m)", " = ": "=="}
+    return next((f"; write `{ours}`" for theirs, ours in hints.items() if theirs in text), "")
+
+
+def read_where(draft: Draft, names: Names) -> tuple[str, ...]:
+    return draft.each(draft.table.where, partial(_condition, names=names), "where")
+
+
+def read_rules(draft: Draft, key: str, names: Names) -> tuple[Rule, ...]:
+    """The rules under `xfail` or `skip`."""
+    rules = []
+    for index, table in enumerate(getattr(draft.table, key)):
+        rule = RuleTable(reason=table) if isinstance(table, str) else table
+        with draft.at(key, index, "when"):
+            when = _condition(rule.when, names) if rule.when is not True else "true"
+            if rule.device_model:
+                when = checked(
+                    f"{rule.device_model!r} in device_model and ({when})", CASE_NAMES | names
+                )
+            rules.append(Rule(rule.reason, when, rule.strict))
+    return tuple(rules)
+
+
+def _condition(written: str | bool, names: Names) -> str:
+    """With values spelled as cases spell them: `dtype == 'fp16'` would otherwise never hold."""
+    text = checked(written, {**CASE_NAMES, **names})
+    tree = ast.parse(text, mode="eval")
+    respelled = False
+    for name, constant in _compared_strings(tree):
+        if name in _VALUES and name not in names:
+            spelled = _VALUES[name](str(constant.value))
+            respelled |= spelled != constant.value
+            constant.value = spelled
+    return checked(ast.unparse(tree), {**CASE_NAMES, **names}) if respelled else text
+
+
+def _compared_strings(tree: ast.AST) -> Iterable[tuple[str, ast.Constant]]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Compare(left=ast.Name(id=name), comparators=[other]):
+                for item in getattr(other, "elts", [other]):
+                    if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                        yield name, item

@@ -1,0 +1,120 @@
+"""What a kernel declares about itself: its buffers, its use of memory and its numerics."""
+
+import math
+from functools import partial
+
+from orchestrator.suite.axes import read_dtype, read_precision
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
+from workers.kernel import Buffer, MemoryContract, Numerics, Tolerance
+from workers.ops.op import Op
+
+SYNONYMS = {
+    "rounding": {
+        "nearest": ("nearest_even", "to_nearest", "even", "rne", "rn"),
+        "toward_zero": ("towards_zero", "truncate", "truncation", "trunc", "zero", "rtz", "rz"),
+        "any": ("stochastic", "faithful"),
+    },
+    "subnormals": {"keep": ("preserve", "ieee"), "flush": ("flush_to_zero", "ftz", "zero")},
+}
+
+
+def read_buffers(draft: Draft, op: Op) -> dict[str, Buffer]:
+    taken = {*(t.name for t in op.parsed.tensors), *op.primal_of, *op.parsed.dims, *op.all_attrs}
+    buffers = {}
+    for name, table in draft.table.buffers.items():
+        if not name.isidentifier() or name in taken:
+            draft.add(f"a buffer needs an identifier that {op.name} does not use", "buffers", name)
+            continue
+        dtype = None
+        with draft.at("buffers", name, "dtype"):
+            dtype = None if table.dtype is None else read_dtype(table.dtype)
+        buffers[name] = Buffer(tuple(map(str, table.shape)), dtype, table.init)
+    return buffers
+
+
+def read_memory(draft: Draft, op: Op) -> MemoryContract:
+    table = draft.table
+    inputs = [tensor.name for tensor in op.parsed.inputs]
+    outputs = [tensor.name for tensor in op.parsed.outputs]
+    upstream = [f"d{tensor.name}" for tensor in op.upstream]
+    gradients = [f"d{name}" for name in op.differentiable]
+    inplace: dict[str, str] = {}
+    for written, source in table.inplace.items():
+        with draft.at("inplace", written):
+            if written in inputs and source in outputs:
+                raise MistakeError(f'the output comes first: {{ {source} = "{written}" }}')
+            output = choose(written, outputs + gradients, f"output of {op.name}")
+            readable = inputs + upstream + outputs if output in gradients else inputs
+            inplace[output] = choose(source, readable, f"input of {op.name}")
+    if table.align & (table.align - 1):
+        draft.add(f"it must be a power of two, not {table.align}", "align")
+    read = [*inputs, *upstream, *outputs, *table.buffers]
+    clobbered = partial(choose, choices=read, what=f"input of {op.name}")
+    added_to = partial(choose, choices=outputs + gradients, what=f"output of {op.name}")
+    return MemoryContract(
+        inplace=inplace,
+        clobbers=draft.each(table.clobbers, clobbered, "clobbers"),
+        accumulates=draft.each(table.accumulates, added_to, "accumulates"),
+        overread=table.overread,
+        align=table.align,
+    )
+
+
+def read_numerics(draft: Draft, op: Op) -> Numerics:
+    table = draft.table
+    tolerance = table.tolerance and Tolerance(table.tolerance.rtol, table.tolerance.atol)
+    if math.isinf(table.ulps):
+        draft.add("it must be finite", "ulps")
+    return Numerics(
+        compute=_precision(draft, "compute"),
+        operands=_precision(draft, "operands"),
+        ulps=table.ulps,
+        subnormals=_convention(draft, "subnormals"),  # type: ignore[arg-type]
+        finite=table.finite,
+        rounding=_convention(draft, "rounding"),  # type: ignore[arg-type]
+        saturate=table.saturate,
+        domain=_domain(draft, op),
+        tolerance=tolerance,
+    )
+
+
+def _precision(draft: Draft, key: str) -> str | None:
+    if (spelling := getattr(draft.table, key)) is not None:
+        with draft.at(key):
+            return read_precision(spelling).name
+    return None
+
+
+def _convention(draft: Draft, key: str) -> str:
+    written = getattr(draft.table, key)
+    for name, synonyms in SYNONYMS[key].items():
+        if folded(written).replace(" ", "_") in (name, *synonyms):
+            return name
+    draft.add(f"unknown value `{written}`{suggestion(written, SYNONYMS[key])}", key)
+    return next(iter(SYNONYMS[key]))
+
+
+def _domain(draft: Draft, op: Op) -> dict[str, tuple[float, float]]:
+    """A bare range holds for every input but indices and masks."""
+    written = draft.table.domain
+    inputs = op.parsed.inputs
+    domain = {}
+    if isinstance(written, list):
+        with draft.at("domain"):
+            domain = {tensor.name: _ends(written) for tensor in inputs if tensor.dtype is None}
+    elif written:
+        for name, ends in written.items():
+            with draft.at("domain", name):
+                domain[choose(name, (t.name for t in inputs), f"input of {op.name}")] = _ends(ends)
+    for name, (low, high) in domain.items():
+        if (own := op.domains.get(name)) and (low > own.high or high < own.low):
+            message = f"`{name}` of {op.name} lies in [{own.low}, {own.high}], which this excludes"
+            draft.add(message, "domain", name)
+    return domain
+
+
+def _ends(ends: list[float]) -> tuple[float, float]:
+    if len(ends) != 2 or not ends[0] <= ends[1]:
+        raise MistakeError(f"a domain is [low, high], such as [0, 10] or [0, inf], not {ends}")
+    return ends[0], ends[1]

@@ -1,0 +1,141 @@
+"""A suite file as it is written. Validation and the JSON Schema both come from these structs.
+
+Wherever a list is expected, a single value stands for a list of one.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from workers.cases import Direction, Layout, Scalar
+
+MAX_BYTES_OF_PADDING = 4096
+MAX_TIMEOUT = 7 * 24 * 3600
+
+
+def _doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+Text = Annotated[str, Meta(min_length=1)]
+DtypeName = Annotated[str, Meta(title="dtype")]
+Expression = str | int | float | bool
+NonNegative = Annotated[float, Meta(ge=0)]
+Unsigned = Annotated[int, Meta(ge=0)]
+Size = Unsigned | str
+ShapeForm = Size | list[Size] | dict[str, Size | list[Size]]
+DtypeForm = DtypeName | dict[str, DtypeName]
+Range = list[float]
+
+
+class Table(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class LaunchTable(Table):
+    entry: Annotated[Text, _doc("The function to call.")] | None = None
+    args: Annotated[list[Expression], _doc("Its arguments, in order.")] | None = None
+    grid: Annotated[list[Expression], _doc("Blocks along each axis.")] | None = None
+    block: Annotated[list[Expression], _doc("Threads of a block along each axis.")] | None = None
+    shared_memory: Annotated[Expression, _doc("Bytes of dynamic shared memory.")] | None = None
+
+
+class BufferTable(Table):
+    shape: Annotated[list[Expression], _doc("Its sizes.")]
+    dtype: Annotated[DtypeName, _doc("By default, the first input's.")] | None = None
+    init: Annotated[Literal["poison", "zero"], _doc("What it holds at the start.")] = "poison"
+
+
+class ToleranceTable(Table):
+    rtol: NonNegative = 0.0
+    atol: NonNegative = 0.0
+
+
+class RuleTable(Table):
+    reason: Annotated[Text, _doc("Shown in reports.")]
+    when: Annotated[str | bool, _doc("The cases that it covers; by default, all.")] = True
+    device_model: Annotated[Text, _doc("Only on models whose name contains this.")] | None = None
+    strict: Annotated[bool, _doc("Whether a pass under an `xfail` rule is an `xpass`.")] = True
+
+
+class GoldenTable(Table):
+    inputs: Annotated[dict[str, Any], _doc("Each input as nested lists, or one fill value.")] = {}
+    expect: Annotated[
+        dict[str, Any], _doc("Each output whole, or as slices: [{ start = [0], values = [1] }].")
+    ]
+    shape: Annotated[ShapeForm, _doc("By default, what the nested lists show.")] | None = None
+    attrs: dict[str, Scalar] = {}
+    dtype: Annotated[DtypeForm, _doc("By default, every dtype of the kernel.")] | None = None
+    seed: Unsigned = 0
+    offset: Unsigned = 0
+
+
+class GoldensFile(Table):
+    description: Annotated[str, _doc("Where the values come from.")] = ""
+    goldens: list[GoldenTable]
+
+
+class KernelTable(LaunchTable):
+    name: Annotated[Text, _doc("Starts every id. By default OP-BACKEND.")] | None = None
+    op: Annotated[str, Meta(title="op"), _doc("See `orchestrate ops`; or FILE.py:NAME.")] = ""
+    backend: Annotated[str, Meta(title="backend"), _doc("By default, by the source.")] | None = None
+    backward: Annotated[Text | LaunchTable, _doc("The gradient's entry or launch.")] | None = None
+
+    source: Annotated[list[Text], _doc("Source files, or a prebuilt library.")] = []
+    files: Annotated[list[Text], _doc("Further files that travel with it; globs allowed.")] = []
+    include_dirs: Annotated[list[Text], _doc("Folders to search for headers.")] = []
+    libraries: Annotated[list[Text], _doc("Names such as `m`, or paths, to link with.")] = []
+    compiler: Annotated[Text, _doc("Such as `clang` or `nvcc`.")] | None = None
+    flags: Annotated[list[str], _doc("Compiler flags.")] = []
+    defines: Annotated[dict[str, Scalar], _doc("Macros, and names for expressions.")] = {}
+    kwargs: Annotated[dict[str, Any], _doc("Constant keywords for an array function.")] = {}
+    tune: Annotated[dict[str, list[Scalar]], _doc("The values of each tuning parameter.")] = {}
+    restrictions: Annotated[list[str], _doc("Conditions on the tuning parameters.")] = []
+
+    dtypes: Annotated[list[DtypeForm], _doc("Names, or tables with one per tensor.")] | None = None
+    shapes: Annotated[list[ShapeForm], _doc("By default, the op's edge shapes.")] | None = None
+    attrs: Annotated[dict[str, list[Scalar]], _doc("The values to try for each attr.")] = {}
+    inputs: (
+        Annotated[list[str | dict[str, Scalar]], _doc("Profiles, or a distribution per input.")]
+        | None
+    ) = None
+    layouts: Annotated[list[Layout], _doc("How inputs lie in memory.")] | None = None
+    directions: Annotated[list[Direction], _doc("By default, all that it has.")] | None = None
+    modes: Annotated[list[str], _doc("The back end's modes, such as `compiled`.")] | None = None
+    seeds: Annotated[int, Meta(ge=1), _doc("Draws per combination.")] = 1
+    where: Annotated[list[str], _doc("Conditions on the cases that it supports.")] = []
+
+    buffers: Annotated[dict[str, BufferTable], _doc("Scratch, and saved values.")] = {}
+    inplace: Annotated[dict[str, str], _doc("Each output to the input that it overwrites.")] = {}
+    clobbers: Annotated[list[str], _doc("Inputs that it may change.")] = []
+    accumulates: Annotated[list[str], _doc("Outputs that it adds to.")] = []
+    overread: Annotated[
+        int, Meta(ge=0, le=MAX_BYTES_OF_PADDING), _doc("Bytes that it may read past a tensor.")
+    ] = 0
+    align: Annotated[
+        int, Meta(ge=1, le=MAX_BYTES_OF_PADDING), _doc("The alignment that it needs, in bytes.")
+    ] = 1
+
+    compute: Annotated[DtypeName, _doc("The type that it computes in.")] | None = None
+    operands: Annotated[DtypeName, _doc("What it rounds factors to, such as `tf32`.")] | None = None
+    ulps: Annotated[NonNegative, _doc("Further error allowed, in ulps of the output.")] = 0.0
+    subnormals: Annotated[str, Meta(title="subnormals"), _doc("`keep` or `flush`.")] = "keep"
+    finite: Annotated[bool, _doc("It supports finite values only.")] = False
+    rounding: Annotated[str, Meta(title="rounding"), _doc("How it rounds its output.")] = "nearest"
+    saturate: Annotated[bool, _doc("Overflow gives the largest finite value.")] = False
+    domain: Annotated[Range | dict[str, Range], _doc("The inputs' [low, high].")] | None = None
+    tolerance: Annotated[ToleranceTable, _doc("Replaces the derived bound.")] | None = None
+
+    goldens: Annotated[list[Text | GoldenTable], _doc("Expected values, or files of them.")] = []
+    checks: Annotated[list[Text], _doc("Your own checks, each FILE.py:FUNCTION.")] = []
+    timeout: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT), _doc("Seconds per launch.")] | None = None
+    requires: Annotated[list[Text], _doc("Device features, such as `avx2` or `sm_90`.")] = []
+    xfail: Annotated[list[Text | RuleTable], _doc("Known failures.")] = []
+    skip: Annotated[list[Text | RuleTable], _doc("Cases not to run.")] = []
+
+
+class SuiteFile(Table):
+    include: Annotated[list[Text], _doc("Other suite files, or bundled suites' names.")] = []
+    ops: Annotated[list[Text], _doc("Python files that declare ops of your own.")] = []
+    defaults: KernelTable | None = None
+    kernel: list[KernelTable] = []

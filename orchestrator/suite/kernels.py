@@ -1,0 +1,126 @@
+"""One [[kernel]] table, assembled into the `Kernel` that workers receive."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.suite.axes import (
+    check_size,
+    read_axes,
+    read_dtype,
+    read_variants,
+    why_no_backward,
+)
+from orchestrator.suite.backend import check_keys, read_backend, unused_keys
+from orchestrator.suite.conditions import read_rules, read_where, sample_names
+from orchestrator.suite.constants import default_constants, read_defines, read_tune
+from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.goldens import read_goldens
+from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
+from orchestrator.suite.sources import Local, Package, read_package
+from orchestrator.suite.user_ops import read_op
+from workers.backends import find_backend
+from workers.backends.base import Backend
+from workers.kernel import Kernel, Launch
+from workers.ops.op import Op
+
+
+def read_kernel(
+    draft: Draft, contents: dict[Path, bytes], named: dict[str, Draft]
+) -> Kernel | None:
+    """None if it has mistakes. `contents` and `named` are shared by the kernels of a run."""
+    package = read_package(draft, contents)
+    backend = read_backend(draft, package)
+    op = None
+    if "op" not in draft.broken:
+        with draft.at("op"):
+            op, reference = read_op(draft, contents)
+    name = draft.table.name or (op and backend and f"{op.name}-{backend.name}")
+    if name and "name" not in draft.broken:
+        _claim_name(draft, name.strip(), named)
+    if backend:
+        check_keys(draft, backend)
+    if op is None:
+        _check_without_op(draft)
+        return None
+    if isinstance(reference, Local):
+        package.collector.add_python(reference.path)
+    if backend is None:
+        # The other keys can still be checked, against the back end that accepts the most.
+        draft.broken |= {"backend", "source", "modes", "backward"}
+        backend = find_backend("cuda")
+    kernel = _assemble(draft, (name or "").strip(), op, reference, backend, package)
+    return None if draft.has_mistakes or draft.broken else kernel
+
+
+def _claim_name(draft: Draft, name: str, named: dict[str, Draft]) -> None:
+    if (first := named.setdefault(name, draft)) is not draft:
+        where = first.place("name") if first.is_own("name") else first.place()
+        message = f"two kernels are named `{name}` (the other is at {where}); give each a `name`"
+        draft.mistakes.add(draft.place() / "name", message)
+
+
+def _check_without_op(draft: Draft) -> None:
+    """The mistakes that show whatever the op is."""
+    for index, form in enumerate(draft.table.dtypes or ()):
+        for spelling in [form] if isinstance(form, str) else form.values():
+            with draft.at("dtypes", index):
+                read_dtype(spelling)
+    read_defines(draft)
+    read_tune(draft)
+
+
+def _assemble(
+    draft: Draft, name: str, op: Op, reference: Local | str, backend: Backend, package: Package
+) -> Kernel:
+    table, relative = draft.table, package.relative
+    tables = launch_tables(draft, op)
+    # An entry can add files, which can move the root that all paths are relative to.
+    entries = {d: read_entry(draft, d, t, op, backend, package) for d, t in tables.items()}
+    launches = {direction: Launch(relative(entry)) for direction, entry in entries.items()}
+    variants = read_variants(draft, op, backend)
+    axes = read_axes(draft, op, backend)
+    check_size(draft, axes, len(variants))
+    tune, restrictions = read_tune(draft)
+    kernel = Kernel(
+        name=name,
+        op=relative(reference),
+        backend=backend.name,
+        forward=launches["forward"],
+        backward=launches.get("backward"),
+        variants=variants,
+        axes=axes,
+        files=package.files(),
+        root=str(package.root),
+        sources=tuple(map(relative, package.sources)),
+        include_dirs=tuple(map(relative, package.include_dirs)),
+        libraries=tuple(map(relative, package.libraries)),
+        compiler=package.compiler,
+        flags=tuple(map(relative, package.flags)),
+        defines=read_defines(draft),
+        kwargs={} if "kwargs" in unused_keys(backend) else table.kwargs,
+        tune=tune,
+        restrictions=restrictions,
+        buffers=read_buffers(draft, op),
+        memory=read_memory(draft, op),
+        numerics=read_numerics(draft, op),
+        goldens=read_goldens(draft, op, variants, why_no_backward(draft, op, backend)),
+        checks=tuple(map(relative, package.checks)),
+        timeout=table.timeout,
+        requires=tuple(feature.strip().lower() for feature in table.requires),
+    )
+    if draft.broken & {"defines", "tune", "buffers"}:
+        return kernel  # Expressions would be blamed for using the names that these give.
+    for direction, written in tables.items():
+        launch = read_launch(draft, direction, written, kernel, op, backend)
+        kernel = replace(kernel, **{str(direction): launch})
+    check_buffers(draft, kernel, op, backend)
+    names = sample_names(op, default_constants(kernel))
+    names = {name: value for name, value in names.items() if name not in op.primal_of}
+    return replace(
+        kernel,
+        where=read_where(draft, names),
+        xfail=read_rules(draft, "xfail", names),
+        skip=read_rules(draft, "skip", names),
+    )

@@ -1,0 +1,138 @@
+"""How each direction of a kernel is called: its entry, arguments and grid."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from orchestrator.suite.backend import unused_keys
+from orchestrator.suite.conditions import checked, sample_names, sample_tensor
+from orchestrator.suite.constants import default_constants
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.format import Expression, LaunchTable
+from orchestrator.suite.mistakes import MistakeError
+from orchestrator.suite.shapes import MAX_RANK
+from orchestrator.suite.sources import Local, Package, function_named
+from workers.backends.base import Backend
+from workers.calls.arguments import launch_names, read_and_written
+from workers.cases import Direction
+from workers.expressions import Names, TensorFacts, parse
+from workers.kernel import Kernel, Launch
+from workers.ops.op import Op
+
+MAX_GRID_AXES = 3
+ARGUMENT_KINDS = (int, float, TensorFacts, type(None))
+
+
+def launch_tables(draft: Draft, op: Op) -> dict[Direction, LaunchTable]:
+    backward = draft.table.backward
+    if backward is None:
+        return {"forward": draft.table}
+    if not op.differentiable:
+        if draft.is_own("backward"):
+            draft.add(f"{op.name} has no gradient", "backward")
+        return {"forward": draft.table}
+    table = LaunchTable(entry=backward) if isinstance(backward, str) else backward
+    return {"forward": draft.table, "backward": table}
+
+
+def read_entry(
+    draft: Draft,
+    direction: Direction,
+    table: LaunchTable,
+    op: Op,
+    backend: Backend,
+    package: Package,
+) -> Local | str:
+    """A symbol for a native kernel. For an array kernel, always `PATH:NAME` or `MODULE:NAME`."""
+    keys = (*_keys(direction), "entry")
+    entry = (table.entry or op.name).strip()
+    if direction == "backward" and table.entry is None:
+        draft.add("it is missing: name the function that computes the gradients", *keys)
+    with draft.at(*keys):
+        if backend.convention == "array" and ":" in entry:
+            return function_named(package.collector, draft.place(*keys).folder, entry)
+        if not draft.table.source and not draft.broken & {"source", "entry"}:
+            other = ', or an `entry` such as "module:function"' * (backend.convention == "array")
+            draft.add(f"a {backend.name} kernel needs one{other}", "source")
+        if backend.convention == "array" and package.sources:
+            return Local(_defining(entry, package), suffix=f":{entry}")
+    return entry
+
+
+def _defining(entry: str, package: Package) -> Path:
+    """The source that seems to define `entry`. If none does, the back end will say what does."""
+    sources = [path for path in package.sources if path.suffix == ".py"]
+    if not sources:
+        raise MistakeError(f"`{entry}` must be a function in a .py `source`")
+    name = re.escape(entry.partition(".")[0]).encode()
+    definition = re.compile(rb"^(def |class )?%b\b" % name, re.MULTILINE)
+    return next((p for p in sources if definition.search(package.collector.files[p])), sources[0])
+
+
+def read_launch(
+    draft: Draft, direction: Direction, table: LaunchTable, kernel: Kernel, op: Op, backend: Backend
+) -> Launch:
+    """`kernel` has its entries, buffers and constants; for the backward, its forward launch too."""
+    launch = kernel.launch(direction)
+    assert launch is not None
+    names = _names(kernel, op, direction)
+    unused = unused_keys(backend)
+
+    def expressions(key: str, kinds: tuple[type, ...]) -> tuple[str, ...] | None:
+        written: list[Expression] | Expression | None = getattr(table, key)
+        if written is None or key in unused:
+            return None
+        items = written if isinstance(written, list) else [written]
+        if key != "args" and len(items) > MAX_GRID_AXES:
+            message = f"it has {len(items)} axes; the limit is {MAX_GRID_AXES}"
+            draft.add(message, *_keys(direction), key)
+        return draft.each(items, partial(checked, names=names, kinds=kinds), *_keys(direction), key)
+
+    args = expressions("args", ARGUMENT_KINDS)
+    if args is not None and len(args) == len(table.args or ()) and "inplace" not in draft.broken:
+        with draft.at(*_keys(direction), "args"):
+            _check_outputs_are_passed(args, kernel, op, direction)
+    grid, block, shared = (expressions(key, (int,)) for key in ("grid", "block", "shared_memory"))
+    forward = kernel.forward
+    return Launch(
+        launch.entry,
+        args,
+        forward.grid if grid is None else grid or None,
+        forward.block if block is None else block or None,
+        shared[0] if shared else forward.shared_memory,
+    )
+
+
+def check_buffers(draft: Draft, kernel: Kernel, op: Op, backend: Backend) -> None:
+    names = sample_names(op, default_constants(kernel))
+    launches = filter(None, (kernel.forward, kernel.backward))
+    passed = {name for launch in launches for arg in launch.args or () for name in parse(arg).names}
+    for name, buffer in kernel.buffers.items():
+        check = partial(checked, names=names, kinds=(int,))
+        draft.each(buffer.shape, check, "buffers", name, "shape")
+    if draft.has_mistakes or backend.convention != "native":
+        return
+    for name in kernel.buffers.keys() - passed:
+        if draft.is_own("buffers", name):
+            draft.add(f"the kernel would never get it; name `{name}` in `args`", "buffers", name)
+
+
+def _keys(direction: Direction) -> tuple[str, ...]:
+    return ("backward",) if direction == "backward" else ()
+
+
+def _names(kernel: Kernel, op: Op, direction: Direction) -> Names:
+    samples = sample_names(op, default_constants(kernel), elementwise_rank=MAX_RANK)
+    samples |= {name: sample_tensor(name, len(b.shape)) for name, b in kernel.buffers.items()}
+    return {name: samples.get(name, 0) for name in sorted(launch_names(kernel, op, direction))}
+
+
+def _check_outputs_are_passed(
+    args: tuple[str, ...], kernel: Kernel, op: Op, direction: Direction
+) -> None:
+    passed = {name for arg in args for name in parse(arg).names}
+    read, written = read_and_written(op, direction)
+    for name in written:
+        if passed.isdisjoint((name, kernel.memory.inplace.get(name))):
+            overwritten = f', or declare `inplace = {{ {name} = "{read[0]}" }}`' if read else ""
+            raise MistakeError(f"the output `{name}` is not among them; add it{overwritten}")

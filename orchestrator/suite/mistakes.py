@@ -1,0 +1,129 @@
+"""Collecting every mistake of a suite, each with its file, line and key."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.errors import UsageError
+from orchestrator.suite.lines import KeyPath, key_lines
+
+MAX_MISTAKES_SHOWN = 200
+MAX_CHOICES_SHOWN = 20
+MAX_MESSAGE_LENGTH = 600
+
+
+class MistakeError(Exception):
+    """Something is wrong with a value. Whoever knows its `Place` records it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    path: Path
+    text: str
+
+    @cached_property
+    def lines(self) -> dict[KeyPath, int]:
+        """Worked out only once there is a mistake to report."""
+        return key_lines(self.text) if self.path.suffix.lower() != ".json" else {}
+
+
+@dataclass(frozen=True)
+class Place:
+    document: Document
+    keys: KeyPath = ()
+
+    def __truediv__(self, key: str | int) -> "Place":
+        return Place(self.document, (*self.keys, key))
+
+    @property
+    def folder(self) -> Path:
+        """What a path written here is relative to."""
+        return self.document.path.parent
+
+    @property
+    def line(self) -> int:
+        """Of the value, or else of the nearest table around it. 0 if there is none."""
+        keys = tuple(folded(key) if isinstance(key, str) else key for key in self.keys)
+        prefixes = (keys[:length] for length in range(len(keys), 0, -1))
+        return next((self.document.lines[p] for p in prefixes if p in self.document.lines), 0)
+
+    @property
+    def key(self) -> str:
+        if not self.line:
+            return "".join(f".{k}" if isinstance(k, str) else f"[{k}]" for k in self.keys)[1:]
+        names = [key for key in self.keys if isinstance(key, str)]
+        return ".".join(names[1:] if len(names) > 1 and folded(names[0]) == "kernel" else names)
+
+    def __str__(self) -> str:
+        return shown(self.document.path) + (f":{self.line}" if self.line else "")
+
+
+class Mistakes:
+    def __init__(self) -> None:
+        self._found: dict[str, tuple[str, int]] = {}
+
+    def add(self, place: Place, message: str) -> None:
+        prefix = f"{place}: {place.key}" if place.keys else str(place)
+        self.add_line(f"{prefix}: {message}", place.document.path, place.line)
+
+    def add_line(self, text: str, path: Path, line: int = 0) -> None:
+        if len(text) > MAX_MESSAGE_LENGTH:
+            text = f"{text[: MAX_MESSAGE_LENGTH // 2]} ... {text[-MAX_MESSAGE_LENGTH // 2 :]}"
+        self._found[text] = (str(path), line)
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        """Records a `MistakeError` that the block raises, and goes on after the block."""
+        try:
+            yield
+        except MistakeError as mistake:
+            self.add(place, str(mistake))
+
+    def raise_if_any(self) -> None:
+        lines = sorted(self._found, key=self._found.__getitem__)
+        if len(lines) == 1:
+            raise UsageError(lines[0])
+        if lines:
+            rest = len(lines) - MAX_MISTAKES_SHOWN
+            more = [f"and {rest:,} more"] if rest > 0 else []
+            head = f"{len(lines):,} mistakes"
+            raise UsageError("\n".join([head, *lines[:MAX_MISTAKES_SHOWN], *more]))
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("../..") else relative
+
+
+def folded(name: str) -> str:
+    """A name without the differences that do not matter: letter case, hyphens, outer spaces."""
+    return name.strip().lower().replace("-", "_")
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: the nearest choice, or all if they are few."""
+    by_folded = {folded(choice): choice for choice in choices}
+    near = difflib.get_close_matches(folded(name), by_folded, n=1)
+    near = near or [known for known in by_folded if len(name) > 2 and folded(name) in known]
+    if near:
+        return f"; did you mean `{by_folded[near[0]]}`?"
+    if 0 < len(by_folded) <= MAX_CHOICES_SHOWN:
+        return f"; choose from {', '.join(by_folded.values())}"
+    return ""
+
+
+def choose(name: str, choices: Iterable[str], what: str) -> str:
+    """The choice that `name` spells, in any letter case."""
+    choices = list(choices)
+    if name in choices:
+        return name
+    for choice in choices:
+        if folded(choice) == folded(name):
+            return choice
+    hint = suggestion(name, choices) if choices else "; there are none"
+    raise MistakeError(f"unknown {what} `{name}`{hint}")

@@ -1,0 +1,66 @@
+"""Finding the op that a kernel names: in the catalogue, or in a Python file of the user's."""
+
+import contextlib
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from orchestrator.suite.dependencies import Collector
+from orchestrator.suite.draft import Draft
+from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
+from orchestrator.suite.paths import find_file
+from orchestrator.suite.sources import Local
+from workers.files import import_file, unpack
+from workers.ops import all_ops
+from workers.ops.op import Op
+
+
+def read_op(draft: Draft, contents: dict[Path, bytes]) -> tuple[Op, Local | str]:
+    """The op, and how a worker will refer to it."""
+    written = draft.table.op.strip()
+    if not written:
+        raise MistakeError("every kernel needs one; `orchestrate ops` lists them")
+    place, _, name = written.rpartition(":")
+    if place:
+        path = find_file(place if "." in place else f"{place}.py", draft.place("op").folder)
+        declared = _declared(path, contents)
+        if not declared:
+            raise MistakeError(f"`{place}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
+        name = choose(name, declared, f"op of {place}")
+        return declared[name], Local(path, suffix=f":{name}")
+    own_names: list[str] = []
+    for path in reversed(draft.op_files):
+        for name, op in _declared(path, contents).items():
+            if folded(written) in (folded(name), folded(op.name)):
+                return op, Local(path, suffix=f":{name}")
+            own_names.append(name)
+    if op_found := all_ops().get(folded(written)):
+        return op_found, op_found.name
+    hint = suggestion(written, [*own_names, *all_ops()]) or "; `orchestrate ops` lists them"
+    raise MistakeError(f"unknown op `{written}`{hint}")
+
+
+def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, Op]:
+    module = _import(path, contents)
+    return {name: value for name, value in vars(module).items() if isinstance(value, Op)}
+
+
+def _import(path: Path, contents: dict[Path, bytes]) -> ModuleType:
+    """From a copy, as a worker does: a file that does not travel is missed here already."""
+    collector = Collector(contents)
+    collector.add_python(path)
+    root = Path(os.path.commonpath([file.parent for file in collector.files]))
+    files = {file.relative_to(root).as_posix(): text for file, text in collector.files.items()}
+    copy = unpack(files) / path.relative_to(root)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # Standard output may be a list of ids.
+            return import_file(copy)
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(copy)]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        reason = error.msg if isinstance(error, SyntaxError) else error
+        where = f"{shown(path)}:{line}" if line else shown(path)
+        raise MistakeError(f"{where} does not load: {type(error).__name__}: {reason}") from None
