@@ -37,7 +37,7 @@ def unused_keys(backend: Backend) -> tuple[str, ...]:
 def check_keys(draft: Draft, backend: Backend) -> None:
     """Defaults may be meant for other kernels, so only a kernel's own keys are held to this."""
     unused = unused_keys(backend)
-    places = [(key,) for key in unused if draft.is_own(key)]
+    places: list[tuple[str, ...]] = [(key,) for key in unused if draft.is_own(key)]
     places += [
         ("backward", key) for key in unused if getattr(draft.table.backward, key, None) is not None
     ]

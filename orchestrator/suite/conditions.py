@@ -89,11 +89,9 @@ def read_rules(draft: Draft, key: str, names: Names) -> tuple[Rule, ...]:
     for index, table in enumerate(getattr(draft.table, key)):
         rule = RuleTable(reason=table) if isinstance(table, str) else table
         with draft.at(key, index, "when"):
-            when = _condition(rule.when, names) if rule.when is not True else "true"
+            when = _condition(rule.when, names)
             if rule.device_model:
-                when = checked(
-                    f"{rule.device_model!r} in device_model and ({when})", CASE_NAMES | names
-                )
+                when = _condition(f"{rule.device_model!r} in device_model and ({when})", names)
             rules.append(Rule(rule.reason, when, rule.strict))
     return tuple(rules)
 

@@ -63,7 +63,7 @@ def read_memory(draft: Draft, op: Op) -> MemoryContract:
 
 def read_numerics(draft: Draft, op: Op) -> Numerics:
     table = draft.table
-    tolerance = table.tolerance and Tolerance(table.tolerance.rtol, table.tolerance.atol)
+    given = table.tolerance
     if math.isinf(table.ulps):
         draft.add("it must be finite", "ulps")
     return Numerics(
@@ -75,7 +75,7 @@ def read_numerics(draft: Draft, op: Op) -> Numerics:
         rounding=_convention(draft, "rounding"),  # type: ignore[arg-type]
         saturate=table.saturate,
         domain=_domain(draft, op),
-        tolerance=tolerance,
+        tolerance=None if given is None else Tolerance(given.rtol, given.atol),
     )
 
 

@@ -23,9 +23,11 @@ class Layer(NamedTuple):
 
 
 class Draft:
-    def __init__(self, layers: Sequence[Layer], op_files: Sequence[Path], mistakes: Mistakes):
+    def __init__(
+        self, layers: Sequence[Layer], op_files: Sequence[Path], mistakes: Mistakes
+    ) -> None:
         """Later layers win, and the last is the kernel's own. Tables merge; all else replaces."""
-        self.layers = layers
+        self.layers: Sequence[Layer] = layers
         self.op_files = op_files
         self.mistakes = mistakes
         merged: dict[str, Any] = {}

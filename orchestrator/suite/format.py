@@ -28,7 +28,7 @@ DtypeForm = DtypeName | dict[str, DtypeName]
 Range = list[float]
 
 
-class Table(Struct, kw_only=True, forbid_unknown_fields=True):
+class Table(Struct, forbid_unknown_fields=True):
     pass
 
 
@@ -58,7 +58,7 @@ class RuleTable(Table):
     strict: Annotated[bool, _doc("Whether a pass under an `xfail` rule is an `xpass`.")] = True
 
 
-class GoldenTable(Table):
+class GoldenTable(Table, kw_only=True):
     inputs: Annotated[dict[str, Any], _doc("Each input as nested lists, or one fill value.")] = {}
     expect: Annotated[
         dict[str, Any], _doc("Each output whole, or as slices: [{ start = [0], values = [1] }].")
@@ -70,7 +70,7 @@ class GoldenTable(Table):
     offset: Unsigned = 0
 
 
-class GoldensFile(Table):
+class GoldensFile(Table, kw_only=True):
     description: Annotated[str, _doc("Where the values come from.")] = ""
     goldens: list[GoldenTable]
 

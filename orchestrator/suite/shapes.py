@@ -31,7 +31,7 @@ def read_shapes(
     sizes = [form for form in forms if isinstance(form, int) or _is_range(form)]
     if forms and len(sizes) == len(forms):
         forms = [sizes]  # type: ignore[list-item]  # One shape, written without its list.
-    choices = {name: (attr.default, *attr.others) for name, attr in op.all_attrs.items()} | attrs
+    choices = {name: attrs.get(name, (a.default, *a.others)) for name, a in op.all_attrs.items()}
     settings = [dict(zip(choices, v, strict=True)) for v in itertools.product(*choices.values())]
     shapes: dict[str, Shape] = {}
     for index, form in enumerate(forms):
@@ -98,9 +98,9 @@ def from_inputs(given: Mapping[str, tuple[int, ...]], op: Op) -> Shape:
         raise MistakeError(f"the shape of `{inputs[0]}` is missing")
     dims: dict[str, int] = {}
     for tensor in signature.inputs:
-        written, sizes = tensor.sizes or (), given.get(tensor.name)
-        if sizes is None:
+        if tensor.name not in given:
             continue
+        written, sizes = tensor.sizes or (), given[tensor.name]
         if not any(size.startswith("*") for size in written) and len(sizes) != len(written):
             raise MistakeError(f"`{tensor.name}` is [{', '.join(written)}], not {list(sizes)}")
         for name, size in zip(reversed(written), reversed(sizes), strict=False):
