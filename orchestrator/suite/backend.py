@@ -82,10 +82,10 @@ def _by_suffix(sources: list[str]) -> str:
     """A device's source decides, since its host code may be C."""
     host = _load("c").suffixes
     others = [name for name in sources if not name.endswith(host) and ".so." not in name]
-    if others:
-        for name in backend_names():
-            if name != "c" and any(other.endswith(_load(name).suffixes) for other in others):
-                return name
+    candidates = backend_names() if others else []
+    for name in (name for name in candidates if name not in ("c", "python", *FRAMEWORKS)):
+        if any(other.endswith(_load(name).suffixes) for other in others):
+            return name
     if len(others) < len(sources):
         return "c"
     raise MistakeError(f"`{sources[0]}` does not show it; choose from {', '.join(backend_names())}")
