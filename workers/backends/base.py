@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -53,6 +53,8 @@ class NativeCall(NamedTuple):
     shared_memory: int
     threads: int
     """With no `grid`, the launch has at least this many: the largest tensor's elements."""
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    """Of the op's tensors, as its signature writes them. Default grids follow them."""
 
 
 Timer = Callable[[int], float]
@@ -156,6 +158,9 @@ class Backend(ABC):
     def environment(self, device: Device) -> dict[str, str]:
         """Variables to set before its libraries are imported."""
         return {}
+
+    def prepare(self, kernel: Kernel) -> None:  # noqa: B027
+        """Cache what every child would work out anew. Runs where children are forked from."""
 
     def compiles_per_shape(self, mode: str | None) -> bool:
         """Whether each new shape costs a compilation or the like; such builds get fewer shapes."""

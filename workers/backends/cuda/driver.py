@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver as api
 
-from workers.backends.device import launch_error
+from workers.backends.device.errors import launch_error
 from workers.devices import Device
 from workers.results import DeviceLost, Failure, Skipped
 
@@ -46,9 +46,9 @@ def architecture(gpu: Any) -> int:
 
 
 def features(own: int) -> frozenset[str]:
-    """`sm_80` means that or later; `sm_90a` means that architecture and no other."""
+    """`cuda` is any GPU, `sm_80` that one or a later, and `sm_90a` that one and no other."""
     implied = {f"sm_{number}" for number in (*ARCHITECTURES, own) if number <= own}
-    return frozenset(implied | ({f"sm_{own}a"} if own >= 90 else set()))
+    return frozenset({"cuda"} | implied | ({f"sm_{own}a"} if own >= 90 else set()))
 
 
 def find_gpus(node: str) -> list[Device]:

@@ -4,7 +4,7 @@ NVRTC has no host headers. These stand in for the parts of them that device code
 """
 
 from workers.backends.base import BuildRequest
-from workers.backends.device import entries_of
+from workers.backends.device.program import entries_of
 from workers.building import libc_names
 from workers.building.macros import C_TYPES, macros
 

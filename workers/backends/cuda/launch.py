@@ -10,7 +10,10 @@ from cuda.bindings import driver as api
 
 from workers.backends.base import Region
 from workers.backends.cuda.driver import attribute, call
-from workers.backends.device import Allocation, Entry, Extent, Limits, Parameter, launch_error
+from workers.backends.device.errors import launch_error
+from workers.backends.device.extent import Extent, Limits
+from workers.backends.device.parameters import Parameter
+from workers.backends.device.program import Allocation, Entry
 
 ALLOCATION_ALIGNMENT = 256
 """What `cuMemAlloc` guarantees."""
@@ -71,11 +74,13 @@ class GpuKernel(Entry):
         self.name, self.parameters = name, parameters
         self._function = call("cuModuleGetFunction", module, symbol.encode())
         shared = attribute(gpu, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        declared = self._attribute("SHARED_SIZE_BYTES")
         self.limits = Limits(
             threads=self._attribute("MAX_THREADS_PER_BLOCK"),
             block=tuple(attribute(gpu, f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ"),
             grid=tuple(attribute(gpu, f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),
-            shared_memory=shared - self._attribute("SHARED_SIZE_BYTES"),
+            shared_memory=shared - declared,
+            declares_shared_memory=declared > 0,
         )
         self._shared_allowed = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
 

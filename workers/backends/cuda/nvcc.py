@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from workers.backends.base import BuildRequest
 from workers.backends.cuda import headers
-from workers.backends.device import no_entry
+from workers.backends.device.errors import no_entry
 from workers.building import libc_names
 from workers.building.cache import build_error, cached_build
 from workers.building.compiler import identity, outside_dependencies, run_commands
@@ -17,7 +17,7 @@ from workers.results import Skipped
 
 LIBRARY = "kernel.so"
 COMPILED_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
-STATUS_SOURCE = "orchestrate_status.cu"
+STATUS_SOURCE = "orchestrate_status.cpp"
 STATUS_FUNCTION = "orchestrate_take_error"
 # The runtime is linked into the library, so only code in there can ask it for its last error.
 _STATUS = f"""\

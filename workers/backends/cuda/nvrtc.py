@@ -14,7 +14,9 @@ from cuda.bindings import nvrtc as api
 
 from workers.backends.base import BuildRequest
 from workers.backends.cuda import headers
-from workers.backends.device import Kind, Parameter, entries_of, no_entry
+from workers.backends.device.errors import no_entry
+from workers.backends.device.parameters import Kind, Parameter
+from workers.backends.device.program import entries_of
 from workers.building import libc_names
 from workers.building.cache import COMMANDS, LOG, build_error, cached_build
 from workers.building.compiler import first_error

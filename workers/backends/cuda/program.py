@@ -8,7 +8,7 @@ from typing import Any
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
-from workers.backends.device import DeviceProgram, entries_of
+from workers.backends.device.program import DeviceProgram, entries_of
 from workers.kernel import Kernel
 from workers.results import Skipped
 
@@ -58,7 +58,7 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
         direction: GpuKernel(gpu, module, name, built.symbols[name], built.parameters(name))
         for direction, name in entries_of(request.kernel).items()
     }
-    return DeviceProgram(entries, GpuAllocation, str(built.folder))
+    return DeviceProgram(request, entries, GpuAllocation, str(built.folder))
 
 
 def _with_nvcc(
@@ -71,4 +71,4 @@ def _with_nvcc(
     }
     if gpu is None:
         return BuiltOnly(library.folder)
-    return DeviceProgram(entries, GpuAllocation, str(library.folder))
+    return DeviceProgram(request, entries, GpuAllocation, str(library.folder))

@@ -1,16 +1,20 @@
 """Allocate, copy and launch on an OpenCL device."""
 
 import ctypes
+import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import pyopencl as cl
 
 from workers.backends.base import Region
-from workers.backends.device import Allocation, Entry, Extent, Limits, Parameter, launch_error
+from workers.backends.device.errors import launch_error
+from workers.backends.device.extent import Extent, Limits
+from workers.backends.device.parameters import Parameter
+from workers.backends.device.program import Allocation, Entry
 from workers.backends.opencl.session import Session, status_name
 from workers.results import DeviceLost, Failure, Skipped
 from workers.watch import BUILD_SECONDS, Watch
@@ -18,6 +22,9 @@ from workers.watch import BUILD_SECONDS, Watch
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002
 NO_GRID_LIMIT = 2**63 - 1
+EXACT_BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
+POCL_EXACT_BLOCKS = (64, 1)
+"""Few, because PoCL compiles a kernel again for each."""
 
 
 def allocate(session: Session, region: Region) -> Allocation:
@@ -103,12 +110,13 @@ class OpenclKernel(Entry):
         name: str,
         kernel: Any,
         parameters: Sequence[Parameter],
-        takes_local: bool,
+        local_items: Mapping[int, int],
         watch: Watch,
     ) -> None:
+        """`local_items` has the position and the element size of each `__local` parameter."""
         self.name, self.parameters = name, parameters
         self._session, self._kernel, self._watch = session, kernel, watch
-        self._takes_local = takes_local
+        self._local_items = local_items
         self._compiled: set[tuple[tuple[int, ...], int]] = set()
         device, keys = session.device, cl.kernel_work_group_info
         required = tuple(kernel.get_work_group_info(keys.COMPILE_WORK_GROUP_SIZE, device))
@@ -117,8 +125,10 @@ class OpenclKernel(Entry):
             threads=kernel.get_work_group_info(keys.WORK_GROUP_SIZE, device),
             block=tuple(device.max_work_item_sizes),
             grid=(NO_GRID_LIMIT,) * len(device.max_work_item_sizes),
-            shared_memory=max(device.local_mem_size - declared, 0),
+            shared_memory=max(device.local_mem_size - declared, 0) // max(len(local_items), 1),
+            declares_shared_memory=bool(declared or local_items),
             required_block=required if any(required) else None,
+            exact_blocks=POCL_EXACT_BLOCKS if session.is_pocl else EXACT_BLOCKS,
         )
 
     def run(self, arguments: Sequence[Any], extent: Extent) -> None:
@@ -130,8 +140,10 @@ class OpenclKernel(Entry):
 
     def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
         """Returns their events once all launches have ended."""
-        if self._takes_local:
-            arguments = [*arguments, cl.LocalMemory(max(extent.shared_memory, 1))]
+        arguments = list(arguments)
+        for position, itemsize in sorted(self._local_items.items()):
+            size = extent.shared_memory or itemsize * math.prod(extent.block)
+            arguments.insert(position, cl.LocalMemory(size))
         items = tuple(groups * size for groups, size in zip(extent.grid, extent.block, strict=True))
         queue = self._session.queue
         try:

@@ -1,0 +1,1 @@
+"""What CUDA and OpenCL share: everything above allocate, copy and launch."""
