@@ -1,0 +1,123 @@
+"""Matrix products: plain, batched, with a bias, and with scales for 8-bit operands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.inexact import STEP, exact
+from workers.ops.op import Domain, Draw, Loss, Op, Values
+from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
+
+
+def _turned(matrix: Array) -> Array:
+    return matrix.swapaxes(-1, -2)
+
+
+def _error(v: Values) -> Loss:
+    return products_loss(v, v.y, np.matmul, v.a, v.b, v.k)
+
+
+def _gradient(v: Values) -> tuple[Array, Array]:
+    return v.dy @ _turned(v.b), _turned(v.a) @ v.dy
+
+
+def _gradient_error(v: Values) -> tuple[Loss, Loss]:
+    return (
+        products_loss(v, v.da, np.matmul, v.dy, _turned(v.b), v.n),
+        products_loss(v, v.db, np.matmul, _turned(v.a), v.dy, v.m),
+    )
+
+
+def _linear_error(v: Values) -> Loss:
+    """The bias is one more term. A 16-bit kernel may round the product before it adds that."""
+    x = np.concatenate([v.x, np.ones((v.m, 1))], axis=1)
+    weight = np.concatenate([v.weight.T, v.bias[None]])
+    loss = products_loss(v, v.y, np.matmul, x, weight, v.k + 1)
+    product = exact(v, v.y - v.bias).stored()
+    if product.is_exact:
+        return loss
+    overflows = np.isinf(product.error) & np.isfinite(product.value)
+    return replace(loss, stored=product.size, typical=None, unjudged=loss.unjudged | overflows)
+
+
+def _linear_gradient_error(v: Values) -> tuple[Loss, Loss, Loss]:
+    return (
+        products_loss(v, v.dx, np.matmul, v.dy, v.weight, v.n),
+        products_loss(v, v.dweight, np.matmul, v.dy.T, v.x, v.m),
+        terms_loss(v, v.dy, 0),
+    )
+
+
+def _scaled(a: Array, b: Array, a_scale: Array, b_scale: Array) -> Array:
+    y: Array = (a @ b) * a_scale[:, None] * b_scale
+    return y
+
+
+def _scaled_error(v: Values) -> Loss:
+    """Scales may be applied to the operands, so whole numbers need not add exactly."""
+    a, b = v.a * v.a_scale[:, None], v.b * v.b_scale
+    return products_loss(v, v.y, np.matmul, a, b, v.k + 2 * int(STEP))
+
+
+def _scales(name: str) -> Domain:
+    def make(draw: Draw) -> Array:
+        exponents = draw.rng.uniform(-6, 2, draw.shapes[name])
+        # Powers of two keep whole numbers whole, and so keep their sums exact.
+        return np.exp2(np.rint(exponents / 6) + 1 if draw.profile == "whole" else exponents)
+
+    return Domain(low=0, nan=False, make=make)
+
+
+OPS = [
+    Op(
+        name="matmul",
+        signature="a[m,k], b[k,n] -> y[m,n]",
+        summary="a @ b",
+        reference=np.matmul,
+        error=_error,
+        bound=SUM_BOUND,
+        kinds=("float", "int"),
+        differentiable=("a", "b"),
+        gradient=_gradient,
+        gradient_error=_gradient_error,
+        flops="2 * m * k * n",
+    ),
+    Op(
+        name="batched_matmul",
+        signature="a[batch,m,k], b[batch,k,n] -> y[batch,m,n]",
+        summary="a[i] @ b[i] for each i",
+        reference=np.matmul,
+        error=_error,
+        bound=SUM_BOUND,
+        kinds=("float", "int"),
+        differentiable=("a", "b"),
+        gradient=_gradient,
+        gradient_error=_gradient_error,
+        flops="2 * batch * m * k * n",
+    ),
+    Op(
+        name="linear",
+        signature="x[m,k], weight[n,k], bias[n] -> y[m,n]",
+        summary="x @ weightᵀ + bias",
+        reference=lambda x, weight, bias: x @ weight.T + bias,
+        error=_linear_error,
+        bound=f"{SUM_BOUND}; a 16-bit kernel may round before the bias",
+        differentiable=("x", "weight", "bias"),
+        gradient=lambda v: (v.dy @ v.weight, v.dy.T @ v.x, v.dy.sum(0)),
+        gradient_error=_linear_gradient_error,
+        flops="2 * m * k * n",
+    ),
+    Op(
+        name="scaled_matmul",
+        signature="a[m,k], b[k,n], a_scale[m]:float32, b_scale[n]:float32 -> y[m,n]:float32",
+        summary="(a @ b) · a_scale[row] · b_scale[column], for float8 or int8 operands",
+        reference=_scaled,
+        error=_scaled_error,
+        bound=SUM_BOUND,
+        kinds=("float", "int"),
+        default_dtype="float8_e4m3fn",
+        domains={"a_scale": _scales("a_scale"), "b_scale": _scales("b_scale")},
+        flops="2 * m * k * n",
+    ),
+]

@@ -1,0 +1,143 @@
+"""Normalisations: each scales x by the spread of a group of its elements, then by a weight."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.inexact import Axes, Inexact, exact
+from workers.ops.moments import (
+    centred_and_variance,
+    inexact_moments,
+    inexact_rstd,
+    inexact_squares,
+    mean,
+)
+from workers.ops.op import Attr, Loss, Op, Values
+from workers.ops.recipes import FLAT, SPIKES, long_rows
+from workers.ops.summation import terms_loss
+
+EPS = {"eps": Attr(1e-5, others=(1e-2,))}
+CENTRED_BOUND = (
+    "k·|weight|·(1 + |mean|/sd), which two passes and Welford meet and E[x²] − E[x]² does not; "
+    "a 16-bit kernel may round before and after the weight"
+)
+
+
+@dataclass(frozen=True)
+class Norm:
+    """One family member, told apart by the axes that share statistics and parameters."""
+
+    over: Axes
+    """The axes of x that share a mean and a variance."""
+    shared: tuple[int, ...]
+    """The axes of x that share a weight."""
+    centres: bool = True
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None, *, eps: float) -> Array:
+        y: Array = self._normalised(x, eps)[0] * np.expand_dims(weight, self.shared)
+        return y if bias is None else y + np.expand_dims(bias, self.shared)
+
+    def gradient(self, v: Values) -> tuple[Array, ...]:
+        unit, rstd = self._normalised(v.x, v.eps)
+        scaled = v.dy * np.expand_dims(v.weight, self.shared)
+        dx = scaled - unit * mean(scaled * unit, self.over)
+        dweight = (v.dy * unit).sum(self.shared)
+        if not self.centres:
+            return rstd * dx, dweight
+        return rstd * (dx - mean(scaled, self.over)), dweight, v.dy.sum(self.shared)
+
+    def error(self, v: Values) -> Loss:
+        centred, rstd = self._inexact(v)
+        unit, weight = (centred * rstd).stored(), exact(v, np.expand_dims(v.weight, self.shared))
+        y = unit * weight
+        if self.centres:
+            y = y.stored() + np.expand_dims(v.bias, self.shared)
+        # A kernel may as well apply the weight to x, or to rstd, first.
+        early = np.maximum(centred.size, rstd.size) * weight.size > v.compute.largest
+        underflow = v.compute.tiny * (centred.size + rstd.size)
+        y = Inexact(y.value, np.where(early, np.inf, y.error + underflow), y.precision)
+        return y.loss(v.y, certain=self._decided(v, unit, weight))
+
+    def gradient_error(self, v: Values) -> tuple[Loss, ...]:
+        centred, rstd = self._inexact(v)
+        if self.centres:  # The forward pass may have saved its mean, as it may rstd.
+            saved = exact(v, mean(v.x, self.over)).stored()
+            centred = replace(centred, error=centred.error + saved.error)
+        rstd = rstd.stored()
+        unit = (centred * rstd).stored()
+        scaled = (exact(v, v.dy) * np.expand_dims(v.weight, self.shared)).stored()
+        dx = scaled - unit * (scaled * unit).mean(self.over)
+        dweight = (unit * v.dy).stored().sum(self.shared).loss(v.dweight)
+        if not self.centres:
+            return (rstd * dx).loss(v.dx), dweight
+        dx = rstd * (dx - scaled.mean(self.over))
+        terms = np.moveaxis(v.dy, self.shared, range(len(self.shared)))
+        count = terms.size // max(v.bias.size, 1)
+        return dx.loss(v.dx), dweight, terms_loss(v, terms.reshape(count, *v.bias.shape), 0)
+
+    def _normalised(self, x: Array, eps: float) -> tuple[Array, Array]:
+        if self.centres:
+            x, variance = centred_and_variance(x, self.over)
+        else:
+            variance = mean(x * x, self.over)
+        rstd = 1 / np.sqrt(variance + eps)
+        return x * rstd, rstd
+
+    def _inexact(self, v: Values) -> tuple[Inexact, Inexact]:
+        x = exact(v, v.x)
+        if self.centres:
+            x, variance = inexact_moments(x, self.over)
+        else:
+            variance = inexact_squares(x, -1) / v.k
+        return x, inexact_rstd(variance, v.eps)
+
+    def _decided(self, v: Values, unit: Inexact, weight: Inexact) -> Array | bool:
+        """Where a NaN or an infinity among the inputs leaves only one right value."""
+        if np.isfinite(v.y).all():
+            return False
+        bias = np.expand_dims(v.bias, self.shared) if self.centres else 0.0
+        spoilt = ~np.isfinite(v.x).all(self.over, keepdims=True)
+        has_sign = np.isinf(weight.value) & (unit.size > unit.error)
+        bounded = (unit.size + unit.error) * weight.size < unit.precision.storage.largest
+        decided: Array = (
+            spoilt | np.isnan(weight.value + bias) | has_sign | (np.isinf(bias) & bounded)
+        )
+        return decided
+
+
+def _norm(name: str, signature: str, summary: str, norm: Norm, **more: Any) -> Op:
+    rounded = "k·|y|, or a few ulp for small whole numbers; a 16-bit kernel may round x·rstd"
+    return Op(
+        name=name,
+        signature=signature,
+        summary=summary,
+        attrs=EPS,
+        reference=norm.reference,
+        error=norm.error,
+        bound=CENTRED_BOUND if norm.centres else rounded,
+        differentiable=("x", "weight", "bias") if norm.centres else ("x", "weight"),
+        gradient=norm.gradient,
+        gradient_error=norm.gradient_error,
+        **more,
+    )
+
+
+OPS = [
+    _norm(
+        "layer_norm",
+        "x[*m,k], weight[k], bias[k] -> y[*m,k]",
+        "(x − mean) / √(var + eps) · weight + bias along the last axis; var divides by k",
+        Norm(over=1, shared=(0,)),
+        recipes=SPIKES | FLAT,
+        extra_cases=long_rows("spikes"),
+    ),
+    _norm(
+        "rms_norm",
+        "x[*m,k], weight[k] -> y[*m,k]",
+        "x / √(mean(x²) + eps) · weight along the last axis",
+        Norm(over=1, shared=(0,), centres=False),
+        recipes=SPIKES,
+    ),
+]

@@ -1,0 +1,171 @@
+"""Running error analysis: write an op's formula once more, and get what it may lose.
+
+Each step adds its own rounding to what its operands had lost. A sum is charged on its largest
+term, so the result also holds for the other ways to bracket the formula. The error is infinite
+where a step overflows, and NaN or infinite where a value is.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workers.dtypes import Array, Dtype
+from workers.ops.op import Loss, Values
+
+STEP = 2.0
+"""Units of u charged for one step, which leaves room for a reciprocal or a truncating adder."""
+LIBRARY = 8.0
+"""Units of u charged for exp, log or a root: 4 ulp."""
+
+Axes = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Precision:
+    compute: Dtype
+    storage: Dtype
+    """The narrowest float among the tensors, or the compute type."""
+    operands: Dtype | None
+
+    @classmethod
+    def of(cls, values: Values) -> "Precision":
+        floats = [dtype for dtype in values.dtypes.values() if dtype.kind == "float"]
+        storage = min((values.compute, *floats), key=lambda dtype: dtype.digits)
+        return cls(values.compute, storage, getattr(values, "operands", None))
+
+    def exact(self, value: Array | float) -> "Inexact":
+        # A bound needs no long double, which is slow.
+        return Inexact(np.asarray(value, np.float64), 0.0, self)
+
+
+@dataclass(frozen=True)
+class Inexact:
+    value: Array
+    error: Array | float
+    """Absolute. It broadcasts to the value."""
+    precision: Precision
+
+    @cached_property
+    def size(self) -> Array:
+        return np.abs(self.value)
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.error, float) and self.error == 0
+
+    def result(
+        self, value: Array, inherited: Array | float, size: Array | None = None, units: Any = STEP
+    ) -> "Inexact":
+        """The outcome of a step that loses `units`·u of `size`, which defaults to its own."""
+        compute = self.precision.compute
+        size = np.abs(value) if size is None else size
+        error = size * (units * compute.unit) + compute.tiny + inherited
+        return Inexact(value, _overflowing(error, size, compute), self.precision)
+
+    def __neg__(self) -> "Inexact":
+        return Inexact(-self.value, self.error, self.precision)
+
+    def __add__(self, other: "Operand") -> "Inexact":
+        b = self._lift(other)
+        return self.result(self.value + b.value, self.error + b.error, self.size + b.size)
+
+    def __sub__(self, other: "Operand") -> "Inexact":
+        b = self._lift(other)
+        return self.result(self.value - b.value, self.error + b.error, self.size + b.size)
+
+    def __mul__(self, other: "Operand") -> "Inexact":
+        b = self._lift(other)
+        return self.result(self.value * b.value, self._crossed(np.multiply, b))
+
+    def __truediv__(self, other: "Operand") -> "Inexact":
+        b = self._lift(other)
+        value = self.value / b.value
+        size, least = np.abs(value), np.maximum(b.size - b.error, 0)
+        return self.result(value, (self.error + size * b.error) / least, size, 2 * STEP)
+
+    def __matmul__(self, other: "Operand") -> "Inexact":
+        a, b = self._as_operand(), self._lift(other)._as_operand()
+        count = a.value.shape[-1]
+        inherited = a._crossed(np.matmul, b) + count * self.precision.compute.tiny
+        return self.result(a.value @ b.value, inherited, a.size @ b.size, count + 2 * STEP)
+
+    def sum(self, axis: Axes) -> "Inexact":
+        """In any order. The axes are kept."""
+        total = self.value.sum(axis, keepdims=True)
+        inherited = 0.0 if self.is_exact else self._errors().sum(axis, keepdims=True)
+        count = self.value.size // max(total.size, 1)
+        return self.result(total, inherited, self.size.sum(axis, keepdims=True), count + STEP)
+
+    def mean(self, axis: Axes) -> "Inexact":
+        total = self.sum(axis)
+        return total / (self.value.size // max(total.value.size, 1))
+
+    def sqrt(self) -> "Inexact":
+        """Of a value that no kernel computes as negative."""
+        root = np.sqrt(self.value)
+        inherited = np.fmin(self.error / root, np.sqrt(self.error))
+        return self.result(root, inherited, root, LIBRARY)
+
+    def stored(self) -> "Inexact":
+        """A usual intermediate, which a kernel may round to the type of its tensors."""
+        return self._rounded_to(self.precision.storage)
+
+    def reshape(self, *shape: int) -> "Inexact":
+        return Inexact(self.value.reshape(shape), self._errors().reshape(shape), self.precision)
+
+    def transposed(self) -> "Inexact":
+        error = self.error if self.is_exact else self._errors().swapaxes(-1, -2)
+        return Inexact(self.value.swapaxes(-1, -2), error, self.precision)
+
+    def where(self, kept: Array) -> "Inexact":
+        """Exactly 0 elsewhere."""
+        value, error = np.where(kept, self.value, 0), np.where(kept, self.error, 0)
+        return Inexact(value, error, self.precision)
+
+    def loss(self, like: Array, certain: Array | bool = False) -> Loss:
+        """For the reference `like`. Where the error is not finite, only `certain` is judged."""
+        error = self._errors().reshape(like.shape)
+        bounded = np.isfinite(error)
+        if bounded.all():
+            return Loss(scale=error / self.precision.compute.unit)
+        scale = np.where(bounded, error, 0) / self.precision.compute.unit
+        return Loss(scale=scale, unjudged=~(bounded | certain))
+
+    def _errors(self) -> Array:
+        return np.broadcast_to(self.error, self.value.shape)
+
+    def _lift(self, other: "Operand") -> "Inexact":
+        return other if isinstance(other, Inexact) else self.precision.exact(other)
+
+    def _crossed(self, product: np.ufunc, other: "Inexact") -> Array | float:
+        """What a product inherits from both factors."""
+        mine = 0.0 if self.is_exact else product(self._errors(), other.size + other.error)
+        return mine if other.is_exact else mine + product(self.size, other._errors())
+
+    def _as_operand(self) -> "Inexact":
+        operands = self.precision.operands
+        return self._rounded_to(operands, roundings=2) if operands else self
+
+    def _rounded_to(self, dtype: Dtype, roundings: int = 1) -> "Inexact":
+        if dtype.digits >= self.precision.compute.digits:
+            return self
+        reach = self.size + self.error
+        error = self.error + roundings * dtype.unit * (reach + dtype.tiny)
+        return Inexact(self.value, _overflowing(error, reach, dtype), self.precision)
+
+
+Operand = Inexact | Array | float
+
+
+def exact(values: Values, array: Array) -> Inexact:
+    """An input of the case, from which a formula starts."""
+    return Precision.of(values).exact(array)
+
+
+def _overflowing(error: Array, size: Array, dtype: Dtype) -> Array:
+    limit = dtype.largest * (1 - 2.0**-10)  # A kernel's own value may lie a little higher.
+    if size.max(initial=0) <= limit:
+        return error
+    return np.where(size > limit, np.inf, error)

@@ -1,0 +1,67 @@
+"""Input profiles for ops that work along rows, beyond those that every op gets."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from workers.cases import Inputs, Shape
+from workers.dtypes import Array
+from workers.ops.op import Draw
+
+Recipe = Callable[[Draw], Mapping[str, Array]]
+Rows = Callable[[Draw, int, int], Array]
+"""Makes a matrix of this many rows and columns."""
+
+
+def along_rows(make: Rows, name: str = "x") -> Recipe:
+    """A recipe for `x[m,k]` or `x[m,k,n]`, whose rows run along k."""
+
+    def recipe(draw: Draw) -> Mapping[str, Array]:
+        m, k, *inner = shape = draw.shapes[name]
+        if 0 in shape:
+            return {}
+        rows = make(draw, m * int(np.prod(inner)), k)
+        return {name: np.moveaxis(rows.reshape(m, *inner, k), -1, 1)}
+
+    return recipe
+
+
+def spike_columns(draw: Draw, rows: int, k: int) -> Array:
+    """One column for each row: the last, the first, those beside a power of two, then any."""
+    edge = 1 << max(k - 1, 1).bit_length() - 1
+    columns = draw.rng.integers(k, size=rows)
+    usual = [k - 1, 0, min(edge, k - 1), edge - 1][:rows]
+    columns[: len(usual)] = usual
+    return columns
+
+
+def _spikes(draw: Draw, rows: int, k: int) -> Array:
+    """One element outweighs the rest of its row, so that losing it shows at any length."""
+    values = draw.rng.standard_normal((rows, k))
+    values[np.arange(rows), spike_columns(draw, rows, k)] = 8 + k**0.5
+    return values
+
+
+def _flat(draw: Draw, rows: int, k: int) -> Array:
+    """All but constant: the only rows whose mean dwarfs their spread in a 16-bit type."""
+    levels = draw.rng.uniform(1, 2, (rows, 1)) * 2.0 ** draw.rng.integers(0, 10, (rows, 1))
+    steps = draw.rng.random((rows, k)) < 2 / k
+    values: Array = levels * (1 + steps * max(2 * draw.dtypes["x"].unit, 2.0**-11))
+    return values
+
+
+def _rising(draw: Draw, rows: int, k: int) -> Array:
+    """Every element is a new maximum, or in odd rows a new minimum."""
+    values = np.sort(draw.rng.standard_normal((rows, k)) * 4, axis=1)
+    values[1::2] *= -1
+    return values
+
+
+SPIKES = {"spikes": along_rows(_spikes)}
+FLAT = {"flat": along_rows(_flat)}
+RISING = {"rising": along_rows(_rising)}
+
+
+def long_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
+    """Extra cases, for profiles that matter most where the worst-case bound is loose."""
+    return [(Shape(sizes), profile) for sizes in ((6, 4_099), (4, 70_001)) for profile in profiles]
