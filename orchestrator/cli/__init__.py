@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from orchestrator.cli import init, list_cases, ops, schema
 from orchestrator.errors import ExitStatus, OrchestrateError
 from workers import __version__
 
@@ -56,7 +57,11 @@ def _options(
     """Build, launch and judge compute kernels on all your hardware."""
 
 
-# In the order of `--help`.
+# In the order of `--help`: run, list, repro, report, diff, history, bench, tune, ops, devices, ...
+app.command("list")(list_cases.list_cases)
+app.command()(ops.ops)
+app.command()(init.init)
+app.command()(schema.schema)
 
 
 def main() -> None:

@@ -13,7 +13,12 @@ MAX_SEED = 2**63 - 1
 
 Suites = Annotated[
     list[str],
-    Argument(metavar="SUITE", help="A TOML file, or a bundled suite's name such as `full`."),
+    Argument(
+        metavar="SUITE",
+        default_factory=lambda: ["suite.toml"],
+        show_default="suite.toml",
+        help="A TOML file, or a bundled suite's name such as `full`.",
+    ),
 ]
 Patterns = Annotated[
     list[str] | None,

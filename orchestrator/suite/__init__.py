@@ -14,9 +14,11 @@ from orchestrator.suite.includes import Reader
 from orchestrator.suite.kernels import read_kernel
 from orchestrator.suite.mistakes import MistakeError, Mistakes
 from orchestrator.suite.paths import find_suite
+from orchestrator.suite.user_ops import read_op
 from workers.kernel import Kernel
+from workers.ops.op import Op
 
-__all__ = ["load_suites"]
+__all__ = ["load_op", "load_suites"]
 
 
 def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
@@ -38,3 +40,11 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
             f"{', '.join(written)}: there is no [[kernel]] table; `orchestrate init` writes one"
         )
     return [kernel for kernel in kernels if kernel is not None]
+
+
+def load_op(name: str) -> Op:
+    """An op of the catalogue, or a user's `FILE.py:NAME`. Raises `UsageError`."""
+    try:
+        return read_op(name, Path(), (), {})[0]
+    except MistakeError as mistake:
+        raise UsageError(str(mistake)) from None

@@ -19,6 +19,7 @@ def _doc(text: str) -> Meta:
 
 Text = Annotated[str, Meta(min_length=1)]
 DtypeName = Annotated[str, Meta(title="dtype")]
+Profile = Annotated[str, Meta(title="profile")]
 Expression = str | int | float | bool
 NonNegative = Annotated[float, Meta(ge=0)]
 Unsigned = Annotated[int, Meta(ge=0)]
@@ -96,7 +97,7 @@ class KernelTable(LaunchTable):
     shapes: Annotated[list[ShapeForm], _doc("By default, the op's edge shapes.")] | None = None
     attrs: Annotated[dict[str, list[Scalar]], _doc("The values to try for each attr.")] = {}
     inputs: (
-        Annotated[list[str | dict[str, Scalar]], _doc("Profiles, or a distribution per input.")]
+        Annotated[list[Profile | dict[str, Scalar]], _doc("Profiles, or a distribution per input.")]
         | None
     ) = None
     layouts: Annotated[list[Layout], _doc("How inputs lie in memory.")] | None = None

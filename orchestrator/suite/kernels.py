@@ -35,7 +35,8 @@ def read_kernel(
     op = None
     if "op" not in draft.broken:
         with draft.at("op"):
-            op, reference = read_op(draft, contents)
+            folder = draft.place("op").folder
+            op, reference = read_op(draft.table.op, folder, draft.op_files, contents)
     name = draft.table.name or (op and backend and f"{op.name}-{backend.name}")
     if name and "name" not in draft.broken:
         _claim_name(draft, name.strip(), named)

@@ -56,6 +56,11 @@ def find_suite(name: str, folder: Path) -> Path:
         raise MistakeError(f"the folder `{shown(path)}` has no suite.toml; name a suite file")
     if name.isidentifier():
         raise MistakeError(f"there is no file or bundled suite `{name}`{suggestion(name, bundled)}")
+    if name == "suite.toml":
+        raise MistakeError(
+            "there is no file `suite.toml`; `orchestrate init` writes one, "
+            f"and the bundled suites are {', '.join(bundled)}"
+        )
     if path.stem in bundled:
         raise MistakeError(f"there is no file `{shown(path)}`; the bundled suite is `{path.stem}`")
     return find_file(name, folder)

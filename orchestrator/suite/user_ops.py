@@ -4,11 +4,11 @@ import contextlib
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from orchestrator.suite.dependencies import Collector
-from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
 from orchestrator.suite.sources import Local
@@ -17,21 +17,23 @@ from workers.ops import all_ops
 from workers.ops.op import Op
 
 
-def read_op(draft: Draft, contents: dict[Path, bytes]) -> tuple[Op, Local | str]:
+def read_op(
+    written: str, folder: Path, op_files: Sequence[Path], contents: dict[Path, bytes]
+) -> tuple[Op, Local | str]:
     """The op, and how a worker will refer to it."""
-    written = draft.table.op.strip()
+    written = written.strip()
     if not written:
         raise MistakeError("every kernel needs one; `orchestrate ops` lists them")
     place, _, name = written.rpartition(":")
     if place:
-        path = find_file(place if "." in place else f"{place}.py", draft.place("op").folder)
+        path = find_file(place if "." in place else f"{place}.py", folder)
         declared = _declared(path, contents)
         if not declared:
             raise MistakeError(f"`{place}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
         name = choose(name, declared, f"op of {place}")
         return declared[name], Local(path, suffix=f":{name}")
     own_names: list[str] = []
-    for path in reversed(draft.op_files):
+    for path in reversed(op_files):
         for name, op in _declared(path, contents).items():
             if folded(written) in (folded(name), folded(op.name)):
                 return op, Local(path, suffix=f":{name}")

@@ -1,22 +1,25 @@
 """The catalogue. Each module of `workers.ops.catalogue` is a family that exports `OPS`."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 
 from workers.files import find_object
-from workers.ops import catalogue as families
+from workers.ops import catalogue
 from workers.ops.op import Op
+
+
+def families() -> dict[str, Sequence[Op]]:
+    return {
+        family.name: import_module(f"{catalogue.__name__}.{family.name}").OPS
+        for family in pkgutil.iter_modules(catalogue.__path__)
+    }
 
 
 @cache
 def all_ops() -> dict[str, Op]:
-    return {
-        op.name: op
-        for family in pkgutil.iter_modules(families.__path__)
-        for op in import_module(f"{families.__name__}.{family.name}").OPS
-    }
+    return {op.name: op for ops in families().values() for op in ops}
 
 
 def find_op(name: str, files: Mapping[str, bytes]) -> Op:

@@ -1,0 +1,38 @@
+"""`orchestrate init`: a starter suite and kernel that pass as written."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from orchestrator.errors import UsageError
+
+STARTER = Path(__file__).parent.parent / "starter"
+SCHEMA_FILE = "suite.schema.json"
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")] = Path(),
+) -> None:
+    """Write a starter suite and kernel that pass as written."""
+    from orchestrator.suite.schema import schema_text
+
+    files = {name: (STARTER / name).read_text() for name in ("suite.toml", "relu6.c")}
+    if taken := [str(folder / name) for name in files if os.path.lexists(folder / name)]:
+        raise UsageError(
+            f"{' and '.join(taken)} would be overwritten, so nothing was written; "
+            "name a new folder: orchestrate init DIR"
+        )
+    if not os.path.lexists(folder / SCHEMA_FILE):
+        files[SCHEMA_FILE] = schema_text()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+            print(f"wrote {folder / name}")
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"cannot write in {folder}: {reason}") from None
+    print(f"\nNext: orchestrate run {shlex.quote(str(folder / 'suite.toml'))}")
