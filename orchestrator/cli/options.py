@@ -45,6 +45,16 @@ EffortOption = Annotated[
     Option("--effort", case_sensitive=False, help="How hard to hunt."),
 ]
 StoreOption = Annotated[Path, Option("--store", metavar="DIR", help="Where runs are kept.")]
+Jsonl = Annotated[
+    Path | None, Option("--jsonl", metavar="FILE", help="Write a JSON object per case and device.")
+]
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
+Html = Annotated[
+    Path | None, Option("--html", metavar="FILE", help="Write one self-contained HTML page.")
+]
+Markdown = Annotated[
+    Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a CI job's page.")
+]
 Seed = Annotated[
     int,
     Option("--seed", metavar="N", min=0, max=MAX_SEED, help="The seed that all data comes from."),

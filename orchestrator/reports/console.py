@@ -4,13 +4,14 @@ import io
 import os
 import sys
 import textwrap
+from collections.abc import Iterable
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.reports.overview import Field, Table
 from orchestrator.reports.statuses import LOOKS
+from orchestrator.reports.tables import Field, Table
 
 MAX_PROSE_COLUMNS = 120
 MIN_PROSE_COLUMNS = 30
@@ -49,6 +50,12 @@ def wrapped(console: Console, text: str, indent: int) -> list[str]:
     width = max(min(console.width, MAX_PROSE_COLUMNS) - indent, MIN_PROSE_COLUMNS)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph) or [""]]
+
+
+def print_tables(console: Console, tables: Iterable[Table]) -> None:
+    for table in tables:
+        if table.rows:
+            print_lines(console, table_lines(console, table))
 
 
 def table_lines(console: Console, table: Table) -> list[Text]:

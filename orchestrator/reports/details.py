@@ -17,6 +17,7 @@ DEFAULT_STORE = Path(".orchestrate")
 SAMPLES_SHOWN = 4
 OUTPUT_LINES = 24
 OUTPUT_COLUMNS = 400
+LABEL_COLUMNS = 12
 
 _BY_STATUS: dict[Status, str] = {
     "crash": "crashes",
@@ -110,6 +111,11 @@ def case_details(
 ) -> list[Detail]:
     found = _case_details(example, run, group)
     return [Detail(d.label, printable(d.text), d.verbatim) for d in found if d.text]
+
+
+def in_plain_text(details: list[Detail]) -> str:
+    indent = "\n" + " " * LABEL_COLUMNS
+    return "\n".join(d.label.ljust(LABEL_COLUMNS) + d.text.replace("\n", indent) for d in details)
 
 
 def _case_details(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -46,6 +47,24 @@ class _ReportFile:
             self._file.close()
 
 
+def _junit(file: BinaryIO) -> Listener:
+    from orchestrator.reports.junit import JUnit
+
+    return JUnit(file)
+
+
+def _html(previous: StoredRun | None, file: BinaryIO) -> Listener:
+    from orchestrator.reports.html import HtmlPage
+
+    return HtmlPage(file, previous)
+
+
+def _markdown(previous: StoredRun | None, file: BinaryIO) -> Listener:
+    from orchestrator.reports.markdown import Markdown
+
+    return Markdown(file, previous)
+
+
 def check_writable(path: Path, flag: str) -> None:
     """Leaves the file as it was."""
     try:
@@ -73,6 +92,9 @@ def open_file_reports(
     """`previous` is the run that the HTML and Markdown reports show the change from."""
     formats: dict[str, tuple[Path | None, Reporter]] = {
         "--jsonl": (jsonl, JsonLines),
+        "--junit": (junit, _junit),
+        "--html": (html, partial(_html, previous)),
+        "--markdown": (markdown, partial(_markdown, previous)),
     }
     wanted = {flag: (Path(path), make) for flag, (path, make) in formats.items() if path}
     flags: dict[str, str] = {}

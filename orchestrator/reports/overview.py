@@ -1,29 +1,19 @@
 """What is said about a run as a whole, in every format: its verdict and its small tables."""
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 from orchestrator.errors import ExitStatus
+from orchestrator.events import RunStarted
+from orchestrator.reports.details import Entry
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
+from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, sum_by
 from orchestrator.reports.text import counted, duration, listed, local_time, one_line
-from workers.results import Status
+from orchestrator.reports.timings import timing_tables
 
 MAX_ROWS = 30
 MAX_REASONS_PER_STATUS = 8
 COMMIT_DIGITS = 10
-
-
-class Field(NamedTuple):
-    text: str
-    status: Status | None = None
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[Field]]
-    footnote: str = ""
 
 
 def exit_status(tally: Tally) -> ExitStatus:
@@ -41,8 +31,7 @@ def totals(tally: Tally) -> str:
     return f"{in_words(tally.counts)}{unfinished}{took}"
 
 
-def identity(tally: Tally) -> str:
-    run = tally.started
+def identity(run: RunStarted | None) -> str:
     if run is None:
         return ""
     parts = [
@@ -68,7 +57,21 @@ def warnings(tally: Tally) -> list[str]:
 
 def tables(tally: Tally) -> list[Table]:
     found = [_backends(tally), _kernels_by_model(tally), reasons_table(tally)]
-    return [table for table in found if table.rows]
+    return [table for table in (*found, *timing_tables(tally.timings)) if table.rows]
+
+
+def failure_index(found: list[Entry]) -> Table:
+    digits = len(str(len(found)))
+    rows = [
+        [
+            Field(f"{number:>{digits}}. {entry.status}", entry.status),
+            Field(entry.kernel),
+            Field(f"{entry.group.count:,}"),
+            Field(entry.headline + (f", only on {entry.only_on}" if entry.only_on else "")),
+        ]
+        for number, entry in enumerate(found, 1)
+    ]
+    return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows)
 
 
 def _backends(tally: Tally) -> Table:

@@ -1,14 +1,12 @@
 """What a run ends on: each cause of failure, the totals, and what to type next."""
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from orchestrator.errors import ExitStatus
 from orchestrator.reports import overview
 from orchestrator.reports.console import is_watched, print_lines, table_lines, wrapped
-from orchestrator.reports.details import Detail, Entry, command, entries
-from orchestrator.reports.overview import Field, Table
+from orchestrator.reports.details import LABEL_COLUMNS, Detail, Entry, command, entries
 from orchestrator.reports.statuses import LOOKS, VERDICTS
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import counted
@@ -17,7 +15,6 @@ IN_FULL_ON_SCREEN = 10
 IN_FULL_IN_LOG = 200
 """A log can be searched, so it can hold more."""
 INDEX_FROM = 3
-LABEL_COLUMNS = 12
 _STYLES = {"next": "bold cyan", "hint": "bold", "only on": "bold yellow", "build": "dim"}
 
 
@@ -29,7 +26,7 @@ def print_summary(console: Console, tally: Tally, everything: bool = False) -> N
     for table in overview.tables(tally):
         lines += table_lines(console, table)
     if len(found) >= INDEX_FROM:
-        lines += table_lines(console, _index(found))
+        lines += table_lines(console, overview.failure_index(found))
     lines.append(Text())
     for warning in overview.warnings(tally):
         lines += [Text(line, "yellow") for line in wrapped(console, warning, 0)]
@@ -65,23 +62,9 @@ def _detail_lines(console: Console, detail: Detail) -> list[Text]:
     ]
 
 
-def _index(found: list[Entry]) -> Table:
-    digits = cell_len(str(len(found)))
-    rows = [
-        [
-            Field(f"{number:>{digits}}. {entry.status}", entry.status),
-            Field(entry.kernel),
-            Field(f"{entry.group.count:,}"),
-            Field(entry.headline + (f", only on {entry.only_on}" if entry.only_on else "")),
-        ]
-        for number, entry in enumerate(found, 1)
-    ]
-    return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows)
-
-
 def _closing(tally: Tally, found: list[Entry], cut_short: bool) -> list[Text]:
     status, run = overview.exit_status(tally), tally.started
-    lines = [Text(overview.identity(tally), "dim")]
+    lines = [Text(overview.identity(tally.started), "dim")]
     steps = []
     if run and cut_short:
         steps.append(("Every failure in full:", command(run, "report", run.name, "--all")))

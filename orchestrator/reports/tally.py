@@ -65,6 +65,12 @@ def build_label(target: Target) -> str:
     return " ".join(filter(None, (target.variant.dtype, target.variant.mode)))
 
 
+def grid_dtype(target: Target) -> str:
+    """Its column in a grid. A mixed case goes under the dtype of its first input."""
+    variant = target.variant
+    return next(iter(variant.dtypes.values())) if "=" in variant.dtype else variant.dtype
+
+
 def sum_by(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, Counts]:
     sums: dict[Key, Counts] = defaultdict(Counter)
     for cell in cells:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters, lone surrogates, what XML forbids, and what reorders text on the screen.
@@ -38,6 +38,10 @@ def listed(names: Iterable[str], limit: int = 6) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
     return ", ".join(distinct[:limit]) + more
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,8 @@
 """Reading a stored run, whether it ended, was killed, or is still going."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -25,7 +26,7 @@ from orchestrator.events import (
 from orchestrator.store.schema import FORMAT_VERSION
 from workers.devices import Device
 from workers.kernel import Kernel
-from workers.results import FAILING, Failure, Result
+from workers.results import FAILING, Failure, Result, Status
 
 REPLAY_BATCH = 2000
 _IS_FAILING = "status IN ({})".format(",".join(f"'{status}'" for status in sorted(FAILING)))
@@ -102,6 +103,18 @@ class StoredRun:
         with self._reading() as db:
             rows = db.execute(f"SELECT id FROM results WHERE {_IS_FAILING}")
             return frozenset(case_id for (case_id,) in rows)
+
+    def counts(self) -> Counter[Status]:
+        with self._reading() as db:
+            return Counter(dict(db.execute("SELECT status, count(*) FROM results GROUP BY status")))
+
+    def statuses(self, ids: Container[str]) -> list[tuple[Target, str, Status]]:
+        """How these cases ended, on each device that they ran on."""
+        with self._reading() as db:
+            targets, rows = _targets(db), db.execute("SELECT target, id, status FROM results")
+            return [
+                (targets[at], case_id, status) for at, case_id, status in rows if case_id in ids
+            ]
 
     def seconds_per_case(self) -> dict[int, float]:
         """By the target's number."""

@@ -11,7 +11,7 @@ from rich.segment import Segment
 from orchestrator.events import Target
 from orchestrator.reports.dashboard.drawing import RUNNING, Line, Pen, beside, fit, span
 from orchestrator.reports.statuses import LOOKS, Counts, worst
-from orchestrator.reports.tally import labelled
+from orchestrator.reports.tally import grid_dtype, labelled
 from orchestrator.reports.text import counted
 from workers.dtypes import DTYPES
 from workers.results import FAILING, Result, Status
@@ -91,9 +91,7 @@ class Grid:
                 continue
             title = labelled(target.backend, target)
             section = self._sections.setdefault(title, Section(title))
-            variant = target.variant
-            # A mixed case goes under the dtype of its first input.
-            dtype = variant.dtype if variant.dtype in DTYPES else [*variant.dtypes.values()][0]
+            dtype = grid_dtype(target)
             if dtype not in section.dtypes:
                 section.dtypes = [name for name in DTYPES if name in (dtype, *section.dtypes)]
             tiles = section.ops.setdefault(target.op.rpartition(":")[2], {})

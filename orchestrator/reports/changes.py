@@ -1,0 +1,210 @@
+"""What changed between two runs: verdicts, coverage and speed, case by case and model by model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+from orchestrator.errors import ExitStatus
+from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
+from orchestrator.reports.details import message
+from orchestrator.reports.statuses import LOOKS
+from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, model_of
+from workers.results import FAILING, Status, Timing
+
+if TYPE_CHECKING:
+    from orchestrator.store import Store, StoredRun
+
+NOISE_FLOOR = 0.10
+"""Intervals describe one run. From one run to the next, clocks and caches move times this much."""
+
+RIGHT: frozenset[Status] = frozenset({"pass", "xpass"})
+WRONG: frozenset[Status] = FAILING - RIGHT | {"xfail"}
+_RANK = {status: rank for rank, status in enumerate(LOOKS)}
+
+Statuses = dict[str, Status]
+"""By case id."""
+
+
+class Kind(Enum):
+    BROKE = "broke"
+    NEW = "new failure"
+    LOST = "coverage lost"
+    FIXED = "fixed"
+    KNOWN = "now known"
+    STILL = "still failing"
+    GAINED = "coverage gained"
+
+
+@dataclass
+class Change:
+    """The cases of one kernel, on one device model, that changed in one way."""
+
+    kind: Kind
+    kernel: str
+    model: str
+    why: str
+    """What its first case says: the failure, or the reason that it did not run."""
+    ids: list[str] = field(default_factory=list)
+
+
+class SpeedChange(NamedTuple):
+    case_id: str
+    model: str
+    before: Timing
+    after: Timing
+
+    @property
+    def ratio(self) -> float:
+        return self.after.median / self.before.median
+
+
+class Outcomes:
+    """A listener that keeps what a comparison needs: each case's worst status on each model."""
+
+    def __init__(self) -> None:
+        self.started: RunStarted | None = None
+        self.kernels: dict[str, dict[str, Statuses]] = defaultdict(lambda: defaultdict(dict))
+        self.messages: dict[tuple[str, Status], str] = {}
+        self.timings: dict[tuple[str, str], Timing] = {}
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Outcomes:
+        outcomes = cls()
+        for event in run.events():
+            outcomes.handle(event)
+        return outcomes
+
+    def handle(self, event: Event) -> None:
+        match event:
+            case RunStarted():
+                self.started = event
+            case ResultsArrived():
+                model = ANY_SLOT if event.target.slot == ANY_SLOT else model_of(event)
+                statuses = self.kernels[event.target.kernel][model]
+                for result in event.results:
+                    _keep_worst(statuses, result.id, result.status)
+                    if result.status != "pass":
+                        self.messages[result.id, result.status] = message(result)
+            case Timed():
+                key = event.case_id, event.device.model
+                if key not in self.timings or event.timing.median < self.timings[key].median:
+                    self.timings[key] = event.timing
+
+
+class Comparison:
+    def __init__(self, before: Outcomes, after: Outcomes) -> None:
+        self.before, self.after = before, after
+        found: dict[tuple[Kind, str, str], Change] = {}
+        for kernel in {**after.kernels, **before.kernels}:
+            sides = _line_up(before.kernels.get(kernel, {}), after.kernels.get(kernel, {}))
+            for model, old, new in sides:
+                for case_id in {**new, **old}:
+                    if kind := _classify(old.get(case_id), new.get(case_id)):
+                        if (key := (kind, kernel, model)) not in found:
+                            why = self._why(kind, case_id, old.get(case_id), new.get(case_id))
+                            found[key] = Change(*key, why)
+                        found[key].ids.append(case_id)
+        self.changes = list(found.values())
+        lost = {change.model for change in self.of_kind(Kind.LOST)}
+        self.models_lost = sorted(lost - _models(after) - {ANY_SLOT, NO_DEVICE})
+        self.timed = [
+            SpeedChange(*key, before.timings[key], timing)
+            for key, timing in after.timings.items()
+            if key in before.timings and before.timings[key].median > 0 and timing.median > 0
+        ]
+        self.slower = [pair for pair in self.timed if _beyond_noise(pair.before, pair.after)]
+        self.faster = [pair for pair in self.timed if _beyond_noise(pair.after, pair.before)]
+
+    @property
+    def status(self) -> ExitStatus:
+        if self.count(Kind.BROKE, Kind.NEW) or self.slower:
+            return ExitStatus.FAILED
+        return ExitStatus.INCOMPLETE if self.count(Kind.LOST) else ExitStatus.OK
+
+    def of_kind(self, *kinds: Kind) -> list[Change]:
+        return [change for change in self.changes if change.kind in kinds]
+
+    def count(self, *kinds: Kind) -> int:
+        return sum(len(change.ids) for change in self.of_kind(*kinds))
+
+    def _why(self, kind: Kind, case_id: str, old: Status | None, new: Status | None) -> str:
+        if kind == Kind.FIXED and old:
+            return f"was: {self.before.messages[case_id, old]}"
+        return self.after.messages.get((case_id, new), "") if new else "not in this run"
+
+
+def previous_run(store: Store, suites: Sequence[str]) -> StoredRun | None:
+    """What a run of these suites that starts now is compared with."""
+    runs = (run for run in store.newest_first() if run.command == "run")
+    return next((run for run in runs if set(run.start.suites) == set(suites)), None)
+
+
+def run_before(store: Store, later: StoredRun, any_suite: bool = False) -> StoredRun | None:
+    """The latest earlier run of the same command and suites."""
+    earlier = [
+        r for r in store.newest_first() if r.name < later.name and r.command == later.command
+    ]
+    alike = [run for run in earlier if set(run.start.suites) == set(later.start.suites)]
+    return next(iter(alike or (earlier if any_suite else ())), None)
+
+
+def _keep_worst(statuses: Statuses, case_id: str, status: Status) -> None:
+    known = statuses.setdefault(case_id, status)
+    if _RANK[status] < _RANK[known]:
+        statuses[case_id] = status
+
+
+def _line_up(
+    before: dict[str, Statuses], after: dict[str, Statuses]
+) -> Iterator[tuple[str, Statuses, Statuses]]:
+    """`--spread any` does not choose its models, so they are compared as one."""
+    if ANY_SLOT in before or ANY_SLOT in after:
+        yield ANY_SLOT, _merged(before), _merged(after)
+        return
+    for model in {**after, **before}:
+        # A case that no device could run says why it is missing from every model.
+        new = {**after.get(NO_DEVICE, {}), **after.get(model, {})}
+        if model != NO_DEVICE or WRONG.intersection(new.values()):
+            yield model, before.get(model, {}), new
+
+
+def _merged(models: dict[str, Statuses]) -> Statuses:
+    merged: Statuses = {}
+    for statuses in models.values():
+        for case_id, status in statuses.items():
+            _keep_worst(merged, case_id, status)
+    return merged
+
+
+def _classify(old: Status | None, new: Status | None) -> Kind | None:
+    if new in WRONG and new != "xfail":
+        if old in WRONG:
+            return Kind.STILL
+        return Kind.BROKE if old in RIGHT or old == "built" else Kind.NEW
+    if old in WRONG and (new in RIGHT or (old, new) == ("error", "built")):
+        return Kind.FIXED
+    if _depth(new) != _depth(old):
+        return Kind.LOST if _depth(new) < _depth(old) else Kind.GAINED
+    return Kind.KNOWN if new == "xfail" and old != "xfail" else None
+
+
+def _depth(status: Status | None) -> int:
+    """How far a case was tested: not at all, compiled, or launched."""
+    return 0 if status in (None, "skip") else 1 if status == "built" else 2
+
+
+def _models(outcomes: Outcomes) -> set[str]:
+    return {
+        model
+        for models in outcomes.kernels.values()
+        for model, statuses in models.items()
+        if any(map(_depth, statuses.values()))
+    }
+
+
+def _beyond_noise(faster: Timing, slower: Timing) -> bool:
+    return slower.low > faster.high * (1 + NOISE_FLOOR)

@@ -1,0 +1,73 @@
+"""The page's grid: a row for each kernel and device model, and a column for each dtype."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from orchestrator.reports.changes import Comparison, Kind
+from orchestrator.reports.statuses import Counts, failing, in_words, worst
+from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype
+from orchestrator.reports.text import one_line
+from workers.dtypes import DTYPES
+from workers.results import Status
+
+_SHOWN = (Kind.BROKE, Kind.NEW, Kind.LOST, Kind.FIXED)
+
+
+@dataclass
+class Tile:
+    counts: Counts = field(default_factory=Counter)
+    bound_used: float | None = None
+    closest: str = ""
+
+    def add(self, cell: Cell) -> None:
+        self.counts.update(cell.counts)
+        if cell.bound_used is not None and cell.bound_used >= (self.bound_used or 0):
+            self.bound_used, self.closest = cell.bound_used, one_line(cell.closest)
+
+    @property
+    def status(self) -> Status | None:
+        return worst(self.counts)
+
+    @property
+    def words(self) -> str:
+        return in_words(self.counts)
+
+
+@dataclass
+class Row:
+    kernel: str
+    backend: str
+    model: str
+    note: str | None
+    changes: list[str]
+    tiles: dict[str, Tile] = field(default_factory=lambda: defaultdict(Tile))
+    whole: Tile = field(default_factory=Tile)
+    only_here: bool = False
+    """It fails on this model, and passes on another."""
+
+
+@dataclass
+class Grid:
+    dtypes: list[str]
+    rows: list[Row]
+
+
+def build_grid(tally: Tally, comparison: Comparison | None) -> Grid:
+    changes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for change in comparison.of_kind(*_SHOWN) if comparison else ():
+        changes[change.kernel, change.model].append(change.kind.value)
+    kernels: dict[str, dict[str, Row]] = defaultdict(dict)
+    for cell in tally.cells:
+        target, rows = cell.target, kernels[cell.target.kernel]
+        if cell.model not in rows:
+            names = one_line(target.kernel), one_line(target.backend), one_line(cell.model)
+            changed = changes[target.kernel, cell.model] or changes[target.kernel, ANY_SLOT]
+            rows[cell.model] = Row(*names, target.note, changed)
+        rows[cell.model].tiles[grid_dtype(target)].add(cell)
+        rows[cell.model].whole.add(cell)
+    for rows in kernels.values():
+        if any(r.whole.counts["pass"] and not failing(r.whole.counts) for r in rows.values()):
+            for row in rows.values():
+                row.only_here = bool(failing(row.whole.counts))
+    every = [row for rows in kernels.values() for row in rows.values()]
+    return Grid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)

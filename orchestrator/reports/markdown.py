@@ -1,0 +1,77 @@
+"""A summary in Markdown, short enough for a CI job's page."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+from orchestrator.events import Event, RunEnded
+from orchestrator.reports import overview
+from orchestrator.reports.change_tables import change_in_words, change_remarks, change_tables
+from orchestrator.reports.changes import Comparison, Outcomes
+from orchestrator.reports.details import Entry, entries, in_plain_text
+from orchestrator.reports.tables import Table
+from orchestrator.reports.tally import Tally
+from orchestrator.reports.text import counted, one_line
+
+if TYPE_CHECKING:
+    from orchestrator.store import StoredRun
+
+MAX_IN_FULL = 25
+MAX_ROWS = 100
+"""With these, the file stays far below the 1 MiB that GitHub takes for a job's summary."""
+
+# Markup, and what a forge would turn into a link, an emoji or a formula.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+class Markdown:
+    def __init__(self, file: BinaryIO, previous: StoredRun | None) -> None:
+        self._file, self._previous = file, previous
+        self._tally, self._outcomes = Tally(), Outcomes()
+
+    def handle(self, event: Event) -> None:
+        self._tally.handle(event)
+        if self._previous:
+            self._outcomes.handle(event)
+        if isinstance(event, RunEnded):
+            self._file.write(("\n\n".join(self._blocks()) + "\n").encode())
+
+    def _blocks(self) -> Iterator[str]:
+        tally = self._tally
+        yield f"## {overview.verdict(tally)}: {overview.totals(tally)}"
+        yield _text(overview.identity(tally.started))
+        yield from (f"> **Warning:** {_text(warning)}" for warning in overview.warnings(tally))
+        if self._previous:
+            comparison = Comparison(Outcomes.of(self._previous), self._outcomes)
+            yield f"### Since {self._previous.name}: {change_in_words(comparison)}"
+            yield from map(_text, change_remarks(comparison))
+            yield from (_table(table, "####") for table in change_tables(comparison))
+        if found := entries(tally):
+            yield _table(overview.failure_index(found), "###")
+            yield from (_entry(*numbered) for numbered in enumerate(found[:MAX_IN_FULL], 1))
+        if len(found) > MAX_IN_FULL:
+            more = counted(len(found) - MAX_IN_FULL, "more cause")
+            yield f"And {more}: `orchestrate report --all` shows each in full."
+        yield from (_table(table, "###") for table in overview.tables(tally))
+
+
+def _text(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", one_line(text))
+
+
+def _table(table: Table, level: str) -> str:
+    rows = [table.header, ["---"] * len(table.header)]
+    rows += [[field.text.strip() for field in row] for row in table.rows[:MAX_ROWS]]
+    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in rows]
+    extra = len(table.rows) - MAX_ROWS
+    notes = [f"And {counted(extra, 'more row')}." if extra > 0 else "", _text(table.footnote)]
+    return "\n\n".join(filter(None, [f"{level} {_text(table.title)}", "\n".join(lines), *notes]))
+
+
+def _entry(number: int, entry: Entry) -> str:
+    body = f"{entry.message}\n{in_plain_text(entry.details)}"
+    fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", body)))
+    title = f"{number}. {entry.status.upper()} {entry.kernel} {entry.headline}: {entry.extent}"
+    return f"#### {_text(title)}\n\n{fence}text\n{body}\n{fence}"

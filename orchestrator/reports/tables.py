@@ -1,0 +1,18 @@
+"""A small table of printable text, which each format draws in its own way."""
+
+from typing import NamedTuple
+
+from workers.results import Status
+
+
+class Field(NamedTuple):
+    text: str
+    status: Status | None = None
+    """Whose colour it takes."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[Field]]
+    footnote: str = ""

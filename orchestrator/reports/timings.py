@@ -1,0 +1,56 @@
+"""The table of a benchmark: the implementations of each op side by side, fastest first."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from orchestrator.events import Timed
+from orchestrator.reports.tables import Field, Table
+from orchestrator.reports.tally import labelled
+from orchestrator.reports.text import figure, launch_time, listed, one_line, settings_text
+from workers.cases import variant_label
+from workers.results import Timing
+
+GIGA = 1e9
+
+
+def timing_tables(timings: Iterable[Timed]) -> list[Table]:
+    """One for each op."""
+    ops: dict[str, dict[str, list[Timed]]] = defaultdict(lambda: defaultdict(list))
+    for timed in timings:
+        target = timed.target
+        case = timed.case_id.removeprefix(variant_label(target.kernel, target.variant))
+        ops[target.op.rpartition(":")[2]][target.variant.dtype + case].append(timed)
+    return [_table(op, cases) for op, cases in ops.items()]
+
+
+def spread(timing: Timing) -> str:
+    """The interval, as its further end's distance from the median."""
+    furthest = max(timing.high - timing.median, timing.median - timing.low)
+    return f"{furthest / timing.median:.1%}" if timing.median > 0 else ""
+
+
+def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
+    models = [timed.device.model for rivals in cases.values() for timed in rivals]
+    several = len(set(models)) > 1
+    rows = []
+    for case, rivals in cases.items():
+        rivals = sorted(rivals, key=lambda timed: timed.timing.median)
+        for timed in rivals:
+            target, timing = timed.target, timed.timing
+            seconds = max(timing.median, 1e-12)
+            name = " ".join(filter(None, (labelled(target.kernel, target), target.variant.mode)))
+            behind = seconds / max(rivals[0].timing.median, 1e-12)
+            remarks = timed.device.model if several else "", settings_text(target.variant.params)
+            texts = [
+                case if timed is rivals[0] else "",
+                name,
+                launch_time(timing.median),
+                spread(timing),
+                figure(timing.bytes_moved / seconds / GIGA),
+                figure(timing.flops / seconds / GIGA),
+                f"{figure(behind)}x" if len(rivals) > 1 else "",
+                " ".join(filter(None, remarks)),
+            ]
+            rows.append([Field(one_line(text)) for text in texts])
+    header = ["case", "kernel", "median", "+/-", "GB/s", "GFLOP/s", "vs best", ""]
+    return Table(one_line(op if several else f"{op} on {listed(models)}"), header, rows)
