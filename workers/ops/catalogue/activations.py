@@ -1,0 +1,198 @@
+"""Smooth activations, and the gated units that are built from them."""
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.op import Domain, Loss, Values
+from workers.ops.pointwise import (
+    DIVIDED,
+    EXP_LIMITS,
+    FEW,
+    Bound,
+    Slope,
+    binary,
+    both_signs,
+    exp_ulps,
+    exponential,
+    overflows,
+    storage,
+    unary,
+)
+from workers.ops.special import (
+    constant,
+    normal_cdf,
+    normal_density,
+    reference_ulps,
+    sigmoid,
+    silu,
+    silu_slope,
+    softplus,
+    times,
+)
+from workers.ops.summation import finite_size
+
+SWITCHES = (*EXP_LIMITS, *both_signs(5, 10, 15, 20, 37, 44.36))
+"""Also where kernels change to an asymptote, and where exp(2x) overflows."""
+GELU_CUBIC = "0.044715"
+
+
+def _below_zero(v: Values) -> Array:
+    """Above zero, the exponential is small beside what it is added to."""
+    below: Array = np.minimum(v.x, 0)
+    return below
+
+
+def _gated_loss(v: Values, x: Array, ulps: float = 0.0) -> Loss:
+    """For x times a gate that falls like exp(x)."""
+    return Loss(
+        scale=(ulps + exp_ulps(np.minimum(x, 0))) * finite_size(v.y),
+        underflow=1 + finite_size(x),
+        nan_allowed=x == -np.inf,
+    )
+
+
+def _gelu_loss(v: Values) -> Loss:
+    return Loss(
+        scale=(FEW + reference_ulps(v)) * finite_size(v.x),
+        unjudged=overflows(v.compute, 2 * np.maximum(v.x, 0)),  # In x·(1 + erf) / 2.
+        nan_allowed=v.x == -np.inf,
+    )
+
+
+def _gelu_tanh_argument(x: Array, cubic_weight: int = 1) -> Array:
+    """Twice what tanh is taken of, since (1 + tanh(z)) / 2 is sigmoid(2z)."""
+    cubic = cubic_weight * constant(x, GELU_CUBIC) * x * x
+    argument: Array = constant(x, "1.5957691216057307117598") * x * (1 + cubic)
+    return argument
+
+
+def _gelu_tanh_slope(v: Values) -> Array:
+    z = _gelu_tanh_argument(v.x)
+    slope: Array = sigmoid(z) * (1 + sigmoid(-z) * _gelu_tanh_argument(v.x, 3))
+    return slope
+
+
+def _mish_slope(v: Values) -> Array:
+    soft = softplus(v.x)
+    slope: Array = np.tanh(soft) + v.x * sigmoid(v.x) / np.cosh(soft) ** 2
+    return slope
+
+
+def _swiglu_loss(v: Values) -> Loss:
+    gate, up = _gated_loss(v, v.a, ulps=2), finite_size(v.b)
+    vanishing = np.abs(silu(v.a)) < storage(v).tiny * (1 + finite_size(v.a))
+    return Loss(
+        scale=gate.scale,
+        underflow=1 + gate.underflow * up,
+        stored=finite_size(v.y) + storage(v).tiny * up,
+        unjudged=(vanishing & np.isinf(v.b)) | overflows(v.compute, v.a * v.b),
+        nan_allowed=gate.nan_allowed,
+    )
+
+
+def _silu_terms(x: Array) -> Array:
+    """Of s + x·s·(1 − s). Far above zero, 1 − s is exactly 0."""
+    terms: Array = sigmoid(x) * (1 + np.minimum(np.abs(x), 750))
+    return terms
+
+
+def _gate_vanishes(v: Values) -> Array:
+    """b would magnify what the gate loses to underflow."""
+    vanishes: Array = (sigmoid(v.a) < 4 * storage(v).tiny) & (np.abs(v.b) > 1)
+    return vanishes
+
+
+_GELU = Bound("a few ulp of x, since 1 + erf cancels; 0 or NaN at −inf", _gelu_loss)
+_GATED = "a few ulp of the result, and |x| more below 0; 0 or NaN at −inf"
+_EXPONENTIAL_TAIL = exponential(_below_zero, "below 0 |x|")
+
+OPS = (
+    unary(
+        "sigmoid",
+        "1 / (1 + exp(−x))",
+        sigmoid,
+        _EXPONENTIAL_TAIL,
+        Slope(lambda v: v.y * sigmoid(-v.x), terms=lambda v: v.y, exponent=lambda v: v.x),
+        points=SWITCHES,
+    ),
+    unary(
+        "softplus",
+        "log(1 + exp(x))",
+        softplus,
+        _EXPONENTIAL_TAIL,
+        Slope(lambda v: sigmoid(v.x), terms=lambda v: 1.0),  # As 1 − exp(−y).
+        points=SWITCHES,
+    ),
+    unary(
+        "logsigmoid",
+        "log(sigmoid(x))",
+        lambda x: -softplus(-x),
+        exponential(lambda v: np.maximum(v.x, 0), "above 0 |x|"),
+        Slope(lambda v: sigmoid(-v.x), terms=lambda v: 1.0),
+        points=SWITCHES,
+    ),
+    unary(
+        "softsign",
+        "x / (1 + |x|)",
+        lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
+        Bound(
+            "3 ulp; ±1 or NaN at ±inf",
+            lambda v: Loss(np.asarray(DIVIDED.loss(v)), nan_allowed=np.isinf(v.x)),
+        ),
+        Slope(
+            lambda v: 1 / (1 + np.abs(v.x)) ** 2,
+            terms=lambda v: 1 / (1 + np.abs(v.x)),
+            unjudged=lambda v: np.isinf(v.x),
+        ),
+    ),
+    unary(
+        "silu",
+        "x·sigmoid(x)",
+        silu,
+        Bound(_GATED, lambda v: _gated_loss(v, v.x)),
+        Slope(lambda v: silu_slope(v.x), terms=lambda v: _silu_terms(v.x), exponent=_below_zero),
+        points=(*SWITCHES, -1.27846),
+    ),
+    unary(
+        "mish",
+        "x·tanh(softplus(x))",
+        lambda x: times(np.tanh(softplus(x)), x),
+        Bound(_GATED, lambda v: _gated_loss(v, v.x, ulps=FEW)),
+        Slope(_mish_slope, terms=lambda v: _silu_terms(v.x), exponent=_below_zero),
+        points=SWITCHES,
+    ),
+    unary(
+        "gelu",
+        "x·(1 + erf(x/√2)) / 2",
+        lambda x: times(normal_cdf(x), x),
+        _GELU,
+        Slope(lambda v: normal_cdf(v.x) + v.x * normal_density(v.x), terms=lambda v: 1.0),
+        points=both_signs(0.75, 3, 4, 5.5, 8.3, 10),
+    ),
+    unary(
+        "gelu_tanh",
+        "x·(1 + tanh(√(2/π)·(x + 0.044715x³))) / 2",
+        lambda x: times(sigmoid(_gelu_tanh_argument(x)), x),
+        _GELU,
+        Slope(
+            _gelu_tanh_slope,
+            terms=lambda v: 1 + _gelu_tanh_argument(np.minimum(np.abs(v.x), 8), 3) / 4,
+            unjudged=lambda v: overflows(v.compute, v.x**3),
+        ),
+        points=both_signs(0.75, 3, 5, 10.06, 21.2),
+    ),
+    binary(
+        "swiglu",
+        "silu(a)·b",
+        lambda a, b: silu(a) * b,
+        Bound("that of silu(a), times |b|; silu(a) may be rounded to 16 bits", _swiglu_loss),
+        Slope(
+            lambda v: silu_slope(v.a) * v.b,
+            terms=lambda v: _silu_terms(v.a) * v.b,
+            exponent=lambda v: np.minimum(v.a, 0),
+            unjudged=lambda v: _gate_vanishes(v) | overflows(storage(v), v.dy * v.b),
+        ),
+        Slope(lambda v: silu(v.a), exponent=lambda v: v.a, unjudged=lambda v: np.isinf(v.a)),
+        domains={"a": Domain(points=SWITCHES)},
+    ),
+)

@@ -1,0 +1,222 @@
+"""Arithmetic on one or two numbers, and the ways of rounding to a whole one."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.op import EXACT, Domain, Loss, Op, Values
+from workers.ops.pointwise import (
+    DIVIDED,
+    EXP_LIMITS,
+    FEW,
+    FLAT,
+    LIBRARY,
+    NUMBERS,
+    ROUNDED,
+    SELECTED,
+    Bound,
+    Slope,
+    binary,
+    both_signs,
+    out_of_range,
+    storage,
+    unary,
+)
+from workers.ops.special import sigmoid
+from workers.ops.summation import finite_size
+
+HALVES = both_signs(0.5, 1.5, 2.5, 2.0**10, 2.0**22 + 0.5, 2.0**23, 2.0**31, 2.0**52, 2.0**63)
+"""Ties, the last values with a fraction, and the ends of the integer types."""
+
+_ONE = Slope(lambda v: 1.0, exact=True)
+_MINUS_ONE = Slope(lambda v: -1.0, exact=True)
+_DIVISOR = {"b": Domain(divisor=True, points=(-1, 2, 3))}
+
+
+def _to_whole(name: str, summary: str, reference: Callable[[Array], Array]) -> Op:
+    return unary(name, summary, reference, SELECTED, FLAT, points=HALVES)
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    quotient: Array = np.floor(a / b) if "f" in a.dtype.kind + b.dtype.kind else a // b
+    return quotient
+
+
+def _floor_divide_loss(v: Values) -> Loss:
+    """Python floors the exact quotient and C code the rounded one: 1 // 0.1 is 9 or 10."""
+    if v.y.dtype.kind != "f":
+        return EXACT
+    quotient, unit = v.a / v.b, v.compute.unit
+    size = finite_size(quotient)
+    slack = np.where(quotient == v.y, size * (size > 1 / (8 * unit)), size) * 4 * unit
+    low, high = np.floor(quotient - slack), np.floor(quotient + slack)
+    if v.compute.size == 8:  # The reference's quotient may itself have been rounded to a whole.
+        doubtful = np.flatnonzero((quotient == v.y) & (size > 0))
+        low[doubtful] -= np.fmod(v.a[doubtful], v.b[doubtful]) != 0
+    vanishing = (size < v.compute.tiny) & (v.a != 0) & (np.signbit(v.a) != np.signbit(v.b))
+    between = np.where(vanishing, -1, low), np.where(vanishing, 0, high)
+    return Loss(underflow=0.0, between=between, nan_allowed=np.isinf(v.a))
+
+
+def _by_divisor(whole_part: Callable[[Array], Array]) -> Slope:
+    """The slope of a − whole_part(a / b)·b. It jumps where the quotient is whole."""
+
+    def near_jump(v: Values) -> Array:
+        quotient = v.a / v.b
+        near = np.abs(quotient - np.rint(quotient)) <= 4 * storage(v).unit * np.abs(quotient)
+        jumps: Array = near | out_of_range(v, quotient) | np.isinf(v.b)
+        return jumps
+
+    return Slope(lambda v: -whole_part(v.a / v.b), unjudged=near_jump)
+
+
+def _power_exponent(v: Values) -> Array:
+    """b·ln a: the usual fast form rounds both the logarithm and the product."""
+    return 2 * finite_size(v.b * np.log(np.abs(v.a)))
+
+
+def _power_is_open(v: Values) -> Array:
+    extreme = out_of_range(v, v.y, v.y / v.a, v.a) | np.isinf(v.a) | np.isinf(v.b)
+    found: Array = extreme | (v.a == 0) | (v.y == 0) | (np.abs(v.b) > 1 / storage(v).unit)
+    return found
+
+
+def _squares_out_of_range(v: Values) -> Array:
+    return out_of_range(v, v.a * v.a + v.b * v.b)
+
+
+def _logaddexp_loss(v: Values) -> Array:
+    larger = np.maximum(v.a, v.b)
+    added = finite_size(v.y - larger)
+    loss: Array = FEW * finite_size(larger) + (FEW + 3 * finite_size(v.a - v.b)) * added
+    return loss
+
+
+def _share(own: str, other: str) -> Slope:
+    """As exp(a − y), it is as wrong as y is in absolute terms."""
+    return Slope(
+        lambda v: sigmoid(getattr(v, own) - getattr(v, other)),
+        terms=lambda v: 1 + np.abs(v.y),
+        unjudged=lambda v: np.isinf(v.y),
+    )
+
+
+OPS = (
+    unary(
+        "abs",
+        "|x|",
+        np.abs,
+        SELECTED,
+        Slope(lambda v: np.sign(v.x), kinks=lambda v: [(v.x == 0, -1, 1)], exact=True),
+        kinds=NUMBERS,
+    ),
+    unary("neg", "−x", np.negative, SELECTED, _MINUS_ONE, kinds=NUMBERS),
+    unary(
+        "sign",
+        "−1, 0 or 1",
+        lambda x: np.where(x != x, 0, np.sign(x)),
+        Bound("exact; 0 or NaN at NaN", lambda v: Loss(underflow=0.0, nan_allowed=v.x != v.x)),
+        FLAT,
+        kinds=NUMBERS,
+    ),
+    unary("square", "x²", np.square, ROUNDED, Slope(lambda v: 2 * v.x), kinds=NUMBERS),
+    _to_whole("floor", "the largest whole number up to x", np.floor),
+    _to_whole("ceil", "the smallest whole number from x on", np.ceil),
+    _to_whole("trunc", "x without its fraction", np.trunc),
+    _to_whole("round", "the nearest whole number; ties go to the even one", np.rint),
+    binary("add", "a + b", np.add, ROUNDED, _ONE, _ONE, kinds=NUMBERS),
+    binary("sub", "a − b", np.subtract, ROUNDED, _ONE, _MINUS_ONE, kinds=NUMBERS),
+    binary(
+        "mul",
+        "a·b",
+        np.multiply,
+        ROUNDED,
+        Slope(lambda v: v.b, exact=True),
+        Slope(lambda v: v.a, exact=True),
+        kinds=NUMBERS,
+    ),
+    binary(
+        "div",
+        "a / b",
+        np.divide,
+        DIVIDED,
+        Slope(lambda v: 1 / v.b),
+        Slope(
+            lambda v: -v.y / v.b,
+            unjudged=lambda v: out_of_range(v, v.b * v.b, v.y, v.dy * v.a, v.dy * v.y),
+        ),
+    ),
+    binary(
+        "floor_divide",
+        "a / b, rounded down",
+        _floor_divide,
+        Bound("exact; the floor of a float quotient as rounded is right too", _floor_divide_loss),
+        FLAT,
+        FLAT,
+        kinds=NUMBERS,
+        domains=_DIVISOR,
+    ),
+    binary(
+        "remainder",
+        "a − floor(a / b)·b, which has the sign of b",
+        np.remainder,
+        ROUNDED,
+        _ONE,
+        _by_divisor(np.floor),
+        kinds=NUMBERS,
+        domains=_DIVISOR,
+    ),
+    binary(
+        "fmod",
+        "a − trunc(a / b)·b, which has the sign of a",
+        np.fmod,
+        SELECTED,
+        _ONE,
+        _by_divisor(np.trunc),
+        kinds=NUMBERS,
+        domains=_DIVISOR,
+    ),
+    binary(
+        "pow",
+        "a to the power b, with the special values of C's pow",
+        np.power,
+        Bound(
+            "a few ulp of the result, and 2|b·ln a| more",
+            lambda v: (FEW + 2 * _power_exponent(v)) * finite_size(v.y),
+        ),
+        Slope(
+            lambda v: v.b * v.y / v.a,
+            # b − 1 is rounded before it becomes an exponent.
+            terms=lambda v: v.b * v.y / v.a * (1 + (1 + np.abs(v.b)) * np.abs(np.log(np.abs(v.a)))),
+            unjudged=_power_is_open,
+        ),
+        Slope(lambda v: v.y * np.log(v.a), exponent=_power_exponent, unjudged=_power_is_open),
+        domains={"b": Domain(points=both_signs(0.5, 2, 3))},
+    ),
+    binary(
+        "atan2",
+        "the angle of the point (b, a)",
+        np.arctan2,
+        LIBRARY,
+        Slope(lambda v: v.b / (v.a * v.a + v.b * v.b), unjudged=_squares_out_of_range),
+        Slope(lambda v: -v.a / (v.a * v.a + v.b * v.b), unjudged=_squares_out_of_range),
+    ),
+    binary(
+        "hypot",
+        "√(a² + b²), without overflow or underflow in the squares",
+        np.hypot,
+        LIBRARY,
+        Slope(lambda v: v.a / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.a)),
+        Slope(lambda v: v.b / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.b)),
+    ),
+    binary(
+        "logaddexp",
+        "ln(exp(a) + exp(b))",
+        np.logaddexp,
+        Bound("a few ulp of max(a, b) and of what is added to it", _logaddexp_loss),
+        _share("a", "b"),
+        _share("b", "a"),
+        domains=dict.fromkeys("ab", Domain(points=EXP_LIMITS)),
+    ),
+)

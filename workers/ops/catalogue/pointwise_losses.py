@@ -1,0 +1,122 @@
+"""Losses and log-probabilities of single elements, with no reduction."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.pointwise import (
+    EXP_LIMITS,
+    FEW,
+    LIBRARY,
+    ROUNDED,
+    Bound,
+    Slope,
+    overflows,
+    pointwise,
+    storage,
+)
+from workers.ops.special import sigmoid, softplus, times
+from workers.ops.summation import finite_size
+
+_PROBABILITY = Domain(0, 1, points=(0, 0.5, 1), nan=False)
+_OUTCOME = Domain(
+    0, 1, nan=False, whole=True, make=lambda draw: draw.rng.integers(0, 2, draw.shapes["x"]) * 1.0
+)
+
+
+def _bce_with_logits(logits: Array, target: Array) -> Array:
+    tail = softplus(-np.abs(logits))
+    loss: Array = times(np.where(logits < 0, target, 1 - target), np.abs(logits)) + tail
+    return loss
+
+
+def _labels(draw: Draw) -> dict[str, Array]:
+    """Certain targets meet confident logits, the right ones and the wrong ones."""
+    rng, shape = draw.rng, draw.shapes["logits"]
+    sizes = rng.choice([0, 1, 20, 100, 1e4, 1e30, np.inf], shape)
+    return {
+        "logits": sizes * rng.choice([-1, 1], shape),
+        "target": rng.integers(0, 2, draw.shapes["target"]) * 1.0,
+    }
+
+
+def _gap(v: Values) -> Array:
+    gap: Array = v.x - v.target
+    return gap
+
+
+def _huber(x: Array, target: Array, delta: float) -> Array:
+    size = np.abs(x - target)
+    return np.where(size < delta, size * size / 2, delta * (size - delta / 2))
+
+
+def _gap_loss(v: Values) -> Loss:
+    size = finite_size(v.y)
+    return Loss(
+        scale=8 * size,
+        stored=3 * size + storage(v).tiny,
+        unjudged=overflows(storage(v), _gap(v)),
+    )
+
+
+def _regression(
+    name: str,
+    summary: str,
+    reference: Callable[..., Array],
+    bound: Bound,
+    slope: Slope,
+    **attrs: Attr,
+) -> Op:
+    return pointwise(name, "x, target -> y", summary, reference, bound, {"x": slope}, attrs=attrs)
+
+
+_OF_THE_GAP = Bound("4 ulp of the result; x − target may be rounded to 16 bits", _gap_loss)
+
+OPS = (
+    pointwise(
+        "bernoulli_log_prob",
+        "x, probs -> y",
+        "ln(probs) where x is 1, ln(1 − probs) where it is 0",
+        lambda x, probs: np.where(x != 0, np.log(probs), np.log1p(-probs)),
+        LIBRARY,
+        {"probs": Slope(lambda v: 1 / np.where(v.x != 0, v.probs, v.probs - 1))},
+        domains={"x": _OUTCOME, "probs": _PROBABILITY},
+    ),
+    pointwise(
+        "bce_with_logits",
+        "logits, target -> y",
+        "−target·ln(sigmoid(logits)) − (1 − target)·ln(1 − sigmoid(logits)), where 0·inf is 0",
+        _bce_with_logits,
+        Bound(
+            "a few ulp of the logit or the result, whichever is larger",
+            lambda v: FEW * np.maximum(finite_size(v.logits), finite_size(v.y)),
+        ),
+        {"logits": Slope(lambda v: sigmoid(v.logits) - v.target, terms=lambda v: 1.0)},
+        domains={"logits": Domain(points=EXP_LIMITS), "target": _PROBABILITY},
+        recipes={"labels": _labels},
+    ),
+    _regression(
+        "mse_loss",
+        "(x − target)²",
+        lambda x, target: (x - target) ** 2,
+        _OF_THE_GAP,
+        Slope(lambda v: 2 * _gap(v)),
+    ),
+    _regression(
+        "l1_loss",
+        "|x − target|",
+        lambda x, target: np.abs(x - target),
+        ROUNDED,
+        Slope(lambda v: np.sign(_gap(v)), kinks=lambda v: [(v.x == v.target, -1, 1)], exact=True),
+    ),
+    _regression(
+        "huber_loss",
+        "d² / 2 where d = |x − target| is below delta, else delta·(d − delta / 2)",
+        _huber,
+        _OF_THE_GAP,
+        Slope(lambda v: np.clip(_gap(v), -v.delta, v.delta)),
+        delta=Attr(1.0, (0.25,)),
+    ),
+)
