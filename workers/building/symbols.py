@@ -1,0 +1,75 @@
+"""Looking into loaded libraries: whose a function is, and what a library exports."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+LIBC = ctypes.CDLL(None)
+MAX_LISTED_SYMBOLS = 20
+
+
+class Owner(NamedTuple):
+    library: str
+    offset: int
+
+
+class _DlInfo(ctypes.Structure):
+    _fields_ = (
+        ("library", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    )
+
+
+def owner_of(address: int) -> Owner | None:
+    """The loaded library that an address lies in."""
+    found = _DlInfo()
+    if not LIBC.dladdr(ctypes.c_void_p(address), ctypes.byref(found)) or not found.library:
+        return None
+    return Owner(os.fsdecode(found.library), address - found.base)
+
+
+def own_function(library: ctypes.CDLL, name: str) -> int | None:
+    """Its address. `dlsym` alone would also search the library's dependencies, such as libm."""
+    try:
+        address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
+    except AttributeError:
+        return None
+    owner = owner_of(address)
+    return address if owner and Path(owner.library).samefile(library._name) else None
+
+
+def exported_functions(libraries: Sequence[Path]) -> list[str]:
+    """C++ names come with their parameters, as in `relu6(float*, long)`."""
+    listing = _binutil("nm", "--dynamic", "--defined-only", "--demangle", *map(str, libraries))
+    rows = (line.split(maxsplit=2) for line in listing.splitlines())
+    names = {row[2] for row in rows if len(row) == 3 and row[1] in "TWi"}
+    return sorted(names - {"_init", "_fini"})
+
+
+def missing_function(entry: str, names: Sequence[str]) -> str:
+    """The message for an entry that is not among a kernel's functions."""
+    listed = ", ".join(names[:MAX_LISTED_SYMBOLS])
+    if len(names) > MAX_LISTED_SYMBOLS:
+        listed += f" and {len(names) - MAX_LISTED_SYMBOLS} more"
+    advice = f"; set `entry` to one of: {listed}" if names else ""
+    return f"there is no function `{entry}`{advice}"
+
+
+def source_line(owner: Owner) -> str | None:
+    """Such as `relu6.c:5`, if the library has debug information."""
+    listing = _binutil("addr2line", "--inlines", "-s", "-e", owner.library, hex(owner.offset))
+    # Innermost first. An intrinsic's own header is of less use than the line that calls it.
+    places = [line.split(" (")[0] for line in listing.splitlines() if "?" not in line]
+    return next((place for place in places if "intrin.h" not in place), None)
+
+
+def _binutil(name: str, *arguments: str) -> str:
+    if not shutil.which(name):
+        return ""
+    return subprocess.run([name, *arguments], capture_output=True).stdout.decode(errors="replace")
