@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from orchestrator.errors import ExitStatus
-from workers.cases import Variant
+from workers.cases import Direction, Variant
 from workers.devices import Device, NodeReport
 from workers.jobs import Settings
 from workers.results import Diagnosis, Result, Timing
@@ -89,6 +89,21 @@ class Timed(Struct, frozen=True, tag=True):
     timing: Timing
 
 
+class Searched(Struct, frozen=True, tag=True):
+    """How a search for tuning parameters ended, for one case on one device model."""
+
+    target: Target
+    """The winning build. With no winner, the one with the default configuration."""
+    case_id: str
+    shape: tuple[int, ...]
+    direction: Direction
+    tried: int
+    best: Timing | None
+    """None if no configuration passed."""
+    default: Timing | None
+    """Of the default configuration, if that passed."""
+
+
 class Notice(Struct, frozen=True, tag=True):
     """Something about the run itself, such as a lost node."""
 
@@ -112,6 +127,7 @@ Event = (
     | ResultsArrived
     | Diagnosed
     | Timed
+    | Searched
     | Notice
     | RunEnded
 )

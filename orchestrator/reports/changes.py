@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.errors import ExitStatus
-from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
+from orchestrator.events import Event, ResultsArrived, RunStarted, Searched, Timed
 from orchestrator.reports.details import message
+from orchestrator.reports.rounds import Timings
 from orchestrator.reports.statuses import LOOKS
 from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, model_of
 from workers.results import FAILING, Status, Timing
@@ -69,7 +71,8 @@ class Outcomes:
         self.started: RunStarted | None = None
         self.kernels: dict[str, dict[str, Statuses]] = defaultdict(lambda: defaultdict(dict))
         self.messages: dict[tuple[str, Status], str] = {}
-        self.timings: dict[tuple[str, str], Timing] = {}
+        self._timings = Timings()
+        self._winners: dict[tuple[str, str], Timing] = {}
 
     @classmethod
     def of(cls, run: StoredRun) -> Outcomes:
@@ -90,9 +93,16 @@ class Outcomes:
                     if result.status != "pass":
                         self.messages[result.id, result.status] = message(result)
             case Timed():
-                key = event.case_id, event.device.model
-                if key not in self.timings or event.timing.median < self.timings[key].median:
-                    self.timings[key] = event.timing
+                self._timings.add(event)
+            case Searched() if event.best:
+                self._winners[event.case_id, event.target.slot] = event.best
+
+    @cached_property
+    def timings(self) -> dict[tuple[str, str], Timing]:
+        """By case and model, once the run has ended. For a search, those of its winners."""
+        if self.started and self.started.command == "tune":
+            return self._winners
+        return {(timed.case_id, timed.device.model): timed.timing for timed in self._timings}
 
 
 class Comparison:

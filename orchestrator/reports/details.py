@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.events import RunStarted
 from orchestrator.reports.groups import Example, Group
 from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, build_label, labelled
-from orchestrator.reports.text import counted, listed, one_line, printable
+from orchestrator.reports.text import counted, listed, one_line, printable, settings_text
 from workers.results import Failure, Result, Status
 
 DEFAULT_STORE = Path(".orchestrate")
@@ -78,19 +78,23 @@ def message(result: Result) -> str:
 
 
 def entries(tally: Tally) -> list[Entry]:
+    """Of a search, only those of kernels that are left without a winner."""
+    hopeless = {each.target.kernel for each in tally.searches.values() if each.best is None}
     by_kernel: dict[str, list[Cell]] = defaultdict(list)
     for cell in tally.cells:
         by_kernel[cell.target.kernel].append(cell)
     return [
         _entry(group, by_kernel[group.example.target.kernel], tally.started)
         for group in tally.failures
+        if not tally.is_search or group.example.target.kernel in hopeless
     ]
 
 
 def _entry(group: Group, cells: list[Cell], run: RunStarted | None) -> Entry:
     target, _, result = group.example
     only_on = _only_on(group, cells)
-    about = [("where", _where(group)), ("only on", only_on)]
+    params = settings_text(target.variant.params)
+    about = [("where", _where(group)), ("only on", only_on), ("tuned to", params)]
     details = [Detail(label, one_line(text)) for label, text in about if text]
     details += case_details(group.example, run, group)
     total = sum(cell.counts.total() for cell in cells)

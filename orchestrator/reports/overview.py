@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from orchestrator.errors import ExitStatus
 from orchestrator.events import RunStarted
 from orchestrator.reports.details import Entry
+from orchestrator.reports.searches import search_in_words
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
 from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, sum_by
@@ -28,7 +29,8 @@ def totals(tally: Tally) -> str:
     missing = tally.planned - tally.done
     unfinished = f", {missing:,} not run" if missing > 0 else ""
     took = f" in {duration(tally.ended.seconds)}" if tally.ended and tally.ended.seconds else ""
-    return f"{in_words(tally.counts)}{unfinished}{took}"
+    outcome = search_in_words(tally) if tally.is_search else in_words(tally.counts)
+    return f"{outcome}{unfinished}{took}"
 
 
 def identity(run: RunStarted | None) -> str:
@@ -56,8 +58,9 @@ def warnings(tally: Tally) -> list[str]:
 
 
 def tables(tally: Tally) -> list[Table]:
-    found = [_backends(tally), _kernels_by_model(tally), reasons_table(tally)]
-    return [table for table in (*found, *timing_tables(tally.timings)) if table.rows]
+    found = [] if tally.is_search else [_backends(tally), _kernels_by_model(tally)]
+    found.append(reasons_table(tally))
+    return [table for table in (*found, *timing_tables(tally)) if table.rows]
 
 
 def failure_index(found: list[Entry]) -> Table:

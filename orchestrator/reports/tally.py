@@ -13,11 +13,13 @@ from orchestrator.events import (
     ResultsArrived,
     RunEnded,
     RunStarted,
+    Searched,
     Target,
     TargetsAdded,
     Timed,
 )
 from orchestrator.reports.groups import Group, group_key
+from orchestrator.reports.rounds import Timings
 from orchestrator.reports.statuses import Counts
 from workers.devices import NodeReport
 from workers.results import FAILING, Status
@@ -89,7 +91,9 @@ class Tally:
         self.groups: dict[Hashable, Group] = {}
         """In the order of their first failure."""
         self.notices: list[str] = []
-        self.timings: list[Timed] = []
+        self.timings = Timings()
+        self.searches: dict[tuple[str, str], Searched] = {}
+        """By case and device model."""
         self._cells: dict[tuple[int, str], Cell] = {}
         self._reasons: dict[tuple[Status, str], Reason] = {}
         self._early: dict[tuple[int, str], Diagnosed] = {}
@@ -106,7 +110,9 @@ class Tally:
             case Diagnosed():
                 self._diagnose(event)
             case Timed():
-                self.timings.append(event)
+                self.timings.add(event)
+            case Searched():
+                self.searches[event.case_id, event.target.slot] = event
             case Notice():
                 self.notices.append(event.text)
             case NodeJoined():
@@ -115,6 +121,11 @@ class Tally:
                 self.started = event
             case RunEnded():
                 self.ended = event
+
+    @property
+    def is_search(self) -> bool:
+        """Then a failure is a configuration that was passed over, and no fault of the kernel."""
+        return self.started is not None and self.started.command == "tune"
 
     @property
     def done(self) -> int:

@@ -1,11 +1,11 @@
 """The table of a benchmark: the implementations of each op side by side, fastest first."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from orchestrator.events import Timed
+from orchestrator.reports.searches import search_tables
 from orchestrator.reports.tables import Field, Table
-from orchestrator.reports.tally import labelled
+from orchestrator.reports.tally import Tally, labelled
 from orchestrator.reports.text import figure, launch_time, listed, one_line, settings_text
 from workers.cases import variant_label
 from workers.results import Timing
@@ -13,10 +13,12 @@ from workers.results import Timing
 GIGA = 1e9
 
 
-def timing_tables(timings: Iterable[Timed]) -> list[Table]:
-    """One for each op."""
+def timing_tables(tally: Tally) -> list[Table]:
+    """One for each op; for a search, its winners."""
+    if tally.is_search:
+        return search_tables(tally)
     ops: dict[str, dict[str, list[Timed]]] = defaultdict(lambda: defaultdict(list))
-    for timed in timings:
+    for timed in sorted(tally.timings, key=lambda timed: timed.target.number):
         target = timed.target
         case = timed.case_id.removeprefix(variant_label(target.kernel, target.variant))
         ops[target.op.rpartition(":")[2]][target.variant.dtype + case].append(timed)

@@ -72,7 +72,7 @@ class HtmlPage:
             failures=entries(tally),
             open_failures=OPEN_FAILURES,
             grid=build_grid(tally, comparison),
-            timings=timing_tables(tally.timings),
+            timings=timing_tables(tally),
             reasons=overview.reasons_table(tally, MAX_REASONS_PER_STATUS),
             cases=self._cases.as_json(comparison),
             unlisted=self._cases.unlisted,
