@@ -1,0 +1,168 @@
+"""What the back ends of array frameworks share: installation, entries, seeds and compile time."""
+
+import hashlib
+import inspect
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from workers.backends.base import ArrayProgram, Backend, BuildRequest
+from workers.building.cache import build_error
+from workers.calls.arguments import RANDOM_ARGS
+from workers.cases import Direction
+from workers.devices import Device
+from workers.dtypes import Array
+from workers.files import find_object
+from workers.kernel import Kernel
+from workers.results import Skipped
+from workers.watch import BUILD_SECONDS, Watch
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+Entry = Callable[..., Any]
+
+
+class Framework(Backend):
+    convention = "array"
+    packages: tuple[str, ...]
+    """The top-level modules that it needs. The extra that installs them has the back end's name."""
+    distributions: tuple[str, ...]
+    """The names that those modules may be installed under."""
+
+    def missing(self) -> str | None:
+        absent = [package for package in self.packages if find_spec(package) is None]
+        if not absent:
+            return None
+        return f"pip install '.[{self.name}]' in a checkout, for {' and '.join(absent)}"
+
+    def versions(self) -> dict[str, str]:
+        from importlib.metadata import distributions
+
+        return {
+            name: found.version for name in self.distributions for found in distributions(name=name)
+        }
+
+    def environment(self, device: Device) -> dict[str, str]:
+        return dict(ONE_THREAD)
+
+
+class CompileClock:
+    """Stops a launch's deadline while the framework compiles, so that a hang still ends soon.
+
+    `start` and `stop` take any arguments, to serve as a framework's hooks. They may nest.
+    """
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._depth = 0
+        self._started = 0.0
+
+    def start(self, *_: Any, **__: Any) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._started = time.monotonic()
+            self._watch.extend(BUILD_SECONDS)
+
+    def stop(self, *_: Any, **__: Any) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self._watch.extend(time.monotonic() - self._started - BUILD_SECONDS)
+
+    def settle(self) -> None:
+        """End a compilation whose `stop` never came, because it raised."""
+        while self._depth:
+            self.stop()
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.start()
+        try:
+            yield
+        finally:
+            self.stop()
+
+
+class FrameworkProgram(ArrayProgram):
+    def __init__(self, request: BuildRequest) -> None:
+        self.request = request
+        self.clock = CompileClock(request.watch)
+        self.entries = load_entries(request.kernel)
+        self.parameters = {
+            direction: _parameter_names(entry) for direction, entry in self.entries.items()
+        }
+
+    def split_seed(
+        self, direction: Direction, keywords: Mapping[str, Any]
+    ) -> tuple[tuple[int, int] | None, dict[str, Any]]:
+        """A sampler's seed and offset, and the keywords that its entry gets.
+
+        A library's own sampler has no parameters for the two: it reads the library's generator.
+        """
+        if self.request.op.law is None or "seed" not in keywords:
+            return None, dict(keywords)
+        unwanted = set(RANDOM_ARGS) - self.parameters[direction]
+        kept = {name: value for name, value in keywords.items() if name not in unwanted}
+        return (keywords["seed"], keywords["offset"]), kept
+
+    def no_gradient(self, why: str) -> Exception:
+        """A forward-only kernel is not wrong, unless its suite asks for the backward."""
+        asked = "backward" in (self.request.kernel.axes.directions or ())
+        return (RuntimeError if asked else Skipped)(f"it has no `backward`, and {why}")
+
+
+def load_entries(kernel: Kernel) -> dict[Direction, Entry]:
+    """Raises `Failed`."""
+    entries: dict[Direction, Entry] = {"forward": _load(kernel, kernel.forward.entry)}
+    if kernel.backward:
+        entries["backward"] = _load(kernel, kernel.backward.entry)
+    return entries
+
+
+def _load(kernel: Kernel, reference: str) -> Entry:
+    try:
+        entry: Entry = find_object(kernel.files, reference)
+    except Exception as error:
+        message = f"cannot load {reference}: {type(error).__name__}: {error}"
+        raise build_error("import", message, traceback.format_exc()) from None
+    return entry
+
+
+def _parameter_names(entry: Entry) -> frozenset[str]:
+    try:
+        return frozenset(inspect.signature(entry).parameters)
+    except (TypeError, ValueError):  # A function written in C has no signature.
+        return frozenset()
+
+
+def mixed_seed(seed: int, offset: int) -> int:
+    """A 64-bit seed for a generator that cannot skip ahead, in which every bit of both counts."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {offset}".encode()).digest()[:8])
+
+
+def as_tuple(returned: Any) -> tuple[Any, ...]:
+    """An entry returns one array, or a sequence of them."""
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+
+
+def require_array(value: Any, array_type: type, wanted: str) -> None:
+    if not isinstance(value, array_type):
+        kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+        raise TypeError(f"the entry returned a {kind}, not a {wanted}")
+
+
+def flatten_view(array: Array) -> tuple[Array, tuple[int, ...]]:
+    """The memory from a view's first element to its last, as integers, and its strides in it.
+
+    Frameworks take neither negative strides nor the NumPy types of bfloat16 and float8.
+    """
+    from numpy.lib.stride_tricks import as_strided
+
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    last = sum((size - 1) * stride for size, stride in zip(array.shape, strides, strict=True))
+    span = last + 1 if array.size else 0
+    return as_strided(array.view(f"i{array.itemsize}"), (span,), (array.itemsize,)), strides

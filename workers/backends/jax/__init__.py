@@ -1,0 +1,34 @@
+"""Functions of JAX arrays, primitive by primitive or through `jax.jit`, on a CPU or a CUDA GPU."""
+
+from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.framework import Framework
+from workers.devices import Device
+
+
+class JaxBackend(Framework):
+    name = "jax"
+    packages = ("jax",)
+    distributions = ("jax", "jaxlib")
+    runs_on = ("cpu", "cuda")
+    modes = ("eager", "jit")
+    layouts = ("contiguous",)
+    autodiff = True
+    preload = ("jax",)
+
+    def environment(self, device: Device) -> dict[str, str]:
+        return super().environment(device) | {
+            "JAX_PLATFORMS": "cuda" if device.kind == "cuda" else "cpu",
+            "NPROC": "1",  # The size of XLA's thread pools.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+
+    def compiles_per_shape(self, mode: str | None) -> bool:
+        return True  # Eager calls compile too, one primitive at a time.
+
+    def build(self, request: BuildRequest) -> ArrayProgram:
+        from workers.backends.jax.program import JaxProgram
+
+        return JaxProgram(request)
+
+
+BACKEND = JaxBackend()

@@ -1,0 +1,31 @@
+"""Functions of PaddlePaddle tensors, in the dynamic or the static graph, on a CPU or a CUDA GPU."""
+
+from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.framework import Framework
+from workers.devices import Device
+
+
+class PaddleBackend(Framework):
+    name = "paddle"
+    packages = ("paddle",)
+    distributions = ("paddlepaddle", "paddlepaddle-gpu")
+    runs_on = ("cpu", "cuda")
+    modes = ("dynamic", "static")
+    layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
+    autodiff = True
+    preload = ("paddle",)
+
+    def environment(self, device: Device) -> dict[str, str]:
+        return super().environment(device) | {
+            "GLOG_minloglevel": "1",  # Its executor introduces itself.
+            "FLAGS_new_executor_serial_run": "1",  # Otherwise each graph starts its own threads.
+        }
+
+    def build(self, request: BuildRequest) -> ArrayProgram:
+        from workers.backends.paddle.program import DynamicProgram
+        from workers.backends.paddle.static import StaticProgram
+
+        return (StaticProgram if request.variant.mode == "static" else DynamicProgram)(request)
+
+
+BACKEND = PaddleBackend()

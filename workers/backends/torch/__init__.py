@@ -1,0 +1,38 @@
+"""Functions of torch tensors, eager or through `torch.compile`, on a CPU or a CUDA GPU."""
+
+import os
+
+from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.framework import Framework
+from workers.devices import Device
+from workers.files import cache_dir
+
+
+class TorchBackend(Framework):
+    name = "torch"
+    packages: tuple[str, ...] = ("torch",)
+    distributions: tuple[str, ...] = ("torch",)
+    runs_on = ("cpu", "cuda")
+    modes: tuple[str, ...] = ("eager", "compiled")
+    layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
+    autodiff = True
+    # Autograd imports the second at its first use, which would count against that launch.
+    preload = ("torch", "torch.fx.experimental.symbolic_shapes")
+
+    def environment(self, device: Device) -> dict[str, str]:
+        generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or str(cache_dir() / "inductor")
+        return super().environment(device) | {
+            "TORCHINDUCTOR_CACHE_DIR": generated,
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # Otherwise each worker starts a process pool.
+        }
+
+    def compiles_per_shape(self, mode: str | None) -> bool:
+        return mode == "compiled"
+
+    def build(self, request: BuildRequest) -> ArrayProgram:
+        from workers.backends.torch.program import TorchProgram
+
+        return TorchProgram(request)
+
+
+BACKEND = TorchBackend()

@@ -1,0 +1,190 @@
+"""Calling a function of torch tensors: its device, its generator, autograd and compilation."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from workers.backends.base import BuildRequest, Timer, wall_timer
+from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
+from workers.backends.torch.tensors import to_array, to_tensor
+from workers.cases import Direction
+from workers.dtypes import Array
+from workers.results import DeviceLost, Failure, Skipped
+
+NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '\w+'")
+"""How torch's dispatch says so. The exception's type is that of any unfinished function."""
+PHILOX_WORDS = 4
+"""The CUDA generator moves in blocks of this many words."""
+
+
+class TorchProgram(FrameworkProgram):
+    def __init__(self, request: BuildRequest) -> None:
+        self.device = _open_device(request)
+        for name in request.variant.dtypes.values():
+            if not hasattr(torch, name):
+                raise Skipped(f"torch {torch.__version__} has no {name}")
+        super().__init__(request)
+        self.timing = False
+        if request.variant.mode == "compiled":
+            self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+            self.entries = {key: _compiled(entry) for key, entry in self.entries.items()}
+
+    def allocate(self, count: int, dtype: Any) -> Any:
+        return torch.empty(count, dtype=dtype, device=self.device)
+
+    def to_device(self, array: Array) -> Any:
+        return to_tensor(array, self.allocate)
+
+    def to_host(self, array: Any) -> Array:
+        return to_array(array)
+
+    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        keywords = self._seed(direction, keywords)
+        with self.launching():
+            return self.entries[direction](*arrays, **keywords)
+
+    def differentiate(
+        self,
+        inputs: Sequence[Any],
+        upstream: Sequence[Any | None],
+        wanted: Sequence[int],
+        keywords: dict[str, Any],
+    ) -> Sequence[Any]:
+        keywords = self._seed("forward", keywords)
+        leaves = [tensor.detach().requires_grad_(i in wanted) for i, tensor in enumerate(inputs)]
+        memory = self.request.kernel.memory
+        with self.launching(), torch.enable_grad():
+            # Autograd refuses a write to a leaf.
+            given = map(torch.clone, leaves) if memory.inplace or memory.clobbers else leaves
+            outputs = as_tuple(self.entries["forward"](*given, **keywords))
+            for output in outputs:
+                require_array(output, torch.Tensor, "torch.Tensor")
+            pairs = zip(outputs, upstream, strict=True)
+            tracked = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
+            self.require_graph([y for y, _ in tracked])
+            gradients: Sequence[Any] = torch.autograd.grad(
+                [y for y, _ in tracked],
+                [leaves[i] for i in wanted],
+                [dy for _, dy in tracked],
+                materialize_grads=True,
+            )
+        return gradients
+
+    def require_graph(self, tracked: Sequence[Any]) -> None:
+        if not tracked:
+            raise self.no_gradient("autograd does not track what it returns")
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        try:
+            with self._compile_hooks():
+                yield
+            if self.device.type == "cuda" and not self.timing:
+                torch.cuda.synchronize()
+        except Exception as error:
+            self._require_live_device()
+            if isinstance(error, RuntimeError) and NO_KERNEL_FOR_DTYPE.fullmatch(str(error)):
+                raise Skipped(f"torch has no kernel for this dtype: {error}") from None
+            raise
+
+    @contextmanager
+    def _compile_hooks(self) -> Iterator[None]:
+        """In any mode, since an entry may call either compiler by itself."""
+        with ExitStack() as hooks:
+            hooks.callback(self.clock.settle)
+            if dynamo := sys.modules.get("torch._dynamo"):
+                handler = dynamo.callback_handler
+                handler.register_start_callback(self.clock.start)
+                handler.register_end_callback(self.clock.stop)
+                hooks.callback(_unregister, handler, self.clock)
+            if triton := sys.modules.get("triton"):
+                knobs = triton.knobs.runtime
+                for name, hook in (
+                    ("jit_cache_hook", self.clock.start),
+                    ("jit_post_compile_hook", self.clock.stop),
+                ):
+                    hooks.callback(setattr, knobs, name, getattr(knobs, name))
+                    setattr(knobs, name, hook)
+            yield
+
+    def _require_live_device(self) -> None:
+        """An illegal access is sticky: every later call on its context fails too."""
+        if self.device.type != "cuda":
+            return
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            first_line = str(error).partition("\n")[0]
+            raise DeviceLost(Failure("launch", "device", first_line, output=str(error))) from None
+
+    def _seed(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+        position, keywords = self.split_seed(direction, keywords)
+        if position is None or self.timing:
+            return keywords
+        seed, offset = position
+        torch.default_generator.manual_seed(mixed_seed(seed, offset))
+        if self.device.type == "cuda":
+            generator = torch.cuda.default_generators[self.device.index]
+            if offset % PHILOX_WORDS:
+                seed, offset = mixed_seed(seed, offset), 0
+            generator.manual_seed(seed)
+            generator.set_offset(offset)
+        return keywords
+
+    def timer(self, launch: Callable[[], object]) -> Timer:
+        measure = _event_timer(launch) if self.device.type == "cuda" else wall_timer(launch)
+
+        def timer(launches: int) -> float:
+            self.timing = True
+            try:
+                return measure(launches)
+            finally:
+                self.timing = False
+
+        return timer
+
+
+def _unregister(handler: Any, clock: Any) -> None:
+    if clock.start in handler.start_callbacks:  # `torch.compiler.reset()` removes them all.
+        handler.remove_start_callback(clock.start)
+        handler.remove_end_callback(clock.stop)
+
+
+def _open_device(request: BuildRequest) -> Any:
+    if request.device.kind != "cuda":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise Skipped(f"torch {torch.__version__} cannot use this GPU: install a CUDA build of it")
+    # A worker is shown its own GPU alone, which makes that one number 0.
+    device = torch.device("cuda", request.device.index if torch.cuda.device_count() > 1 else 0)
+    torch.cuda.set_device(device)
+    torch.zeros(1, device=device)  # Making the context takes seconds, which belong to the build.
+    return device
+
+
+def _compiled(entry: Callable[..., Any]) -> Any:
+    """Specialised to each shape, so that a case's code does not depend on the cases before it."""
+    import torch._dynamo
+
+    # Past these limits torch would fall back to eager, and that would pass for compiled.
+    torch._dynamo.config.recompile_limit = sys.maxsize
+    torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
+    return torch.compile(entry, dynamic=False)
+
+
+def _event_timer(launch: Callable[[], object]) -> Timer:
+    def timer(launches: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(launches):
+            launch()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    return timer
