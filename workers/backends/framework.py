@@ -3,20 +3,17 @@
 import hashlib
 import inspect
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from workers.backends.base import ArrayProgram, Backend, BuildRequest
-from workers.building.cache import build_error
+from workers.backends.python import load_entries
 from workers.calls.arguments import RANDOM_ARGS
 from workers.cases import Direction
 from workers.devices import Device
 from workers.dtypes import Array
-from workers.files import find_object
-from workers.kernel import Kernel
 from workers.results import Skipped
 from workers.watch import BUILD_SECONDS, Watch
 
@@ -111,23 +108,6 @@ class FrameworkProgram(ArrayProgram):
         """A forward-only kernel is not wrong, unless its suite asks for the backward."""
         asked = "backward" in (self.request.kernel.axes.directions or ())
         return (RuntimeError if asked else Skipped)(f"it has no `backward`, and {why}")
-
-
-def load_entries(kernel: Kernel) -> dict[Direction, Entry]:
-    """Raises `Failed`."""
-    entries: dict[Direction, Entry] = {"forward": _load(kernel, kernel.forward.entry)}
-    if kernel.backward:
-        entries["backward"] = _load(kernel, kernel.backward.entry)
-    return entries
-
-
-def _load(kernel: Kernel, reference: str) -> Entry:
-    try:
-        entry: Entry = find_object(kernel.files, reference)
-    except Exception as error:
-        message = f"cannot load {reference}: {type(error).__name__}: {error}"
-        raise build_error("import", message, traceback.format_exc()) from None
-    return entry
 
 
 def _parameter_names(entry: Entry) -> frozenset[str]:
