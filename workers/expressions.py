@@ -193,6 +193,10 @@ class Expression:
                         f"`{self.text}` calls the unknown function `{name}`; "
                         f"there are {', '.join(_FUNCTIONS)}"
                     )
+                count = 2 if name == "cdiv" else 1
+                if name not in ("min", "max") and len(node.args) != count:
+                    takes = "two arguments" if count == 2 else "one argument"
+                    raise ExpressionError(f"`{self.text}`: {name} takes {takes}")
                 function, arguments = _FUNCTIONS[name], each(*node.args)
                 return lambda names: function(*[argument(names) for argument in arguments])
             case ast.Call(

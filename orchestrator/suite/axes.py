@@ -28,7 +28,9 @@ def read_precision(spelling: str) -> Dtype:
     """A tensor's dtype, or tf32."""
     name = folded(spelling).removeprefix("torch.").removeprefix("np.")
     if name not in SPELLINGS:
-        hint = suggestion(name, DTYPES)
+        hint = suggestion(name, SPELLINGS) or suggestion(name, DTYPES)
+        if "," in name:
+            hint = '; write a list, such as ["float16", "float32"]'
         raise MistakeError(f"unknown dtype `{spelling}`{hint}")
     return SPELLINGS[name]
 
@@ -181,7 +183,7 @@ def why_no_backward(draft: Draft, op: Op, backend: Backend) -> str | None:
     if not op.differentiable:
         return f"{op.name} has no gradient"
     if draft.table.backward is None and "backward" not in draft.broken and not backend.autodiff:
-        return f"{backend.name} has no autodiff; name the gradient's function in `backward`"
+        return f"{backend.name} kernels have no autodiff; name the gradient's function in `backward`"
     return None
 
 

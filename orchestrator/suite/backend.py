@@ -69,7 +69,7 @@ def _inferred(draft: Draft, package: Package) -> str | None:
     if ":" in entry:
         return _framework([entry.partition(":")[0].partition(".")[0]])
     if not draft.broken & {"source", "entry"}:
-        draft.add('every kernel needs one, or an `entry` such as "numpy:exp"', "source")
+        draft.add('it is missing; name a file, or give an `entry` such as "numpy:exp"', "source")
     return None
 
 
@@ -88,4 +88,5 @@ def _by_suffix(sources: list[str]) -> str:
             return name
     if len(others) < len(sources):
         return "c"
-    raise MistakeError(f"`{sources[0]}` does not show it; choose from {', '.join(backend_names())}")
+    known = ", ".join(backend_names())
+    raise MistakeError(f"it cannot be told from `{sources[0]}`; choose from {known}")

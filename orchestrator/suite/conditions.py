@@ -1,6 +1,7 @@
 """Checking a kernel's expressions, so that none first fails on a worker. `where` and the rules."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, get_args
@@ -11,7 +12,7 @@ from orchestrator.suite.format import Expression, RuleTable
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
 from workers.cases import Direction, Layout, Scalar
 from workers.dtypes import SPELLINGS
-from workers.expressions import ExpressionError, Names, TensorFacts, parse
+from workers.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
 from workers.kernel import Rule
 from workers.ops.op import Op
 
@@ -23,6 +24,17 @@ CASE_NAMES = {
     "shape": (SAMPLE_SIZE,),
 }
 """What `workers.scope.case_scope` adds to the op's own names, with values of the right types."""
+
+_HABITS = {
+    r"&&": "and",
+    r"\|\|": "or",
+    r"[^=!<>]=[^=]": "==",
+    r"stride\w*\[": "x.stride(0)",
+    r"\w\[": "x.shape(0)",
+    r"\bint\b|_t\b": "int32(m)",
+    r"\bfloat\b": "float32(eps)",
+}
+"""What people write in other languages, and how it is written here."""
 
 _VALUES: dict[str, Callable[[str], str]] = {
     "dtype": lambda text: text if "=" in text else read_dtype(text),
@@ -45,16 +57,24 @@ def sample_names(op: Op, constants: dict[str, Scalar], elementwise_rank: int = 1
     return constants | tensors | op.default_attrs | dict.fromkeys(op.parsed.dims, SAMPLE_SIZE)
 
 
-def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, float)) -> str:
-    """The text of an expression that uses only these names, and gives one of `kinds`."""
+def well_formed(written: Expression) -> str:
     text = str(written).strip()
     try:
-        expression = parse(text)
+        parse(text)
     except ExpressionError as error:
-        raise MistakeError(f"{error}{_syntax_hint(text)}") from None
+        hints = (ours for theirs, ours in _HABITS.items() if re.search(theirs, text))
+        raise MistakeError(f"{error}{next((f'; write `{ours}`' for ours in hints), '')}") from None
+    return text
+
+
+def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, float)) -> str:
+    """The text of an expression that uses only these names, and gives one of `kinds`."""
+    text = well_formed(written)
+    expression = parse(text)
     if unknown := sorted(expression.names - names.keys()):
         is_value = unknown[0] in (*SPELLINGS, *get_args(Direction), *get_args(Layout))
-        hint = f"; write '{unknown[0]}' in quotes" if is_value else suggestion(unknown[0], names)
+        hint = suggestion(unknown[0], CONSTANTS if unknown[0].lower() in CONSTANTS else names)
+        hint = f"; write '{unknown[0]}' in quotes" if is_value else hint
         within = "" if text == unknown[0] else f" in `{text}`"
         raise MistakeError(f"unknown name `{unknown[0]}`{within}{hint}")
     for name, axis in sorted(expression.strides | expression.sizes):
@@ -65,18 +85,15 @@ def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, f
     try:
         value = expression(names)
     except ExpressionError as error:
-        if isinstance(error.__context__, ArithmeticError | ValueError):
+        if expression.names and isinstance(error.__context__, ZeroDivisionError | ValueError):
             return text  # Only the made-up values are to blame.
         raise MistakeError(str(error)) from None
+    if isinstance(value, tuple) and "," in text:
+        raise MistakeError(f"`{text}` is several expressions; write a list with a string for each")
     if not isinstance(value, kinds):
         wanted = "a whole number; divide with `//` or `cdiv`" if kinds == (int,) else "a number"
         raise MistakeError(f"`{text}` is not {wanted}")
     return text
-
-
-def _syntax_hint(text: str) -> str:
-    hints = {"&&": "and", "||": "or", "[": "x.shape(0)", "(int": "int32(m)", " = ": "=="}
-    return next((f"; write `{ours}`" for theirs, ours in hints.items() if theirs in text), "")
 
 
 def read_where(draft: Draft, names: Names) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ INVALID: Any = object()
 """Stands for a value whose mistake has been recorded."""
 
 MAX_VALUE_SHOWN = 60
+MAX_KEYS_SHOWN = 7
 _KINDS: dict[type, tuple[str, tuple[type, ...]]] = {
     types.BoolType: ("true or false", (bool,)),
     types.IntType: ("a whole number", (int,)),
@@ -64,7 +65,7 @@ class _Walk:
                 if isinstance(option, types.ListType):
                     item = self.value(value, option.item_type, place)
                     return item if item is INVALID else [item]
-            wanted = " or ".join(dict.fromkeys(_KINDS[type(option)][0] for option in options))
+            wanted = " or ".join(dict.fromkeys(map(_described, options)))
             raise MistakeError(f"expected {wanted}, not {_excerpt(value)}")
         except MistakeError as mistake:
             self.mistakes.add(place, str(mistake))
@@ -114,6 +115,12 @@ class _Walk:
                 table[field.name] = INVALID
         independent = expected.cls in (SuiteFile, KernelTable)
         return INVALID if INVALID in table.values() and not independent else table
+
+
+def _described(expected: types.Type) -> str:
+    if isinstance(expected, types.StructType) and len(expected.fields) <= MAX_KEYS_SHOWN:
+        return f"a table with {', '.join(field.name for field in expected.fields)}"
+    return _KINDS[type(expected)][0]
 
 
 def _hint(name: str, fields: list[str]) -> str:

@@ -67,8 +67,8 @@ def read_numerics(draft: Draft, op: Op) -> Numerics:
     if math.isinf(table.ulps):
         draft.add("it must be finite", "ulps")
     return Numerics(
-        compute=_precision(draft, "compute"),
-        operands=_precision(draft, "operands"),
+        compute=_precision(draft, op, "compute"),
+        operands=_precision(draft, op, "operands"),
         ulps=table.ulps,
         subnormals=_convention(draft, "subnormals"),  # type: ignore[arg-type]
         finite=table.finite,
@@ -79,10 +79,13 @@ def read_numerics(draft: Draft, op: Op) -> Numerics:
     )
 
 
-def _precision(draft: Draft, key: str) -> str | None:
+def _precision(draft: Draft, op: Op, key: str) -> str | None:
     if (spelling := getattr(draft.table, key)) is not None:
         with draft.at(key):
-            return read_precision(spelling).name
+            precision = read_precision(spelling)
+            if precision.kind not in ("float", *op.kinds):
+                raise MistakeError(f"{op.name} computes with floats, not {precision.name}")
+            return precision.name
     return None
 
 

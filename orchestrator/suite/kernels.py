@@ -12,12 +12,13 @@ from orchestrator.suite.axes import (
     why_no_backward,
 )
 from orchestrator.suite.backend import check_keys, read_backend, unused_keys
-from orchestrator.suite.conditions import read_rules, read_where, sample_names
+from orchestrator.suite.conditions import read_rules, read_where, sample_names, well_formed
 from orchestrator.suite.constants import default_constants, read_defines, read_tune
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
+from orchestrator.suite.shapes import check_spelling
 from orchestrator.suite.sources import Local, Package, read_package
 from orchestrator.suite.user_ops import read_op
 from workers.backends import find_backend
@@ -68,6 +69,9 @@ def _check_without_op(draft: Draft) -> None:
         for spelling in [form] if isinstance(form, str) else form.values():
             with draft.at("dtypes", index):
                 read_dtype(spelling)
+    draft.each(draft.table.shapes or (), check_spelling, "shapes")
+    for key in ("args", "grid", "block", "where"):
+        draft.each(getattr(draft.table, key) or (), well_formed, key)
     read_defines(draft)
     read_tune(draft)
 

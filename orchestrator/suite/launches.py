@@ -47,13 +47,17 @@ def read_entry(
     keys = (*_keys(direction), "entry")
     entry = (table.entry or op.name).strip()
     if direction == "backward" and table.entry is None:
-        draft.add("it is missing: name the function that computes the gradients", *keys)
+        draft.add("it is missing; name the function that computes the gradients", *keys)
     with draft.at(*keys):
         if backend.convention == "array" and ":" in entry:
             return function_named(package.collector, draft.place(*keys).folder, entry)
         if not draft.table.source and not draft.broken & {"source", "entry"}:
-            other = ', or an `entry` such as "module:function"' * (backend.convention == "array")
-            draft.add(f"a {backend.name} kernel needs one{other}", "source")
+            other = ', or give an `entry` such as "module:function"'
+            draft.add(
+                f"it is missing; name a file{other * (backend.convention == 'array')}", "source"
+            )
+        if backend.convention == "native" and {path.suffix for path in package.sources} == {".py"}:
+            draft.add(f"the {backend.name} back end cannot build a Python file", "source")
         if backend.convention == "array" and package.sources:
             return Local(_defining(entry, package), suffix=f":{entry}")
     return entry
@@ -86,7 +90,8 @@ def read_launch(
         if key != "args" and len(items) > MAX_GRID_AXES:
             message = f"it has {len(items)} axes; the limit is {MAX_GRID_AXES}"
             draft.add(message, *_keys(direction), key)
-        return draft.each(items, partial(checked, names=names, kinds=kinds), *_keys(direction), key)
+        read = partial(_extent if key in ("grid", "block") else checked, names=names, kinds=kinds)
+        return draft.each(items, read, *_keys(direction), key)
 
     args = expressions("args", ARGUMENT_KINDS)
     if args is not None and len(args) == len(table.args or ()) and "inplace" not in draft.broken:
@@ -115,6 +120,12 @@ def check_buffers(draft: Draft, kernel: Kernel, op: Op, backend: Backend) -> Non
     for name in kernel.buffers.keys() - passed:
         if draft.is_own("buffers", name):
             draft.add(f"the kernel would never get it; name `{name}` in `args`", "buffers", name)
+
+
+def _extent(written: Expression, names: Names, kinds: tuple[type, ...]) -> str:
+    if isinstance(written, int) and written < 1:
+        raise MistakeError(f"it must be at least 1, not {written}")
+    return checked(written, names, kinds)
 
 
 def _keys(direction: Direction) -> tuple[str, ...]:

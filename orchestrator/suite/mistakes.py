@@ -118,7 +118,7 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 
 def choose(name: str, choices: Iterable[str], what: str) -> str:
-    """The choice that `name` spells, in any letter case."""
+    """The choice that `name` spells, in any letter case. `what` is "KIND" or "KIND of OWNER"."""
     choices = list(choices)
     if name in choices:
         return name
@@ -126,4 +126,5 @@ def choose(name: str, choices: Iterable[str], what: str) -> str:
         if folded(choice) == folded(name):
             return choice
     hint = suggestion(name, choices) if choices else "; there are none"
-    raise MistakeError(f"unknown {what} `{name}`{hint}")
+    kind, _, owner = what.partition(" of ")
+    raise MistakeError(f"{f'{owner} has no' if owner else 'unknown'} {kind} `{name}`{hint}")

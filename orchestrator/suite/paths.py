@@ -1,5 +1,7 @@
 """Finding and reading the files that a command line or a suite names."""
 
+import difflib
+import io
 import json
 import os
 import re
@@ -67,10 +69,12 @@ def find_suite(name: str, folder: Path) -> Path:
 
 
 def _near_file(name: str, path: Path) -> str:
-    with suppress(OSError):
-        neighbours = (str(Path(name).with_name(other.name)) for other in path.parent.iterdir())
-        hint = suggestion(name, sorted(neighbours))
-        return hint if hint.endswith("?") else ""
+    """Stems are compared, since a suffix alone makes short names look alike."""
+    with suppress(OSError, ValueError):
+        others = sorted(path.parent.iterdir(), key=lambda other: other.suffix == path.suffix)
+        by_stem = {other.stem.lower(): other.name for other in others}
+        for stem in difflib.get_close_matches(path.stem.lower(), by_stem, n=1):
+            return f"; did you mean `{Path(name).with_name(by_stem[stem])}`?"
     return ""
 
 
@@ -90,7 +94,7 @@ def read_table(path: Path, struct: type, mistakes: Mistakes) -> tuple[Any, Place
     data = read_bytes(path, MAX_SUITE_BYTES)
     top = Place(Document(path, ""))
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
         parsed = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
         _check_nesting(parsed, MAX_NESTING)
     except UnicodeDecodeError as error:

@@ -113,6 +113,11 @@ def from_inputs(given: Mapping[str, tuple[int, ...]], op: Op) -> Shape:
     return signature.shape_from_dims(dims)
 
 
+def check_spelling(form: ShapeForm) -> None:
+    for sizes in form.values() if isinstance(form, dict) else [form]:
+        _ranges(sizes)
+
+
 def _is_range(form: ShapeForm) -> bool:
     return isinstance(form, str) and ".." in form and bool(_SIZE.fullmatch(form))
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shlex
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.suite.dependencies import BINARY_NAME, Collector
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.mistakes import MistakeError
+from orchestrator.suite.mistakes import MistakeError, suggestion
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate
 from workers.backends import BUILT_IN
 
@@ -89,7 +90,7 @@ def read_package(draft: Draft, contents: dict[Path, bytes]) -> Package:
                 _add_library_named(flag[2:], folders, package.collector)
     package.libraries = each("libraries", partial(_library, package.collector, folders))
     package.compiler = table.compiler and _compiler(table.compiler, draft.place("compiler").folder)
-    package.checks = each("checks", partial(function_named, package.collector))
+    package.checks = each("checks", partial(_check, package.collector))
     for index, pattern in enumerate(table.files):
         with draft.at("files", index):
             for path in _matching(pattern, draft.place("files").folder):
@@ -170,6 +171,17 @@ def function_named(collector: Collector, folder: Path, reference: str) -> Local 
         collector.add_python(path)
         return Local(path, suffix=f":{name}")
     return reference
+
+
+def _check(collector: Collector, folder: Path, reference: str) -> Local | str:
+    found = function_named(collector, folder, reference)
+    if isinstance(found, Local):
+        text = collector.files[found.path].decode(errors="replace")
+        name = found.suffix[1:].partition(".")[0]
+        if not re.search(rf"\b{name}\b|import \*", text):
+            defined = re.findall(r"^def (\w+)", text, re.MULTILINE)
+            raise MistakeError(f"`{found.path.name}` has no `{name}`{suggestion(name, defined)}")
+    return found
 
 
 def _matching(pattern: str, folder: Path) -> list[Path]:

@@ -23,7 +23,7 @@ def read_op(
     """The op, and how a worker will refer to it."""
     written = written.strip()
     if not written:
-        raise MistakeError("every kernel needs one; `orchestrate ops` lists them")
+        raise MistakeError("it is missing; `orchestrate ops` lists them")
     place, _, name = written.rpartition(":")
     if place:
         path = find_file(place if "." in place else f"{place}.py", folder)
@@ -38,8 +38,9 @@ def read_op(
             if folded(written) in (folded(name), folded(op.name)):
                 return op, Local(path, suffix=f":{name}")
             own_names.append(name)
-    if op_found := all_ops().get(folded(written)):
-        return op_found, op_found.name
+    for op in all_ops().values():
+        if op.name.replace("_", "") == folded(written).replace("_", ""):  # LayerNorm is layer_norm.
+            return op, op.name
     hint = suggestion(written, [*own_names, *all_ops()]) or "; `orchestrate ops` lists them"
     raise MistakeError(f"unknown op `{written}`{hint}")
 
