@@ -1,12 +1,12 @@
-"""Input profiles for ops that work along rows, beyond those that every op gets."""
+"""Input profiles and shapes for structured ops, beyond those that every op gets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from workers.cases import Inputs, Shape
+from workers.cases import Inputs, Scalar, Shape
 from workers.dtypes import Array
-from workers.ops.op import Draw
+from workers.ops.op import Domain, Draw
 
 Recipe = Callable[[Draw], Mapping[str, Array]]
 Rows = Callable[[Draw, int, int], Array]
@@ -57,7 +57,11 @@ def _rising(draw: Draw, rows: int, k: int) -> Array:
     return values
 
 
-SPIKES = {"spikes": along_rows(_spikes)}
+def spikes(name: str) -> dict[str, Recipe]:
+    return {"spikes": along_rows(_spikes, name)}
+
+
+SPIKES = spikes("x")
 FLAT = {"flat": along_rows(_flat)}
 RISING = {"rising": along_rows(_rising)}
 
@@ -65,3 +69,54 @@ RISING = {"rising": along_rows(_rising)}
 def long_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
     """Extra cases, for profiles that matter most where the worst-case bound is loose."""
     return [(Shape(sizes), profile) for sizes in ((6, 4_099), (4, 70_001)) for profile in profiles]
+
+
+def _near_one(draw: Draw, rows: int, k: int) -> Array:
+    """Factors of either sign whose product stays in range at any length."""
+    sizes = np.exp(draw.rng.standard_normal((rows, k)) * min(0.5, 16 / k))
+    return np.where(draw.rng.random((rows, k)) < 0.5, sizes, -sizes)
+
+
+def _signs(draw: Draw, rows: int, k: int) -> Array:
+    """Whole factors, of which only a few in a row are not ±1."""
+    sizes = np.where(draw.rng.random((rows, k)) < 3 / k, 2.0, 1.0)
+    return sizes * draw.rng.choice([-1, 1], (rows, k))
+
+
+def _factors(draw: Draw, rows: int, k: int) -> Array:
+    if draw.dtypes["x"].kind == "float":
+        return _near_one(draw, rows, k)
+    return draw.rng.integers(-4, 4, (rows, k)) * 2 + 1  # Even factors would wrap to 0.
+
+
+FACTORS = {"normal": along_rows(_factors), "whole": along_rows(_signs)}
+
+
+def indices(name: str, dim: str) -> Domain:
+    """Indices below `dim`, with both ends among them. Under `ties` and `ones` most are equal."""
+
+    def make(draw: Draw) -> Array:
+        limit, shape = draw.dims[dim], draw.shapes[name]
+        share = {"ties": 0.9, "ones": 1.0}.get(draw.profile, 0.25)
+        ends = draw.rng.choice([0, limit - 1], shape)
+        chosen = np.where(draw.rng.random(shape) < share, ends, draw.rng.integers(0, limit, shape))
+        chosen.flat[-1:] = limit - 1
+        return chosen
+
+    return Domain(low=0, make=make)
+
+
+def varied(
+    base: Sequence[int],
+    sizes: Sequence[int],
+    profiles: Sequence[str] = ("normal",),
+    positions: Sequence[int] | None = None,
+    **attrs: Scalar,
+) -> list[tuple[Shape, Inputs]]:
+    """Extra cases in which each dim of `base`, or each of `positions`, takes each size in turn."""
+    return [
+        (Shape((*base[:position], size, *base[position + 1 :]), attrs=attrs), profile)
+        for position in positions or range(len(base))
+        for size in sizes
+        for profile in profiles
+    ]

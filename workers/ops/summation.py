@@ -98,3 +98,14 @@ def products_loss(
         return loss
     # Truncation errs to one side, so it grows faster with the count than rounding does.
     return replace(loss, typical=loss.typical * (1 + math.sqrt(count) / MATRIX_UNIT_DEPTH))
+
+
+def scattered_loss(
+    values: Values, total: Array, add_up: Callable[[Array], Array], terms: Array, roundings: int = 0
+) -> Loss:
+    """The loss of `total = add_up(terms)`, whose elements have differing numbers of terms."""
+    if total.dtype.kind != "f":
+        return EXACT
+    size = finite_size(terms).astype(np.float64, copy=False)
+    count = add_up(np.ones_like(size)) + roundings
+    return sum_loss(values, total, add_up(size), count, whole=not roundings and is_whole(terms))

@@ -1,10 +1,11 @@
 """Normalisations: each scales x by the spread of a group of its elements, then by a weight."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.inexact import Axes, Inexact, exact
 from workers.ops.moments import (
@@ -15,7 +16,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import FLAT, SPIKES, long_rows
+from workers.ops.recipes import FLAT, SPIKES, long_rows, varied
 from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}
@@ -107,13 +108,61 @@ class Norm:
         return decided
 
 
+@dataclass(frozen=True)
+class GroupNorm(Norm):
+    """Sees x[n,c,l] as [n,groups,c/groups,l]."""
+
+    over: Axes = (2, 3)
+    shared: tuple[int, ...] = (0, 3)
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None, **attrs: Any) -> Array:
+        v = _grouped(Values(x=x, weight=weight, bias=bias, **attrs))
+        return super().reference(v.x, v.weight, v.bias, eps=v.eps).reshape(x.shape)
+
+    def gradient(self, v: Values) -> tuple[Array, ...]:
+        dx, dweight, dbias = super().gradient(_grouped(v))
+        return dx.reshape(v.x.shape), dweight.ravel(), dbias.ravel()
+
+    def error(self, v: Values) -> Loss:
+        return _ungrouped(super().error(_grouped(v)), v.y)
+
+    def gradient_error(self, v: Values) -> tuple[Loss, ...]:
+        return tuple(map(_ungrouped, super().gradient_error(_grouped(v)), (v.x, v.weight, v.bias)))
+
+
+def _grouped(v: Values) -> Values:
+    n, c, length = v.x.shape
+    shapes = {1: (v.groups, c // v.groups), 3: (n, v.groups, c // v.groups, length)}
+    arrays = {name: x for name, x in vars(v).items() if isinstance(x, np.ndarray)}
+    return Values(**vars(v) | {name: x.reshape(shapes[x.ndim]) for name, x in arrays.items()})
+
+
+def _ungrouped(loss: Loss, like: Array) -> Loss:
+    arrays = {f.name: getattr(loss, f.name) for f in fields(loss)}
+    shaped = {name: x.reshape(like.shape) for name, x in arrays.items() if np.ndim(x)}
+    return replace(loss, **shaped)
+
+
+def _channel_cases(c: int) -> dict[str, Any]:
+    """For x[n,c,l]."""
+    base = (3, c, 5)
+    return {
+        "shapes": [Shape((2, 2 * c, 3)), Shape((5, c, 37))],
+        "extra_cases": [
+            *varied(base, (0, 1, 2, 7, 8, 9, 31, 32, 33, 65, 129, 257), ("normal", "special")),
+            *varied((2, c, 2), (8_195,), ("normal", "ones")),
+            *varied((1, c, 1), (33_001,), ("positive",), positions=(0, 2)),
+        ],
+    }
+
+
 def _norm(name: str, signature: str, summary: str, norm: Norm, **more: Any) -> Op:
     rounded = "k·|y|, or a few ulp for small whole numbers; a 16-bit kernel may round x·rstd"
     return Op(
         name=name,
         signature=signature,
         summary=summary,
-        attrs=EPS,
+        attrs=EPS | more.pop("attrs", {}),
         reference=norm.reference,
         error=norm.error,
         bound=CENTRED_BOUND if norm.centres else rounded,
@@ -139,5 +188,21 @@ OPS = [
         "x / √(mean(x²) + eps) · weight along the last axis",
         Norm(over=1, shared=(0,), centres=False),
         recipes=SPIKES,
+    ),
+    _norm(
+        "batch_norm",
+        "x[n,c,l], weight[c], bias[c] -> y[n,c,l]",
+        "as layer_norm, over all elements of a channel: the training form",
+        Norm(over=(0, 2), shared=(0, 2)),
+        **_channel_cases(3),
+    ),
+    _norm(
+        "group_norm",
+        "x[n,c,l], weight[c], bias[c] -> y[n,c,l]",
+        "as layer_norm, over each sample's groups of c/groups neighbouring channels",
+        GroupNorm(),
+        attrs={"groups": Attr(2, others=(1, 3))},
+        where=("groups > 0", "c % groups == 0"),
+        **_channel_cases(6),
     ),
 ]

@@ -1,4 +1,4 @@
-"""Reductions along one axis that round: sums, products, moments and norms."""
+"""Reductions along one axis that round: sums, moments and norms."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,9 +10,9 @@ from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, logsumexp, softmax
 from workers.ops.inexact import STEP, Inexact, exact
 from workers.ops.moments import centred_and_variance, inexact_moments, inexact_squares, mean
-from workers.ops.op import EXACT, Draw, Loss, Op, Values
-from workers.ops.recipes import FLAT, RISING, SPIKES, along_rows, long_rows
-from workers.ops.summation import SUM_BOUND, finite_size, sum_loss, terms_loss
+from workers.ops.op import EXACT, Loss, Op, Values
+from workers.ops.recipes import FLAT, RISING, SPIKES, long_rows
+from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 
 VARIANCE_BOUND = "k·(1 + |mean|/sd) of y: two passes and Welford meet it, E[x²] − E[x]² does not"
 
@@ -28,59 +28,26 @@ def _spoilt(v: Values) -> Array:
     return spoilt
 
 
+def _cumsum_error(v: Values) -> Loss:
+    if v.y.dtype.kind != "f":
+        return EXACT
+    size, counts = finite_size(v.x).astype(np.float64, copy=False), np.arange(1, v.k + 1)[:, None]
+    squares = (size * size).cumsum(1)
+    return sum_loss(v, v.y, size.cumsum(1), counts, squares=squares, whole=is_whole(v.x))
+
+
+def _cumsum_gradient_error(v: Values) -> Loss:
+    """A kernel may take each sum as the row's total less what came before."""
+    magnitude = finite_size(v.dy).sum(1, keepdims=True)
+    return sum_loss(v, v.dx, magnitude, 2 * v.k, whole=is_whole(v.dy))
+
+
 def _mean_error(v: Values) -> Loss:
     """A kernel may divide each term or keep a running mean, so whole numbers are not exact."""
     size, k = finite_size(v.x).astype(np.float64, copy=False), max(v.k, 1)
     total = sum_loss(v, v.y * k, size.sum(1), k + 2 * STEP, squares=(size * size).sum(1))
     assert total.typical is not None
     return replace(total, scale=total.scale / k, terms=total.terms / k, typical=total.typical / k)
-
-
-def _product_reach(v: Values) -> tuple[Array, Array]:
-    """The largest and the smallest size that a partial product has in any order."""
-    size = np.where(np.isfinite(v.x) & (v.x != 0), np.abs(v.x), 1).astype(np.float64, copy=False)
-    return np.maximum(size, 1).prod(1), np.minimum(size, 1).prod(1)
-
-
-def _product_error(v: Values) -> Loss:
-    if v.y.dtype.kind != "f":
-        return EXACT
-    most, least = _product_reach(v)
-    underflows = least < 2 * v.compute.tiny
-    undecided = (most > v.compute.largest / 2) | (underflows & np.isinf(v.x).any(1))
-    return Loss(
-        scale=v.k * np.abs(v.y),
-        underflow=np.where(underflows, most, 1),
-        unjudged=undecided & ~np.isnan(v.x).any(1),
-    )
-
-
-def _product_gradient(v: Values) -> Array:
-    before, after = np.ones_like(v.x), np.ones_like(v.x)
-    before[:, 1:] = v.x[:, :-1].cumprod(1)
-    after[:, :-1] = v.x[:, :0:-1].cumprod(1)[:, ::-1]
-    dx: Array = before * after * v.dy[:, None]
-    return dx
-
-
-def _product_gradient_error(v: Values) -> Loss:
-    """Where no element is 0, a kernel may divide the product, which it may have saved, by x."""
-    most, _ = _product_reach(v)
-    most = most * np.maximum(np.abs(v.dy), 1)
-    divisor = np.where(v.x == 0, 1, np.abs(v.x))
-    saved = exact(v, v.y).stored().error * np.abs(v.dy)
-    return Loss(
-        scale=(v.k + 2 * STEP) * np.abs(v.dx) + saved[:, None] / divisor / v.compute.unit,
-        underflow=most[:, None] / np.minimum(divisor, 1),
-        stored=np.abs(v.dx),
-        unjudged=(_spoilt(v) | (most > v.compute.largest / 2) | np.isinf(saved))[:, None],
-    )
-
-
-def _near_one(draw: Draw, rows: int, k: int) -> Array:
-    """Factors of either sign whose product stays in range at any length."""
-    sizes = np.exp(draw.rng.standard_normal((rows, k)) * min(0.5, 16 / k))
-    return np.where(draw.rng.random((rows, k)) < 0.5, sizes, -sizes)
 
 
 def _variance(x: Array) -> Array:
@@ -149,6 +116,18 @@ OPS = [
         gradient=_spread,
         gradient_error=lambda v: EXACT,
     ),
+    Op(
+        name="cumsum",
+        signature="x[*m,k,*n] -> y[*m,k,*n]",
+        summary="the running sum along an axis, each element included",
+        reference=lambda x: x.cumsum(1),
+        error=_cumsum_error,
+        bound=SUM_BOUND,
+        kinds=("float", "int"),
+        differentiable=("x",),
+        gradient=lambda v: v.dy[:, ::-1].cumsum(1)[:, ::-1],
+        gradient_error=_cumsum_gradient_error,
+    ),
     _reduction(
         "mean",
         "Σx / k along an axis; NaN if it is empty",
@@ -159,17 +138,6 @@ OPS = [
         gradient_error=lambda v: 2 * STEP * np.abs(v.dx),
         recipes=SPIKES,
         extra_cases=long_rows("spikes"),
-    ),
-    _reduction(
-        "prod",
-        "Πx along an axis",
-        reference=lambda x: x.prod(1),
-        error=_product_error,
-        bound="k·|y|; not judged where a partial product overflows in some order",
-        kinds=("float", "int"),
-        gradient=_product_gradient,
-        gradient_error=_product_gradient_error,
-        recipes={"normal": along_rows(_near_one)},
     ),
     _reduction(
         "var",

@@ -1,0 +1,144 @@
+"""Ops that move elements, by position or by index, and add up those that meet."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.recipes import indices
+from workers.ops.summation import SUM_BOUND, scattered_loss
+
+COPY_PROFILES = ("normal", "special", "wide")
+SUM_PROFILES = (*COPY_PROFILES, "whole", "ones", "ties", "positive", "small", "large")
+
+
+def _add_along_rows(index: Array, k: int, terms: Array) -> Array:
+    """out[i, index[i, j]] += terms[i, j]"""
+    out = np.zeros(len(index) * k, terms.dtype)
+    np.add.at(out, (index + k * np.arange(len(index))[:, None]).ravel(), terms.ravel())
+    return out.reshape(len(index), k)
+
+
+def _add_rows(index: Array, rows: int, terms: Array) -> Array:
+    """out[index[i]] += terms[i]"""
+    width = terms.shape[1]
+    out = np.zeros(rows * width, terms.dtype)
+    np.add.at(out, (index[:, None] * width + np.arange(width)).ravel(), terms.ravel())
+    return out.reshape(rows, width)
+
+
+def _scatter_add_error(v: Values) -> Loss:
+    index = np.concatenate([np.broadcast_to(np.arange(v.k), v.x.shape), v.index], axis=1)
+    terms = np.concatenate([v.x, v.src], axis=1)
+    return scattered_loss(v, v.y, partial(_add_along_rows, index, v.k), terms)
+
+
+def _offsets(draw: Draw) -> Array:
+    """Segments of unequal lengths, with empty ones among them."""
+    m, s = draw.dims["m"], draw.dims["s"]
+    cuts = draw.rng.integers(0, m + 1, s - 1)
+    cuts = np.where(draw.rng.random(s - 1) < 0.3, draw.rng.choice([0, m, *cuts[:1]], s - 1), cuts)
+    return np.sort(np.concatenate([[0, m], cuts]))
+
+
+def _segment_of_row(offsets: Array) -> Array:
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def _segment_sum(x: Array, offsets: Array) -> Array:
+    return _add_rows(_segment_of_row(offsets), len(offsets) - 1, x)
+
+
+def _copy(name: str, signature: str, summary: str, **more: Any) -> Op:
+    """An op that loses nothing, unless `more` says otherwise."""
+    plain: dict[str, Any] = {
+        "error": lambda v: EXACT,
+        "gradient_error": lambda v: EXACT,
+        "bound": "exact",
+        "kinds": ("float", "int"),
+        "profiles": COPY_PROFILES,
+        "differentiable": ("x",),
+    }
+    return Op(name=name, signature=signature, summary=summary, **plain | more)
+
+
+OPS = [
+    _copy(
+        "transpose",
+        "x[m,n] -> y[n,m]",
+        "y[j,i] = x[i,j]",
+        reference=np.transpose,
+        gradient=lambda v: v.dy.T,
+    ),
+    _copy(
+        "concat",
+        "a[m,p], b[m,q] -> y[m,p+q]",
+        "each row of a, followed by that row of b",
+        reference=lambda a, b: np.concatenate([a, b], axis=1),
+        differentiable=("a", "b"),
+        gradient=lambda v: (v.dy[:, : v.p], v.dy[:, v.p :]),
+    ),
+    _copy(
+        "tril",
+        "x[m,n] -> y[m,n]",
+        "x[i,j] where j ≤ i + diagonal, and 0 elsewhere",
+        attrs={"diagonal": Attr(0, others=(-1, 2))},
+        reference=lambda x, diagonal: np.tril(x, diagonal),
+        gradient=lambda v: np.tril(v.dy, v.diagonal),
+    ),
+    _copy(
+        "gather",
+        "x[m,k], index[m,n]:int64 -> y[m,n]",
+        "y[i,j] = x[i, index[i,j]]",
+        where=("k > 0",),
+        domains={"index": indices("index", "k")},
+        reference=lambda x, index: np.take_along_axis(x, index, 1),
+        profiles=(*COPY_PROFILES, "whole", "ties"),
+        gradient=lambda v: _add_along_rows(v.index, v.k, v.dy),
+        gradient_error=lambda v: scattered_loss(
+            v, v.dx, partial(_add_along_rows, v.index, v.k), v.dy
+        ),
+    ),
+    _copy(
+        "embedding",
+        "weight[v,d], index[m]:int64 -> y[m,d]",
+        "y[i] = weight[index[i]]",
+        where=("v > 0",),
+        domains={"index": indices("index", "v")},
+        reference=lambda weight, index: weight[index],
+        profiles=(*COPY_PROFILES, "whole", "ties"),
+        differentiable=("weight",),
+        gradient=lambda v: _add_rows(v.index, v.v, v.dy),
+        gradient_error=lambda v: scattered_loss(
+            v, v.dweight, partial(_add_rows, v.index, v.v), v.dy
+        ),
+    ),
+    _copy(
+        "scatter_add",
+        "x[m,k], index[m,n]:int64, src[m,n] -> y[m,k]",
+        "x, with each src[i,j] added at [i, index[i,j]]",
+        where=("k > 0",),
+        domains={"index": indices("index", "k")},
+        reference=lambda x, index, src: x + _add_along_rows(index, x.shape[1], src),
+        error=_scatter_add_error,
+        bound=SUM_BOUND,
+        profiles=SUM_PROFILES,
+        differentiable=("x", "src"),
+        gradient=lambda v: (v.dy, np.take_along_axis(v.dy, v.index, 1)),
+    ),
+    _copy(
+        "segment_sum",
+        "x[m,k], offsets[s+1]:int64 -> y[s,k]",
+        "y[q] = the sum of rows offsets[q] to offsets[q+1] of x; 0 for an empty segment",
+        dims=("m", "k", "s"),
+        where=("s > 0",),
+        domains={"offsets": Domain(low=0, make=_offsets)},
+        reference=_segment_sum,
+        error=lambda v: scattered_loss(v, v.y, partial(_segment_sum, offsets=v.offsets), v.x),
+        bound=SUM_BOUND,
+        profiles=SUM_PROFILES,
+        gradient=lambda v: v.dy[_segment_of_row(v.offsets)],
+    ),
+]

@@ -1,0 +1,133 @@
+"""Pooling over square windows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workers.cases import Shape
+from workers.dtypes import Array
+from workers.ops.inexact import STEP
+from workers.ops.op import EXACT, Attr, Loss, Op, Values
+from workers.ops.recipes import varied
+from workers.ops.summation import finite_size, scattered_loss
+from workers.ops.window import EDGE_SIZES, Window, positions_along
+
+
+def _square(x: Array, kernel_size: int, stride: int, padding: int) -> Window:
+    return Window((x.shape[2], x.shape[3]), (kernel_size, kernel_size), stride, padding)
+
+
+def _pool_window(v: Values) -> Window:
+    return _square(v.x, v.kernel_size, v.stride, v.padding)
+
+
+def _max_pool(x: Array, **attrs: int) -> Array:
+    y: Array = _square(x, **attrs).unfold(x, -np.inf).max(2)
+    return y
+
+
+def _maxima(v: Values) -> Array:
+    """For each window, the taps that hold its maximum."""
+    tied: Array = _pool_window(v).unfold(v.x, np.nan) == v.y[:, :, None]
+    return tied
+
+
+def _max_pool_gradient(v: Values) -> Array:
+    tied = _maxima(v)
+    first = tied & (tied.cumsum(2) == 1)
+    return _pool_window(v).fold(np.where(first, v.dy[:, :, None], 0))
+
+
+def _max_pool_gradient_error(v: Values) -> Loss:
+    """Ties may share a window's gradient in any way, so long as each image gets all of its own."""
+    window, tied = _pool_window(v), _maxima(v)
+    terms = np.where(tied, v.dy[:, :, None], 0)
+    loss = scattered_loss(v, v.dx, window.fold, terms)
+    undefined = ~np.isfinite(v.y)
+
+    def shares_add_up(dx: Array) -> Array:
+        alone, dtype = tied.sum(2, keepdims=True) == 1, v.dtypes["dx"]
+        low, high = (window.fold(np.where(alone, terms, f(terms, 0))) for f in (np.fmin, np.fmax))
+        slack = (v.kernel_size**2 * v.compute.unit + STEP * dtype.unit) * (loss.terms + dtype.tiny)
+        balanced = np.abs(dx.sum((2, 3)) - v.dy.sum((2, 3))) <= slack.sum((2, 3))
+        balanced |= undefined.any((2, 3))
+        right: Array = (dx >= low - slack) & (dx <= high + slack) & balanced[:, :, None, None]
+        return right
+
+    beside_undefined = window.fold(np.broadcast_to(1.0 * undefined[:, :, None], tied.shape)) > 0
+    return replace(loss, unjudged=beside_undefined, also_right=shares_add_up)
+
+
+def _average(window: Window, x: Array) -> Array:
+    total: Array = window.unfold(x).sum(2)
+    return total / (window.taps[0] * window.taps[1])
+
+
+def _average_back(window: Window, dy: Array) -> Array:
+    count = window.taps[0] * window.taps[1]
+    return window.fold(np.repeat(dy[:, :, None] / count, count, axis=2))
+
+
+def _average_error(v: Values) -> Loss:
+    magnitude = _average(_pool_window(v), finite_size(v.x))
+    count = v.kernel_size**2
+    overflows = magnitude * count > v.compute.largest * (1 - count * v.compute.unit)
+    scale = (count + 2 * STEP) * magnitude
+    return Loss(scale=scale, underflow=count, unjudged=overflows & ~np.isnan(v.y))
+
+
+def _average_gradient_error(v: Values) -> Loss:
+    magnitude = _average_back(_pool_window(v), finite_size(v.dy))
+    return Loss(scale=(v.kernel_size**2 + 2 * STEP) * magnitude, underflow=v.kernel_size**2)
+
+
+def _pool(name: str, summary: str, **more: Any) -> Op:
+    rows, columns = positions_along("h", "kernel_size"), positions_along("w", "kernel_size")
+    usual = {"kernel_size": 2, "stride": 2, "padding": 0}
+    return Op(
+        name=name,
+        signature=f"x[n,c,h,w] -> y[n,c,{rows},{columns}]",
+        summary=summary,
+        attrs={
+            "kernel_size": Attr(3, others=(2,)),
+            "stride": Attr(2, others=(1, 4)),
+            "padding": Attr(1, others=(0,)),
+        },
+        where=(
+            "stride > 0 and kernel_size > 0 and 0 <= 2 * padding <= kernel_size",
+            "h > 0 and h + 2 * padding >= kernel_size",
+            "w > 0 and w + 2 * padding >= kernel_size",
+        ),
+        differentiable=("x",),
+        shapes=[Shape((2, 3, 7, 10))],
+        extra_cases=[
+            *varied((2, 3, 5, 6), EDGE_SIZES, ("normal", "negative")),
+            *varied((2, 3, 5, 6), (2, 3, 16, 17, 33), ("special",), (2, 3), **usual),
+            *varied((1, 1, 2, 2), (66_001,)),
+        ],
+        flops="n * c * h * w * kernel_size * kernel_size // (stride * stride)",
+        **more,
+    )
+
+
+OPS = [
+    _pool(
+        "max_pool2d",
+        "the largest element of each square window, or NaN; the padding never wins",
+        reference=_max_pool,
+        error=lambda v: EXACT,
+        bound="exact",
+        gradient=_max_pool_gradient,
+        gradient_error=_max_pool_gradient_error,
+    ),
+    _pool(
+        "avg_pool2d",
+        "the mean of each square window, in which the padding counts as zeros",
+        reference=lambda x, **attrs: _average(_square(x, **attrs), x),
+        error=_average_error,
+        bound="Σ|x| of the window, the worst case of any order",
+        gradient=lambda v: _average_back(_pool_window(v), v.dy),
+        gradient_error=_average_gradient_error,
+    ),
+]

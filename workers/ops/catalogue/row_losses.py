@@ -1,0 +1,188 @@
+"""Losses and similarities with one value for each row, unreduced."""
+
+import numpy as np
+
+from workers.dtypes import Array
+from workers.ops.exponentials import Exponentials, log_softmax, softmax
+from workers.ops.inexact import Inexact, exact
+from workers.ops.moments import inexact_squares
+from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.recipes import indices, long_rows, spikes
+
+IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
+IGNORED_SHARE = 0.15
+CANCELS = "2k and a few ulp of the largest logit; a row with +inf, or only −inf, is not judged"
+
+
+def _targets(draw: Draw) -> Array:
+    classes = indices("target", "k").make
+    assert classes is not None
+    ignored = draw.rng.random(draw.shapes["target"]) < IGNORED_SHARE
+    ignored[-1:] = False
+    return np.where(ignored, draw.attrs["ignore_index"], classes(draw))
+
+
+def _shares(draw: Draw) -> Array:
+    """Rows that add up to 1, with exact zeros."""
+    shape = draw.shapes["target"]
+    shares: Array = draw.rng.exponential(size=shape) * (draw.rng.random(shape) < 0.7)
+    shares[:, -1:] += 0.1
+    shares /= shares.sum(1, keepdims=True)
+    return shares
+
+
+def _picked(rows: Array, target: Array, ignore_index: int) -> Array:
+    """Each row's element at its target, or 0 if that is ignored."""
+    kept = target != ignore_index
+    return np.where(kept, rows[np.arange(len(rows)), target * kept], 0)
+
+
+def _one_hot(v: Values) -> Array:
+    hot: Array = (np.arange(v.k) == v.target[:, None]) & _kept(v)
+    return hot
+
+
+def _kept(v: Values) -> Array:
+    kept: Array = (v.target != v.ignore_index)[:, None]
+    return kept
+
+
+def _cross_entropy_error(v: Values) -> Loss:
+    total = Exponentials(exact(v, v.logits)).logsumexp()
+    chosen = _picked(v.logits, v.target, v.ignore_index)[:, None]
+    y = (total - chosen).where(_kept(v))
+    impossible = np.isfinite(total.value[:, 0]) & np.isinf(v.y)
+    return y.loss(v.y, certain=np.isnan(v.logits).any(1) | impossible)
+
+
+def _cross_entropy_gradient_error(v: Values) -> Loss:
+    p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
+    dlogits = (p - _one_hot(v)).stored() * v.dy[:, None]
+    # An ignored row may be multiplied by 0, which keeps its NaN.
+    return dlogits.where(_kept(v) | ~np.isfinite(p.error)).loss(v.dlogits)
+
+
+def _soft_cross_entropy(logits: Array, target: Array) -> Array:
+    y: Array = -np.where(target == 0, 0, target * log_softmax(logits)).sum(1)
+    return y
+
+
+def _soft_error(v: Values) -> Loss:
+    logs = Exponentials(exact(v, v.logits)).log_probabilities().stored()
+    return (logs * v.target).stored().sum(1).loss(v.y, certain=np.isnan(v.logits).any(1))
+
+
+def _soft_gradient_error(v: Values) -> Loss:
+    p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
+    weights = (exact(v, v.target) * v.dy[:, None]).stored()
+    return (p * weights.sum(1) - weights).loss(v.dlogits)
+
+
+def _length(x: Array) -> Array:
+    length: Array = np.sqrt((x * x).sum(1, keepdims=True))
+    return length
+
+
+def _cosine(a: Array, b: Array, eps: float) -> Array:
+    y: Array = ((a / np.maximum(_length(a), eps)) * (b / np.maximum(_length(b), eps))).sum(1)
+    return y
+
+
+def _cosine_gradient(v: Values) -> tuple[Array, ...]:
+    def toward(x: Array, other: Array) -> Array:
+        length, dy = np.maximum(_length(x), v.eps), v.dy[:, None]
+        along = np.where(length > v.eps, x / length * v.y[:, None], 0)
+        dx: Array = dy * (other / np.maximum(_length(other), v.eps) - along) / length
+        return dx
+
+    return toward(v.a, v.b), toward(v.b, v.a)
+
+
+def _direction(v: Values, x: Array) -> tuple[Inexact, Inexact]:
+    """A row over its length, and that length."""
+    root = inexact_squares(exact(v, x) * 1.0, 1).sqrt().stored()
+    length = root.result(np.maximum(root.value, v.eps), root.error)
+    return (exact(v, x) / length).stored(), length
+
+
+def _cosine_error(v: Values) -> Loss:
+    (a, _), (b, _) = _direction(v, v.a), _direction(v, v.b)
+    return (a * b).stored().sum(1).loss(v.y, certain=np.isnan(v.a + v.b).any(1))
+
+
+def _cosine_gradient_error(v: Values) -> tuple[Loss, Loss]:
+    """Below eps, libraries differ on whether the length still has a gradient."""
+    (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
+    y = (a * b).stored().sum(1).stored()
+
+    def toward(x: Inexact, other: Inexact, length: Inexact) -> Inexact:
+        dx = (other - (x * y).stored()) * (exact(v, v.dy[:, None]) / length).stored()
+        clamped = length.value - length.error <= v.eps
+        return Inexact(dx.value, np.where(clamped, np.inf, dx.error), dx.precision)
+
+    return toward(a, b, length_a).loss(v.da), toward(b, a, length_b).loss(v.db)
+
+
+OPS = [
+    Op(
+        name="cross_entropy",
+        signature="logits[*m,k], target[*m]:int64 -> y[*m]",
+        summary="−log_softmax(logits)[target] for each row; 0 where target is ignore_index",
+        attrs=IGNORE_INDEX,
+        where=("k > 0",),
+        domains={"target": Domain(make=_targets)},
+        reference=lambda logits, target, ignore_index: (
+            -_picked(log_softmax(logits), target, ignore_index)
+        ),
+        error=_cross_entropy_error,
+        bound=CANCELS,
+        differentiable=("logits",),
+        gradient=lambda v: np.where(_kept(v), (softmax(v.logits) - _one_hot(v)) * v.dy[:, None], 0),
+        gradient_error=_cross_entropy_gradient_error,
+        recipes=spikes("logits"),
+        extra_cases=long_rows("spikes"),
+    ),
+    Op(
+        name="soft_cross_entropy",
+        signature="logits[*m,k], target[*m,k] -> y[*m]",
+        summary="−Σ target·log_softmax(logits) for each row; target holds probabilities",
+        where=("k > 0",),
+        domains={"target": Domain(low=0, high=1, nan=False, make=_shares)},
+        reference=_soft_cross_entropy,
+        error=_soft_error,
+        bound="k·y and a few ulp of the largest logit; a row with an infinity is not judged",
+        differentiable=("logits",),
+        gradient=lambda v: (
+            (softmax(v.logits) * v.target.sum(1, keepdims=True) - v.target) * v.dy[:, None]
+        ),
+        gradient_error=_soft_gradient_error,
+        recipes=spikes("logits"),
+    ),
+    Op(
+        name="nll_loss",
+        signature="x[*m,k], target[*m]:int64 -> y[*m]",
+        summary="−x[target] for each row of log-probabilities; 0 where target is ignore_index",
+        attrs=IGNORE_INDEX,
+        where=("k > 0",),
+        domains={"target": Domain(make=_targets)},
+        reference=lambda x, target, ignore_index: -_picked(x, target, ignore_index),
+        error=lambda v: EXACT,
+        bound="exact",
+        profiles=("normal", "special", "wide", "masked"),
+        differentiable=("x",),
+        gradient=lambda v: np.where(_one_hot(v), -v.dy[:, None], 0),
+        gradient_error=lambda v: EXACT,
+    ),
+    Op(
+        name="cosine_similarity",
+        signature="a[*m,k], b[*m,k] -> y[*m]",
+        summary="Σ a·b / (max(‖a‖, eps)·max(‖b‖, eps)) for each row",
+        attrs={"eps": Attr(1e-8, others=(0.5,))},
+        reference=_cosine,
+        error=_cosine_error,
+        bound="k·Σ|a·b| / (‖a‖·‖b‖); not judged where a sum of squares overflows",
+        differentiable=("a", "b"),
+        gradient=_cosine_gradient,
+        gradient_error=_cosine_gradient_error,
+    ),
+]

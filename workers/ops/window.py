@@ -1,0 +1,60 @@
+"""A window that slides over images in NCHW order, for convolution and pooling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from workers.dtypes import Array
+
+EDGE_SIZES = (0, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129)
+
+
+@dataclass(frozen=True)
+class Window:
+    image: tuple[int, int]
+    taps: tuple[int, int]
+    stride: int
+    padding: int
+    dilation: int = 1
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(
+            (size + 2 * self.padding - self.dilation * (taps - 1) - 1) // self.stride + 1
+            for size, taps in zip(self.image, self.taps, strict=True)
+        )
+
+    def unfold(self, x: Array, fill: float = 0) -> Array:
+        """x[n,c,h,w] as [n,c,tap,row,column]."""
+        padded = self._canvas(x, fill)
+        self._inside(padded)[...] = x
+        return np.stack([padded[part] for part in self._slices()], axis=2)
+
+    def fold(self, columns: Array) -> Array:
+        """The transpose of `unfold`: adds each tap back where it came from."""
+        padded = self._canvas(columns, 0)
+        for tap, part in enumerate(self._slices()):
+            padded[part] += columns[:, :, tap]
+        return self._inside(padded)
+
+    def _canvas(self, like: Array, fill: float) -> Array:
+        sizes = (size + 2 * self.padding for size in self.image)
+        return np.full((*like.shape[:2], *sizes), fill, like.dtype)
+
+    def _inside(self, padded: Array) -> Array:
+        (h, w), p = self.image, self.padding
+        return padded[:, :, p : p + h, p : p + w]
+
+    def _slices(self) -> Iterator[tuple[Any, ...]]:
+        for taps in product(*map(range, self.taps)):
+            starts = (tap * self.dilation for tap in taps)
+            spans = zip(starts, self.positions, strict=True)
+            yield (..., *(slice(at, at + count * self.stride, self.stride) for at, count in spans))
+
+
+def positions_along(size: str, span: str) -> str:
+    """An output size, as an expression for a signature."""
+    return f"({size}+2*padding-{span})//stride+1"
