@@ -125,6 +125,8 @@ class Expression:
         """Each tensor and axis whose stride it reads."""
         self.sizes: set[tuple[str, int]] = set()
         """Each tensor and axis whose size it reads."""
+        self.measured: set[str] = set()
+        """The tensors that it reads a stride, a size or the item size of."""
         if len(text) > MAX_LENGTH:
             raise ExpressionError(
                 f"an expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}"
@@ -198,6 +200,8 @@ class Expression:
                     takes = "two arguments" if count == 2 else "one argument"
                     raise ExpressionError(f"`{self.text}`: {name} takes {takes}")
                 function, arguments = _FUNCTIONS[name], each(*node.args)
+                if name == "sizeof":
+                    self.measured.update(map(ast.unparse, node.args))
                 return lambda names: function(*[argument(names) for argument in arguments])
             case ast.Call(
                 func=ast.Attribute(value=ast.Name(id=tensor), attr=method), args=[axis], keywords=[]
@@ -211,6 +215,7 @@ class Expression:
         except ValueError:
             raise ExpressionError(f"`{self.text}`: an axis must be a literal integer") from None
         self.names.add(tensor)
+        self.measured.add(tensor)
         (self.strides if field == "strides" else self.sizes).add((tensor, axis))
         return lambda names: getattr(names[tensor], field)[axis]
 

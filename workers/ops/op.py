@@ -21,11 +21,13 @@ class Values(SimpleNamespace):
     Its attributes are the inputs, the reference outputs, the dims and the attrs, by name. A
     backward case adds the upstream gradients (`dy`) and, for `gradient_error`, the reference
     gradients (`dx`). Tensors have the signature's shapes. Floats are float64, or long double
-    for a float64 kernel; integers are int64.
+    for a float64 kernel; integers are int64, and bools are bool.
     """
 
     compute: Dtype
     """The type that the kernel computes in."""
+    operands: Dtype | None
+    """The narrower type that it declares for the operands of its products."""
     dtypes: Mapping[str, Dtype]
 
 
@@ -52,6 +54,8 @@ class Loss:
     """A range of right values, as at a kink. Elsewhere both ends are the reference."""
     nan_allowed: Array | bool = False
     """Elements that may be NaN instead of the reference."""
+    also_right: Callable[[Array], Array] | None = None
+    """Given a kernel's whole output, the elements that are right though they differ: at ties."""
     ties_to_even: bool = False
     """Whether a value halfway between two outputs must go to the even one."""
 
@@ -155,6 +159,13 @@ class Op:
     """Pairs of a shape and a profile that are always tried."""
     flops: str | None = None
     """An expression over dims and attrs. None is one per element of the largest tensor."""
+    mixes_rows: bool = False
+    """Whether an output with `*m` rows depends on other rows than its own, or on their number."""
+
+    @property
+    def rows_apart(self) -> bool:
+        """Whether a large case can be computed a few rows, or elements, at a time."""
+        return self.parsed.form != "dims" and not self.mixes_rows
 
     @cached_property
     def parsed(self) -> Signature:

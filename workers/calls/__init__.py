@@ -1,0 +1,1 @@
+"""Calling a kernel: its arguments, and the guarded memory that its tensors lie in."""

@@ -1,0 +1,174 @@
+"""Memory between unreadable pages, and a tensor laid in it with canaries all around."""
+
+import ctypes
+import mmap
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from workers.calls.layouts import Form
+from workers.dtypes import Array, Dtype
+from workers.results import Failed, Failure
+
+Spot = Literal["padded", "end", "start"]
+"""Canaries on both sides; or the tensor's end, or its start, against an unreadable page."""
+
+GUARD = 2**24
+"""Wide enough to catch an access that is many rows off. It costs addresses, not memory."""
+PAD = 4096
+KEPT_BYTES = 2**26
+"""A larger arena is given back once a smaller one would do."""
+COMPARED_AT_ONCE = 2**20
+_PROT_NONE = 0
+
+
+@cache
+def _canary(byte: int) -> bytes:
+    return bytes([byte]) * (4 * PAD)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return libc
+
+
+class Arena:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = -(-capacity // mmap.PAGESIZE) * mmap.PAGESIZE
+        size, flags = self.capacity + 2 * GUARD, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        try:
+            mapping = mmap.mmap(-1, size, flags)
+        except OSError as error:
+            raise MemoryError(str(error)) from None
+        self.bytes = np.frombuffer(mapping, np.uint8)[GUARD:-GUARD]
+        self.address = self.bytes.ctypes.data
+        for guard in (self.address - GUARD, self.address + self.capacity):
+            if _libc().mprotect(guard, GUARD, _PROT_NONE):
+                raise MemoryError(f"cannot guard {capacity:,} bytes")
+
+
+class Arenas:
+    """One for each tensor, reused from case to case: fresh mappings cost more than a small case."""
+
+    def __init__(self) -> None:
+        self._arenas: dict[str, Arena] = {}
+
+    def get(self, name: str, capacity: int) -> Arena:
+        arena = self._arenas.get(name)
+        if arena is None or not capacity <= arena.capacity <= max(2 * capacity, KEPT_BYTES):
+            self._arenas.pop(name, None)
+            arena = self._arenas[name] = Arena(capacity * (2 if capacity < KEPT_BYTES // 2 else 1))
+        return arena
+
+
+class Laid:
+    """A tensor in an arena. `image` holds it with its canaries, which fill its gaps as well."""
+
+    __slots__ = ("_begin", "_canary", "_end", "address", "bits", "dtype", "form", "image", "name")
+
+    def __init__(
+        self,
+        arenas: Arenas,
+        name: str,
+        dtype: Dtype,
+        form: Form,
+        spot: Spot,
+        canary: int,
+        align: int = 1,
+        overread: int = 0,
+    ) -> None:
+        size, align = dtype.size, max(align, dtype.size)
+        span, origin = form.span * size, form.origin * size
+        shift = align if form.is_offset else 0
+        arena = arenas.get(name, span + overread + 3 * PAD + 3 * align)
+        if spot == "end":
+            pointer = (arena.capacity - overread - span + origin) // align * align
+        else:
+            pointer = -(-(origin + (PAD + shift if spot == "padded" else 0)) // align) * align
+        begin = pointer - origin
+        low = max(begin - PAD, 0) // PAD * PAD
+        image = arena.bytes[low : begin + span + PAD + overread]
+        self.name, self.dtype, self.form, self.image, self._canary = (
+            name,
+            dtype,
+            form,
+            image,
+            canary,
+        )
+        self._begin, self._end = begin - low, begin + span - low
+        self.address = arena.address + pointer
+        if form.strides is None:
+            self.bits: Array = np.ndarray(form.shape, dtype.bits, image, self._begin)
+            image[: self._begin].fill(canary)
+            image[self._end :].fill(canary)
+        else:
+            strides = tuple(stride * size for stride in form.strides)
+            self.bits = np.ndarray(form.shape, dtype.bits, image, pointer - low, strides)
+            image.fill(canary)
+
+    @property
+    def start(self) -> int:
+        """Where in `image` the first element is."""
+        return self._begin + self.form.origin * self.dtype.size
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The address and the size of the bytes from its lowest element to its highest."""
+        return self.address - self.form.origin * self.dtype.size, self._end - self._begin
+
+    def write(self, array: Array) -> None:
+        self.bits[...] = array.view(self.dtype.bits).reshape(self.form.shape)
+
+    def fill(self, byte: int) -> None:
+        self.bits.fill(repeated(byte, self.dtype.size))
+
+    def read(self) -> Array:
+        return self.bits.copy().view(self.dtype.numpy)
+
+    def check_canaries(self) -> None:
+        """Raises `Failed`. The gaps of a strided tensor are checked by wiping its elements."""
+        image, canary = self.image, _canary(self._canary)
+        before, after = image[: self._begin], image[self._end :]
+        if not (canary.startswith(before.data) and canary.startswith(after.data)):
+            self._blame_ends(before, after)
+        if self.form.strides is not None:
+            self.fill(self._canary)
+            if (image != self._canary).any():
+                message = f"the kernel wrote between the elements of {self.name}, whose strides are"
+                raise self._failed("stray_write", f"{message} {list(self.form.strides)}")
+
+    def _blame_ends(self, before: Array, after: Array) -> None:
+        size = self.dtype.size
+        if (touched := np.flatnonzero(after != self._canary)).size:
+            reach = _elements(int(touched[-1]) // size + 1)
+            raise self._failed("overrun", f"the kernel wrote {reach} past the end of {self.name}")
+        if (touched := np.flatnonzero(before[::-1] != self._canary)).size:
+            reach = _elements(int(touched[-1]) // size + 1)
+            raise self._failed(
+                "underrun", f"the kernel wrote {reach} before the start of {self.name}"
+            )
+
+    def _failed(self, cause: str, message: str) -> Failed:
+        return Failed(Failure("memory", cause, message, self.name))
+
+
+def _elements(count: int) -> str:
+    return "1 element" if count == 1 else f"up to {count:,} elements"
+
+
+def repeated(byte: int, size: int) -> int:
+    """The bits of an element whose bytes are all the same."""
+    return byte * 0x0101010101010101 >> 8 * (8 - size)
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    """For arrays with the same size and item size. NaN equals itself, and -0 is not 0."""
+    if first.nbytes <= COMPARED_AT_ONCE:
+        return first.tobytes() == second.tobytes()
+    first, second = first.reshape(-1), second.reshape(-1)
+    step = COMPARED_AT_ONCE // first.itemsize
+    parts = (slice(start, start + step) for start in range(0, first.size, step))
+    return all(first[part].tobytes() == second[part].tobytes() for part in parts)

@@ -1,0 +1,185 @@
+"""Calls a function of a framework's arrays, and holds what it returns to the op's signature."""
+
+import ctypes
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from workers.backends.base import ArrayProgram, Timer
+from workers.calls.arena import Laid
+from workers.calls.arguments import read_and_written
+from workers.calls.caller import Caller, Tensors, Trial, check_unchanged
+from workers.cases import Direction, Variant
+from workers.dtypes import DTYPES, Array
+from workers.expressions import TensorFacts, parse
+from workers.kernel import Kernel
+from workers.ops.op import Op
+from workers.problem import Problem
+from workers.results import CaseEnded, Check, Failed, Failure
+from workers.scope import dense_strides
+from workers.watch import Watch
+
+TRACEBACK_FRAMES = 6
+MAX_ERROR_CHARACTERS = 300
+
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+@contextmanager
+def _poisoned_heap(byte: int) -> Iterator[None]:
+    """Has glibc fill what it hands out, so that `empty` does not come with the right answer."""
+    _mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
+
+
+@contextmanager
+def _blaming_the_kernel() -> Iterator[None]:
+    try:
+        yield
+    except CaseEnded:
+        raise
+    except Exception as error:
+        words = " ".join(str(error).split())[:MAX_ERROR_CHARACTERS]
+        name = type(error).__name__
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename != __file__][-TRACEBACK_FRAMES:]
+        trace = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
+        message = f"the kernel raised {name}{': ' if words else ''}{words}"
+        raise Failed(Failure("launch", name, message, output=trace), "error") from None
+
+
+class ArrayCaller(Caller):
+    usual_seconds = 20.0
+    is_native = False
+
+    def __init__(
+        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watch: Watch
+    ) -> None:
+        super().__init__(kernel, watch)
+        self._program, self._op = program, op
+        self._constants = kernel.constants(variant)
+        self._keywords = kernel.kwargs | kernel.params(variant)
+        self._outputs = [tensor.name for tensor in op.parsed.outputs]
+        self._writable = {*kernel.memory.inplace.values(), *kernel.memory.clobbers}
+
+    def saved_for_backward(self) -> set[str]:
+        args = (self.kernel.backward and self.kernel.backward.args) or ()
+        named = {name for text in args for name in parse(text).names}
+        return named & {*self._outputs, *self.kernel.buffers}
+
+    def launch(
+        self,
+        problem: Problem,
+        trial: Trial,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> Tensors:
+        laid = self._lay(problem, trial, given)
+        with _blaming_the_kernel():
+            arrays = {
+                n: self._program.to_device(e.bits.view(e.dtype.numpy)) for n, e in laid.items()
+            }
+        call = self._bind(problem, direction, arrays, laid, random)
+        self.begin(problem, laid.values())
+        try:
+            with _blaming_the_kernel():
+                with _poisoned_heap(trial.poison):
+                    returned = call()
+                named = self._named(returned, direction, arrays)
+                # A copy, since it may share its memory with an input.
+                produced = {name: self._program.to_host(a).copy() for name, a in named.items()}
+                after = {name: self._program.to_host(array) for name, array in arrays.items()}
+        finally:
+            self.end()
+        for name, each in laid.items():
+            if name not in self._writable and name not in self.kernel.buffers:
+                check_unchanged(each, given[name], after[name])
+            each.check_canaries()
+        for name in produced.keys() - self.kernel.buffers.keys():
+            _check_form(problem, name, produced[name])
+        return produced
+
+    def timer(self, problem: Problem, given: Tensors) -> Timer:
+        laid = self._lay(problem, Trial("padded", 0, 0), given)
+        arrays = {n: self._program.to_device(e.bits.view(e.dtype.numpy)) for n, e in laid.items()}
+        call = self._bind(problem, problem.case.direction, arrays, laid, problem.random)
+        return self._program.timer(call)
+
+    def _lay(self, problem: Problem, trial: Trial, given: Tensors) -> dict[str, Laid]:
+        memory, laid = self.kernel.memory, {}
+        for position, (name, data) in enumerate(given.items()):
+            dtype = DTYPES[data.dtype.name]
+            repeats = None if name in self._writable else data
+            form = self.form(problem, trial, position, data.shape, data.ndim, dtype.size, repeats)
+            laid[name] = Laid(
+                self.arenas,
+                name,
+                dtype,
+                form,
+                trial.spot,
+                trial.around,
+                memory.align,
+                memory.overread,
+            )
+            laid[name].write(data)
+        return laid
+
+    def _bind(
+        self,
+        problem: Problem,
+        direction: Direction,
+        arrays: dict[str, Any],
+        laid: dict[str, Laid],
+        random: dict[str, int],
+    ) -> Callable[[], Any]:
+        program, op, launch = self._program, self._op, self.kernel.launch(direction)
+        keywords = {**problem.case.attrs, **random, **self._keywords}
+        if launch is None:
+            names = [tensor.name for tensor in op.parsed.inputs]
+            inputs = [arrays[name] for name in names]
+            upstream = [arrays.get(f"d{name}") for name in self._outputs]
+            wanted = [names.index(name) for name in op.differentiable]
+            return lambda: program.differentiate(inputs, upstream, wanted, keywords)
+        if launch.args is None:
+            positional = [arrays[name] for name in read_and_written(op, direction)[0]]
+            if direction == "backward":
+                keywords = {**problem.case.attrs, **self._keywords}
+            return lambda: program.call(direction, positional, keywords)
+        scope: dict[str, Any] = {**self._constants, **keywords, **problem.geometry.dims}
+        for name, each in laid.items():
+            strides = each.form.strides or dense_strides(each.form.shape)
+            scope[name] = TensorFacts(name, each.dtype.size, each.form.shape, strides)
+        values = [parse(text)(scope) for text in launch.args]
+        chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
+        return lambda: program.call(direction, chosen, dict(self._keywords))
+
+    def _named(self, returned: Any, direction: Direction, arrays: dict[str, Any]) -> dict[str, Any]:
+        names = read_and_written(self._op, direction)[1]
+        inplace = self.kernel.memory.inplace
+        if returned is None and all(name in inplace for name in names):
+            return {name: arrays[inplace[name]] for name in names}
+        items = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if direction == "forward" and len(items) == len(names) + len(self.kernel.buffers):
+            names = [*names, *self.kernel.buffers]
+        if len(items) != len(names) or any(item is None for item in items):
+            count = sum(item is not None for item in items)
+            message = f"the kernel must return {', '.join(names)}, but returned {count} arrays"
+            raise Failed(Failure("launch", "returned", message), "error")
+        return dict(zip(names, items, strict=True))
+
+
+def _check_form(problem: Problem, name: str, array: Array) -> None:
+    check: Check = "gradient" if name in problem.op.primal_of else "value"
+    shape, dtype = problem.geometry.own_shapes[name], problem.dtypes[name]
+    if array.shape != shape:
+        message = f"{name} has the shape {list(array.shape)}, not {list(shape)}"
+        raise Failed(Failure(check, "shape", message, name))
+    if array.dtype != dtype.numpy:
+        message = f"{name} is {array.dtype.name}, not {dtype}; a table in `dtypes` can mix types"
+        raise Failed(Failure(check, "dtype", message, name))

@@ -1,0 +1,105 @@
+"""What the two calling conventions share: a launch under chosen conditions, and its aftermath."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.backends.base import Timer
+from workers.calls.arena import Arenas, Laid, Spot, same_bits
+from workers.calls.layouts import Form, arrange
+from workers.cases import Direction
+from workers.checks.evidence import element_text, number_text, unravel
+from workers.dtypes import Array
+from workers.kernel import Kernel
+from workers.problem import Problem
+from workers.results import Failed, Failure
+from workers.watch import REFERENCE_SECONDS, Phase, Placed, Watch
+
+SECONDS_PER_OPERATION = 2e-6
+
+Tensors = dict[str, Array]
+
+
+class Trial(NamedTuple):
+    """The conditions of one launch. A right kernel gives a right answer under all of them."""
+
+    spot: Spot
+    poison: int
+    """The byte that outputs hold beforehand."""
+    around: int
+    """The byte around the inputs."""
+    turn: int = 0
+    """On odd turns every other tensor is dense, which exposes one tensor's strides used for all."""
+    prefill: Mapping[str, Array] | None = None
+    """What accumulated outputs hold beforehand, in place of zeros."""
+
+
+class Caller(ABC):
+    """Launches the problems of one build."""
+
+    usual_seconds: float
+    """The deadline of a small launch, if the suite gives none."""
+    is_native: bool
+    """Whether the outputs lie in our memory. Such launches are also cheap."""
+
+    def __init__(self, kernel: Kernel, watch: Watch) -> None:
+        self.kernel, self.watch = kernel, watch
+        self.arenas = Arenas()
+
+    @abstractmethod
+    def launch(
+        self,
+        problem: Problem,
+        trial: Trial,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> Tensors:
+        """What the kernel produced from `given`, in its own shapes. Raises `CaseEnded`."""
+
+    @abstractmethod
+    def timer(self, problem: Problem, given: Tensors) -> Timer: ...
+
+    @abstractmethod
+    def saved_for_backward(self) -> set[str]:
+        """The forward launch's outputs and buffers that the backward one takes."""
+
+    def begin(self, problem: Problem, laid: Iterable[Laid]) -> None:
+        self.watch.placed([Placed(each.name, *each.extent, each.dtype.size) for each in laid])
+        seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * problem.work
+        self.watch.enter(Phase.LAUNCH, seconds)
+
+    def end(self) -> None:
+        self.watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+
+    def form(
+        self,
+        problem: Problem,
+        trial: Trial,
+        position: int,
+        shape: tuple[int, ...],
+        free: int,
+        itemsize: int,
+        data: Array | None,
+    ) -> Form:
+        layout = problem.case.layout
+        if layout not in ("contiguous", "broadcast") and trial.turn % 2 and position % 2:
+            layout = "contiguous"
+        gap = (1 + position + trial.turn) * max(self.kernel.memory.align // itemsize, 1)
+        return arrange(shape, layout, free, gap, data)
+
+
+def check_unchanged(laid: Laid, before: Array, after: Array) -> None:
+    if same_bits(before, after):
+        return
+    old, new = (each.reshape(-1).view(laid.dtype.numpy) for each in (before, after))
+    changed = np.flatnonzero(old.view(laid.dtype.bits) != new.view(laid.dtype.bits))
+    at = int(changed[0])
+    was, now = (number_text(each[at], laid.dtype) for each in (old, new))
+    message = (
+        f"the kernel changed its input: {element_text(laid.name, unravel(at, before.shape))} "
+        f"was {was} and is {now} ({changed.size:,} of {old.size:,} elements)"
+    )
+    raise Failed(Failure("memory", "input_changed", message, laid.name))

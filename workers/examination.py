@@ -1,0 +1,167 @@
+"""One case, from its first launch to its verdict.
+
+The kernel is launched under several conditions. If the answers differ, further launches find out
+which condition it depends on, so that a fault of memory is reported as one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.calls.arena import repeated, same_bits
+from workers.calls.caller import Caller, Tensors, Trial
+from workers.checks.custom import CustomCheck
+from workers.checks.evidence import Evidence
+from workers.checks.outputs import Verdict, check_custom, check_goldens, check_values
+from workers.dtypes import round_to
+from workers.problem import Problem
+from workers.results import Failed, Failure
+
+PADDED = Trial("padded", poison=0xFF, around=0xFF)
+"""These bytes are NaN in every float type."""
+AT_END = Trial("end", poison=0x5A, around=0x5A, turn=1)
+"""These are a large number, for a kernel that ignores NaN or is meant to produce it."""
+AT_START = Trial("start", poison=0xFF, around=0xFF, turn=2)
+
+SMALL_ELEMENTS = 2**12
+"""Up to here, a shape's first draw also looks for reads before the start."""
+HUGE_ELEMENTS = 2**28
+"""From here on there is room for the outputs of one launch only."""
+
+
+@dataclass(slots=True)
+class Examination:
+    problem: Problem
+    caller: Caller
+    checks: Sequence[CustomCheck]
+    false_alarm: float
+    given: Tensors = field(default_factory=dict)
+
+    def run(self) -> Verdict:
+        """Raises `CaseEnded`."""
+        self.prepare()
+        trials = self._trials()
+        first, *later = runs = [self._launch(trial) for trial in trials]
+        differing = [i for i, outputs in enumerate(later, 1) if not _same(first, outputs)]
+        if differing:
+            self._check_written(first, later[0])
+        verdict = None
+        for position in (0, *differing):
+            try:
+                passed = self._judge(runs[position], in_full=position == 0)
+            except Failed as failed:
+                if differing and failed.status == "fail":
+                    self._explain(failed.failure, trials[position])
+                raise
+            verdict = verdict or passed
+        self._check_accumulation(first)
+        return verdict or Verdict()
+
+    def prepare(self) -> None:
+        """Runs the forward launch first, if the backward one depends on it."""
+        problem = self.problem
+        self.given = problem.inputs
+        if problem.case.direction == "forward":
+            return
+        saved = self.caller.saved_for_backward()
+        if not saved and not problem.op.law:
+            return
+        inputs = {tensor.name: self.given[tensor.name] for tensor in problem.op.parsed.inputs}
+        produced = self.caller.launch(problem, PADDED, "forward", inputs, problem.random)
+        self.given = self.given | {name: produced[name] for name in produced if name in saved}
+        if problem.op.law:
+            problem.drawn = {name: produced[name] for name in produced if name in problem.dtypes}
+
+    def _trials(self) -> Sequence[Trial]:
+        problem = self.problem
+        if problem.largest >= HUGE_ELEMENTS:
+            return (AT_END,)
+        if problem.case.draw == 0 and problem.largest <= SMALL_ELEMENTS and self.caller.is_native:
+            return (PADDED, AT_END, AT_START)
+        return (PADDED, AT_END)
+
+    def _launch(self, trial: Trial, random: dict[str, int] | None = None) -> Tensors:
+        problem = self.problem
+        direction = problem.case.direction
+        return self.caller.launch(problem, trial, direction, self.given, random or problem.random)
+
+    def _judge(self, outputs: Tensors, in_full: bool = True) -> Verdict:
+        problem, case = self.problem, self.problem.case
+        law = problem.op.law if case.direction == "forward" else None
+        if case.golden is not None:
+            check_goldens(problem, outputs, self.caller.kernel.goldens[case.golden])
+        verdict = Verdict() if law else check_values(problem, outputs)
+        if law and in_full and case.golden is None:
+            shapes = problem.geometry.shapes
+
+            def shaped(tensors: Tensors) -> Tensors:
+                return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
+
+            def redraw(seed: int, offset: int) -> Tensors:
+                return shaped(self._launch(PADDED, {"seed": seed, "offset": offset}))
+
+            law.judge(problem.values(), shaped(outputs), redraw, self.false_alarm)
+        if self.checks and case.golden is None:
+            check_custom(problem, outputs, self.checks)
+        return verdict
+
+    def _passes(self, trial: Trial) -> bool:
+        try:
+            self._judge(self._launch(trial))
+        except Failed as failed:
+            if failed.status != "fail":
+                raise
+            return False
+        return True
+
+    def _check_written(self, first: Tensors, second: Tensors) -> None:
+        for name, array in first.items():
+            dtype = self.problem.dtypes[name]
+            untouched = array.view(dtype.bits) == repeated(PADDED.poison, dtype.size)
+            untouched &= second[name].view(dtype.bits) == repeated(AT_END.poison, dtype.size)
+            if untouched.any():
+                evidence = Evidence(self.problem, name, array.reshape(-1))
+                raise evidence.unwritten(np.flatnonzero(untouched))
+
+    def _explain(self, failure: Failure, trial: Trial) -> None:
+        """Raises a better failure, if the answer depends on something that it must not."""
+        name = failure.tensor or "the output"
+        if self.problem.op.law:
+            return
+        if self._passes(trial):
+            note = "right when launched again, so state or a race is at work"
+            raise Failed(replace(failure, pattern="; ".join(filter(None, (note, failure.pattern)))))
+        if self._passes(trial._replace(poison=0)):
+            cause = "reads_output"
+            words = f"{name} depends on what its memory held before, and is right only after zeros"
+        elif self._passes(trial._replace(around=0)):
+            cause, words = "reads_outside", f"{name} depends on memory outside the inputs"
+        else:
+            return
+        message = f"{words}: {failure.message}"
+        raise Failed(replace(failure, check="memory", cause=cause, message=message, pattern=None))
+
+    def _check_accumulation(self, outputs: Tensors) -> None:
+        """An output under `accumulates` must keep some of what it held."""
+        problem, accumulates = self.problem, self.caller.kernel.memory.accumulates
+        if not accumulates or problem.case.inputs != "normal" or not self.caller.is_native:
+            return
+        if problem.largest > SMALL_ELEMENTS or min(problem.geometry.dims.values(), default=0) < 2:
+            return
+        prefill = {
+            name: round_to(np.full(array.shape, 64), problem.dtypes[name])
+            for name, array in outputs.items()
+            if name in accumulates
+        }
+        again = self._launch(PADDED._replace(prefill=prefill)) if prefill else {}
+        for name in prefill:
+            before = outputs[name].astype(np.float64)
+            if np.abs(before).max(initial=0) < 256 and same_bits(outputs[name], again[name]):
+                message = f"{name} is overwritten, although `accumulates` says that it is added to"
+                raise Failed(Failure("memory", "overwrites", message, name))
+
+
+def _same(first: Tensors, second: Tensors) -> bool:
+    return all(same_bits(array, second[name]) for name, array in first.items())

@@ -1,0 +1,1 @@
+"""The edge cases that an op supplies for the axes that a suite leaves out."""

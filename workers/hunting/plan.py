@@ -1,0 +1,221 @@
+"""Crosses shapes, attrs, profiles and layouts so that much is tried and the run stays short.
+
+What a shape is crossed with depends on that shape alone, so a new shape changes no other case.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.calls.arguments import takes_strides
+from workers.cases import (
+    DEFAULT_LAYOUT,
+    DEFAULT_PROFILE,
+    Effort,
+    Inputs,
+    Layout,
+    Scalar,
+    Shape,
+    Variant,
+)
+from workers.dtypes import DTYPES
+from workers.hunting.fitting import ShapeFitter
+from workers.hunting.shapes import EdgeShapes, broadcast_shapes, edge_shapes
+from workers.inputs.profiles import profiles_of
+from workers.kernel import Kernel
+from workers.ops.op import Op
+from workers.ops.signature import ShapeError
+
+T = TypeVar("T")
+Attrs = dict[str, Scalar]
+
+MAX_WORK = {"quick": 2**20, "standard": 2**22, "thorough": 2**25}
+"""Operations in a generated case."""
+HEAVY_WORK = 2**18
+"""A shape with more gets the profiles of a long one, even if the suite names it."""
+COMPILED_PROBES = 4
+EXHAUSTIVE_CHUNK = 2**22
+
+
+@dataclass(slots=True)
+class Hunt:
+    """One shape with its attrs, and the data that it is tried with."""
+
+    shape: Shape
+    attrs: Attrs
+    data: Sequence[tuple[Inputs, Layout]]
+    draws: int = 1
+
+
+def plan_hunts(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[Hunt]:
+    planner = _Planner(kernel, variant, op, effort)
+    return planner.named() if kernel.axes.shapes is not None else planner.generated()
+
+
+def _pick(options: Sequence[T], *key: object) -> list[T]:
+    """One of them, by a hash that is the same on every machine."""
+    return [options[zlib.crc32(repr(key).encode()) % len(options)]] if options else []
+
+
+class _Planner:
+    def __init__(self, kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> None:
+        self.kernel, self.variant, self.op, self.effort = kernel, variant, op, effort
+        self.axes = kernel.axes
+        self.backend = find_backend(kernel.backend)
+        self.strided = self.backend.convention == "array" or takes_strides(kernel)
+        self.cap = (effort != "thorough" and self.backend.max_work(variant.mode)) or math.inf
+        self.max_work = min(MAX_WORK[effort], self.cap)
+        self.profiles = profiles_of(op, variant)
+        self.fitter = ShapeFitter(kernel, variant, op)
+        self.other_attrs: list[Attrs] = [
+            {name: value}
+            for name, attr in op.attrs.items()
+            if name not in self.axes.attrs
+            for value in attr.others
+        ]
+        self.found: dict[str, Hunt] = {}
+
+    def named(self) -> list[Hunt]:
+        hunts = []
+        light, heavy = self._data(self.profiles), self._data(self._long_profiles())
+        light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
+        for shape in self.axes.shapes or ():
+            for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
+                is_light = light == heavy or self._work(shape, attrs) <= HEAVY_WORK
+                hunts.append(Hunt(shape, attrs, light if is_light else heavy))
+        return hunts
+
+    def generated(self) -> list[Hunt]:
+        shapes = edge_shapes(self.op, self.effort)
+        broadcasts = self._broadcasts()
+        if self.backend.compiles_per_shape(self.variant.mode) and self.effort != "thorough":
+            probes = shapes.probes[:: -(-len(shapes.probes) // COMPILED_PROBES)]
+            shapes = EdgeShapes(shapes.essential, probes, shapes.long[:1], [], shapes.strided[1:2])
+            broadcasts = broadcasts[-1:]
+        for shape in (*shapes.edges, *broadcasts):
+            self._add(shape, self._edge_profiles(shape))
+            self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
+        for shape in shapes.probes:
+            heavy = self._work(shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
+            profiles = self._long_profiles() if heavy else self.profiles
+            self._add(shape, profiles, choices=[{}, *self.other_attrs], limited=False)
+        for shape in shapes.strided:
+            self._add(shape, [DEFAULT_PROFILE], self._other_layouts())
+        for shape in shapes.long:
+            self._add(shape, self._long_profiles())
+        for shape in shapes.huge:
+            self._add(shape, [DEFAULT_PROFILE], limited=False)
+        for shape, inputs in self.op.extra_cases:
+            self._add(shape, [inputs], limited=False)
+        exhaustive = self._exhaustive()
+        if self.axes.inputs == ("every",) and exhaustive:
+            return exhaustive
+        hunts = [hunt for hunt in self.found.values() if hunt.data] + exhaustive
+        return hunts or [self._unsupported(shapes.probes[0])]
+
+    def _add(
+        self,
+        shape: Shape,
+        profiles: Sequence[Inputs],
+        layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
+        choices: Iterable[Attrs] = ({},),
+        limited: bool = True,
+    ) -> None:
+        if "axis" in self.axes.attrs and self.op.parsed.form == "axis":
+            shape = replace(shape, attrs={})
+        for attrs in self._attrs(shape, choices, [{}]):
+            fitted = self.fitter.fit(shape, attrs)
+            if fitted is None or self._work(fitted, attrs) > (
+                self.max_work if limited else self.cap
+            ):
+                continue
+            hunt = self.found.setdefault(f"{fitted.label} {attrs}", Hunt(fitted, attrs, []))
+            hunt.data = [*hunt.data, *self._data(profiles, layouts, beyond=hunt.data)]
+
+    def _attrs(self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]) -> Iterator[Attrs]:
+        """Named attrs multiply in full. Only the axis of a shape outranks them."""
+        seen = []
+        pinned = {"axis": shape.attrs["axis"]} if "axis" in shape.attrs else {}
+        for choice, axis, values in product(choices, axes, product(*self.axes.attrs.values())):
+            named = dict(zip(self.axes.attrs, values, strict=True))
+            attrs = self.op.default_attrs | choice | axis | shape.attrs | named | pinned
+            if attrs not in seen:
+                seen.append(attrs)
+                yield attrs
+
+    def _every_axis(self, shape: Shape) -> list[Attrs]:
+        if self.op.parsed.form != "axis":
+            return [{}]
+        return [{}, *({"axis": axis} for axis in range(len(shape.sizes) - 1))]
+
+    def _data(
+        self,
+        profiles: Sequence[Inputs],
+        layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
+        beyond: Sequence[tuple[Inputs, Layout]] = (),
+    ) -> list[tuple[Inputs, Layout]]:
+        pairs = product(self.axes.inputs or profiles, self.axes.layouts or layouts)
+        return [pair for pair in pairs if pair not in beyond]
+
+    def _edge_profiles(self, shape: Shape) -> list[str]:
+        """Many faults need a value and a place at once, such as a NaN in the tail."""
+        if self.effort == "thorough":
+            return list(self.profiles)
+        always = self._among(DEFAULT_PROFILE, "special", "masked")
+        others = [profile for profile in self.profiles if profile not in always]
+        return always + _pick(others, shape.sizes)
+
+    def _long_profiles(self) -> list[str]:
+        if self.op.parsed.form == "elementwise":
+            return self._among(DEFAULT_PROFILE)
+        return self._among(DEFAULT_PROFILE, "whole", "ones")
+
+    def _among(self, *wanted: str) -> list[str]:
+        return [name for name in wanted if name in self.profiles] or [self.profiles[0]]
+
+    def _other_layouts(self) -> list[Layout]:
+        offered = self.backend.layouts if self.strided else {"offset"} & {*self.backend.layouts}
+        if self.kernel.memory.align > 1:
+            offered = [layout for layout in offered if layout != "offset"]
+        return [layout for layout in offered if layout != DEFAULT_LAYOUT]
+
+    def _broadcasts(self) -> list[Shape]:
+        if not self.strided or self.kernel.memory.inplace:
+            return []
+        return broadcast_shapes(self.op)
+
+    def _exhaustive(self) -> list[Hunt]:
+        """Every value of a unary op's input: unasked up to 16 bits, and on request for 32."""
+        inputs = self.op.parsed.inputs
+        asked = "every" in (self.axes.inputs or ())
+        if self.op.parsed.form != "elementwise" or len(inputs) != 1 or self.op.law:
+            return []
+        count = 256 ** DTYPES[self.variant.dtypes[inputs[0].name]].size
+        if asked and self.effort == "thorough" and count == 2**32:
+            size, draws = EXHAUSTIVE_CHUNK, count // EXHAUSTIVE_CHUNK
+        elif count <= min(2**16, self.cap) and self.axes.inputs in (None, ("every",)):
+            size, draws = count, 1
+        else:
+            return []
+        data = [("every", layout) for layout in self.axes.layouts or (DEFAULT_LAYOUT,)]
+        return [
+            Hunt(fitted, attrs, data, draws)
+            for attrs in self._attrs(Shape((size,)), [{}], [{}])
+            if (fitted := self.fitter.fit(Shape((size,)), attrs))
+        ]
+
+    def _unsupported(self, shape: Shape) -> Hunt:
+        """With no shape inside `where`, one case is left, to be reported as a skip."""
+        return Hunt(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
+
+    def _work(self, shape: Shape, attrs: Attrs) -> int:
+        try:
+            return self.op.work(self.op.parsed.geometry(shape, attrs), attrs)
+        except ShapeError:
+            return 0

@@ -1,0 +1,202 @@
+"""A case made concrete: its inputs, and what a right kernel makes of them."""
+
+import math
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workers.calls.arguments import read_and_written
+from workers.cases import Case, Scalar, Variant
+from workers.checks.bounds import Expected, Precision
+from workers.dtypes import DTYPES, Array, Dtype, round_to
+from workers.inputs.tensors import TensorMaker, case_generator
+from workers.jobs import Settings
+from workers.kernel import Golden, Kernel
+from workers.ops.op import Loss, Op, Values
+from workers.ops.signature import Geometry
+from workers.reference import evaluate, gather_values, summed_over_broadcast
+from workers.results import Failed, Failure
+
+PIECE = 2**21
+"""Elements of a large case whose reference is held at once, if the op keeps them apart."""
+MAX_DRAWS = 4
+"""How often a case is drawn before it is accepted that the op leaves all its values open."""
+SEED_LIMIT = 2**31
+"""Small enough for a kernel that takes its seed as a 32-bit integer."""
+
+
+@dataclass(slots=True)
+class Problem:
+    op: Op
+    case: Case
+    geometry: Geometry
+    dtypes: Mapping[str, Dtype]
+    precision: Precision
+    inputs: dict[str, Array]
+    """In their dtypes and own shapes; for a backward case, the upstream gradients too."""
+    random: dict[str, int] = field(default_factory=dict)
+    """A sampler's `seed` and `offset`."""
+    drawn: Mapping[str, Array] = field(default_factory=dict)
+    """A sampler's forward outputs, on which its gradient depends."""
+    known: dict[str, Expected] | None = None
+    largest: int = field(init=False)
+    """The elements of its largest tensor."""
+    work: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.largest = max(map(math.prod, self.geometry.shapes.values()))
+        self.work = self.op.work(self.geometry, self.case.attrs) if self.op.flops else self.largest
+
+    @property
+    def expected(self) -> dict[str, Expected]:
+        """By output or gradient, in its own shape. Empty for a sampler's forward case."""
+        if self.known is None:
+            with np.errstate(all="ignore"):
+                self.known = self._whole()
+        return self.known
+
+    def pieces(self) -> Iterator[dict[str, Expected]]:
+        """The expected outputs, in consecutive stretches."""
+        step = rows_per_piece(self.op, self.case, self.geometry)
+        if step is None:
+            yield self.expected
+            return
+        dim = self.op.parsed.dims[0]
+        rows, shapes = self.geometry.dims[dim], self.geometry.shapes
+        split = _tensors_with_rows(self.op)
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            tensors = {
+                name: array[start : start + count] if name in split else array
+                for name, array in self._shaped(self.inputs).items()
+            }
+            part = {n: (count, *s[1:]) if n in split else s for n, s in shapes.items()}
+            yield self._evaluate(self._values(tensors, {dim: count}), part)
+
+    @property
+    def has_nothing_to_judge(self) -> bool:
+        """Whether it has outputs, and the op leaves every one of their elements open."""
+        if self.op.law or rows_per_piece(self.op, self.case, self.geometry):
+            return False
+        outputs = self.expected.values()
+        return 0 < sum(each.value.size for each in outputs) == sum(e.unjudged for e in outputs)
+
+    @property
+    def may_be_refused(self) -> bool:
+        """Whether a function may raise instead: a softmax over no elements has no maximum."""
+        signature = self.op.parsed
+        if signature.form in ("rows", "axis") and self.geometry.dims[signature.dims[1]] == 0:
+            return all(each.value.size == each.unjudged for each in self.expected.values())
+        return self.has_nothing_to_judge
+
+    def values(self) -> Values:
+        return self._values(self._shaped({**self.inputs, **self.drawn}), {})
+
+    def flat_input(self, name: str) -> Array:
+        """An elementwise op's input, with one element for each of the output's."""
+        array = self.inputs[name]
+        if self.case.shape.operands is not None:
+            array = np.broadcast_to(array, self.case.shape.sizes)
+        return array.reshape(-1)
+
+    def _shaped(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        shapes, shape = self.geometry.shapes, self.case.shape
+        if shape.operands is not None:
+            tensors = {name: np.broadcast_to(array, shape.sizes) for name, array in tensors.items()}
+        return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
+
+    def _values(self, tensors: Mapping[str, Array], dims: Mapping[str, int]) -> Values:
+        numbers: dict[str, Scalar] = {**self.case.attrs, **self.geometry.dims, **dims}
+        return gather_values(tensors, numbers | self.random, self.dtypes, self.precision)
+
+    def _whole(self) -> dict[str, Expected]:
+        if self.op.law and self.case.direction == "forward":
+            return {}
+        outputs = self._evaluate(self.values(), self.geometry.shapes)
+        for name, expected in outputs.items():
+            own, full = self.geometry.own_shapes[name], self.case.shape.sizes
+            if self.case.shape.operands is not None and own != full:
+                outputs[name] = summed_over_broadcast(expected, full, own)
+            else:
+                expected.value = expected.value.reshape(own)
+        return outputs
+
+    def _evaluate(
+        self, values: Values, shapes: Mapping[str, tuple[int, ...]]
+    ) -> dict[str, Expected]:
+        try:
+            return evaluate(self.op, self.case.direction, values, shapes, self.precision)
+        except MemoryError:
+            raise
+        except Exception as error:
+            if any(array.size == 0 for array in self.inputs.values()):
+                return self._undefined(shapes)
+            message = f"the reference of {self.op.name} failed: {type(error).__name__}: {error}"
+            trace = traceback.format_exc(limit=-4)
+            raise Failed(Failure(None, "reference", message, output=trace), "error") from None
+
+    def _undefined(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Expected]:
+        """A reference that refuses an empty tensor, as `max` does, defines nothing there."""
+        return {
+            name: Expected(np.zeros(shapes[name]), Loss(unjudged=True), dtype, self.precision)
+            for name in read_and_written(self.op, self.case.direction)[1]
+            for dtype in (self.dtypes[name],)
+        }
+
+
+def _tensors_with_rows(op: Op) -> set[str]:
+    named = {t.name for t in op.parsed.tensors if t.sizes is None or t.sizes[:1] == _rows_of(op)}
+    return named | {gradient for gradient, primal in op.primal_of.items() if primal in named}
+
+
+def _rows_of(op: Op) -> tuple[str, ...]:
+    return (f"*{op.parsed.dims[0]}",)
+
+
+def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:
+    """None if the reference is computed whole: for a small case, or an op that mixes its rows."""
+    largest = max(map(math.prod, geometry.shapes.values()))
+    if largest <= 2 * PIECE or op.law or case.shape.operands or case.golden is not None:
+        return None
+    written = read_and_written(op, case.direction)[1]
+    if not op.rows_apart or not _tensors_with_rows(op).issuperset(written):
+        return None
+    return max(PIECE * geometry.dims[op.parsed.dims[0]] // largest, 1)
+
+
+class Poser:
+    """Makes the problems of one build. The same case and seed give the same problem anywhere."""
+
+    def __init__(self, kernel: Kernel, variant: Variant, op: Op, settings: Settings) -> None:
+        self.op, self.seed, self._goldens = op, settings.seed, kernel.goldens
+        self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
+        self.precision = Precision(self.dtypes, kernel.numerics)
+
+    def pose(self, case: Case, geometry: Geometry) -> Problem:
+        names = read_and_written(self.op, case.direction)[0]
+        for attempt in range(MAX_DRAWS):
+            rng = case_generator(self.op, case, self.seed, attempt)
+            random = {"seed": int(rng.integers(SEED_LIMIT)), "offset": 0} if self.op.law else {}
+            if case.golden is not None:
+                golden = self._goldens[case.golden]
+                random = {"seed": golden.seed, "offset": golden.offset} if random else {}
+                inputs = {name: self._golden_input(golden, name, geometry) for name in names}
+            else:
+                numerics = self.precision.numerics
+                inputs = TensorMaker(self.op, case, geometry, self.dtypes, numerics, rng).make(
+                    names
+                )
+            for name, data in (case.values or {}).items():
+                given = np.frombuffer(data, self.dtypes[name].numpy)
+                inputs[name] = given.reshape(geometry.own_shapes[name])
+            problem = Problem(self.op, case, geometry, self.dtypes, self.precision, inputs, random)
+            if case.values or case.golden is not None or not problem.has_nothing_to_judge:
+                break
+        return problem
+
+    def _golden_input(self, golden: Golden, name: str, geometry: Geometry) -> Array:
+        values = round_to(np.array(golden.inputs[name]), self.dtypes[name])
+        shape = geometry.own_shapes[name]
+        return np.full(shape, values[0]) if values.size == 1 else values.reshape(shape)

@@ -1,0 +1,172 @@
+"""Runs the cases of one build in this process. To survive a crash, run it in a child."""
+
+import math
+import os
+import time
+from copy import copy
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.backends.base import ArrayProgram, BuildRequest, NativeProgram, Timer
+from workers.calls.arguments import takes_strides
+from workers.calls.arrays import ArrayCaller
+from workers.calls.caller import Caller
+from workers.calls.native import NativeCaller
+from workers.cases import Case, Variant
+from workers.checks.custom import CustomCheck
+from workers.checks.outputs import Verdict
+from workers.devices import Device
+from workers.examination import Examination
+from workers.expressions import DoesNotFitError, ExpressionError
+from workers.jobs import Settings
+from workers.kernel import Kernel
+from workers.matrix import Matrix
+from workers.ops.signature import Geometry, ShapeError
+from workers.problem import Poser, Problem, rows_per_piece
+from workers.results import DeviceLost, Failed, Failure, Result, Skipped, Status
+from workers.scope import case_scope, matching_rule, unmet_condition
+from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watch
+
+NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
+STORED_COPIES = 3
+"""A tensor as it was made, in its arena, and read back."""
+WIDE_COPIES = 5
+"""The reference's values and temporaries, and the bound."""
+_UNWATCHED = Watch()
+
+
+class Runner:
+    def __init__(
+        self,
+        kernel: Kernel,
+        variant: Variant,
+        device: Device,
+        settings: Settings,
+        watch: Watch = _UNWATCHED,
+        program: NativeProgram | ArrayProgram | None = None,
+    ) -> None:
+        """Builds the kernel, unless it is given a `program`. Raises `Failed` or `Skipped`."""
+        self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
+        watch.enter(Phase.BUILD, BUILD_SECONDS)
+        self.matrix = Matrix(kernel, variant, settings.effort)
+        self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
+        request = BuildRequest(kernel, variant, self.op, device, watch)
+        self.program = program or self._backend.build(request)
+        self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
+        self._adopt(kernel)
+
+    def _adopt(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._poser = Poser(kernel, self.variant, self.op, self.settings)
+        self._caller: Caller
+        if isinstance(self.program, NativeProgram):
+            self._caller = NativeCaller(kernel, self.variant, self.op, self.program, self._watch)
+        else:
+            self._caller = ArrayCaller(kernel, self.variant, self.op, self.program, self._watch)
+
+    def with_contract(self, kernel: Kernel) -> "Runner":
+        """The same build, judged under the memory and numerics keys of `kernel`."""
+        other = copy(self)
+        other._adopt(kernel)
+        return other
+
+    def run(self, case: Case, index: int = -1) -> Result:
+        """Raises only `DeviceLost`."""
+        started = time.perf_counter()
+        self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+        status: Status = "pass"
+        verdict, failure, reason = Verdict(), None, None
+        try:
+            with np.errstate(all="ignore"):
+                verdict = self._examine(case)
+        except DeviceLost:
+            raise
+        except Failed as failed:
+            status, failure = failed.status, failed.failure
+        except ExpressionError as error:
+            if isinstance(error, DoesNotFitError):
+                status, reason = "skip", str(error)
+            else:
+                status, failure = "error", Failure("launch", "arguments", str(error))
+        except (Skipped, ShapeError) as error:
+            status, reason = "skip", str(error)
+        except MemoryError:
+            status, reason = "skip", "there is not enough free memory for its tensors"
+        if failure and not failure.build_dir:
+            failure = replace(failure, build_dir=self.program.build_dir)
+        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
+        seconds = time.perf_counter() - started
+        return Result(
+            *described, status, seconds, verdict.bound_used, verdict.unjudged, failure, reason
+        )
+
+    def problem(self, case: Case) -> Problem:
+        """Raises `Skipped` or `ShapeError`."""
+        geometry = self.op.geometry(case.shape, case.attrs)
+        self._require_memory(case, geometry)
+        with np.errstate(all="ignore"):
+            return self._poser.pose(case, geometry)
+
+    def timer(self, case: Case) -> Timer:
+        examination = self._examination(self.problem(case))
+        examination.prepare()
+        return self._caller.timer(examination.problem, examination.given)
+
+    def _examination(self, problem: Problem) -> Examination:
+        return Examination(problem, self._caller, self._checks, self.settings.false_alarm)
+
+    def _examine(self, case: Case) -> Verdict:
+        self._require_support(case)
+        problem = self.problem(case)
+        try:
+            verdict = self._examination(problem).run()
+        except Failed as failed:
+            is_refusal = failed.status == "error" and not self._caller.is_native
+            if is_refusal and problem.may_be_refused:
+                raise Skipped(f"the op is not defined here, and {failed}") from None
+            raise
+        if verdict.unjudged and not verdict.judged and case.golden is None:
+            raise Skipped(NOTHING_TO_JUDGE)
+        return verdict
+
+    def _require_support(self, case: Case) -> None:
+        kernel = self.kernel
+        if kernel.where or kernel.skip:
+            scope = case_scope(kernel, self.variant, self.op, case, self.device)
+            if rule := matching_rule(kernel.skip, scope):
+                raise Skipped(rule.reason)
+            if condition := unmet_condition(kernel.where, scope):
+                raise Skipped(f"outside the kernel's `where`: {condition}")
+        if case.layout == "contiguous":
+            return
+        if case.layout not in self._backend.layouts:
+            raise Skipped(f"the {kernel.backend} back end has no {case.layout} layout")
+        if self._caller.is_native and case.layout != "offset" and not takes_strides(kernel):
+            raise Skipped(f"the {case.layout} layout needs strides in `args`")
+
+    def _require_memory(self, case: Case, geometry: Geometry) -> None:
+        if max(map(math.prod, geometry.shapes.values())) < 2**20:
+            return
+        dtypes, primal_of = self._poser.dtypes, self.op.primal_of
+        names = [n for n in geometry.shapes if case.direction == "backward" or n not in primal_of]
+        counts = {name: math.prod(geometry.shapes[name]) for name in names}
+        stored = sum(count * dtypes[name].size for name, count in counts.items())
+        on_host = STORED_COPIES * stored
+        if rows_per_piece(self.op, case, geometry) is None:
+            on_host += WIDE_COPIES * sum(counts.values()) * self._poser.precision.wide.itemsize
+        needs = [(on_host, self.device.memory, "a worker")]
+        if self.device.kind != "cpu":
+            host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            needs = [(stored, self.device.memory, "the device"), (on_host, host, "the host")]
+        for need, limit, whose in needs:
+            if need > limit:
+                raise Skipped(
+                    f"its tensors take {_size(stored)}, so the case needs {_size(need)} of "
+                    f"memory; {whose} has {_size(limit)}"
+                )
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.0f} MiB"

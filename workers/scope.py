@@ -1,0 +1,75 @@
+"""The names that expressions see in a case, and the conditions that are decided with them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from workers.cases import Case, Variant
+from workers.devices import Device
+from workers.dtypes import DTYPES
+from workers.expressions import ExpressionError, Names, TensorFacts, parse
+from workers.kernel import Kernel, Rule
+from workers.ops.op import Op
+from workers.ops.signature import ShapeError, Sizes
+
+
+def dense_strides(shape: Sizes) -> Sizes:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= max(size, 1)
+    return tuple(reversed(strides))
+
+
+def case_scope(
+    kernel: Kernel, variant: Variant, op: Op, case: Case, device: Device | None = None
+) -> dict[str, Any]:
+    """For `where` and `when`. Raises `ShapeError`."""
+    geometry = op.parsed.geometry(case.shape, case.attrs)
+    tensors = {
+        name: TensorFacts(name, DTYPES[variant.dtypes[name]].size, shape, dense_strides(shape))
+        for name, shape in geometry.shapes.items()
+    }
+    return {
+        "dtype": variant.dtype,
+        "direction": case.direction,
+        "inputs": case.inputs if isinstance(case.inputs, str) else "custom",
+        "layout": case.layout,
+        "mode": variant.mode or _default_mode(kernel),
+        "backend": kernel.backend,
+        "device_model": device.model if device else "",
+        "rank": len(case.shape.sizes),
+        "shape": case.shape.sizes,
+        **kernel.constants(variant),
+        **tensors,
+        **case.attrs,
+        **geometry.dims,
+    }
+
+
+def _default_mode(kernel: Kernel) -> str:
+    from workers.backends import find_backend
+
+    return next(iter(find_backend(kernel.backend).modes), "")
+
+
+def holds(condition: str, scope: Names) -> bool:
+    try:
+        return bool(parse(condition)(scope))
+    except ExpressionError:  # Such as `m % k == 0` with an empty k.
+        return False
+
+
+def matching_rule(rules: Iterable[Rule], scope: Names) -> Rule | None:
+    return next((rule for rule in rules if holds(rule.when, scope)), None)
+
+
+def unmet_condition(conditions: Iterable[str], scope: Names) -> str | None:
+    return next((condition for condition in conditions if not holds(condition, scope)), None)
+
+
+def supports(kernel: Kernel, variant: Variant, op: Op, case: Case) -> bool:
+    try:
+        scope = case_scope(kernel, variant, op, case)
+    except ShapeError:
+        return False
+    return unmet_condition((*op.where, *kernel.where), scope) is None
