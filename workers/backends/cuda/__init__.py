@@ -12,6 +12,7 @@ class CudaBackend(Backend):
     suffixes = (".cu",)
     runs_on = ("cuda",)
     without_device = "build"
+    preload = ("workers.backends.cuda.program",)  # The driver loads only at its first call.
 
     def missing(self) -> str | None:
         if "cuda-bindings" in self.versions():

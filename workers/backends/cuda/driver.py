@@ -51,6 +51,11 @@ def features(own: int) -> frozenset[str]:
     return frozenset({"cuda"} | implied | ({f"sm_{own}a"} if own >= 90 else set()))
 
 
+def major_version() -> int:
+    """Of the newest CUDA that the driver supports."""
+    return int(call("cuDriverGetVersion")) // 1000
+
+
 def find_gpus(node: str) -> list[Device]:
     try:
         (status,) = api.cuInit(0)

@@ -35,8 +35,11 @@ def _defines(values: dict[str, str]) -> str:
 
 _MATH = "".join(f"namespace std {{ using ::{name}; }}\n" for name in _MATHS.split()) + _defines(
     {
-        "INFINITY": "__builtin_huge_valf()",
-        "NAN": '__builtin_nanf("")',
+        "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+        "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+        "HUGE_VALF": "INFINITY",
+        "HUGE_VAL": "(double)INFINITY",
+        "M_E": "2.71828182845904523536",
         "M_PI": "3.14159265358979323846",
         "M_LN2": "0.69314718055994530942",
         "M_LOG2E": "1.44269504088896340736",
@@ -71,15 +74,23 @@ _LIMITS = _defines(
 )
 _STANDARD = {
     "stdint": _STDINT + _LIMITS,
+    "inttypes": "#include <stdint.h>\n",
     "math": _MATH,
     "float": _FLOAT,
     "limits": _LIMITS,
     **dict.fromkeys(("assert", "stdbool", "stddef", "stdio", "stdlib", "string"), ""),  # Built in.
 }
+_FROM_LIBCUXX = ("algorithm", "array", "limits", "tuple", "type_traits", "utility")
+_HEADERS = {
+    **{f"{name}.h": text for name, text in _STANDARD.items()},
+    **{f"c{name}": f"#include <{name}.h>\n" for name in _STANDARD},
+    **{
+        name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+        for name in _FROM_LIBCUXX
+    },
+}
 STANDARD_HEADERS = {
-    f"{STANDARD_FOLDER}/{header}": f"#pragma once\n{text}".encode()
-    for name, content in _STANDARD.items()
-    for header, text in ((f"{name}.h", content), (f"c{name}", f"#include <{name}.h>\n"))
+    f"{STANDARD_FOLDER}/{name}": f"#pragma once\n{text}".encode() for name, text in _HEADERS.items()
 }
 
 

@@ -22,10 +22,12 @@ from workers.building.cache import COMMANDS, LOG, build_error, cached_build
 from workers.building.compiler import first_error
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
+MACRO_REDEFINED = 47
 SUCCESS = api.nvrtcResult.NVRTC_SUCCESS
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s[^,]*?\.([subf])(\d+)\s([^,\[]*)(?:\[(\d+)\])?")
+_HOST_CODE = re.compile(rb"<<<|#\s*include\s*<(?:iostream|string|vector|thrust/|cub/device/)")
 _HOST_OPTIMISATION = re.compile(r"-O[0-3]")
 
 
@@ -71,6 +73,10 @@ def self_test() -> str | None:
     return None if output.cubin else f"NVRTC fails on a trivial kernel: {first_error(output.log)}"
 
 
+def major_version() -> int:
+    return int(api.nvrtcVersion()[1])
+
+
 def architectures() -> list[int]:
     return list(api.nvrtcGetSupportedArchs()[1])
 
@@ -80,7 +86,8 @@ def build(request: BuildRequest, target: Sequence[str]) -> Module:
     entries = list(entries_of(kernel).values())
     source = "".join(f'#include "{path}"\n' for path in (headers.PRELUDE, *kernel.sources))
     options = [f"-I{folder}" for folder in (".", *kernel.include_dirs, headers.STANDARD_FOLDER)]
-    options += [*_toolkit_includes(), *target, "-lineinfo"]
+    options += [*_toolkit_includes(), *target, "-lineinfo", "-default-device"]
+    options.append(f"-diag-suppress={MACRO_REDEFINED}")  # libcu++ has its own INT_MAX and the like.
     # NVRTC always optimises, and refuses the flag that nvcc's users are in the habit of.
     options += [flag for flag in kernel.flags if not _HOST_OPTIMISATION.fullmatch(flag)]
 
@@ -90,7 +97,8 @@ def build(request: BuildRequest, target: Sequence[str]) -> Module:
             output = _compile(source, options, [headers.renamed(entry) for entry in entries])
             (folder / LOG).write_text(output.log, "utf-8")
             if not output.cubin:
-                _explain(source, options, entries, output, folder)
+                has_host_code = any(map(_HOST_CODE.search, kernel.files.values()))
+                _explain(source, options, entries, output, folder, has_host_code)
         (folder / CUBIN).write_bytes(output.cubin)
         (folder / PTX).write_text(output.ptx, "utf-8")
         (folder / SYMBOLS).write_bytes(msgspec.json.encode(output.symbols))
@@ -103,7 +111,12 @@ def build(request: BuildRequest, target: Sequence[str]) -> Module:
 
 
 def _explain(
-    source: str, options: list[str], entries: list[str], failed: Output, folder: Path
+    source: str,
+    options: list[str],
+    entries: list[str],
+    failed: Output,
+    folder: Path,
+    has_host_code: bool,
 ) -> None:
     """Raises `Failed`. A source that compiles once no entry is asked for lacks an entry."""
     bare = _compile(source, options, [])
@@ -116,6 +129,8 @@ def _explain(
         if not alone.cubin and "<" not in entry:
             raise no_entry("__global__ function", entry, _kernels(bare.ptx), folder, alone.log)
     message = f"does not compile: {first_error(failed.log)}"
+    if has_host_code:
+        message += '; NVRTC takes device code only, and `compiler = "nvcc"` takes host code too'
     raise build_error("compile", message, failed.log, folder)
 
 
@@ -146,7 +161,8 @@ def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> Outpu
     try:
         for name in names:
             api.nvrtcAddNameExpression(program, name.encode())
-        encoded = [option.encode() for option in options]
+        # Its own cache would repeat ours, and starts the driver even where no GPU is used.
+        encoded = [option.encode() for option in ("--no-cache", *options)]
         (status,) = api.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _text(program, "ProgramLog")
         if status != SUCCESS:

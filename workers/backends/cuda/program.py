@@ -9,6 +9,7 @@ from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
 from workers.backends.device.program import DeviceProgram, entries_of
+from workers.building.cache import build_error
 from workers.kernel import Kernel
 from workers.results import Skipped
 
@@ -53,6 +54,11 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
     built = nvrtc.build(request, target)
     if gpu is None:
         return BuiltOnly(built.folder)
+    if (installed := driver.major_version()) < (needed := nvrtc.major_version()):
+        message = (
+            f"the GPU's driver runs CUDA {installed}, and NVRTC builds for {needed}: update it"
+        )
+        raise build_error("old_driver", message, folder=built.folder)
     module = driver.call("cuModuleLoadData", (built.folder / nvrtc.CUBIN).read_bytes())
     entries = {
         direction: GpuKernel(gpu, module, name, built.symbols[name], built.parameters(name))

@@ -13,6 +13,7 @@ class OpenclBackend(Backend):
     convention = "native"
     suffixes = (".cl",)
     runs_on = ("opencl",)
+    preload = ("workers.backends.opencl.program",)  # No driver loads before a platform is named.
 
     def missing(self) -> str | None:
         if find_spec("pyopencl"):
