@@ -4,9 +4,10 @@
 VENV ?= .venv
 SUITE ?= suites/full.toml
 JOBS ?= 2
-# The framework suites record what this release gets wrong.
+# The `xfail` rules of suites/frameworks.toml describe these releases.
 TORCH ?= torch==2.13.0
-EXTRAS ?= opencl,cuda,triton,jax,paddle,tvm,browser
+FRAMEWORKS ?= triton==3.9.0 jax==0.10.2 paddlepaddle==3.3.1 apache-tvm==0.27.0.post1
+EXTRAS ?= opencl,cuda,browser
 
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
@@ -64,5 +65,5 @@ $(VENV)/.installed-dev: pyproject.toml | $(VENV)/.created
 
 $(VENV)/.installed-extras: $(VENV)/.installed-dev
 	$(INSTALL) "$(TORCH)"
-	$(INSTALL) --editable ".[$(EXTRAS)]"
+	$(INSTALL) --editable ".[$(EXTRAS)]" $(FRAMEWORKS)
 	@touch $@

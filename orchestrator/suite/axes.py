@@ -183,7 +183,7 @@ def why_no_backward(draft: Draft, op: Op, backend: Backend) -> str | None:
     if not op.differentiable:
         return f"{op.name} has no gradient"
     if draft.table.backward is None and "backward" not in draft.broken and not backend.autodiff:
-        return f"{backend.name} kernels have no autodiff; name the gradient's function in `backward`"
+        return f"{backend.name} kernels have no autodiff; name the gradient function in `backward`"
     return None
 
 

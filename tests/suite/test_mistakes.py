@@ -51,7 +51,7 @@ ON_LINE_FOUR = [
     (C, 'inputs = [{ x = "normal(1)" }]', "inputs", "normal(mean, sd)"),
     (C, 'layouts = ["sideways"]', "layouts", "transposed"),
     (C, 'modes = ["eager"]', "modes", "has no mode `eager`"),
-    (C, 'directions = ["backward"]', "directions", "name the gradient's function"),
+    (C, 'directions = ["backward"]', "directions", "name the gradient function"),
     (C, 'backward = { args = ["dx"] }', "backward.entry", "it is missing"),
     (C, "attrs = { eps = 1 }", "attrs.eps", "softmax has no attr `eps`"),
     (C, 'defines = { "A B" = 1 }', "defines.A B", "cannot be the name of a macro"),
