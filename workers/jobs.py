@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from workers.cases import Case, Effort, Variant
-from workers.results import Diagnosis, Result, Timing
+from workers.results import Diagnosis, Failure, Result, Timing
 
 
 class Settings(Struct, frozen=True):
@@ -59,3 +59,5 @@ class Reply(Struct, frozen=True):
     diagnosis: Diagnosis | None = None
     """None if the failure did not repeat."""
     timing: Timing | None = None
+    failure: Failure | None = None
+    """Why there is no result at all: the op does not load here. Every case is this error."""

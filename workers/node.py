@@ -1,0 +1,103 @@
+"""What a node has: its devices, and which back ends are missing or broken on it."""
+
+import os
+import platform
+import signal
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec import DecodeError, Struct, msgpack
+
+from workers import __version__, hardware
+from workers.backends import find_backend
+from workers.devices import Device, NodeReport
+from workers.environment import without_secrets
+from workers.process.linux import die_with_parent
+from workers.process.spawning import python_command
+
+MEMORY_SHARE = 0.8
+"""Of a node's memory is divided among its cores' workers."""
+PROBE_SECONDS = 120.0
+PROBED_IN_PLACE = ("c", "python")
+"""These load no driver, so they need no process that is thrown away."""
+
+
+class Findings(Struct, frozen=True):
+    missing: str | None = None
+    broken: str | None = None
+    devices: list[Device] = []
+    versions: dict[str, str] = {}
+
+
+def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
+    """Only these back ends are looked at."""
+    names = list(dict.fromkeys(backends))
+    with ThreadPoolExecutor(len(names) or 1) as threads:
+        found = dict(zip(names, threads.map(lambda name: _survey(name, node), names), strict=True))
+    devices = {device.name: device for device in cpu_devices(node)}
+    versions = {"python": platform.python_version()}
+    for findings in found.values():
+        versions |= findings.versions
+        for device in findings.devices:  # Several back ends may find one card.
+            devices.setdefault(device.name, device)
+    missing = {name: each.missing for name, each in found.items() if each.missing}
+    broken = {name: each.broken for name, each in found.items() if each.broken}
+    return NodeReport(node, __version__, tuple(devices.values()), missing, broken, versions)
+
+
+def cpu_devices(node: str) -> list[Device]:
+    model, features = hardware.describe_cpu()
+    cores = hardware.usable_cores()
+    memory = int(hardware.usable_memory() * MEMORY_SHARE / cores)
+    return [Device(node, "cpu", index, model, memory, features) for index in range(cores)]
+
+
+def _survey(name: str, node: str) -> Findings:
+    try:
+        missing = find_backend(name).missing()
+    except KeyError:
+        return Findings(missing=f"install the package that provides the back end `{name}`")
+    except Exception as error:
+        return Findings(broken=f"it cannot be loaded: {error!r}")
+    if missing:
+        return Findings(missing=missing)
+    return _probe(name, node) if name in PROBED_IN_PLACE else _probe_apart(name, node)
+
+
+def _probe(name: str, node: str) -> Findings:
+    backend = find_backend(name)
+    try:
+        if broken := backend.self_test():
+            return Findings(broken=broken)
+        return Findings(devices=backend.find_devices(node), versions=backend.versions())
+    except Exception as error:
+        return Findings(broken=f"{type(error).__name__}: {error}")
+
+
+def _probe_apart(name: str, node: str) -> Findings:
+    """A driver starts threads, holds its card, and may crash or hang."""
+    try:
+        done = subprocess.run(
+            python_command(__name__, name, node, os.getpid()),
+            env=without_secrets() | {"OPENBLAS_NUM_THREADS": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PROBE_SECONDS,
+        )
+        return msgpack.decode(done.stdout, type=Findings)
+    except subprocess.TimeoutExpired:
+        return Findings(broken=f"looking for its devices took more than {PROBE_SECONDS:.0f} s")
+    except DecodeError:
+        status = done.returncode
+        end = signal.strsignal(-status) if status < 0 else f"status {status}"
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return Findings(broken=f"looking for its devices ended with {end}. {said}".strip())
+
+
+def main(name: str, node: str, parent: str) -> None:
+    die_with_parent(int(parent))
+    with os.fdopen(os.dup(1), "wb") as answer:
+        os.dup2(2, 1)  # Drivers print.
+        answer.write(msgpack.encode(_probe(name, node)))
+    os._exit(0)

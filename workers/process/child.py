@@ -1,0 +1,208 @@
+"""The process that loads a kernel and runs its cases. It may die at any instruction."""
+
+import ctypes
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.cases import Case
+from workers.matrix import Matrix
+from workers.process import faults, linux
+from workers.process.messages import (
+    Build,
+    Channel,
+    Done,
+    Fetch,
+    Hello,
+    Run,
+    Task,
+    Time,
+    Try,
+    Verdict,
+    frame,
+)
+from workers.process.traces import OUTPUT_TAIL_BYTES, Board, MemoryFile, Note, Slot, as_text
+from workers.results import CaseEnded, DeviceLost, Failed, Failure, Result, Skipped
+from workers.runner import Runner
+from workers.timing import time_case
+from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Placed, Watch
+
+UNBUFFERED = 2
+SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
+"""Packages whose import starts no thread. A server imports what of them its children needed."""
+
+
+class BoardWatch(Watch):
+    def __init__(self, board: Board) -> None:
+        self._board, self._slots = board, board.slots
+        self._process = os.getpid()
+        self._inherited = set(sys.modules)
+        self._modules = len(sys.modules)
+        self.tensors: Sequence[Placed] = ()
+        self.launch_seconds = math.inf
+
+    def enter(self, phase: Phase, seconds: float) -> None:
+        if os.getpid() != self._process:
+            os._exit(0)  # The kernel forked, and its twin has returned too.
+        slots = self._slots
+        if phase is Phase.LAUNCH:
+            seconds = min(seconds, self.launch_seconds)
+            slots[Slot.LAUNCHES] += 1
+        if len(sys.modules) != self._modules:
+            self._note_imports()
+        slots[Slot.DEADLINE] = time.monotonic() + seconds
+        slots[Slot.LIMIT] = seconds
+        slots[Slot.PHASE] = phase
+
+    def extend(self, seconds: float) -> None:
+        self._slots[Slot.DEADLINE] += seconds
+        self._slots[Slot.LIMIT] += seconds
+
+    def placed(self, tensors: Sequence[Placed]) -> None:
+        self.tensors = tensors
+
+    def _note_imports(self) -> None:
+        self._modules = len(sys.modules)
+        new = (name.split(".") for name in sys.modules.keys() - self._inherited)
+        public = (parts for parts in new if len(parts) <= 2 and not parts[-1].startswith("_"))
+        names = [".".join(parts) for parts in public if parts[0] in SAFE_BEFORE_FORK]
+        self._board.write(Note.IMPORTS, sorted(names))
+
+
+class Child:
+    def __init__(self, hello: Hello, board: Board, journal: MemoryFile, output: MemoryFile) -> None:
+        self._hello, self._board, self._journal, self._output = hello, board, journal, output
+        self._backend = find_backend(hello.backend)
+        self._watch = BoardWatch(board)
+        self._reporter = faults.FaultReporter(
+            lambda: self._watch.tensors, lambda fault: board.write(Note.FAULT, fault)
+        )
+        self._runner: Runner | None = None
+        self._spent = False
+
+    def serve(self, channel: Channel[Build | Task], build: Build, matrix: Matrix | None) -> None:
+        """`matrix` is that of `build`, if the server has expanded it."""
+        self._settle_in()
+        with suppress(EOFError):
+            while True:
+                message = channel.receive()
+                if isinstance(message, Build):
+                    build, matrix, self._runner = message, None, None
+                    continue
+                done = self._perform(message, build, matrix)
+                self._watch.enter(Phase.IDLE, REFERENCE_SECONDS)
+                channel.send(replace(done, spent=self._spent))
+
+    def _settle_in(self) -> None:
+        linux.volunteer_for_oom_killer()
+        for descriptor in (1, 2):
+            os.dup2(self._output.descriptor, descriptor)
+        # What a kernel printed before it crashed must not be left in a buffer.
+        linux.LIBC.setvbuf(ctypes.c_void_p.in_dll(linux.LIBC, "stdout"), None, UNBUFFERED, 0)
+        if self._backend.convention == "array":
+            faults.print_python_stack_on_signals()
+        else:
+            self._reporter.install()
+        for name in self._backend.preload:
+            with suppress(Exception):  # The build runs into it again, and says so.
+                import_module(name)
+
+    def _perform(self, task: Task, build: Build, matrix: Matrix | None) -> Done:
+        if self._runner is None and (unbuilt := self._build(build, matrix)):
+            return Done(unbuilt=unbuilt)
+        assert self._runner
+        runner = self._runner
+        self._watch.launch_seconds = math.inf
+        match task:
+            case Run(indices, seconds):
+                end = time.monotonic() + seconds
+                for index in indices:
+                    self._record(self._judge(runner, runner.matrix[index], index))
+                    if self._spent or time.monotonic() > end:
+                        break
+            case Try(case, numerics, memory, launch_seconds):
+                self._watch.launch_seconds = launch_seconds or math.inf
+                if numerics and memory:
+                    kernel = replace(build.kernel, numerics=numerics, memory=memory)
+                    runner = runner.with_contract(kernel)
+                self._record(self._judge(runner, case))
+            case Fetch(case):
+                self._begin_case()
+                with suppress(CaseEnded):
+                    inputs = runner.problem(case).inputs
+                    return Done(inputs={name: array.tobytes() for name, array in inputs.items()})
+            case Time(case, seconds):
+                return self._time(runner, case, seconds)
+        return Done()
+
+    def _build(self, build: Build, matrix: Matrix | None) -> Verdict | None:
+        self._watch.enter(Phase.BUILD, BUILD_SECONDS)
+        device, settings = self._hello.device, self._hello.settings
+        try:
+            self._runner = Runner(
+                build.kernel, build.variant, device, settings, watch=self._watch, matrix=matrix
+            )
+        except Exception as error:
+            return self._verdict(error, Phase.BUILD)
+        self._board.write(Note.BUILD_DIR, self._runner.program.build_dir or "")
+        return None
+
+    def _begin_case(self) -> None:
+        self._output.take(1)
+        self._board.slots[Slot.CASE_STARTED] = time.monotonic()
+        self._board.slots[Slot.LAUNCHES] = 0
+        self._watch.tensors = ()
+        self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+
+    def _judge(self, runner: Runner, case: Case, index: int = -1) -> Result:
+        self._begin_case()
+        try:
+            return runner.run(case, index)
+        except Exception as error:
+            return self._ended(runner, case, index, error)
+
+    def _time(self, runner: Runner, case: Case, seconds: float) -> Done:
+        result, timing = self._judge(runner, case), None
+        if result.status == "pass":
+            try:
+                timing = time_case(runner, case, seconds, result.seconds, self._watch)
+            except Exception as error:
+                result = self._ended(runner, case, -1, error)
+        self._record(result)
+        return Done(timing=timing)
+
+    def _ended(self, runner: Runner, case: Case, index: int, error: Exception) -> Result:
+        verdict = self._verdict(error, Phase.LAUNCH)
+        seconds = time.monotonic() - self._board.slots[Slot.CASE_STARTED]
+        described = (index, runner.matrix.id(case), case.direction, case.shape.sizes)
+        return Result(
+            *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
+        )
+
+    def _verdict(self, error: Exception, phase: Phase) -> Verdict:
+        self._spent |= isinstance(error, DeviceLost)
+        if isinstance(error, Skipped):
+            return Verdict("skip", reason=str(error))
+        if isinstance(error, Failed):
+            return Verdict(error.status, error.failure)
+        building = phase is Phase.BUILD
+        words = traceback.format_exception_only(error)[-1].strip()
+        message = f"{'the build' if building else 'the case'} ended with {words}"
+        log = "".join(traceback.format_exception(error))
+        failure = Failure("build" if building else None, type(error).__name__, message, output=log)
+        return Verdict("error", failure)
+
+    def _record(self, result: Result) -> None:
+        if result.failure and (printed := self._output.take(OUTPUT_TAIL_BYTES)):
+            output = as_text(printed) + result.failure.output
+            result.failure = replace(result.failure, output=output)
+        os.write(self._journal.descriptor, frame(result))
+        self._board.slots[Slot.FINISHED] += 1

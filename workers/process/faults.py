@@ -1,0 +1,148 @@
+"""A child's last words: which address a kernel touched, and where in its code it was."""
+
+import ctypes
+import faulthandler
+import mmap
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from workers.building.symbols import owner_of
+from workers.files import cache_dir
+from workers.process.linux import LIBC
+from workers.process.messages import Fault
+from workers.watch import Placed
+
+WHERE_ARE_YOU = signal.SIGXCPU
+"""Sent to a child that is about to be killed."""
+FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+NEAR_BYTES = 2**20
+"""A faulting address is put down to a tensor that is at most this far away."""
+HANDLER_STACK_BYTES = 2**19
+MAX_FRAMES = 48
+
+SA_SIGINFO, SA_ONSTACK, SI_KERNEL = 0x4, 0x08000000, 0x80
+_MACHINE = os.uname().machine
+_CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55)}
+"""Where the stack pointer and the program counter are in a `ucontext_t`."""
+X86_ERROR_WORD, X86_WRITE_BIT = 24, 2
+
+
+class _SignalInfo(ctypes.Structure):
+    _fields_ = (
+        ("signal", ctypes.c_int),
+        ("errno", ctypes.c_int),
+        ("code", ctypes.c_int),
+        ("address", ctypes.c_size_t),
+    )
+
+
+_Handler = ctypes.CFUNCTYPE(
+    None, ctypes.c_int, ctypes.POINTER(_SignalInfo), ctypes.POINTER(ctypes.c_size_t)
+)
+
+
+class _Action(ctypes.Structure):
+    _fields_ = (
+        ("handler", _Handler),
+        ("mask", ctypes.c_ulong * 16),
+        ("flags", ctypes.c_int),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
+class _Stack(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_void_p), ("flags", ctypes.c_int), ("size", ctypes.c_size_t))
+
+
+def call_stack() -> list[int]:
+    """Return addresses. A first call loads the unwinder, which a signal handler could not do."""
+    if not hasattr(LIBC, "backtrace"):
+        return []
+    addresses = (ctypes.c_size_t * MAX_FRAMES)()
+    return list(addresses[: LIBC.backtrace(addresses, MAX_FRAMES)])
+
+
+def print_python_stack_on_signals() -> None:
+    faulthandler.enable(sys.stderr, all_threads=False)
+    faulthandler.register(WHERE_ARE_YOU, sys.stderr, all_threads=False, chain=True)
+
+
+class FaultReporter:
+    """Handles fatal signals in Python, which can run because a native launch holds no lock of its.
+
+    The process is lost by then. If the handler itself crashes, only the explanation is lost too.
+    """
+
+    def __init__(
+        self, tensors: Callable[[], Sequence[Placed]], report: Callable[[Fault], None]
+    ) -> None:
+        self._tensors, self._report = tensors, report
+        self._builds = str(cache_dir())
+        self._process = os.getpid()
+        self._handler = _Handler(self._handle)
+        self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
+
+    def install(self) -> None:
+        if _MACHINE not in _CONTEXT_WORDS:
+            return
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
+        LIBC.sigaltstack(ctypes.byref(_Stack(start, 0, HANDLER_STACK_BYTES)), None)
+        action = _Action(handler=self._handler, flags=SA_SIGINFO | SA_ONSTACK)
+        for number in (*FATAL, WHERE_ARE_YOU):
+            LIBC.sigaction(number, ctypes.byref(action), None)
+
+    def _handle(self, number: int, info: Any, context: Any) -> None:
+        try:
+            if os.getpid() == self._process:
+                stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
+                fault = self._explain(number, info.contents, stack_pointer, _access(context))
+                self._report(fault)  # First, since unwinding a smashed stack may crash.
+                self._report(replace(fault, code=self._kernel_code(counter)))
+        finally:
+            LIBC.signal(number, None)
+            LIBC["raise"](number)  # Delivered when the handler returns.
+
+    def _explain(
+        self,
+        number: int,
+        info: _SignalInfo,
+        stack_pointer: int,
+        access: Literal["read", "wrote", "accessed"],
+    ) -> Fault:
+        if number not in (signal.SIGSEGV, signal.SIGBUS) or not 0 < info.code < SI_KERNEL:
+            return Fault(number)
+        fault = Fault(number, info.address, access)
+        nearest = min(self._tensors(), key=lambda t: abs(_distance(t, info.address)), default=None)
+        if nearest and abs(distance := _distance(nearest, info.address)) <= NEAR_BYTES:
+            inside = nearest.address <= info.address < nearest.address + nearest.nbytes
+            if not inside:
+                name, itemsize = nearest.name, nearest.itemsize
+                return replace(fault, tensor=name, distance=distance, itemsize=itemsize)
+        reach = max(resource.getrlimit(resource.RLIMIT_STACK)[0], NEAR_BYTES)
+        return replace(fault, stack_overflow=-NEAR_BYTES < info.address - stack_pointer < reach)
+
+    def _kernel_code(self, counter: int) -> tuple[str, int] | None:
+        def own(address: int) -> tuple[str, int] | None:
+            owner = owner_of(address)
+            return owner if owner and owner.library.startswith(self._builds) else None
+
+        # A return address is that of the instruction after the call.
+        return own(counter) or next(filter(None, (own(at - 1) for at in call_stack())), None)
+
+
+def _access(context: Any) -> Literal["read", "wrote", "accessed"]:
+    if _MACHINE != "x86_64":
+        return "accessed"
+    return "wrote" if context[X86_ERROR_WORD] & X86_WRITE_BIT else "read"
+
+
+def _distance(tensor: Placed, address: int) -> int:
+    if address < tensor.address:
+        return address - tensor.address
+    return max(address - tensor.address - tensor.nbytes, 0)

@@ -1,0 +1,49 @@
+"""When a child has taken too long or too much memory, allowing for what is not its fault."""
+
+import time
+
+from workers.backends import find_backend
+from workers.process import linux
+from workers.process.messages import Hello
+from workers.watch import Phase
+
+GIB = 2**30
+MIN_MEMORY_LIMIT = 4 * GIB
+LAUNCH_ALLOWANCE = {"native": GIB, "array": 4 * GIB}
+"""What one launch may allocate whatever its size. Array code makes temporaries, and compiles."""
+LAUNCH_FACTOR = 4
+"""It may also allocate this multiple of what its process held before, its tensors included."""
+FROZEN_SECONDS = 1.0
+"""A gap this long between two looks means that the whole machine stood still."""
+
+
+class Limits:
+    """A phase is known by its deadline. Its allowances count from the first look at it."""
+
+    def __init__(self, pid: int, hello: Hello) -> None:
+        self._pid = pid
+        self._most = max(hello.device.memory, MIN_MEMORY_LIMIT)
+        self._allowance = LAUNCH_ALLOWANCE[find_backend(hello.backend).convention]
+        self._timed, self._starved_before, self._frozen = 0.0, 0.0, 0.0
+        self._weighed, self._held_before = 0.0, 0
+        self._looked = time.monotonic()
+
+    def time_exceeded(self, deadline: float) -> bool:
+        now, starved = time.monotonic(), linux.starved_seconds(self._pid)
+        gap, self._looked = now - self._looked, now
+        if deadline != self._timed:
+            self._timed, self._starved_before, self._frozen = deadline, starved, 0.0
+            return False
+        if gap > FROZEN_SECONDS:
+            self._frozen += gap
+        return now > deadline + self._frozen + starved - self._starved_before
+
+    def memory_exceeded(self, deadline: float, phase: float) -> int:
+        """The bytes that it holds, if they are too many; else 0."""
+        held = linux.resident_bytes(self._pid)
+        if deadline != self._weighed:
+            self._weighed, self._held_before = deadline, held
+        growth = held - self._held_before
+        allowed = self._allowance + LAUNCH_FACTOR * self._held_before
+        runaway = phase == Phase.LAUNCH and growth > allowed
+        return held if runaway or held > self._most else 0

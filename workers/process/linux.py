@@ -1,0 +1,74 @@
+"""What Linux tells about a process, and how it ties processes' lives together."""
+
+import ctypes
+import mmap
+import os
+import signal
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+LIBC = ctypes.CDLL(None)
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def die_with_parent(parent: int) -> None:
+    LIBC.prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:  # It went before the request took effect.
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    """What a kernel forks then stays below this process, even after a `setsid`."""
+    LIBC.prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def volunteer_for_oom_killer() -> None:
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def end_descendants(keep: Collection[int] = ()) -> None:
+    """Each round kills the children, whose own children then become ours."""
+    while doomed := [pid for pid in _children() if pid not in keep]:
+        for pid in doomed:
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) != os.getpgrp():
+                    os.killpg(os.getpgid(pid), signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
+        for pid in doomed:
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+
+def _children() -> list[int]:
+    try:
+        return list(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+    except FileNotFoundError:  # An option of the kernel's build.
+        import psutil
+
+        return [child.pid for child in psutil.Process().children()]
+
+
+def end_session(session: int) -> None:
+    """For the processes of a server that was killed before it could end them."""
+    for name in os.listdir("/proc"):  # noqa: PTH208
+        with suppress(ValueError, OSError):
+            if os.getsid(int(name)) == session:
+                os.kill(int(name), signal.SIGKILL)
+
+
+def resident_bytes(pid: int) -> int:
+    return _second_field(f"/proc/{pid}/statm") * mmap.PAGESIZE
+
+
+def starved_seconds(pid: int) -> float:
+    """How long it has been ready to run while others had the processors."""
+    return _second_field(f"/proc/{pid}/schedstat") / 1e9
+
+
+def _second_field(path: str) -> int:
+    try:
+        return int(Path(path).read_bytes().split()[1])
+    except (OSError, IndexError):
+        return 0

@@ -1,0 +1,162 @@
+"""One build of a kernel on one worker: its cases' results, whatever the kernel does to a child."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from workers.cases import Case
+from workers.devices import Device
+from workers.jobs import Settings
+from workers.matrix import Matrix
+from workers.ops.signature import ShapeError
+from workers.process.deaths import blame_sequence, came_from_outside, verdict_on
+from workers.process.host import Host, Outcome
+from workers.process.messages import Build, Death, Done, Fetch, Run, Task, Time, Try, Verdict
+from workers.results import Failure, Result, Timing
+from workers.scope import case_scope, matching_rule, unmet_condition
+from workers.watch import Phase
+
+QUICK_SHARE = 0.1
+"""A launch that hung once, and then took less than this share of its limit, was not just slow."""
+
+
+class OpUnavailable(Exception):
+    """A user's op does not load on this node, so not even the cases' names are known."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Session:
+    def __init__(self, host: Host, build: Build, device: Device, settings: Settings) -> None:
+        self.kernel, self.variant = build.kernel, build.variant
+        self._host, self._build, self._device, self._settings = host, build, device, settings
+        self._unbuilt: Verdict | None = None
+        self._previous: str | None = None
+        """The id of the last case that ended."""
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """Only cases that leave no result of their own need it. Raises `OpUnavailable`."""
+        try:
+            return Matrix(self.kernel, self.variant, self._settings.effort)
+        except Exception as error:
+            message = f"the op `{self.kernel.op}` does not load on {self._device.node}: {error!r}"
+            raise OpUnavailable(Failure("build", "op", message)) from None
+
+    def run(self, indices: Sequence[int], seconds: float, fresh: bool) -> list[Result]:
+        """Results for a prefix of `indices`, and for at least one."""
+        results: list[Result] = []
+        end = time.monotonic() + seconds
+        while rest := list(indices[len(results) :]):
+            outcome = self._perform(Run(rest, end - time.monotonic()), fresh)
+            fresh = False
+            results += outcome.results
+            rest = rest[len(outcome.results) :]
+            if self._unbuilt:
+                results += (self._unlaunched(self.matrix[at], at, self._unbuilt) for at in rest)
+            elif outcome.death and rest:
+                index = rest[0]
+                results.append(self._settle(outcome.death, Run([index]), self.matrix[index], index))
+            if results and (time.monotonic() > end or results[-1].status == "timeout"):
+                break
+        return results
+
+    def build_only(self, indices: Sequence[int]) -> list[Result]:
+        self._perform(Run([]))
+        verdict = self._unbuilt or Verdict("built", reason="compiled, and not launched")
+        return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
+
+    def attempt(self, trial: Try) -> Result:
+        """A timeout is taken at its word."""
+        return self._single(trial, trial.case, lambda death: death.why != "timeout")[0]
+
+    def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
+        return self._single(Time(case, seconds), case, lambda death: True)
+
+    def inputs(self, case: Case) -> dict[str, bytes] | None:
+        return self._perform(Fetch(case)).done.inputs
+
+    def _perform(self, task: Task, fresh: bool = False) -> Outcome:
+        if self._unbuilt:
+            return Outcome([], Done(), None)
+        outcome = self._host.perform(self._build, task, fresh)
+        if (death := outcome.death) and not death.built:
+            if not fresh and (death.shared or came_from_outside(death)):
+                return self._perform(task, fresh=True)
+            self._unbuilt = verdict_on(death)
+        elif outcome.done.unbuilt:
+            self._unbuilt = outcome.done.unbuilt
+        if outcome.results:
+            self._previous = outcome.results[-1].id
+        return outcome
+
+    def _single(
+        self, task: Try | Time, case: Case, replays: Callable[[Death], bool]
+    ) -> tuple[Result, Timing | None]:
+        outcome = self._perform(task)
+        if (death := outcome.death) and _in_doubt(death) and replays(death):
+            outcome = self._perform(task, fresh=True)
+        if outcome.results:
+            return outcome.results[0], outcome.done.timing
+        if self._unbuilt:
+            return self._unlaunched(case, -1, self._unbuilt), None
+        assert outcome.death
+        return self._result(case, -1, verdict_on(outcome.death), outcome.death.seconds), None
+
+    def _settle(self, death: Death, alone: Run, case: Case, index: int) -> Result:
+        """The result of the case that a child died on."""
+        if not _in_doubt(death):
+            return self._result(case, index, verdict_on(death), death.seconds)
+        previous = self._previous
+        again = self._perform(alone, fresh=True)
+        if not again.results:
+            verdict = self._unbuilt or verdict_on(again.death or death)
+            result = self._result(case, index, verdict, (again.death or death).seconds)
+        else:
+            result = again.results[0]
+            if result.status == "pass" and (blame := self._blame(death, result, previous)):
+                result = self._result(case, index, blame, death.seconds)
+        result.attempts = 2
+        return result
+
+    def _blame(self, death: Death, replay: Result, previous: str | None) -> Verdict | None:
+        """What is left to say of a death when its case passes alone. None if nothing."""
+        if came_from_outside(death):
+            return None
+        if death.why == "timeout":
+            # Other back ends may have compiled during the first launch, and cached that.
+            hung = self.kernel.backend == "c" and death.phase == Phase.LAUNCH
+            if not hung or replay.seconds > QUICK_SHARE * death.limit:
+                return None
+            return replace(verdict_on(death), status="flaky", reason="it returned on a repeat")
+        return blame_sequence(death, previous)
+
+    def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
+        """A case that the suite leaves out is a skip, whether or not its kernel builds."""
+        if self.kernel.skip or self.kernel.where:
+            scope = self.scope(case)
+            if scope and (rule := matching_rule(self.kernel.skip, scope)):
+                verdict = Verdict("skip", reason=rule.reason)
+            elif scope and (condition := unmet_condition(self.kernel.where, scope)):
+                verdict = Verdict("skip", reason=f"the kernel needs {condition}")
+        return self._result(case, index, verdict)
+
+    def scope(self, case: Case) -> dict[str, object] | None:
+        try:
+            return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
+        except ShapeError:
+            return None
+
+    def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
+        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
+        return Result(
+            *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
+        )
+
+
+def _in_doubt(death: Death) -> bool:
+    """Whether anything but the case in flight could have caused it."""
+    return bool(death.earlier) or death.why == "timeout" or came_from_outside(death)

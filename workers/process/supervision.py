@@ -1,0 +1,176 @@
+"""A child as its server sees it: forked, given tasks, watched, and killed."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, NoReturn
+
+from workers.matrix import Matrix
+from workers.process import linux
+from workers.process.child import Child
+from workers.process.faults import WHERE_ARE_YOU
+from workers.process.limits import Limits
+from workers.process.messages import Answer, Build, Channel, Death, Done, Fault, Hello, Task
+from workers.process.traces import (
+    MAX_OUTPUT_BYTES,
+    OUTPUT_TAIL_BYTES,
+    Board,
+    MemoryFile,
+    Note,
+    Slot,
+    as_text,
+)
+from workers.watch import BUILD_SECONDS, Phase
+
+LOOK_SECONDS = 0.05
+EXIT_LOOK_SECONDS = 0.0005
+"""Between looks at a child whose socket has closed, as it does just before the child ends."""
+LAST_WORDS_SECONDS = 0.3
+
+
+class Supervised:
+    def __init__(
+        self, hello: Hello, build: Build, matrix: Matrix | None, upward: socket.socket
+    ) -> None:
+        """`upward` leads to the worker, and is watched so that no child outlives it."""
+        self.build = build
+        self.used = False
+        self._hello, self._upward = hello, upward
+        self._shared = False
+        self._status: int | None = None
+        self._board, self._journal, self._output = Board(), MemoryFile(), MemoryFile()
+        self._dropped, self._dropped_tail, self._dropped_case = 0, b"", 0.0
+        ours, theirs = socket.socketpair()
+        server = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            ours.close()
+            self._become_child(server, theirs, matrix)
+        theirs.close()
+        self._channel: Channel[Done] = Channel(ours, Done)
+
+    def _become_child(self, server: int, end: socket.socket, matrix: Matrix | None) -> NoReturn:
+        status = 1
+        try:
+            self._upward.close()
+            os.setpgid(0, 0)
+            linux.die_with_parent(server)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            child = Child(self._hello, self._board, self._journal, self._output)
+            child.serve(Channel(end, Build | Task), self.build, matrix)
+            status = 0
+        except SystemExit as error:
+            if not isinstance(error.code, int | None):
+                print(error.code, file=sys.stderr)
+            status = error.code if isinstance(error.code, int) else int(error.code is not None)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status & 0xFF)
+
+    def perform(self, build: Build, task: Task, check_worker: Callable[[bool], None]) -> Answer:
+        slots = self._board.slots
+        slots[Slot.CASE_STARTED] = time.monotonic()
+        slots[Slot.DEADLINE], slots[Slot.LIMIT] = time.monotonic() + BUILD_SECONDS, BUILD_SECONDS
+        slots[Slot.LAUNCHES] = 0
+        with suppress(EOFError):  # It has died, as the first look will show.
+            if build is not self.build:
+                self.build, self._shared = build, self.used
+                self._board.write(Note.BUILD_DIR, None)
+                self._channel.send(build)
+            self._channel.send(task)
+        self.used = True
+        outcome = self._wait(check_worker)
+        if isinstance(outcome, Done):
+            return Answer(self._journal.take(), done=outcome)
+        return Answer(self._journal.take(), death=outcome)
+
+    def imports(self) -> list[str]:
+        return self._board.read(Note.IMPORTS, list[str]) or []
+
+    def has_ended(self) -> bool:
+        if self._status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status is not None
+
+    def close(self) -> None:
+        self._kill()
+        self._channel.socket.close()
+        self._journal.close()
+        self._output.close()
+
+    def _wait(self, check_worker: Callable[[bool], None]) -> Done | Death:
+        limits = Limits(self.pid, self._hello)
+        poller = select.poll()
+        for end in (self._upward, self._channel.socket):
+            poller.register(end, select.POLLIN)
+        pause = LOOK_SECONDS
+        while True:
+            ready = dict(poller.poll(pause * 1000))
+            check_worker(self._upward.fileno() in ready)
+            if self._channel.socket.fileno() in ready:
+                try:
+                    return self._channel.receive()
+                except EOFError:
+                    poller.unregister(self._channel.socket)
+                    pause = EXIT_LOOK_SECONDS
+            if self.has_ended():
+                status = self._status or 0
+                return self._death("signal" if status < 0 else "exit", abs(status))
+            self._drop_output()
+            deadline = self._board.slots[Slot.DEADLINE]
+            if held := limits.memory_exceeded(deadline, self._board.slots[Slot.PHASE]):
+                return self._stop("memory", held)
+            if limits.time_exceeded(deadline):
+                return self._stop("timeout", 0)
+
+    def _stop(self, why: Literal["timeout", "memory"], number: int) -> Death:
+        os.kill(self.pid, WHERE_ARE_YOU)
+        end = time.monotonic() + LAST_WORDS_SECONDS
+        while not self.has_ended() and time.monotonic() < end:
+            time.sleep(EXIT_LOOK_SECONDS)
+        self._kill()
+        return self._death(why, number)
+
+    def _kill(self) -> None:
+        if self._status is None:
+            os.kill(self.pid, signal.SIGKILL)
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def _drop_output(self) -> None:
+        """Keeps only the end of a flood."""
+        if self._dropped_case != (case := self._board.slots[Slot.CASE_STARTED]):
+            self._dropped, self._dropped_tail, self._dropped_case = 0, b"", case
+        if (size := self._output.size()) > MAX_OUTPUT_BYTES:
+            self._dropped += size
+            self._dropped_tail = self._output.take(OUTPUT_TAIL_BYTES)
+
+    def _death(self, why: Literal["signal", "exit", "timeout", "memory"], number: int) -> Death:
+        slots = self._board.slots
+        self._drop_output()
+        fault: Fault | None = self._board.read(Note.FAULT, Fault)
+        if fault and why != "memory" and fault.signal != WHERE_ARE_YOU:
+            why, number = "signal", fault.signal  # Its handler may have crashed or hung since.
+        build_dir = self._board.read(Note.BUILD_DIR, str)
+        return Death(
+            why,
+            number,
+            phase=Phase(int(slots[Slot.PHASE])),
+            limit=slots[Slot.LIMIT],
+            seconds=time.monotonic() - slots[Slot.CASE_STARTED],
+            built=build_dir is not None,
+            launched=slots[Slot.LAUNCHES] > 0,
+            earlier=int(slots[Slot.FINISHED]),
+            shared=self._shared,
+            printed=self._dropped + self._output.size(),
+            output=as_text(self._dropped_tail + self._output.take(OUTPUT_TAIL_BYTES)),
+            fault=fault,
+            build_dir=build_dir or None,
+        )

@@ -1,0 +1,99 @@
+"""A worker: the jobs of one device, done in supervised child processes."""
+
+import threading
+from collections.abc import Sequence
+
+from workers.backends import find_backend
+from workers.cases import Case, Variant
+from workers.devices import Device
+from workers.jobs import Diagnose, Job, Reply, RunCases, Settings, TimeCase
+from workers.kernel import Kernel
+from workers.process.host import Host, WorkerLost
+from workers.process.messages import Build, Hello
+from workers.process.session import OpUnavailable, Session
+from workers.results import FAILING, Result
+from workers.scope import matching_rule
+
+__all__ = ["Worker", "WorkerLost"]
+
+KEPT_SESSIONS = 64
+
+
+class Worker:
+    def __init__(self, device: Device, kernels: Sequence[Kernel], settings: Settings) -> None:
+        self._device, self._kernels, self._settings = device, kernels, settings
+        self._hosts: dict[str, Host] = {}
+        self._sessions: dict[tuple[int, str], Session] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+        backends = dict.fromkeys(kernel.backend for kernel in kernels)
+        for name in backends:
+            if device.kind in find_backend(name).runs_on:
+                self._host(name)  # It starts up while the driver plans.
+                break
+
+    def run(self, job: Job) -> Reply:
+        """Raises `WorkerLost`."""
+        session = self._session(job.kernel, job.variant)
+        try:
+            return _perform(session, job)
+        except OpUnavailable as error:
+            return Reply(failure=error.failure)
+
+    def close(self) -> None:
+        """Returns when its processes have ended. Another thread may be inside `run`."""
+        with self._lock:
+            self._closed = True
+        for host in self._hosts.values():
+            host.close()
+
+    def _host(self, backend: str) -> Host:
+        with self._lock:
+            if self._closed:
+                raise WorkerLost("the worker is closed")
+            if backend not in self._hosts:
+                self._hosts[backend] = Host(Hello(backend, self._device, self._settings))
+            return self._hosts[backend]
+
+    def _session(self, index: int, variant: Variant) -> Session:
+        key, kernel = (index, repr(variant)), self._kernels[index]
+        session = self._sessions.pop(key, None) or Session(
+            self._host(kernel.backend), Build(kernel, variant), self._device, self._settings
+        )
+        self._sessions[key] = session
+        if len(self._sessions) > KEPT_SESSIONS:
+            del self._sessions[next(iter(self._sessions))]
+        return session
+
+
+def _perform(session: Session, job: Job) -> Reply:
+    match job:
+        case RunCases():
+            if job.build_only:
+                results = session.build_only(job.indices)
+            else:
+                results = session.run(job.indices, job.seconds, job.fresh)
+            if session.kernel.xfail:
+                for result in results:
+                    _apply_xfail(session, session.matrix[result.index], result)
+            return Reply(results)
+        case Diagnose():
+            from workers.diagnosis import diagnose
+
+            return Reply(diagnosis=diagnose(session, job.indices, job.seconds))
+        case TimeCase():
+            result, timing = session.time(job.case, job.seconds)
+            if session.kernel.xfail and result.status != "pass":
+                _apply_xfail(session, job.case, result)
+            return Reply([result], timing=timing)
+
+
+def _apply_xfail(session: Session, case: Case, result: Result) -> None:
+    if result.status != "pass" and result.status not in FAILING:
+        return
+    scope = session.scope(case)
+    rule = matching_rule(session.kernel.xfail, scope) if scope else None
+    if rule and result.status != "pass":
+        result.status, result.reason = "xfail", rule.reason
+    elif rule and rule.strict:
+        result.status, result.reason = "xpass", rule.reason
