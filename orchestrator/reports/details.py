@@ -1,7 +1,6 @@
 """What is said about a failure, in every format: labelled lines of printable text."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,9 +79,7 @@ def message(result: Result) -> str:
 def entries(tally: Tally) -> list[Entry]:
     """Of a search, only those of kernels that are left without a winner."""
     hopeless = {each.target.kernel for each in tally.searches.values() if each.best is None}
-    by_kernel: dict[str, list[Cell]] = defaultdict(list)
-    for cell in tally.cells:
-        by_kernel[cell.target.kernel].append(cell)
+    by_kernel = tally.kernels
     return [
         _entry(group, by_kernel[group.example.target.kernel], tally.started)
         for group in tally.failures
@@ -171,7 +168,7 @@ def _only_on(group: Group, cells: list[Cell]) -> str | None:
         if cell.target.slot not in (*hit, ANY_SLOT)
         and build_label(cell.target) in builds
         and cell.counts["pass"]
-        and cell.counts.total() >= cell.target.cases
+        and cell.is_complete
     ]
     if not spared:
         return None

@@ -1,6 +1,6 @@
 """What is said about a run as a whole, in every format: its verdict and its small tables."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from orchestrator.errors import ExitStatus
 from orchestrator.events import RunStarted
@@ -8,7 +8,7 @@ from orchestrator.reports.details import Entry
 from orchestrator.reports.searches import search_in_words
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
 from orchestrator.reports.tables import Field, Table
-from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, sum_by
+from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, singled_out, sum_by
 from orchestrator.reports.text import counted, duration, listed, local_time, one_line
 from orchestrator.reports.timings import timing_tables
 
@@ -88,24 +88,22 @@ def _backends(tally: Tally) -> Table:
 
 def _kernels_by_model(tally: Tally) -> Table:
     """The kernels that met more than one device model. Those that differ by model come first."""
-    kernels: dict[str, dict[str, Counts]] = defaultdict(dict)
-    sums = sum_by(tally.cells, lambda c: (labelled(c.target.kernel, c.target), c.model))
-    for (kernel, model), counts in sums.items():
-        if model != NO_DEVICE:
-            kernels[kernel][model] = counts
-    shared = {kernel: found for kernel, found in kernels.items() if len(found) > 1}
-    models = sorted({model for found in shared.values() for model in found})
+    kernels = tally.kernels
+    sums = {kernel: sum_by(cells, lambda cell: cell.model) for kernel, cells in kernels.items()}
+    shared = {
+        kernel: found for kernel, found in sums.items() if len(found.keys() - {NO_DEVICE}) > 1
+    }
+    models = sorted({model for found in shared.values() for model in found} - {NO_DEVICE})
     rows = []
     for kernel, found in shared.items():
         fields = [
             Field(in_brief(found[model]), worst(found[model])) if model in found else Field("")
             for model in models
         ]
-        bad = [model for model, counts in found.items() if failing(counts)]
-        good = any(counts["pass"] and not failing(counts) for counts in found.values())
-        remark = f"fails only on {listed(bad)}" if bad and good else ""
-        row = [Field(one_line(kernel)), *fields, Field(one_line(remark), "fail")]
-        rows.append(((not remark, not bad), row))
+        only = singled_out(kernels[kernel])
+        remark = Field(one_line(f"fails only on {listed(only)}" if only else ""), "fail")
+        passes = not any(map(failing, found.values()))
+        rows.append(((not only, passes), [Field(one_line(kernel)), *fields, remark]))
     rows.sort(key=lambda ranked: ranked[0])
     more = f"and {counted(len(rows) - MAX_ROWS, 'more kernel')}" if len(rows) > MAX_ROWS else ""
     header = ["kernel", *map(one_line, models), ""]

@@ -1,7 +1,7 @@
 """What every reporter needs to know about a run, kept without holding any passing result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from orchestrator.events import (
 )
 from orchestrator.reports.groups import Group, group_key
 from orchestrator.reports.rounds import Timings
-from orchestrator.reports.statuses import Counts
+from orchestrator.reports.statuses import Counts, failing
 from workers.devices import NodeReport
 from workers.results import FAILING, Status
 
@@ -42,6 +42,10 @@ class Cell:
     bound_used: float | None = None
     """The most that a passing case used, and that case."""
     closest: str = ""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.counts.total() >= self.target.cases
 
 
 @dataclass(slots=True)
@@ -78,6 +82,18 @@ def sum_by(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, Count
     for cell in cells:
         sums[key(cell)].update(cell.counts)
     return dict(sums)
+
+
+def singled_out(cells: Sequence[Cell]) -> list[str]:
+    """Of one kernel: the models that it fails on, if on another the same builds passed in full."""
+    failed = [cell for cell in cells if failing(cell.counts)]
+    models = {cell.model for cell in failed}
+    passed = {
+        build_label(cell.target)
+        for cell in cells
+        if cell.model not in models and cell.counts["pass"] and cell.is_complete
+    }
+    return sorted(models) if any(build_label(cell.target) in passed for cell in failed) else []
 
 
 class Tally:
@@ -136,6 +152,13 @@ class Tally:
         """In the suite's order."""
         cells = self._cells.values()
         return sorted(cells, key=lambda c: (c.target.kernel_index, c.target.number, c.model))
+
+    @property
+    def kernels(self) -> dict[str, list[Cell]]:
+        kernels = defaultdict(list)
+        for cell in self.cells:
+            kernels[cell.target.kernel].append(cell)
+        return kernels
 
     @property
     def failures(self) -> list[Group]:

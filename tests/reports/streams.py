@@ -1,11 +1,24 @@
 """Event streams for reporters, where a real run cannot give the size or the hardware."""
 
+from msgspec.structs import replace
+
 from orchestrator.errors import ExitStatus
-from orchestrator.events import ResultsArrived, RunEnded, RunStarted, Target, TargetsAdded
-from workers.cases import Variant
+from orchestrator.events import (
+    Notice,
+    ResultsArrived,
+    RunEnded,
+    RunStarted,
+    Target,
+    TargetsAdded,
+    Timed,
+)
+from orchestrator.reports.files import open_file_reports
+from orchestrator.reports.terminal import open_terminal_report
+from orchestrator.store import Store
+from workers.cases import Variant, variant_label
 from workers.devices import Device
 from workers.jobs import Settings
-from workers.results import FAILING, Failure, Result, Sample
+from workers.results import FAILING, Failure, Result, Sample, Timing
 
 MISMATCH = Failure(
     "value",
@@ -23,8 +36,10 @@ def device(model="H100", index=0, node="node-a"):
 
 
 class Stream:
-    def __init__(self, name="night-1", store=".orchestrate", seed=7):
-        started = RunStarted(name, "run", 1.7e9, ("suite.toml",), Settings(seed=seed), store)
+    def __init__(
+        self, name="night-1", store=".orchestrate", seed=7, suites=("suite.toml",), command="run"
+    ):
+        started = RunStarted(name, command, 1.7e9, suites, Settings(seed=seed), store)
         self.events = [started]
         self.kernels = {}
         self.targets = []
@@ -42,7 +57,7 @@ class Stream:
         results = [
             Result(
                 index,
-                f"{target.kernel}/{target.variant.dtype}/{index + 1}",
+                f"{variant_label(target.kernel, target.variant)}/{index + 1}",
                 "forward",
                 (index + 1,),
                 status,
@@ -69,3 +84,47 @@ class Stream:
         for event in self.events:
             for listener in listeners:
                 listener.handle(event)
+
+    def timed(self, target, median, width=0.01, case="1024"):
+        timing = Timing(median, median * (1 - width), median * (1 + width), 100, 8192, 1024)
+        case_id = f"{variant_label(target.kernel, target.variant)}/{case}"
+        self.events.append(Timed(target, device(target.slot), case_id, (1024,), timing))
+
+    def store(self, folder):
+        """Keep the run as a driver would, and return its name."""
+        writer = Store(folder).create()
+        self.events[0] = replace(self.events[0], name=writer.name)
+        writer.begin(self.events[0], [], None)
+        self.play(writer)
+        writer.flush()
+        writer.close()
+        return writer.name
+
+    def write(self, path, previous=None):
+        """The report that the file's ending names."""
+        formats = {".jsonl": "jsonl", ".xml": "junit", ".html": "html", ".md": "markdown"}
+        with open_file_reports(**{formats[path.suffix]: path}, previous=previous) as listeners:
+            self.play(*listeners)
+        return path.read_text()
+
+    def summary(self, capsys):
+        with open_terminal_report() as listener:
+            self.play(listener)
+        return capsys.readouterr().out
+
+
+MARKUP = "[bold]<img src=x onerror=alert(1)>&amp;</script>]]>|*a*`b`"
+ESCAPES = "\x1b]0;title\x07\x1b[2J\x00\u202e"
+
+
+def with_markup_everywhere():
+    """A run in which each text that a user controls is markup in some format."""
+    text = MARKUP + ESCAPES
+    sample = Sample((0,), text, text, text, {text: text})
+    failure = Failure("value", text, text, text, (sample,), text, (text,), f"```\n{text}", text)
+    stream = Stream(store=text, suites=(text,))
+    target = stream.kernel(text, ["pass", "fail"], failure, slot=text, on=device(text, node=text))
+    stream.kernel(text, ["pass", "skip"], reason=text, slot="other")
+    stream.timed(target, 1e-3)
+    stream.events.append(Notice(text))
+    return stream.end(incomplete=(text,))

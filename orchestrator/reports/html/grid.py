@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from orchestrator.reports.changes import Comparison, Kind
-from orchestrator.reports.statuses import Counts, failing, in_words, worst
-from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype
+from orchestrator.reports.statuses import Counts, in_words, worst
+from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype, singled_out
 from orchestrator.reports.text import one_line
 from workers.dtypes import DTYPES
 from workers.results import Status
@@ -56,18 +56,17 @@ def build_grid(tally: Tally, comparison: Comparison | None) -> Grid:
     changes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for change in comparison.of_kind(*_SHOWN) if comparison else ():
         changes[change.kernel, change.model].append(change.kind.value)
-    kernels: dict[str, dict[str, Row]] = defaultdict(dict)
-    for cell in tally.cells:
-        target, rows = cell.target, kernels[cell.target.kernel]
-        if cell.model not in rows:
-            names = one_line(target.kernel), one_line(target.backend), one_line(cell.model)
-            changed = changes[target.kernel, cell.model] or changes[target.kernel, ANY_SLOT]
-            rows[cell.model] = Row(*names, target.note, changed)
-        rows[cell.model].tiles[grid_dtype(target)].add(cell)
-        rows[cell.model].whole.add(cell)
-    for rows in kernels.values():
-        if any(r.whole.counts["pass"] and not failing(r.whole.counts) for r in rows.values()):
-            for row in rows.values():
-                row.only_here = bool(failing(row.whole.counts))
-    every = [row for rows in kernels.values() for row in rows.values()]
+    every: list[Row] = []
+    for kernel, cells in tally.kernels.items():
+        rows: dict[str, Row] = {}
+        only = singled_out(cells)
+        for cell in cells:
+            target, model = cell.target, cell.model
+            if model not in rows:
+                names = one_line(kernel), one_line(target.backend), one_line(model)
+                changed = changes[kernel, model] or changes[kernel, ANY_SLOT]
+                rows[model] = Row(*names, target.note, changed, only_here=model in only)
+            rows[model].tiles[grid_dtype(target)].add(cell)
+            rows[model].whole.add(cell)
+        every += rows.values()
     return Grid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)
