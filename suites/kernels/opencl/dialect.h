@@ -1,0 +1,32 @@
+/* The words of ../device/device.h, in OpenCL C. */
+
+#define KERNEL __kernel void
+#define FUNCTION static inline
+#define GLOBAL __global
+#define SHARED __local
+#define SHARED_POINTER __local
+
+#define THREAD ((int64_t)get_global_id(0))
+#define BLOCK_X ((int64_t)get_group_id(0))
+#define BLOCK_Y ((int64_t)get_group_id(1))
+#define LANE_X ((int)get_local_id(0))
+#define LANE_Y ((int)get_local_id(1))
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
+
+#define int64_t long
+#define uint32_t uint
+#define uint64_t ulong
+
+#if DTYPE_FLOAT16 /* Storage only: these need no cl_khr_fp16. */
+FUNCTION real load(__global const half *tensor, long i) { return vload_half(i, tensor); }
+FUNCTION void store(__global half *tensor, long i, real value) { vstore_half_rte(value, i, tensor); }
+#elif DTYPE_BFLOAT16
+FUNCTION real load(__global const ushort *tensor, long i) { return as_float((uint)tensor[i] << 16); }
+FUNCTION void store(__global ushort *tensor, long i, real value) {
+    uint bits = as_uint(value);
+    tensor[i] = isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#else
+FUNCTION real load(__global const DTYPE *tensor, long i) { return tensor[i]; }
+FUNCTION void store(__global DTYPE *tensor, long i, real value) { tensor[i] = value; }
+#endif
