@@ -46,11 +46,12 @@ class Runner:
         settings: Settings,
         watch: Watch = _UNWATCHED,
         program: NativeProgram | ArrayProgram | None = None,
+        matrix: Matrix | None = None,
     ) -> None:
         """Builds the kernel, unless it is given a `program`. Raises `Failed` or `Skipped`."""
         self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
         watch.enter(Phase.BUILD, BUILD_SECONDS)
-        self.matrix = Matrix(kernel, variant, settings.effort)
+        self.matrix = Matrix(kernel, variant, settings.effort) if matrix is None else matrix
         self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
         request = BuildRequest(kernel, variant, self.op, device, watch)
         self.program = program or self._backend.build(request)
