@@ -31,7 +31,7 @@ def read_backend(draft: Draft, package: Package) -> Backend | None:
 def unused_keys(backend: Backend) -> tuple[str, ...]:
     if backend.convention == "native":
         return ("kwargs", *(GRID_KEYS if backend.name == "c" else ()))
-    return ("args", *GRID_KEYS, *(BUILD_KEYS if backend.name in BUILT_IN else ()))
+    return (*GRID_KEYS, *(BUILD_KEYS if backend.name in BUILT_IN else ()))
 
 
 def check_keys(draft: Draft, backend: Backend) -> None:

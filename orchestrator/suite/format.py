@@ -125,7 +125,7 @@ class KernelTable(LaunchTable):
     rounding: Annotated[str, Meta(title="rounding"), _doc("How it rounds its output.")] = "nearest"
     saturate: Annotated[bool, _doc("Overflow gives the largest finite value.")] = False
     domain: Annotated[Range | dict[str, Range], _doc("The inputs' [low, high].")] | None = None
-    tolerance: Annotated[ToleranceTable, _doc("Replaces the derived bound.")] | None = None
+    tolerance: Annotated[ToleranceTable | None, _doc("Replaces the derived bound.")] = None
 
     goldens: Annotated[list[Text | GoldenTable], _doc("Expected values, or files of them.")] = []
     checks: Annotated[list[Text], _doc("Your own checks, each FILE.py:FUNCTION.")] = []

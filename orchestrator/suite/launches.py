@@ -80,6 +80,12 @@ def read_launch(
     launch = kernel.launch(direction)
     assert launch is not None
     names = _names(kernel, op, direction)
+    if backend.convention == "array":  # It returns these.
+        returned = [
+            *read_and_written(op, direction)[1],
+            *(kernel.buffers if direction == "forward" else ()),
+        ]
+        names = {name: value for name, value in names.items() if name not in returned}
     unused = unused_keys(backend)
 
     def expressions(key: str, kinds: tuple[type, ...]) -> tuple[str, ...] | None:
@@ -94,9 +100,10 @@ def read_launch(
         return draft.each(items, read, *_keys(direction), key)
 
     args = expressions("args", ARGUMENT_KINDS)
-    if args is not None and len(args) == len(table.args or ()) and "inplace" not in draft.broken:
+    is_whole = args is not None and len(args) == len(table.args or ())
+    if is_whole and backend.convention == "native" and "inplace" not in draft.broken:
         with draft.at(*_keys(direction), "args"):
-            _check_outputs_are_passed(args, kernel, op, direction)
+            _check_an_output_is_passed(args or (), kernel, op, direction)
     grid, block, shared = (expressions(key, (int,)) for key in ("grid", "block", "shared_memory"))
     forward = kernel.forward
     return Launch(
@@ -138,12 +145,13 @@ def _names(kernel: Kernel, op: Op, direction: Direction) -> Names:
     return {name: samples.get(name, 0) for name in sorted(launch_names(kernel, op, direction))}
 
 
-def _check_outputs_are_passed(
+def _check_an_output_is_passed(
     args: tuple[str, ...], kernel: Kernel, op: Op, direction: Direction
 ) -> None:
+    """One is enough: a backward kernel often computes only some of the gradients."""
     passed = {name for arg in args for name in parse(arg).names}
     read, written = read_and_written(op, direction)
-    for name in written:
-        if passed.isdisjoint((name, kernel.memory.inplace.get(name))):
-            overwritten = f', or declare `inplace = {{ {name} = "{read[0]}" }}`' if read else ""
-            raise MistakeError(f"the output `{name}` is not among them; add it{overwritten}")
+    if passed.isdisjoint({*written, *(kernel.memory.inplace.get(name) for name in written)}):
+        name = written[0]
+        overwritten = f', or declare `inplace = {{ {name} = "{read[0]}" }}`' if read else ""
+        raise MistakeError(f"the output `{name}` is not among them; add it{overwritten}")

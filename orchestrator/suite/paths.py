@@ -127,6 +127,8 @@ def _add_syntax_error(error: ValueError, text: str, top: Place, mistakes: Mistak
     message = f"{top}:{line}: invalid {language}: {error}\n    {quoted[:200]}"
     if re.search("[“”‘’]", quoted):
         message += '\n    Use straight quotes: ".'
+    elif "\xa0" in lines[line - 1]:
+        message += "\n    The line has a no-break space; type a plain one."
     elif re.fullmatch(r"\[\s*kernel\s*\]", quoted):
         message += "\n    Each kernel starts with [[kernel]]."
     elif "Invalid value" in message and re.search(r"[=\[,]\s*[A-Za-z]", quoted):

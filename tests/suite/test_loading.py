@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from orchestrator.errors import UsageError
 from orchestrator.suite import load_suites
 from orchestrator.suite.paths import BUNDLED
 from tests.support import write_files
@@ -50,6 +51,12 @@ def test_an_array_entry_names_the_source_that_defines_it(load):
     suite = '[[kernel]]\nop = "softmax"\nsource = ["k.py", "g.py"]\nbackward = "grad"'
     (loaded,) = load(suite, {"g.py": "def grad(x, dy): ..."})
     assert (loaded.forward.entry, loaded.backward.entry) == ("k.py:softmax", "g.py:grad")
+
+
+def test_an_array_function_takes_args_but_not_what_it_returns(kernel):
+    assert kernel('args = ["x", -1]', source="k.py").forward.args == ("x", "-1")
+    with pytest.raises(UsageError, match="unknown name `y`"):
+        kernel('args = ["x", "y"]', source="k.py")
 
 
 def test_the_contract_keys_reach_the_kernel(kernel):

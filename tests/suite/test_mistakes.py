@@ -68,6 +68,7 @@ ON_LINE_FOUR = [
     (C, 'include_dirs = "inc"', "include_dirs", "no folder `inc`"),
     (C, "goldens = { inputs.x = [[1, 2]], expect.y = [[1]] }", "goldens", "must be [1, 2]"),
     (C, "dtypes = [float32]", "invalid TOML", "Strings need quotes"),
+    (C, "seeds =\xa02", "invalid TOML", "no-break space"),
     (C, "entry = “f”", "invalid TOML", "straight quotes"),
 ]
 
