@@ -107,10 +107,7 @@ class Child:
             os.dup2(self._output.descriptor, descriptor)
         # What a kernel printed before it crashed must not be left in a buffer.
         linux.LIBC.setvbuf(ctypes.c_void_p.in_dll(linux.LIBC, "stdout"), None, UNBUFFERED, 0)
-        if self._backend.convention == "array":
-            faults.print_python_stack_on_signals()
-        else:
-            self._reporter.install()
+        self._reporter.install(in_python=self._backend.convention == "array")
         for name in self._backend.preload:
             with suppress(Exception):  # The build runs into it again, and says so.
                 import_module(name)

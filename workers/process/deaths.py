@@ -42,8 +42,8 @@ def verdict_on(death: Death) -> Verdict:
         return _verdict(death, "timeout" if cause == "timeout" else "crash", None, cause, message)
     if (fault := death.fault) and fault.tensor:
         message = f"the kernel {_trespass(fault)}{_place(death)}, and was stopped by {cause}"
-        side = "overrun" if fault.distance >= 0 else "underrun"
-        cause = f"{'read' if fault.access == 'read' else 'write'}_{side}"
+        side = "over" if fault.distance >= 0 else "under"
+        cause = f"{side}{'run' if fault.access == 'wrote' else 'read'}"
         return _verdict(death, "crash", "memory", cause, message, fault.tensor)
     message = f"the kernel {event}{_place(death)}"
     if death.printed > FLOOD_BYTES:

@@ -1,13 +1,14 @@
 """A child's last words: which address a kernel touched, and where in its code it was."""
 
 import ctypes
-import faulthandler
 import mmap
 import os
 import resource
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ HANDLER_STACK_BYTES = 2**19
 MAX_FRAMES = 48
 
 SA_SIGINFO, SA_ONSTACK, SI_KERNEL = 0x4, 0x08000000, 0x80
+_PACKAGE = str(Path(__file__).parents[1])
 _MACHINE = os.uname().machine
 _CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55)}
 """Where the stack pointer and the program counter are in a `ucontext_t`."""
@@ -68,15 +70,21 @@ def call_stack() -> list[int]:
     return list(addresses[: LIBC.backtrace(addresses, MAX_FRAMES)])
 
 
-def print_python_stack_on_signals() -> None:
-    faulthandler.enable(sys.stderr, all_threads=False)
-    faulthandler.register(WHERE_ARE_YOU, sys.stderr, all_threads=False, chain=True)
+def _print_python_stack() -> None:
+    """From the kernel's entry inwards."""
+    frames = traceback.extract_stack()
+    while frames and frames[-1].filename == __file__:
+        frames.pop()
+    ours = [at for at, frame in enumerate(frames) if frame.filename.startswith(_PACKAGE)]
+    if own := frames[max(ours, default=-1) + 1 :]:
+        print("Python was at:", "".join(traceback.format_list(own)), sep="\n", file=sys.stderr)
 
 
 class FaultReporter:
-    """Handles fatal signals in Python, which can run because a native launch holds no lock of its.
+    """Handles fatal signals in Python, so that it needs no compiler.
 
-    The process is lost by then. If the handler itself crashes, only the explanation is lost too.
+    That is unsafe, but the process is lost by then: if the handler crashes or hangs, the server
+    goes by what it had reported until then.
     """
 
     def __init__(
@@ -85,10 +93,13 @@ class FaultReporter:
         self._tensors, self._report = tensors, report
         self._builds = str(cache_dir())
         self._process = os.getpid()
+        self._in_python = False
         self._handler = _Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
 
-    def install(self) -> None:
+    def install(self, in_python: bool) -> None:
+        """`in_python` is for a kernel that is a Python function."""
+        self._in_python = in_python
         if _MACHINE not in _CONTEXT_WORDS:
             return
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
@@ -103,7 +114,10 @@ class FaultReporter:
                 stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
                 fault = self._explain(number, info.contents, stack_pointer, _access(context))
                 self._report(fault)  # First, since unwinding a smashed stack may crash.
-                self._report(replace(fault, code=self._kernel_code(counter)))
+                if self._in_python:
+                    _print_python_stack()
+                else:
+                    self._report(replace(fault, code=self._kernel_code(counter)))
         finally:
             LIBC.signal(number, None)
             LIBC["raise"](number)  # Delivered when the handler returns.

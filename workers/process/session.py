@@ -1,7 +1,7 @@
 """One build of a kernel on one worker: its cases' results, whatever the kernel does to a child."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -36,6 +36,8 @@ class Session:
         self._unbuilt: Verdict | None = None
         self._previous: str | None = None
         """The id of the last case that ended."""
+        self._known_trespasses: set[Hashable] = set()
+        """Those that a fresh child has shown. Seeing one again calls for no replay."""
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -89,6 +91,8 @@ class Session:
             self._unbuilt = verdict_on(death)
         elif outcome.done.unbuilt:
             self._unbuilt = outcome.done.unbuilt
+        if death and not death.earlier and (trespass := _trespass(death)):
+            self._known_trespasses.add(trespass)
         if outcome.results:
             self._previous = outcome.results[-1].id
         return outcome
@@ -97,7 +101,7 @@ class Session:
         self, task: Try | Time, case: Case, replays: Callable[[Death], bool]
     ) -> tuple[Result, Timing | None]:
         outcome = self._perform(task)
-        if (death := outcome.death) and _in_doubt(death) and replays(death):
+        if (death := outcome.death) and self._in_doubt(death) and replays(death):
             outcome = self._perform(task, fresh=True)
         if outcome.results:
             return outcome.results[0], outcome.done.timing
@@ -108,7 +112,7 @@ class Session:
 
     def _settle(self, death: Death, alone: Run, case: Case, index: int) -> Result:
         """The result of the case that a child died on."""
-        if not _in_doubt(death):
+        if not self._in_doubt(death):
             return self._result(case, index, verdict_on(death), death.seconds)
         previous = self._previous
         again = self._perform(alone, fresh=True)
@@ -141,7 +145,7 @@ class Session:
             if scope and (rule := matching_rule(self.kernel.skip, scope)):
                 verdict = Verdict("skip", reason=rule.reason)
             elif scope and (condition := unmet_condition(self.kernel.where, scope)):
-                verdict = Verdict("skip", reason=f"the kernel needs {condition}")
+                verdict = Verdict("skip", reason=f"outside the kernel's `where`: {condition}")
         return self._result(case, index, verdict)
 
     def scope(self, case: Case) -> dict[str, object] | None:
@@ -156,7 +160,14 @@ class Session:
             *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
         )
 
+    def _in_doubt(self, death: Death) -> bool:
+        """Whether anything but the case in flight could have caused it."""
+        if death.why == "timeout" or came_from_outside(death):
+            return True
+        return bool(death.earlier) and _trespass(death) not in self._known_trespasses
 
-def _in_doubt(death: Death) -> bool:
-    """Whether anything but the case in flight could have caused it."""
-    return bool(death.earlier) or death.why == "timeout" or came_from_outside(death)
+
+def _trespass(death: Death) -> Hashable:
+    """Equal for faults of one instruction on one guard page. None for any other death."""
+    fault = death.fault
+    return (fault.code, fault.tensor) if fault and fault.tensor and fault.code else None

@@ -1,0 +1,153 @@
+"""Shrinks a failing case: plain axes first, then small sizes, then simple values."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from workers.cases import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Shape
+from workers.diagnosis.tensors import Tensors, is_free, own_shapes, tensors_of, with_tensors
+from workers.diagnosis.trials import Trials
+from workers.diagnosis.values import simplify_values
+from workers.expressions import parse
+
+EVERY_SIZE_TO = 9
+TIED_TO_THEIR_DATA = ("distribution", "golden", "custom")
+"""These checks would fail on a few elements for reasons of their own."""
+
+
+def shrink(trials: Trials) -> None:
+    """Leaves the outcome in `trials.best`. Raises `OutOfTime`."""
+    if trials.failure.check in TIED_TO_THEIR_DATA or trials.best.golden is not None:
+        return
+    _plain_axes(trials)
+    # With new data for each shape, which is cheap, and enough if the shape is the cause.
+    _shrink_shape(trials)
+    if (tensors := tensors_of(trials, trials.best)) is None:
+        return
+    if not trials.improve(with_tensors(trials.best, tensors)):
+        return
+    while True:
+        before = trials.best
+        _shrink_shape(trials)
+        simplify_values(trials)
+        _plain_axes(trials)
+        if trials.best.shape == before.shape:
+            return
+
+
+def _plain_axes(trials: Trials) -> None:
+    """An axis that the suite names keeps to the suite's values."""
+    axes = trials.kernel.axes
+    if DEFAULT_LAYOUT in (axes.layouts or (DEFAULT_LAYOUT,)):
+        trials.improve(replace(trials.best, layout=DEFAULT_LAYOUT))
+    if trials.best.values is not None:
+        return
+    if DEFAULT_PROFILE in (axes.inputs or (DEFAULT_PROFILE,)):
+        trials.improve(replace(trials.best, inputs=DEFAULT_PROFILE))
+    for name, default in trials.op.default_attrs.items():
+        if name not in trials.best.shape.attrs and default in axes.attrs.get(name, (default,)):
+            trials.improve(replace(trials.best, attrs=trials.best.attrs | {name: default}))
+
+
+def _shrink_shape(trials: Trials) -> None:
+    while True:
+        before = trials.best.shape
+        any(map(trials.improve, _lower_ranks(trials)))
+        sizes = trials.best.shape.sizes
+        largest_first = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+        for position in largest_first:
+            _shrink_size(trials, [position])
+        sizes = trials.best.shape.sizes
+        for size in {size for size in sizes if sizes.count(size) > 1}:  # As under `m == n`.
+            _shrink_size(trials, [at for at, other in enumerate(sizes) if other == size])
+        if trials.best.shape == before:
+            return
+
+
+def _lower_ranks(trials: Trials) -> Iterator[Case]:
+    """Shapes with the same elements in the same order, so the values carry over."""
+    case, form = trials.best, trials.op.parsed.form
+    dims = trials.op.geometry(case.shape, case.attrs).dims
+    rank = len(case.shape.sizes)
+    if case.shape.operands is not None:
+        if case.values is None:
+            yield replace(case, shape=Shape(case.shape.sizes))
+    elif form == "elementwise" and rank > 1:
+        yield replace(case, shape=Shape((dims["n"],)))
+    elif form == "rows" and rank > 2:
+        yield replace(case, shape=replace(case.shape, sizes=tuple(dims.values())[:2]))
+    elif form == "axis" and "axis" not in trials.kernel.axes.attrs:
+        before, along, after = list(dims.values())[:3]
+        sizes = (before,) * (before != 1) + (along,) + (after,) * (after != 1)
+        if len(sizes) < rank:
+            axis = -1 if after == 1 else len(sizes) - 2
+            yield replace(case, shape=Shape(sizes), attrs=case.attrs | {"axis": axis})
+
+
+def _shrink_size(trials: Trials, positions: Sequence[int]) -> None:
+    def size() -> int:
+        return trials.best.shape.sizes[positions[0]]
+
+    def resize(new: int) -> bool:
+        return any(map(trials.improve, _resized(trials, positions, new)))
+
+    # One half holds the element that matters, wherever it is.
+    while trials.best.values is not None and size() > 1 and resize((size() + 1) // 2):
+        pass
+    passing = 0
+    for new in _likely_sizes(trials, size()):
+        if resize(new):
+            break
+        passing = new
+    while size() - passing > 1:  # A threshold between the last two.
+        if not resize(middle := (passing + size()) // 2):
+            passing = middle
+
+
+def _likely_sizes(trials: Trials, below: int) -> list[int]:
+    """Faults begin next to powers of two, and `where` may allow only multiples of its numbers."""
+    sizes = set(range(1, EVERY_SIZE_TO + 1))
+    sizes |= {2**power + step for power in range(1, below.bit_length()) for step in (-1, 0, 1)}
+    for text in trials.kernel.where:
+        sizes |= {number * times for number in parse(text).integers for times in (1, 2, 3)}
+    return sorted(size for size in sizes if 0 < size < below)
+
+
+def _resized(trials: Trials, positions: Sequence[int], size: int) -> Iterator[Case]:
+    """The best case at a smaller size: with new data, or with the start or the end of its own."""
+    case = trials.best
+    smaller = replace(case, shape=_with_size(case.shape, positions, size), values=None)
+    if case.values is None:
+        yield smaller
+        return
+    if not trials.supports(smaller) or (tensors := tensors_of(trials, case)) is None:
+        return
+    shapes = own_shapes(trials.matrix, smaller)
+    remade = [
+        name
+        for name, shape in shapes.items()
+        if not is_free(trials, name) or any(map(int.__gt__, shape, tensors[name].shape))
+    ]
+    if (new := tensors_of(trials, smaller) if remade else {}) is None:
+        return
+    for from_end in (False, True):
+        cropped: Tensors = {
+            name: new[name] if name in remade else tensors[name][_window(shape, from_end)]
+            for name, shape in shapes.items()
+        }
+        yield with_tensors(smaller, cropped)
+
+
+def _window(shape: tuple[int, ...], from_end: bool) -> tuple[slice, ...]:
+    return tuple(slice(-size, None) if from_end and size else slice(size) for size in shape)
+
+
+def _with_size(shape: Shape, positions: Sequence[int], size: int) -> Shape:
+    def changed(sizes: tuple[int, ...]) -> tuple[int, ...]:
+        start = len(shape.sizes) - len(sizes)  # Broadcasting aligns the last axes.
+        return tuple(
+            min(old, size) if at in positions else old for at, old in enumerate(sizes, start)
+        )
+
+    operands = shape.operands and {name: changed(own) for name, own in shape.operands.items()}
+    return replace(shape, sizes=changed(shape.sizes), operands=operands)
