@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli import diff, history, init, list_cases, ops, report, schema
+from orchestrator.cli import diff, history, init, list_cases, ops, report, run, schema
 from orchestrator.errors import ExitStatus, OrchestrateError
 from workers import __version__
 
@@ -58,6 +58,7 @@ def _options(
 
 
 # In the order of `--help`: run, list, repro, report, diff, history, bench, tune, ops, devices, ...
+app.command(cls=run.RunCommand)(run.run)
 app.command("list")(list_cases.list_cases)
 app.command()(report.report)
 app.command()(diff.diff)

@@ -39,6 +39,12 @@ class WorkerReady(Struct, frozen=True, tag=True):
     device: Device
 
 
+class WorkerDelayed(Struct, frozen=True, tag=True):
+    """Its device is held by another job. It may still become ready."""
+
+    device: Device
+
+
 class WorkerReplaced(Struct, frozen=True, tag=True):
     """The worker died with its job while its node lived on. A new one is ready."""
 
@@ -75,6 +81,7 @@ News = (
     | NodeLost
     | Surveyed
     | WorkerReady
+    | WorkerDelayed
     | WorkerReplaced
     | WorkerGone
     | Answered
@@ -99,6 +106,10 @@ class Pool(ABC):
             arrived.append(self._inbox.get(timeout=seconds))
             arrived.extend(self._inbox.get_nowait() for _ in range(self._inbox.qsize()))
         return arrived
+
+    @abstractmethod
+    def start(self, setup: Setup) -> None:
+        """Begin to look for nodes."""
 
     @abstractmethod
     def hire(self, device: Device) -> None:

@@ -24,13 +24,15 @@ CLOSE_SECONDS = 10.0
 
 
 class LocalPool(Pool):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._setup = setup
         self._jobs: dict[Device, SimpleQueue[Job | None]] = {}
         self._workers: dict[Device, Worker] = {}
         self._threads: list[threading.Thread] = []
         self._closed = False
+
+    def start(self, setup: Setup) -> None:
+        self._setup = setup
         threading.Thread(target=self._survey, daemon=True).start()
 
     def hire(self, device: Device) -> None:

@@ -104,6 +104,12 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
+def compile_globs(globs: Iterable[str]) -> Callable[[str], object]:
+    """Whether one of them matches an id from its start to a `/` or to its end."""
+    choices = (fnmatch.translate(glob + ending) for glob in globs for ending in ("", "/*"))
+    return re.compile("|".join(choices)).match
+
+
 def _whole_builds(
     kernels: Sequence[Kernel], selection: Selection, effort: Effort
 ) -> Iterator[Build]:
@@ -136,14 +142,8 @@ def _with_ids(builds: Iterable[Build], ids: frozenset[str]) -> Iterator[Build]:
 
 
 def _with_patterns(builds: Iterable[Build], patterns: Sequence[str]) -> Iterator[Build]:
-    """Plain text matches anywhere in an id. A glob matches it from its start to a `/` or its end."""
-    choices = [
-        f"{fnmatch.translate(text)}|{fnmatch.translate(text + '/*')}"
-        if is_glob(text)
-        else f".*{re.escape(text)}"
-        for text in patterns
-    ]
-    matches = re.compile("|".join(choices)).match
+    """Plain text matches anywhere in an id."""
+    matches = compile_globs(text if is_glob(text) else f"*{text}*" for text in patterns)
     for build in builds:
         # What matches a label matches every id under it.
         yield build if matches(build.label) else _keep(build, matches)

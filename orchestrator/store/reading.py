@@ -116,10 +116,10 @@ class StoredRun:
                 (targets[at], case_id, status) for at, case_id, status in rows if case_id in ids
             ]
 
-    def seconds_per_case(self) -> dict[int, float]:
-        """By the target's number."""
+    def seconds(self) -> dict[int, float]:
+        """What each target's cases took in all, by its number."""
         with self._reading() as db:
-            return dict(db.execute("SELECT target, avg(seconds) FROM results GROUP BY target"))
+            return dict(db.execute("SELECT target, total(seconds) FROM results GROUP BY target"))
 
     def _where(self, condition: str, *values: object) -> list[Found]:
         with self._reading() as db:

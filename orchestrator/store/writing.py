@@ -109,7 +109,8 @@ class RunWriter:
             )
             for result in event.results
         ]
-        self._db.executemany("INSERT INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        # A result that waits for a repeat is stored early, and again when it is final.
+        self._db.executemany("REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
     def _device_number(self, device: Device) -> int | None:
         if device not in self._devices:

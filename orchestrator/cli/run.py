@@ -1,0 +1,109 @@
+"""`orchestrate run`: its flags, and the reports that listen to it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+from typer.core import TyperCommand
+
+from orchestrator.cli import options, pool_options
+
+_TAKE_A_RUN = ("--resume", "--failed")
+_RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
+
+
+class RunCommand(TyperCommand):
+    """Lets `--resume` and `--failed` go without a value, which Typer cannot declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = []
+        for word, following in zip(args, [*args[1:], ""], strict=False):
+            bare = word in _TAKE_A_RUN and not _RUN_NAME.fullmatch(following)
+            words.append(f"{word}=latest" if bare else word)
+        return super().parse_args(ctx, words)
+
+
+def _file(flag: str, text: str) -> Any:
+    return Option(flag, metavar="FILE", help=text)
+
+
+def run(
+    suites: Annotated[
+        list[str] | None,
+        Argument(metavar="SUITE...", help="TOML files, or bundled suites' names such as `full`."),
+    ] = None,
+    address: pool_options.Address = None,
+    no_ray: pool_options.NoRay = False,
+    workers: pool_options.Workers = None,
+    patterns: options.Patterns = None,
+    ops: options.Ops = None,
+    backends: options.Backends = None,
+    dtypes: options.Dtypes = None,
+    shard: options.Shard = None,
+    seed: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=options.MAX_SEED, help="The run's seed.  [default: 0]"),
+    ] = None,
+    effort: Annotated[
+        Literal["quick", "standard", "thorough"] | None,
+        Option(case_sensitive=False, help="How hard to hunt.  [default: standard]"),
+    ] = None,
+    spread: pool_options.SpreadOption = None,
+    require: pool_options.Require = None,
+    wait: pool_options.Wait = 0.0,
+    store: options.StoreOption = options.DEFAULT_STORE,
+    jsonl: options.Jsonl = None,
+    junit: options.Junit = None,
+    html: options.Html = None,
+    markdown: options.Markdown = None,
+    resume: Annotated[
+        str | None, Option(metavar="[RUN]", help="Finish an interrupted run: the latest, or RUN.")
+    ] = None,
+    failed: Annotated[
+        str | None, Option(metavar="[RUN]", help="Run again what failed in the latest run, or RUN.")
+    ] = None,
+    baseline: Annotated[Path | None, _file("--baseline", "Expect these known failures.")] = None,
+    write_baseline: Annotated[
+        Path | None, _file("--write-baseline", "Record this run's failures as known.")
+    ] = None,
+    build_only: Annotated[bool, Option("--build-only", help="Build, and launch nothing.")] = False,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
+    max_time: pool_options.MaxTime = None,
+) -> None:
+    """Build, launch and judge the cases of suites."""
+    from orchestrator.pools.opening import open_pool
+    from orchestrator.run.signals import stop_on_signals
+
+    with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
+        from orchestrator.reports.files import open_file_reports
+        from orchestrator.reports.terminal import open_terminal_report
+        from orchestrator.run.execute import Run
+        from orchestrator.run.request import Request, Resources
+        from orchestrator.run.requirements import Requirement
+        from orchestrator.run.selection import Selection
+
+        required = tuple(map(Requirement.parse, require or ()))
+        request = Request(
+            suites=tuple(suites or ()),
+            selection=Selection.parse(patterns, ops, backends, dtypes, shard),
+            seed=seed,
+            effort=effort,
+            resources=Resources(workers, spread, required, wait, max_time),
+            store=store,
+            resume=resume,
+            failed=failed,
+            baseline=baseline,
+            write_baseline=write_baseline,
+            build_only=build_only,
+            fail_fast=fail_fast,
+        )
+        prepared = Run(request)
+        previous = prepared.previous if html or markdown else None
+        with open_file_reports(jsonl, junit, html, markdown, previous) as files:
+            if prepared.repeated and not prepared.builds:
+                print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
+                return
+            with open_terminal_report() as terminal:
+                ended = prepared.execute(pool, [*files, terminal], interrupted)
+    raise Exit(ended.status)

@@ -1,0 +1,30 @@
+"""The pool that the flags ask for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+
+from orchestrator.errors import UsageError
+from orchestrator.pools.base import Pool
+
+
+@contextmanager
+def open_pool(address: str | None = None, no_ray: bool = False) -> Iterator[Pool]:
+    """Open it early: it warms up while the suites load, and starts no Ray until `start`."""
+    with closing(_make_pool(address, no_ray)) as pool:
+        yield pool
+
+
+def _make_pool(address: str | None, no_ray: bool) -> Pool:
+    if no_ray:
+        if address:
+            raise UsageError("--address names a Ray cluster, and --no-ray rules Ray out: drop one")
+        from orchestrator.pools.local import LocalPool
+
+        return LocalPool()
+    if find_spec("ray") is None:
+        raise UsageError("Ray is not installed: `pip install ray`, or run with --no-ray")
+    from orchestrator.pools.relay import RelayPool
+
+    return RelayPool(address or os.environ.get("RAY_ADDRESS") or None)

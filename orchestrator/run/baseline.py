@@ -1,0 +1,107 @@
+"""Known failures, in a text file that is fit for review in git. `HEADER` gives its format."""
+
+import fnmatch
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.errors import UsageError
+from orchestrator.events import ResultsArrived
+from orchestrator.run.selection import compile_globs, is_glob
+from workers.results import Result
+
+HEADER = """\
+# Known failures, one a line:  ID [STATUS] [on MODEL] [# reason]
+# An id and a model may have the wildcards * and ?. With no status, any failure is expected.
+"""
+STATUSES = ("fail", "crash", "timeout", "error", "flaky")
+_LINE = re.compile(r"(?P<id>\S+)(?:\s+(?!on\s)(?P<status>\S+))?(?:\s+on\s+(?P<model>.+))?")
+
+
+class Entry(NamedTuple):
+    pattern: str
+    status: str = ""
+    model: str = ""
+    reason: str = ""
+    above: tuple[str, ...] = ()
+    """The comment lines that come before it."""
+
+    def applies_to(self, model: str) -> bool:
+        return self.model in ("", model) or fnmatch.fnmatchcase(model, self.model)
+
+    def expects(self, status: str) -> bool:
+        return self.status in ("", "flaky", status) or status == "flaky"
+
+    def __str__(self) -> str:
+        words = self.pattern, self.status, self.model and f"on {self.model}"
+        line = " ".join(filter(None, words)) + (self.reason and f"  # {self.reason}")
+        return "\n".join((*self.above, line))
+
+
+class Baseline:
+    def __init__(self, text: str = "", source: str = "the baseline") -> None:
+        """Raises `UsageError` with every line that is wrong."""
+        self.text = text
+        self.entries, self.closing = _parse(text, source)
+        self._exact: dict[str, list[Entry]] = defaultdict(list)
+        self._globs = [(compile_globs([e.pattern]), e) for e in self.entries if is_glob(e.pattern)]
+        for entry in self.entries:
+            if not is_glob(entry.pattern):
+                self._exact[entry.pattern].append(entry)
+
+    @classmethod
+    def read(cls, path: Path) -> "Baseline":
+        try:
+            return cls(path.read_text(encoding="utf-8-sig"), str(path))
+        except OSError as error:
+            raise UsageError(
+                f"cannot read the baseline {path}: {error.strerror}. --write-baseline makes one"
+            ) from None
+        except UnicodeDecodeError:
+            raise UsageError(f"the baseline {path} is not UTF-8 text") from None
+
+    def revise(self, event: ResultsArrived) -> None:
+        """A known failure becomes `xfail`. A case that is listed by id and passes is `xpass`."""
+        model = event.device.model if event.device else ""
+        for result in event.results:
+            if result.status in STATUSES:
+                if entry := self.expecting(result.id, result.status, model):
+                    result.reason = f"in the baseline: {entry.reason or 'a known failure'}"
+                    result.status = "xfail"
+            elif result.status == "pass" and result.id in self._exact:
+                self._revise_pass(result, model)
+
+    def expecting(self, case_id: str, status: str, model: str) -> Entry | None:
+        globs = (entry for matches, entry in self._globs if matches(case_id))
+        entries = (*self._exact.get(case_id, ()), *globs)
+        return next((e for e in entries if e.applies_to(model) and e.expects(status)), None)
+
+    def _revise_pass(self, result: Result, model: str) -> None:
+        if any(e.status != "flaky" and e.applies_to(model) for e in self._exact[result.id]):
+            result.status = "xpass"
+            result.reason = "the baseline lists it, and it passes now: take it out of the baseline"
+
+
+def _parse(text: str, source: str) -> tuple[list[Entry], list[str]]:
+    entries, mistakes = [], []
+    comments: list[str] = []
+    for number, written in enumerate(text.splitlines(), 1):
+        line, _, reason = (part.strip() for part in written.partition("#"))
+        if not line:
+            if written.strip() and written not in HEADER.splitlines():
+                comments.append(written.rstrip())
+            continue
+        found = _LINE.fullmatch(line)
+        if found is None or (found["status"] or "fail") not in STATUSES:
+            mistakes.append(
+                f"{source}:{number}: write ID [STATUS] [on MODEL] [# reason], with one of "
+                f"{', '.join(STATUSES)} as the status"
+            )
+            continue
+        status, model = found["status"] or "", found["model"] or ""
+        entries.append(Entry(found["id"], status, model, reason, tuple(comments)))
+        comments = []
+    if mistakes:
+        raise UsageError("\n".join(mistakes))
+    return entries, comments

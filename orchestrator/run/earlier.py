@@ -1,0 +1,115 @@
+"""`--resume` and `--failed`: finding the earlier run, and what this one takes over from it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from orchestrator.errors import UsageError
+from orchestrator.run.request import Request, Scope
+from orchestrator.run.selection import Selection
+from orchestrator.store import Store, StoredRun
+from orchestrator.store.folder import LATEST
+from workers import __version__
+from workers.kernel import Kernel
+
+RUNS_SEARCHED = 200
+CHANGES_NAMED = 5
+
+
+def last_run(
+    store: Store, suites: Sequence[str], before: StoredRun | None = None
+) -> StoredRun | None:
+    """The latest `run` of these suites, or of any if none is named."""
+    wanted = sorted(map(os.path.normpath, suites))
+    for run in islice(store.newest_first(), RUNS_SEARCHED):
+        same = not suites or sorted(map(os.path.normpath, run.start.suites)) == wanted
+        if run.command == "run" and same and (before is None or run.name < before.name):
+            return run
+    return None
+
+
+def find_run(store: Store, name: str, suites: Sequence[str]) -> StoredRun:
+    found = (last_run(store, suites) or last_run(store, ())) if name == LATEST else None
+    run = found or store.open(name)
+    if run.command != "run":
+        raise UsageError(f"{run.name} was made by `orchestrate {run.command}`, not by `run`")
+    return run
+
+
+def as_resumed(request: Request, run: StoredRun) -> Request:
+    """The request as it was first made. Raises `UsageError` if a flag now says otherwise."""
+    scope, settings = run.scope(Scope), run.settings
+    resources = request.resources
+    given = None if request.selection == Selection() else request.selection
+    comparisons = {
+        f"--seed {settings.seed}": (request.seed, settings.seed),
+        f"--effort {settings.effort}": (request.effort, settings.effort),
+        f"--spread {scope.spread}": (resources.spread, scope.spread),
+        str(scope.selection) or "every case": (given, replace(scope.selection, ids=None)),
+        "no --build-only": (request.build_only or None, scope.build_only),
+    }
+    for had, (now, then) in comparisons.items():
+        if now is not None and now != then:
+            raise UsageError(
+                f"cannot resume {run.name} with other flags: it had {had}. Leave the flag out, "
+                "or start a new run"
+            )
+    return replace(
+        request,
+        suites=request.suites or run.start.suites,
+        selection=scope.selection,
+        seed=settings.seed,
+        effort=settings.effort,
+        build_only=scope.build_only,
+        resources=replace(
+            resources, spread=scope.spread, require=resources.require or scope.require
+        ),
+    )
+
+
+def as_repeated(request: Request, run: StoredRun) -> Request:
+    """Only what failed, with the seed and effort that made it fail."""
+    return replace(
+        request,
+        suites=request.suites or run.start.suites,
+        selection=replace(request.selection, ids=run.failed_ids()),
+        seed=run.settings.seed if request.seed is None else request.seed,
+        effort=request.effort or run.settings.effort,
+    )
+
+
+def refuse_if_changed(run: StoredRun, kernels: Sequence[Kernel]) -> None:
+    """Results of two different suites must never be mixed in one run."""
+    changes = list(dict.fromkeys(_changes(run.kernels(), kernels)))
+    if run.start.version != __version__:
+        changes.insert(0, f"it was made by orchestrate {run.start.version}, not {__version__}")
+    if changes:
+        more = ["and more"] if len(changes) > CHANGES_NAMED else []
+        raise UsageError(
+            f"cannot resume {run.name}, because the suite or its sources changed: "
+            f"{'; '.join(changes[:CHANGES_NAMED] + more)}. Undo that, or start a new run"
+        )
+
+
+def _changes(before: Sequence[Kernel], after: Sequence[Kernel]) -> Iterator[str]:
+    old, new = ({kernel.name: kernel for kernel in kernels} for kernels in (before, after))
+    yield from (f"kernel {name} is gone" for name in old if name not in new)
+    for name, kernel in new.items():
+        if name not in old:
+            yield f"kernel {name} is new"
+            continue
+        files = old[name].files
+        edited = [path for path in kernel.files if files.get(path) != kernel.files[path]]
+        yield from (f"{path} differs" for path in edited)
+        if not edited and _essence(kernel) != _essence(old[name]):
+            yield f"the keys of kernel {name} differ"
+    if old.keys() == new.keys() and list(old) != list(new):
+        yield "the kernels are in another order"
+
+
+def _essence(kernel: Kernel) -> bytes:
+    """Bytes, since NaN does not equal itself. A suite may move to another folder."""
+    return msgpack.encode(replace(kernel, root=""), order="deterministic")

@@ -1,0 +1,114 @@
+"""`orchestrate run`, from top to bottom."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from orchestrator.errors import UsageError
+from orchestrator.events import Listener, ResultsArrived, RunEnded
+from orchestrator.pools.base import Pool
+from orchestrator.reports.files import check_writable
+from orchestrator.run.baseline import Baseline
+from orchestrator.run.baseline_writer import BaselineWriter
+from orchestrator.run.diagnoses import Diagnoses
+from orchestrator.run.earlier import as_repeated, as_resumed, find_run, last_run, refuse_if_changed
+from orchestrator.run.progress import LastTime
+from orchestrator.run.record import Record, settings_for
+from orchestrator.run.request import Request, Scope
+from orchestrator.run.selection import Build, select
+from orchestrator.run.session import Session, open_session
+from orchestrator.store import Store, StoredRun
+from orchestrator.suite import load_suites
+
+DEFAULT_SUITE = "suite.toml"
+
+
+class Run:
+    """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
+
+    def __init__(self, request: Request) -> None:
+        if request.resume and request.failed:
+            raise UsageError("--resume finishes a run and --failed starts a new one: choose one")
+        self.store = Store(request.store)
+        self.resumed: StoredRun | None = None
+        self.repeated: StoredRun | None = None
+        if request.resume:
+            self.resumed = find_run(self.store, request.resume, request.suites)
+            request = as_resumed(request, self.resumed)
+        elif request.failed:
+            self.repeated = find_run(self.store, request.failed, request.suites)
+            request = as_repeated(request, self.repeated)
+        self.request = request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
+        self.previous = last_run(self.store, request.suites, before=self.resumed)
+        self.effort = request.effort or "standard"
+        self.kernels = load_suites(request.suites)
+        if self.resumed:
+            refuse_if_changed(self.resumed, self.kernels)
+        self.builds: list[Build] = []
+        """Empty only if `--failed` finds that nothing failed."""
+        if request.selection.ids != frozenset():
+            self.builds = select(self.kernels, request.selection, self.effort)
+        stored = self.resumed.scope(Scope).baseline if self.resumed else ""
+        self._baseline = Baseline.read(request.baseline) if request.baseline else Baseline(stored)
+        self._baseline_writer = None
+        if request.write_baseline:
+            check_writable(request.write_baseline, "--write-baseline")
+            self._baseline_writer = BaselineWriter(request.write_baseline, self._baseline)
+
+    def execute(
+        self,
+        pool: Pool,
+        listeners: Sequence[Listener] = (),
+        interrupted: Callable[[], bool] = lambda: False,
+    ) -> RunEnded:
+        request = self.request
+        diagnoses = Diagnoses(self.effort)
+        hearing = [*listeners, diagnoses]
+        record = self._record()
+        with open_session(
+            pool, request.resources, record, hearing, interrupted, request.build_only
+        ) as session:
+            session.revise = self._revise
+            session.check(self.builds, last_time=LastTime(self.previous))
+            session.finish(until=lambda: request.fail_fast and session.has_failures)
+            session.incomplete += self._shortcomings(session)
+            diagnoses.run(session)
+        if self._baseline_writer:
+            self._baseline_writer.write()
+        return session.ended
+
+    def _record(self) -> Record:
+        if self.resumed:
+            record = Record.resume(self.resumed)
+            if self._baseline_writer:
+                for target, device, result in self.resumed.failures():
+                    self._baseline_writer.note(ResultsArrived(target, device, [result]))
+            return record
+        request, resources = self.request, self.request.resources
+        settings = settings_for(self.builds, request.seed or 0, self.effort)
+        scope = Scope(
+            request.selection,
+            resources.spread or "model",
+            request.build_only,
+            self._baseline.text,
+            resources.require,
+        )
+        return Record.begin(self.store, "run", request.suites, self.kernels, settings, scope)
+
+    def _revise(self, event: ResultsArrived) -> None:
+        if self._baseline_writer:
+            self._baseline_writer.note(event)
+        if self._baseline.entries:
+            self._baseline.revise(event)
+
+    def _shortcomings(self, session: Session) -> list[str]:
+        counts = session.journal.counts
+        planned = sum(each.target.cases for each in session.planned.values())
+        if counts.total() < planned:
+            return [] if session.incomplete else ["--fail-fast stopped it at the first failure"]
+        if counts.total() > counts["skip"] + counts["built"]:
+            return []
+        if self.request.build_only:
+            return [] if counts["built"] else ["nothing was built: every case was skipped"]
+        what = "was skipped, or only built" if counts["built"] else "was skipped"
+        return [f"nothing ran: every case {what}"]

@@ -1,0 +1,127 @@
+"""Which devices can run a kernel, in which slots, and why none can."""
+
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.devices import Device, DeviceKind, NodeReport
+from workers.kernel import Kernel
+
+Spread = Literal["model", "any", "each"]
+ANY_SLOT = "any"
+BUILT_ONLY = "built only"
+INTERPRETED = "interpreted"
+
+_HOW_TO_GET = {
+    "cpu": "no node offers a CPU core",
+    "cuda": "no CUDA GPU was found: it needs an NVIDIA card and its driver",
+    "opencl": "no OpenCL device was found: install a driver (for CPUs, Debian's pocl-opencl-icd)",
+}
+
+
+class Need(NamedTuple):
+    """All that a kernel asks of a device before any case is looked at."""
+
+    backend: str
+    kinds: tuple[DeviceKind, ...]
+    features: frozenset[str] = frozenset()
+
+
+class Place(NamedTuple):
+    """Where a target runs. Any device there may take any of its cases."""
+
+    need: Need
+    slot: str
+
+
+def need_of(kernel: Kernel, note: str | None = None) -> Need:
+    """With a note, what it takes to build or interpret the kernel in place of running it."""
+    kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
+    features = () if note == BUILT_ONLY else kernel.requires
+    return Need(kernel.backend, kinds, frozenset(name.lower() for name in features))
+
+
+def device_label(device: Device) -> str:
+    return f"{device.node}/{device.name}"
+
+
+def same_hardware(one: Device, other: Device) -> bool:
+    """Workers are not pinned to cores, so the cores of a node cannot be told apart."""
+    return one == other or (one.node == other.node and one.kind == other.kind == "cpu")
+
+
+class Hardware:
+    """The nodes that are up now."""
+
+    def __init__(self, spread: Spread) -> None:
+        self.spread = spread
+        self.nodes: dict[str, NodeReport] = {}
+        self._slots: dict[Need, dict[str, list[Device]]] = {}
+
+    def add(self, report: NodeReport) -> None:
+        self.nodes[report.node] = report
+        self._slots.clear()
+
+    def remove_node(self, node: str) -> None:
+        self.nodes.pop(node, None)
+        self._slots.clear()
+
+    def remove_device(self, device: Device) -> None:
+        if report := self.nodes.get(device.node):
+            self.add(replace(report, devices=tuple(d for d in report.devices if d != device)))
+
+    def devices(self, need: Need) -> list[Device]:
+        """Every node's first comes before any node's second, so a few workers span the cluster."""
+        able = [
+            device
+            for report in self.nodes.values()
+            if need.backend not in report.missing and need.backend not in report.broken
+            for device in report.devices
+            if device.kind in need.kinds and need.features <= _features(device, need)
+        ]
+        return sorted(able, key=lambda device: (device.index, device.node))
+
+    def slots(self, need: Need) -> dict[str, list[Device]]:
+        """Each case runs once in each slot."""
+        if need not in self._slots:
+            slots: dict[str, list[Device]] = {}
+            for device in self.devices(need):
+                slots.setdefault(self._slot_of(device), []).append(device)
+            self._slots[need] = dict(sorted(slots.items()))
+        return self._slots[need]
+
+    def at(self, place: Place) -> list[Device]:
+        return self.slots(place.need).get(place.slot, [])
+
+    def stand_in(self, kernel: Kernel) -> str | None:
+        """The note for what a CPU can do with a kernel whose kind of device is absent."""
+        backend = find_backend(kernel.backend)
+        if backend.without_device == "skip" or self.slots(Need(backend.name, backend.runs_on)):
+            return None
+        return BUILT_ONLY if backend.without_device == "build" else INTERPRETED
+
+    def why_not(self, need: Need) -> str:
+        """Why no device meets the need, and what to install."""
+        if others := self.devices(need._replace(features=frozenset())):
+            lacking = min((need.features - _features(device, need) for device in others), key=len)
+            return f"requires {', '.join(sorted(lacking))}, which no device has"
+        usable = False
+        reasons = []
+        for report in self.nodes.values():
+            if problem := report.broken.get(need.backend):
+                return f"the {need.backend} back end is broken on {report.node}: {problem}"
+            if advice := report.missing.get(need.backend):
+                reasons.append(f"the {need.backend} back end is not installed: {advice}")
+            else:
+                usable = True
+        return _HOW_TO_GET[need.kinds[0]] if usable or not reasons else reasons[0]
+
+    def _slot_of(self, device: Device) -> str:
+        if self.spread == "any":
+            return ANY_SLOT
+        return device.model if self.spread == "model" else device_label(device)
+
+
+def _features(device: Device, need: Need) -> set[str]:
+    return {name.lower() for name in device.features} if need.features else set()

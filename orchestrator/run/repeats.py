@@ -1,0 +1,136 @@
+"""Second opinions: a failure runs again, and a skip is offered to a device that differs.
+
+| first | elsewhere | first device again | verdict                      |
+|-------|-----------|--------------------|------------------------------|
+| fails | fails     |                    | the kernel is wrong          |
+| fails | passes    | passes             | flaky                        |
+| fails | passes    | fails              | fails, and names the device  |
+
+With no other hardware of the model, the second step is left out.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+
+from orchestrator.events import Notice
+from orchestrator.run.backlog import BATCH_SECONDS, Backlog, Batch, is_costly
+from orchestrator.run.crew import Crew, Errand
+from orchestrator.run.placement import device_label, same_hardware
+from workers.backends import find_backend
+from workers.devices import Device
+from workers.jobs import Reply, RunCases
+from workers.results import Result
+
+MORE_MEMORY = 1.25
+"""A device of the same model differs if it has this many times the memory."""
+
+Outcomes = Iterable[tuple[int, Result]]
+"""Offsets into the batch, each with what its case did this time."""
+
+
+class Review:
+    """Follows up the results of one batch, and changes them in place."""
+
+    def __init__(
+        self,
+        backlog: Backlog,
+        batch: Batch,
+        crew: Crew,
+        ask: Callable[[Errand], None],
+        tell: Callable[[Notice], None],
+    ) -> None:
+        self._backlog, self._batch = backlog, batch
+        self._results = batch.results
+        self._crew, self._ask, self._tell = crew, ask, tell
+
+    def begin(self, offsets: list[int], tried: list[Device]) -> None:
+        """These results are from the last device of `tried`. The others skipped them."""
+        first = tried[-1]
+        if failed := [at for at in offsets if _may_not_repeat(self._results[at])]:
+            others = self._twins(first)
+            if not others:  # The worker has confirmed a timeout, and one more try costs as much.
+                failed = [at for at in failed if not is_costly(self._results[at])]
+            self._again(failed, others or [first], partial(self._repeated, first, None))
+        skipped = [at for at in offsets if self._results[at].status == "skip"]
+        if skipped and (unlike := self._unlike(tried)):
+            self._again(skipped, unlike, partial(self._offered, tried))
+
+    def _twins(self, first: Device) -> set[Device]:
+        return {
+            device
+            for devices in self._crew.hardware.slots(self._backlog.place.need).values()
+            for device in devices
+            if device.model == first.model
+            and not same_hardware(device, first)
+            and self._crew.is_coming(device)
+        }
+
+    def _unlike(self, tried: list[Device]) -> set[Device]:
+        return {
+            device
+            for device in self._crew.lane(self._backlog.place).devices
+            if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
+        }
+
+    def _repeated(
+        self, first: Device, passed_on: Device | None, device: Device, outcomes: Outcomes
+    ) -> None:
+        doubtful = []
+        for at, again in outcomes:
+            result = self._results[at]
+            result.attempts += again.attempts
+            if again.status == "pass":
+                if passed_on is None and not same_hardware(device, first):
+                    doubtful.append(at)
+                result.status = "flaky"
+                result.reason = f"passed when repeated on {device_label(device)}"
+            elif passed_on and again.failure and same_hardware(device, first):
+                result.status = again.status
+                result.reason = (
+                    f"failed twice on {device_label(first)} and passed on "
+                    f"{device_label(passed_on)}, which is the same model: suspect the device"
+                )
+                where = first.node if first.kind == "cpu" else device_label(first)
+                self._tell(Notice(f"{where} may be faulty: cases fail there and pass elsewhere"))
+        self._again(doubtful, [first], partial(self._repeated, first, device))
+
+    def _offered(self, tried: list[Device], device: Device, outcomes: Outcomes) -> None:
+        offsets = []
+        for at, result in outcomes:
+            self._results[at], self._batch.moved[at] = result, device
+            offsets.append(at)
+        self.begin(offsets, [*tried, device])
+
+    def _again(
+        self,
+        offsets: list[int],
+        devices: Collection[Device],
+        then: Callable[[Device, Outcomes], None],
+    ) -> None:
+        if not offsets:
+            return
+
+        def answered(device: Device, reply: Reply) -> None:
+            then(device, zip(offsets, reply.results, strict=False))
+            if reply.results:
+                self._again(offsets[len(reply.results) :], devices, then)
+            settle()
+
+        def settle(_why: str = "") -> None:
+            self._batch.repeats -= 1
+
+        target = self._backlog.target
+        indices = [self._results[at].index for at in offsets]
+        # A new process costs milliseconds where it is a fork, and seconds where it is not.
+        fresh = find_backend(target.backend).forkable and next(iter(devices)).kind == "cpu"
+        job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
+        self._batch.repeats += 1
+        self._ask(Errand(target, self._backlog.place, job, answered, settle, devices))
+
+
+def _may_not_repeat(result: Result) -> bool:
+    if result.failure is None or result.failure.check == "build":
+        return False
+    if result.failure.cause == "sequence":  # The worker knows that it passes on its own.
+        return False
+    return result.status in ("fail", "crash", "timeout", "error")
