@@ -27,4 +27,5 @@ def _make_pool(address: str | None, no_ray: bool) -> Pool:
         raise UsageError("Ray is not installed: `pip install ray`, or run with --no-ray")
     from orchestrator.pools.relay import RelayPool
 
-    return RelayPool(address or os.environ.get("RAY_ADDRESS") or None)
+    address = (address or os.environ.get("RAY_ADDRESS") or "local").strip()
+    return RelayPool(None if address == "local" else address)

@@ -1,6 +1,6 @@
 """Builds × device slots → targets, kept up to date as new kinds of hardware join."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -14,6 +14,9 @@ from workers.cases import Variant
 NOWHERE = ""
 """The slot of a build that no device can run. Its target is emptied if such a device joins."""
 
+Split = Callable[[Build, str], list[Build]]
+"""Shares a build's cases out among the configurations that were tuned for a device model."""
+
 
 class Planned(NamedTuple):
     target: Target
@@ -22,29 +25,45 @@ class Planned(NamedTuple):
 
 
 class Plan:
-    def __init__(self, hardware: Hardware, stored: Iterable[Target] = ()) -> None:
+    def __init__(
+        self, hardware: Hardware, stored: Iterable[Target] = (), split: Split | None = None
+    ) -> None:
         """`stored` are the targets of the run that this one resumes. They keep their numbers."""
         self._hardware = hardware
-        self._known: dict[bytes, dict[tuple[str, str | None], Target]] = {}
+        self._known: dict[bytes, dict[tuple[str, str | None, int], Target]] = {}
+        """For each build, by slot, note and part."""
+        self._split = split
+        self._parts: dict[tuple[bytes, str], list[Build]] = {}
         self._next_number = 0
         for target in stored:
-            slots = self._known.setdefault(_key(target.kernel_index, target.variant), {})
-            slots[target.slot, target.note] = target
+            whole = replace(target.variant, params={}) if split else target.variant
+            slots = self._known.setdefault(_key(target.kernel_index, whole), {})
+            part = sum(key[:2] == (target.slot, target.note) for key in slots) if split else 0
+            slots[target.slot, target.note, part] = target
             self._next_number = max(self._next_number, target.number + 1)
 
     def place(self, build: Build, purpose: int = 0) -> list[Planned]:
         """All of its targets, on the hardware so far. Each purpose has targets of its own."""
         key = _key(build.kernel_index, build.variant, purpose)
         known = self._known.setdefault(key, {})
-        for slot, note in self._slots(build, placed=any(slot for slot, _ in known)):
-            if (slot, note) not in known:
-                known[slot, note] = self._new_target(build, slot, note)
-        if len(known) > 1 and (NOWHERE, None) in known:
-            known[NOWHERE, None] = replace(known[NOWHERE, None], cases=0)
-        return [
-            Planned(target, build, Place(need_of(build.kernel, target.note), target.slot))
-            for target in known.values()
-        ]
+        for slot, note in self._slots(build, placed=any(slot for slot, *_ in known)):
+            for number, part in enumerate(self._parts_of(build, key, slot)):
+                if (slot, note, number) not in known:
+                    known[slot, note, number] = self._new_target(part, slot, note)
+        if len(known) > 1 and (NOWHERE, None, 0) in known:
+            known[NOWHERE, None, 0] = replace(known[NOWHERE, None, 0], cases=0)
+        planned = []
+        for (slot, note, number), target in known.items():
+            part = self._parts_of(build, key, slot)[number]
+            planned.append(Planned(target, part, Place(need_of(build.kernel, note), slot)))
+        return planned
+
+    def _parts_of(self, build: Build, key: bytes, slot: str) -> list[Build]:
+        if self._split is None:
+            return [build]
+        if (key, slot) not in self._parts:
+            self._parts[key, slot] = self._split(build, slot)
+        return self._parts[key, slot]
 
     def _slots(self, build: Build, placed: bool) -> list[tuple[str, str | None]]:
         slots = self._hardware.slots(need_of(build.kernel))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from orchestrator.performance.tuned import Tuned
 from orchestrator.run.placement import Spread
 from orchestrator.run.requirements import Requirement
 from orchestrator.run.selection import Selection
@@ -35,6 +36,7 @@ class Request(Struct, frozen=True, kw_only=True):
     failed: str | None = None
     baseline: Path | None = None
     write_baseline: Path | None = None
+    tuned: Tuned | None = None
     build_only: bool = False
     fail_fast: bool = False
 
@@ -47,4 +49,5 @@ class Scope(Struct, frozen=True):
     build_only: bool = False
     baseline: str = ""
     """Its text."""
+    tuned: Tuned | None = None
     require: tuple[Requirement, ...] = ()

@@ -60,11 +60,13 @@ class Scheduler:
         self._staffed = False
 
     def ready(self, device: Device) -> None:
-        if hand := self._crew.hands.get(device):
+        if (hand := self._crew.hands.get(device)) and hand.state != "ready":
             self._crew.relieve(hand)
 
     def delayed(self, device: Device) -> None:
         if hand := self._crew.hands.get(device):
+            self.replaced(device, "its worker died")
+            del self._crew.idle[hand]
             hand.state, self._staffed = "delayed", False
 
     def answered(self, device: Device, reply: Reply) -> None:

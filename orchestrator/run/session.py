@@ -19,7 +19,7 @@ from orchestrator.run.crew import Errand
 from orchestrator.run.driver import Driver
 from orchestrator.run.journal import Journal
 from orchestrator.run.placement import Hardware, Place
-from orchestrator.run.plan import NOWHERE, Plan, Planned
+from orchestrator.run.plan import NOWHERE, Plan, Planned, Split
 from orchestrator.run.progress import LastTime, Progress
 from orchestrator.run.record import Record
 from orchestrator.run.request import Resources
@@ -53,6 +53,7 @@ class Session:
         listeners: Sequence[Listener],
         interrupted: Callable[[], bool],
         build_only: bool,
+        split: Split | None,
     ) -> None:
         self.hardware = Hardware(resources.spread or "model")
         self.journal = Journal(record, listeners)
@@ -69,7 +70,7 @@ class Session:
         self._scheduler = Scheduler(self.hardware, resources.workers, build_only)
         self._driver = Driver(pool, self.hardware, self._scheduler, self.emit)
         self._targets = dict(record.earlier.targets) if record.earlier else {}
-        self._plan = Plan(self.hardware, self._targets.values())
+        self._plan = Plan(self.hardware, self._targets.values(), split)
         self._progress = Progress()
         self._purposes = count(1)
         self._checking: list[_Checking] = []
@@ -253,8 +254,9 @@ def open_session(
     listeners: Sequence[Listener],
     interrupted: Callable[[], bool] = lambda: False,
     build_only: bool = False,
+    split: Split | None = None,
 ) -> Iterator[Session]:
-    session = Session(pool, resources, record, listeners, interrupted, build_only)
+    session = Session(pool, resources, record, listeners, interrupted, build_only, split)
     try:
         session._open()
         stopped = None

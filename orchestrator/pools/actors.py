@@ -1,0 +1,58 @@
+"""The two Ray actors: thin shells around `workers`, which take and give bytes.
+
+They travel by value and import inside their methods, so that a node with another version of this
+package, or with none, can still say so.
+"""
+
+import os
+import sys
+
+
+class Scout:
+    """One on each node. It describes the node, and answers for as long as the node lives."""
+
+    def ping(self) -> None:
+        return None
+
+    def version(self) -> str | None:
+        try:
+            from workers import __version__
+        except ImportError:
+            return None
+        return __version__
+
+    def describe(self, node: str, backends: list[str]) -> bytes:
+        from msgspec import msgpack
+
+        from workers.node import describe_node
+
+        return msgpack.encode(describe_node(node, backends))
+
+    def visible_gpus(self) -> str:
+        return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+
+class WorkerShell(Scout):
+    """One for each device."""
+
+    def open(self, device: bytes, setup: bytes, home: tuple[str, str] | None) -> None:
+        """`home` is the driver's folder and its package's, if the driver is on this machine."""
+        if home:
+            os.chdir(home[0])
+            sys.path.append(home[1])
+        from msgspec import msgpack
+
+        from workers.devices import Device
+        from workers.jobs import Job, Settings
+        from workers.kernel import Kernel
+        from workers.worker import Worker
+
+        kernels, settings = msgpack.decode(setup, type=tuple[list[Kernel], Settings])
+        self._worker = Worker(msgpack.decode(device, type=Device), kernels, settings)
+        self._decode, self._encode = msgpack.Decoder(Job).decode, msgpack.encode
+
+    def run(self, job: bytes) -> bytes:
+        return self._encode(self._worker.run(self._decode(job)))
+
+    def close(self) -> None:
+        self._worker.close()

@@ -1,0 +1,88 @@
+"""Where a Ray cluster is, and the environment that keeps a local one from leaving this machine."""
+
+import ipaddress
+import os
+import secrets
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from orchestrator.errors import UsageError
+
+DEFAULT_PORT = 6379
+CONNECT_SECONDS = 8.0
+SOCKET_FOLDER_BYTES = 36
+"""Ray adds up to 70 bytes to its folder's path, and a socket's path may have 107."""
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Nodes have this package already.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def ray_environment(address: str | None) -> dict[str, str]:
+    """For the process that imports Ray. Raises `UsageError` if the address is malformed."""
+    environment = dict(os.environ) | _ALWAYS
+    if paths := environment.get("PYTHONPATH"):  # Ray is started from another folder.
+        absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
+        environment["PYTHONPATH"] = os.pathsep.join(absolute)
+    if address is None:
+        environment.pop("RAY_ADDRESS", None)
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        return environment | _LOOPBACK_ONLY | token
+    if environment.get("RAY_AUTH_TOKEN") or environment.get("RAY_AUTH_TOKEN_PATH"):
+        environment.setdefault("RAY_AUTH_MODE", "token")
+    place = endpoint(address)
+    return environment | (_LOOPBACK_ONLY if place and _is_loopback(place[0]) else {})
+
+
+def endpoint(address: str) -> tuple[str, int] | None:
+    """The head's host and port. None for `auto`, when only Ray can find them."""
+    if address == "auto":
+        folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+        try:
+            address = Path(folder, "ray", "ray_current_cluster").read_text().strip()
+        except OSError:
+            return None
+    with suppress(ValueError):
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.hostname and parts.port and parts.scheme in ("", "ray"):
+            return parts.hostname, parts.port
+    raise UsageError(
+        f"`{address}` is not the address of a Ray cluster: write the head's HOST:PORT, such as "
+        f"head.example.com:{DEFAULT_PORT}, or `auto` on one of its nodes"
+    )
+
+
+def refusal(address: str) -> str | None:
+    """Why nothing can be reached there. Ray itself would try again for minutes."""
+    try:
+        if place := endpoint(address):
+            socket.create_connection(place, CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        return getattr(error, "strerror", None) or str(error)
+    return None
+
+
+def make_socket_folder() -> str:
+    """A new private folder with a path short enough for Ray's sockets, however long TMPDIR is."""
+    choices = [os.environ.get("RAY_TMPDIR"), tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"]
+    for parent in filter(None, choices):
+        with suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="ray-", dir=parent)).absolute()
+            if str(folder).isascii() and len(str(folder)) <= SOCKET_FOLDER_BYTES:
+                return str(folder)
+            folder.rmdir()
+    raise OSError("no temporary folder has a path short enough for sockets: set RAY_TMPDIR to one")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,50 @@
+"""A Ray node's name and devices: what it has, cut to what Ray offers, under its labels' names."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from workers.devices import Device, NodeReport
+
+MODEL_LABEL = "device-model"
+"""Names a node's CUDA GPUs, or its CPUs if it has none. `KIND-model` names one kind."""
+
+RayNode = Mapping[str, Any]
+"""An entry of `ray.nodes()`."""
+
+
+def node_name(node: RayNode, taken: Collection[str]) -> str:
+    """Its `--node-name` or else its host's name, numbered if a living node has that already."""
+    named = node["NodeName"] not in ("", node["NodeManagerAddress"])
+    name = base = str(node["NodeName"] if named else node["NodeManagerHostname"])
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{base}-{number}"
+    return name
+
+
+def as_offered(report: NodeReport, node: RayNode) -> NodeReport:
+    resources, labels = node["Resources"], node.get("Labels") or {}
+    cores = [device for device in report.devices if device.kind == "cpu"]
+    count = int(resources.get("CPU", 0))
+    memory = cores[0].memory * len(cores) // max(count, len(cores))
+    devices = [replace(cores[0], index=index, memory=memory) for index in range(count)]
+    cards = [device for device in report.devices if device.kind == "cuda"]
+    devices += cards[: int(resources.get("GPU", 0))]
+    if devices:  # A node that offers nothing, as a head often does, is to be left alone.
+        devices += [device for device in report.devices if device.kind == "opencl"]
+    main = "cuda" if any(device.kind == "cuda" for device in devices) else "cpu"
+
+    def labelled(device: Device) -> Device:
+        general = labels.get(MODEL_LABEL) if device.kind == main else None
+        return replace(device, model=labels.get(f"{device.kind}-model") or general or device.model)
+
+    return replace(report, devices=tuple(map(labelled, devices)))
+
+
+def card_index(assigned: str, visible: str) -> int:
+    """The position of the card that Ray gave an actor, among those that its node shows."""
+    names = [name.strip() for name in visible.split(",")]
+    return names.index(assigned) if assigned in names else int(assigned)

@@ -1,0 +1,256 @@
+"""The relay process, and the only module that imports Ray. `relay.py` is the driver's end of it."""
+
+import asyncio
+import logging
+import os
+import shutil
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import ray
+from msgspec import msgpack
+from ray import exceptions
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from orchestrator.pools import actors
+from orchestrator.pools.addresses import make_socket_folder, refusal
+from orchestrator.pools.base import News, PoolLost, Setup, Surveyed
+from orchestrator.pools.channel import Hire, Order, Submit, receive, send
+from orchestrator.pools.liveness import TICK_SECONDS, Actor
+from orchestrator.pools.nodes import RayNode, node_name
+from orchestrator.pools.station import Station
+from workers import hardware
+from workers.devices import Device, NodeReport
+from workers.process.linux import adopt_orphans, end_descendants
+
+CONNECT_TICKS = 11
+LOCAL_START_TICKS = 180
+SILENT_HEAD_TICKS = 15
+SURVEY_POLL_SECONDS = 0.02
+FAREWELL_SECONDS = 2.0
+TOKEN_ADVICE = (
+    "set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN (or RAY_AUTH_TOKEN_PATH) to the token that the "
+    "head was started with"
+)
+_RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_gpus": 1}, "opencl": {}}
+
+
+def main(address: str) -> NoReturn:
+    """Reads orders from standard input until it closes, and writes news to standard output."""
+    orders = map(msgpack.Decoder(Order).decode, receive(os.fdopen(os.dup(0), "rb")))
+    relay = Relay(address)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        setup = next(orders, None)
+        if isinstance(setup, Setup):
+            asyncio.run(relay.serve(setup, orders))
+    except Exception as error:
+        traceback.print_exc()
+        relay.tell(PoolLost(relay.explain_failure(error)))
+    relay.leave()
+
+
+class Relay:
+    def __init__(self, address: str) -> None:
+        self.setup: Any = None
+        self.backends: list[str] = []
+        self.home = None if address else (str(Path.cwd()), str(Path(__file__).parents[2]))
+        self._address = address
+        self._news = os.fdopen(os.dup(1), "wb")
+        self._telling, self._leaving = threading.Lock(), threading.Lock()
+        self._folder: str | None = None
+        self._connected = False
+        self._silent_ticks = 0
+        self._stations: dict[str, Station] = {}
+        self._attending: dict[str, tuple[Station, asyncio.Task[None]]] = {}
+
+    async def serve(self, setup: Setup, orders: Iterator[Order]) -> None:
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._take_orders, args=(orders, loop), daemon=True).start()
+        threading.Thread(target=self._watch_head, daemon=True).start()
+        self.backends = setup.backends
+        os.chdir("/")  # Ray puts this folder on every worker's `sys.path`.
+        local = None if self._address else ThreadPoolExecutor(1).submit(self._describe_here)
+        self._connect() if self._address else self._start_private_ray()
+        self._connected, self._silent_ticks = True, 0
+        ray.cloudpickle.register_pickle_by_value(actors)
+        self._scout, self._worker = ray.remote(actors.Scout), ray.remote(actors.WorkerShell)
+        self.setup = ray.put(msgpack.encode((setup.kernels, setup.settings)))
+        await self._follow_nodes(local)
+
+    def tell(self, news: News) -> None:
+        with self._telling, suppress(BrokenPipeError):
+            send(self._news, news)
+
+    def start_scout(self, node: RayNode) -> Actor:
+        return self._scout.options(**_on(node), max_restarts=-1).remote()
+
+    def start_worker(self, node: RayNode, device: Device) -> Actor:
+        return self._worker.options(**_on(node) | _RESOURCES[device.kind]).remote()
+
+    def kill(self, actor: Actor | None) -> None:
+        if actor is not None:
+            with suppress(Exception):
+                ray.kill(actor)
+
+    def explain(self, error: Exception) -> str:
+        """In our words: Ray's run to pages."""
+        if isinstance(error, exceptions.RayTaskError):
+            return _first_line(error.cause)
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return "Ray killed it because its node ran short of memory"
+        if isinstance(error, exceptions.RayError):
+            return "its process died"
+        return _first_line(error)
+
+    def explain_failure(self, error: Exception) -> str:
+        if self._connected:
+            return f"the cluster was lost ({type(error).__name__})"
+        if not self._address:
+            return f"a local Ray does not start: {_first_line(error)}. --no-ray works without it"
+        causes = (error, error.__cause__, error.__context__)
+        if any(isinstance(cause, exceptions.AuthenticationError) for cause in causes):
+            return f"the cluster at {self._address} needs another token: {TOKEN_ADVICE}"
+        return self._unreachable(_first_line(error))
+
+    def leave(self) -> NoReturn:
+        """From any thread. Ray's own shutdown takes seconds, and waits for nodes that are gone."""
+        with self._leaving:
+            try:
+                if self._connected:
+                    farewell = threading.Thread(target=self._close_workers, daemon=True)
+                    farewell.start()
+                    farewell.join(FAREWELL_SECONDS)
+                if self._folder:
+                    end_descendants()
+                    shutil.rmtree(self._folder, ignore_errors=True)
+            finally:
+                os._exit(0)
+
+    def _close_workers(self) -> None:
+        stations = list(self._stations.values())
+        closing = [actor.close.remote() for s in stations for actor in list(s.workers.values())]
+        ray.wait(closing, num_returns=len(closing), timeout=FAREWELL_SECONDS)
+
+    def _connect(self) -> None:
+        if why := refusal(self._address):
+            raise ConnectionError(why)
+        ray.init(address=self._address, log_to_driver=False, logging_level=logging.WARNING)
+
+    def _start_private_ray(self) -> None:
+        node = ray._private.node.Node
+        if not hasattr(node, "start_api_server"):
+            raise RuntimeError(f"Ray {ray.__version__} cannot be kept on loopback; install 2.61")
+        # Even with no dashboard, that server probes cloud metadata addresses.
+        node.start_api_server = lambda *_, **__: None
+        adopt_orphans()
+        self._folder = make_socket_folder()
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=hardware.usable_cores(),
+            resources={"TPU": 0},  # Looking for TPUs asks a metadata server too.
+            log_to_driver=False,
+            logging_level=logging.WARNING,
+            _temp_dir=self._folder,
+        )
+
+    def _describe_here(self) -> NodeReport:
+        from workers.node import describe_node
+
+        return describe_node(socket.gethostname(), self.backends)
+
+    async def _follow_nodes(self, local: Future[NodeReport] | None) -> None:
+        if local:
+            report = await asyncio.wrap_future(local)
+            self._stations[report.node] = station = Station(self, ray.nodes()[0], report.node)
+            station.visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            station.found(report)
+        else:
+            self._update(ray.nodes())
+        surveying = asyncio.create_task(self._announce_survey())
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            nodes = await asyncio.to_thread(ray.nodes)
+            self._silent_ticks = 0
+            if not local:
+                self._update(nodes)
+            for task in (surveying, *(task for _, task in self._attending.values())):
+                if task.done():
+                    task.result()  # Raises what it raised.
+
+    def _update(self, nodes: list[RayNode]) -> None:
+        alive = {node["NodeID"]: node for node in nodes if node["Alive"]}
+        for gone in self._attending.keys() - alive.keys():
+            station, task = self._attending.pop(gone)
+            task.cancel()
+            station.lost("it left the cluster")
+            del self._stations[station.name]
+        # Nodes of one host get the same numbers in every run, for as long as they live.
+        for key in sorted(alive.keys() - self._attending.keys()):
+            name = node_name(alive[key], taken=self._stations)
+            self._stations[name] = station = Station(self, alive[key], name)
+            self._attending[key] = station, asyncio.create_task(station.attend())
+
+    async def _announce_survey(self) -> None:
+        first = list(self._stations.values())
+        while not all(station.settled for station in first):
+            await asyncio.sleep(SURVEY_POLL_SECONDS)
+        self.tell(Surveyed())
+
+    def _take_orders(self, orders: Iterator[Order], loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            for order in orders:
+                loop.call_soon_threadsafe(self._obey, order)
+        finally:
+            self.leave()  # The run is over, or the driver has died.
+
+    def _obey(self, order: Order) -> None:
+        if not isinstance(order, Setup) and (station := self._stations.get(order.device.node)):
+            match order:
+                case Hire(device):
+                    station.hire(device)
+                case Submit(device, job):
+                    station.submit(device, bytes(job))
+
+    def _watch_head(self) -> None:
+        """On a thread of its own, because every call to a head that is away blocks."""
+        while self._silent_ticks < self._patience():
+            time.sleep(TICK_SECONDS)
+            self._silent_ticks += 1
+        silence = f"no answer for {self._silent_ticks * TICK_SECONDS:.0f} s"
+        if self._connected:
+            self.tell(PoolLost(f"the cluster's head was lost: {silence}"))
+        else:
+            self.tell(PoolLost(self.explain_failure(TimeoutError(silence))))
+        self.leave()
+
+    def _patience(self) -> int:
+        if not self._address:
+            return LOCAL_START_TICKS
+        return SILENT_HEAD_TICKS if self._connected else CONNECT_TICKS
+
+    def _unreachable(self, why: str) -> str:
+        return (
+            f"cannot join the Ray cluster at {self._address}: {why}. Check that the head is up at "
+            "that address and port, and that this machine is one of its nodes. Without --address "
+            "and RAY_ADDRESS, the run stays on this machine"
+        )
+
+
+def _on(node: RayNode) -> dict[str, Any]:
+    placement = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    # A second thread answers pings while the first is in a call.
+    return {"scheduling_strategy": placement, "num_cpus": 0, "max_concurrency": 2}
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -1,0 +1,87 @@
+"""The pool that Ray provides, as the driver sees it: a relay process, and two pipes.
+
+A Ray client prints to standard output, takes over SIGTERM, blocks while its head is away and in
+the end exits. In a process of its own it does none of that to the dashboard or the store, and it
+loads while the driver reads the suites.
+"""
+
+import os
+import subprocess
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec import Raw, msgpack
+
+from orchestrator.errors import UsageError
+from orchestrator.pools.addresses import ray_environment
+from orchestrator.pools.base import News, Pool, PoolLost, Setup
+from orchestrator.pools.channel import Hire, Order, Submit, receive, send
+from workers.devices import Device
+from workers.jobs import Job
+from workers.process.spawning import python_command
+
+LOG_VARIABLE = "ORCHESTRATE_RAY_LOG"
+REJOIN_SECONDS = 10.0
+CLOSE_SECONDS = 15.0
+
+
+class RelayPool(Pool):
+    def __init__(self, address: str | None) -> None:
+        """With no address, a private Ray on loopback."""
+        super().__init__()
+        self.patience = REJOIN_SECONDS if address else 0.0
+        environment = ray_environment(address)
+        with ExitStack() as files:
+            try:
+                log = files.enter_context(
+                    Path(os.environ.get(LOG_VARIABLE) or os.devnull).open("ab")
+                )
+            except OSError as error:
+                raise UsageError(f"{LOG_VARIABLE} cannot be written: {error.strerror}") from None
+            self._relay = subprocess.Popen(
+                python_command("orchestrator.pools.ray_pool", address or ""),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the driver, which then closes the pipe.
+            )
+        assert self._relay.stdin and self._relay.stdout
+        self._orders, self._answers = self._relay.stdin, self._relay.stdout
+        self._started = False
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def start(self, setup: Setup) -> None:
+        self._started = True
+        self._send(setup)
+
+    def hire(self, device: Device) -> None:
+        self._send(Hire(device))
+
+    def submit(self, device: Device, job: Job) -> None:
+        self._send(Submit(device, Raw(msgpack.encode(job))))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._orders.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._relay.wait(CLOSE_SECONDS if self._started else 0)
+        self._relay.kill()
+        self._relay.wait()
+        self._listener.join(CLOSE_SECONDS)
+
+    def _send(self, order: Order) -> None:
+        with suppress(BrokenPipeError):  # `_listen` reports it.
+            send(self._orders, order)
+
+    def _listen(self) -> None:
+        decode = msgpack.Decoder(News).decode
+        try:
+            with self._answers:
+                for message in receive(self._answers):
+                    self._inbox.put(decode(message))
+        finally:
+            why = f"the connection to Ray ended. Set {LOG_VARIABLE}=FILE to keep Ray's messages"
+            self._inbox.put(PoolLost(why))

@@ -1,0 +1,181 @@
+"""One node of a Ray cluster, in the relay: survey it, watch it, and keep its workers going."""
+
+import asyncio
+from typing import Any, Protocol
+
+from msgspec import Raw, msgpack
+
+from orchestrator.pools.base import (
+    Answered,
+    News,
+    NodeFound,
+    NodeLost,
+    Remark,
+    WorkerDelayed,
+    WorkerGone,
+    WorkerReady,
+    WorkerReplaced,
+)
+from orchestrator.pools.liveness import TICK_SECONDS, Actor, answers, done_within, while_alive
+from orchestrator.pools.nodes import RayNode, as_offered, card_index
+from workers import __version__
+from workers.devices import Device, NodeReport
+
+FROZEN_NODE_TICKS = 12
+SURVEY_TICKS = 30
+DELAYED_TICKS = 20
+PENDING_TICKS = 600
+START_ATTEMPTS = 3
+
+
+class Cluster(Protocol):
+    """What a station needs from Ray."""
+
+    setup: Any
+    backends: list[str]
+    home: tuple[str, str] | None
+
+    def tell(self, news: News) -> None: ...
+    def start_scout(self, node: RayNode) -> Actor: ...
+    def start_worker(self, node: RayNode, device: Device) -> Actor: ...
+    def kill(self, actor: Actor) -> None: ...
+    def explain(self, error: Exception) -> str: ...
+
+
+class Station:
+    def __init__(self, cluster: Cluster, node: RayNode, name: str) -> None:
+        self.name = name
+        self.settled = False
+        """Whether it has been found or left out, or has been waited for long enough."""
+        self.workers: dict[Device, Actor] = {}
+        self._cluster, self._node = cluster, node
+        self._up = False
+        self._jobs: dict[Device, asyncio.Queue[bytes]] = {}
+        self._staffing: list[asyncio.Task[None]] = []
+        self.visible_gpus = ""
+        self._cards: dict[int, Actor] = {}
+        self._choosing_card = asyncio.Lock()
+
+    def found(self, report: NodeReport) -> None:
+        self._up = self.settled = True
+        self._cluster.tell(NodeFound(as_offered(report, self._node)))
+
+    def lost(self, why: str) -> None:
+        self.settled = True
+        if self._up:
+            self._up = False
+            self._cluster.tell(NodeLost(self.name, why))
+        for task in self._staffing:
+            task.cancel()
+        for actor in (*self.workers.values(), *self._cards.values()):
+            self._cluster.kill(actor)
+        self._staffing, self._jobs, self.workers, self._cards = [], {}, {}, {}
+
+    def hire(self, device: Device) -> None:
+        if device in self.workers:
+            self._cluster.tell(WorkerReady(device))
+        elif self._up and device not in self._jobs:
+            self._jobs[device] = asyncio.Queue()
+            self._staffing.append(asyncio.create_task(self._staff(device, self._jobs[device])))
+
+    def submit(self, device: Device, job: bytes) -> None:
+        if device in self._jobs:  # Otherwise the news of its loss is on its way.
+            self._jobs[device].put_nowait(job)
+
+    async def attend(self) -> None:
+        """Until it is cancelled. A node that thaws is found again."""
+        scout = self._cluster.start_scout(self._node)
+        if not await answers(scout, SURVEY_TICKS):
+            self._leave_out("it does not answer")
+            while not await answers(scout, SURVEY_TICKS):
+                pass
+        report = await self._survey(scout)
+        while report:
+            self.found(report)
+            while await answers(scout, FROZEN_NODE_TICKS):
+                await asyncio.sleep(TICK_SECONDS)
+            self.lost(f"it has not answered for {FROZEN_NODE_TICKS * TICK_SECONDS:.0f} s")
+            while not await answers(scout, FROZEN_NODE_TICKS):
+                pass
+
+    async def _survey(self, scout: Actor) -> NodeReport | None:
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            try:
+                version = await while_alive(scout, scout.version.remote())
+                if version != __version__:
+                    has = f"version {version} of" if version else "no"
+                    self._leave_out(f"it has {has} kernel-orchestrate; install {__version__} there")
+                    return None
+                self.visible_gpus = await while_alive(scout, scout.visible_gpus.remote())
+                asked = scout.describe.remote(self.name, self._cluster.backends)
+                return msgpack.decode(await while_alive(scout, asked), type=NodeReport)
+            except Exception as error:
+                if not attempts_left or not await answers(scout, FROZEN_NODE_TICKS):
+                    self._leave_out(f"it cannot be surveyed: {self._cluster.explain(error)}")
+                    break
+        return None
+
+    def _leave_out(self, why: str) -> None:
+        self.settled = True
+        self._cluster.tell(Remark(f"node {self.name} is left out: {why}"))
+
+    async def _staff(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
+        tell = self._cluster.tell
+        hello: News = WorkerReady(device)
+        while actor := await self._start(device):
+            self.workers[device] = actor
+            tell(hello)
+            try:
+                while True:
+                    reply = await while_alive(actor, actor.run.remote(await jobs.get()))
+                    tell(Answered(device, Raw(reply)))  # type: ignore[arg-type]
+            except Exception as error:
+                hello = WorkerReplaced(device, self._cluster.explain(error))
+            self._cluster.kill(self.workers.pop(device))
+
+    async def _start(self, device: Device) -> Actor | None:
+        cluster, why = self._cluster, ""
+        for _ in range(START_ATTEMPTS):
+            actor = None
+            try:
+                actor = await (self._card if device.kind == "cuda" else self._scheduled)(device)
+                opened = actor.open.remote(msgpack.encode(device), cluster.setup, cluster.home)
+                await while_alive(actor, opened)
+                return actor
+            except TimeoutError:
+                why = f"other jobs have held it for {PENDING_TICKS * TICK_SECONDS:.0f} s"
+                break
+            except Exception as error:
+                why = f"its worker does not start: {cluster.explain(error)}"
+            except asyncio.CancelledError:
+                cluster.kill(actor)
+                raise
+            cluster.kill(actor)
+            await asyncio.sleep(TICK_SECONDS)
+        cluster.tell(WorkerGone(device, why))
+        return None
+
+    async def _scheduled(self, device: Device) -> Actor:
+        """A new actor that holds its resource. Raises `TimeoutError` if others keep that."""
+        actor = self._cluster.start_worker(self._node, device)
+        ping = asyncio.ensure_future(actor.ping.remote())
+        try:
+            if not await done_within(ping, DELAYED_TICKS):
+                self._cluster.tell(WorkerDelayed(device))
+                if not await done_within(ping, PENDING_TICKS):
+                    raise TimeoutError
+            ping.result()
+        except BaseException:
+            self._cluster.kill(actor)
+            raise
+        return actor
+
+    async def _card(self, device: Device) -> Actor:
+        """Ray chooses an actor's card. One that gets another card is kept for that one."""
+        while device.index not in self._cards:
+            async with self._choosing_card:
+                if device.index not in self._cards:
+                    actor = await self._scheduled(device)
+                    assigned = await while_alive(actor, actor.visible_gpus.remote())
+                    self._cards[card_index(assigned, self.visible_gpus)] = actor
+        return self._cards.pop(device.index)
