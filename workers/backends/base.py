@@ -91,6 +91,8 @@ class ArrayProgram(ABC):
     """A function of a framework's own arrays. What its calls raise is the kernel's error."""
 
     build_dir: str | None = None
+    poison: int = 0xFF
+    """Set before each call: the byte for outputs that the back end, not the heap, provides."""
 
     @abstractmethod
     def to_device(self, array: Array) -> Any:

@@ -86,6 +86,7 @@ class ArrayCaller(Caller):
                 n: self._program.to_device(e.bits.view(e.dtype.numpy)) for n, e in laid.items()
             }
         call = self._bind(problem, direction, arrays, laid, random)
+        self._program.poison = trial.poison
         self.begin(problem, laid.values())
         try:
             with _blaming_the_kernel():

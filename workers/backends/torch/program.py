@@ -11,7 +11,7 @@ import torch
 
 from workers.backends.base import BuildRequest, Timer, wall_timer
 from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
-from workers.backends.torch.tensors import to_array, to_tensor
+from workers.backends.torch.tensors import copied_tensor, shared_tensor, to_array
 from workers.cases import Direction
 from workers.dtypes import Array
 from workers.results import DeviceLost, Failure, Skipped
@@ -34,11 +34,13 @@ class TorchProgram(FrameworkProgram):
             self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
             self.entries = {key: _compiled(entry) for key, entry in self.entries.items()}
 
-    def allocate(self, count: int, dtype: Any) -> Any:
-        return torch.empty(count, dtype=dtype, device=self.device)
-
     def to_device(self, array: Array) -> Any:
-        return to_tensor(array, self.allocate)
+        if self.device.type == "cpu":
+            return shared_tensor(array)
+        return copied_tensor(array, self._allocate)
+
+    def _allocate(self, count: int, dtype: Any, lead: int) -> Any:
+        return torch.empty(lead + count, dtype=dtype, device=self.device)[lead:]
 
     def to_host(self, array: Any) -> Array:
         return to_array(array)

@@ -8,26 +8,28 @@ import torch
 from workers.backends.framework import flatten_view, require_array
 from workers.dtypes import DTYPES, Array
 
-VECTOR_BYTES = 64
-"""A tensor starts as far from a multiple of this as its array does."""
+VECTOR_BYTES = 16
+"""A copy starts as far from a multiple of this as its array does."""
 
-Allocate = Callable[[int, Any], Any]
-"""Takes a count of elements and a torch dtype, and returns a flat tensor."""
+Allocate = Callable[[int, Any, int], Any]
+"""Makes a flat tensor from its size, its dtype, and how many elements it starts off alignment."""
 
 
-def to_tensor(array: Array, allocate: Allocate) -> Any:
+def shared_tensor(array: Array) -> Any:
+    """In the array's own memory, so that an extension in C++ meets its guard pages and canaries."""
     memory, strides = flatten_view(array)
-    lead = _elements_off_alignment(array)
-    flat = allocate(lead + memory.size, getattr(torch, array.dtype.name))[lead:]
-    writable = memory if memory.flags.writeable else memory.copy()
-    _as_integers(flat).copy_(torch.from_numpy(writable))
+    if not memory.size:
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
+    flat = torch.from_numpy(memory if memory.flags.writeable else memory.copy())
+    return flat.view(getattr(torch, array.dtype.name)).as_strided(array.shape, strides)
+
+
+def copied_tensor(array: Array, allocate: Allocate) -> Any:
+    memory, strides = flatten_view(array)
+    lead = array.ctypes.data % VECTOR_BYTES // array.itemsize
+    flat = allocate(memory.size, getattr(torch, array.dtype.name), lead)
+    _as_integers(flat).copy_(shared_tensor(memory))
     return flat.as_strided(array.shape, strides)
-
-
-def _elements_off_alignment(array: Array) -> int:
-    """NumPy aligns to 16 bytes, so only a start that is off even that was put there on purpose."""
-    address = array.ctypes.data
-    return address % VECTOR_BYTES // array.itemsize if address % 16 else 0
 
 
 def to_array(tensor: Any) -> Array:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -19,8 +18,6 @@ MARGIN_BYTES = 2**15
 """On each side of a tensor: more than a block of 4,096 float64 values overshoots by."""
 FILL = 0xFF
 """Reads as NaN in every float type."""
-POISONS = (FILL, 0xA5)
-"""Taken in turn, so that no value of an unwritten integer is right twice."""
 
 UNINITIALISED = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 INITIALISED = {
@@ -42,11 +39,13 @@ class Block:
     label: str
 
     def violation(self, verb: str, address: int) -> Failed:
-        side = "past the end" if address >= self.end else "before the start"
-        distance = address - self.end if address >= self.end else self.start - 1 - address
-        message = f"it {verb} element {distance // self.itemsize + 1:,} {side} of {self.label}"
-        cause = f"{'read' if verb == 'reads' else 'write'}-out-of-bounds"
-        return Failed(Failure("memory", cause, message))
+        cause, side, distance = "overrun", "past the end", address - self.end
+        if address < self.start:
+            cause, side, distance = "underrun", "before the start", self.start - 1 - address
+        count = distance // self.itemsize + 1
+        reach = f"{count:,} element{'s' * (count > 1)}"
+        message = f"the kernel {verb} {reach} {side} of {self.label}"
+        return Failed(Failure("memory", "reads_outside" if verb == "read" else cause, message))
 
 
 class Guards(TorchFunctionMode):  # type: ignore[misc]
@@ -57,17 +56,15 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         self._device = device
         self._overread = overread
         self._blocks: list[Block] = []
-        self._launches = 0
+        self.poison = FILL
 
-    def allocate(self, count: int, dtype: Any, label: str, fill: int = FILL) -> Any:
-        size = count * dtype.itemsize
+    def allocate(self, count: int, dtype: Any, lead: int, label: str) -> Any:
+        size, before = count * dtype.itemsize, MARGIN_BYTES + lead * dtype.itemsize
         memory = torch.full(
-            (size + 2 * MARGIN_BYTES,), FILL, dtype=torch.uint8, device=self._device
+            (before + size + MARGIN_BYTES,), FILL, dtype=torch.uint8, device=self._device
         )
-        inside = memory[MARGIN_BYTES : MARGIN_BYTES + size]
-        if fill != FILL:
-            inside.fill_(fill)
-        start = memory.data_ptr() + MARGIN_BYTES
+        inside = memory[before : before + size].fill_(self.poison)
+        start = memory.data_ptr() + before
         storage = weakref.ref(memory.untyped_storage())
         self._blocks.append(Block(storage, start, start + size, dtype.itemsize, label))
         return inside.view(dtype)
@@ -82,7 +79,7 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
             return made
         label = f"the {list(made.shape)} tensor from `{function.__name__}`"
         count = made.untyped_storage().nbytes() // made.element_size()
-        flat = self.allocate(count, made.dtype, label, POISONS[self._launches % len(POISONS)])
+        flat = self.allocate(count, made.dtype, 0, label)
         # Not a view, which a custom autograd function could not return and have changed later.
         guarded = made.new_empty(0).set_(
             flat.untyped_storage(), flat.storage_offset(), made.shape, made.stride()
@@ -91,21 +88,20 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
 
     def check_margins(self) -> None:
         """After a launch: raises `Failed` if it wrote next to a tensor that is still alive."""
-        self._launches += 1
         for block, storage in self._alive():
             memory = torch.empty(0, dtype=torch.uint8, device=self._device).set_(storage)
             for margin in (memory[-MARGIN_BYTES:], memory[:MARGIN_BYTES]):
                 if int(margin.min()) != FILL:
-                    address = margin.data_ptr() + int((margin != FILL).nonzero()[0])
+                    address = margin.data_ptr() + int((margin != FILL).nonzero()[-1])
                     margin.fill_(FILL)
-                    raise block.violation("writes", address)
+                    raise block.violation("wrote", address)
 
     def check_access(self, verb: str, addresses: Array) -> None:
         """Before a load or a store: raises `Failed` if any of these addresses is in a margin."""
         if not addresses.size:
             return
         low, high = int(addresses.min()), int(addresses.max())
-        slack = self._overread if verb == "reads" else 0
+        slack = self._overread if verb == "read" else 0
         for block in self._blocks:
             first, last = block.start - MARGIN_BYTES, block.end + MARGIN_BYTES
             inside = block.start <= low and high < block.end + slack
@@ -114,7 +110,7 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
             near = addresses[(addresses >= first) & (addresses < last)]
             outside = near[(near < block.start) | (near >= block.end + slack)]
             if outside.size:
-                raise block.violation(verb, int(np.min(outside)))
+                raise block.violation(verb, int(outside.max()))
 
     def _alive(self) -> Iterator[tuple[Block, Any]]:
         alive = [(block, block.storage()) for block in self._blocks]

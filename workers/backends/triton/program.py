@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +10,10 @@ import triton
 
 from workers.backends.base import BuildRequest
 from workers.backends.torch.program import TorchProgram
+from workers.backends.torch.tensors import copied_tensor
 from workers.backends.triton.guards import Guards
 from workers.backends.triton.interpreter import UNFAITHFUL_DTYPES, interpreting
+from workers.dtypes import Array
 from workers.results import Skipped
 
 
@@ -24,14 +27,18 @@ class TritonProgram(TorchProgram):
             triton.runtime.driver.active.get_current_target()  # This compiles its driver stub.
         self.guards = Guards(self.device, request.kernel.memory.overread)
 
-    def allocate(self, count: int, dtype: Any) -> Any:
-        return self.guards.allocate(count, dtype, f"an input of {count:,} elements")
+    def to_device(self, array: Array) -> Any:
+        label = f"the {list(array.shape)} input"
+        return copied_tensor(array, partial(self.guards.allocate, label=label))
 
     @contextmanager
     def launching(self) -> Iterator[None]:
+        self.guards.poison = self.poison
+        kernel = self.request.kernel
+        any_grid = kernel.axes.shapes is not None or bool(kernel.goldens)
         with (
             super().launching(),
-            interpreting(self.guards, self.request.watch) if self.interpreted else nullcontext(),
+            interpreting(self.guards, self.request.watch, any_grid) if self.interpreted else nullcontext(),
             nullcontext() if self.timing else self.guards,
         ):
             yield

@@ -17,8 +17,6 @@ from workers.cases import Direction, shell_safe
 from workers.dtypes import Array
 from workers.results import Skipped
 
-POISONS = (0xFF, 0xA5)
-"""Outputs are filled with these bytes in turn. The first reads as NaN in every float type."""
 MAX_FILE_NAME = 200
 
 
@@ -40,7 +38,6 @@ class TvmProgram(FrameworkProgram):
         self._folder = cached_build(kernel.files, recipe, lambda folder: None)
         self.build_dir = str(self._folder)
         self._built: dict[str, Built] = {}
-        self._launches = 0
 
     def to_device(self, array: Array) -> Any:
         return tvm.runtime.tensor(array.copy())
@@ -56,9 +53,7 @@ class TvmProgram(FrameworkProgram):
             with self.clock.compiling():
                 self._built[label] = self._build(direction, arrays, keywords, label)
         function, wanted = self._built[label]
-        self._launches += 1
-        poison = POISONS[self._launches % len(POISONS)]
-        outputs = [_poisoned(shape, dtype, poison) for shape, dtype in wanted]
+        outputs = [_poisoned(shape, dtype, self.poison) for shape, dtype in wanted]
         function(*arrays, *outputs)
         return outputs
 
