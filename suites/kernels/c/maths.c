@@ -1,0 +1,33 @@
+/* The maths library's functions of one argument, and their gradients. */
+#include "pointwise.h"
+
+#define LN_2 ((real)0.693147180559945309417)
+#define LOG10_E ((real)0.434294481903251827651)
+#define TWO_OVER_ROOT_PI ((real)1.12837916709551257390)
+
+/*    name   value    gradient */
+UNARY(sqrt, sqrt(x), dy / (2 * sqrt(x)))
+UNARY(rsqrt, 1 / sqrt(x), dy / -2 / sqrt(x) / x)
+UNARY(reciprocal, 1 / x, -dy / x / x)
+UNARY(exp, exp(x), dy * exp(x))
+UNARY(exp2, exp2(x), dy * (LN_2 * exp2(x)))
+UNARY(expm1, expm1(x), dy * exp(x))
+UNARY(log, log(x), dy / x)
+UNARY(log2, log2(x), dy / LN_2 / x)
+UNARY(log10, log10(x), dy * LOG10_E / x)
+UNARY(log1p, log1p(x), dy / (1 + x))
+UNARY(logit, log(x / (1 - x)), dy / (x * (1 - x)))
+UNARY(sin, sin(x), dy * cos(x))
+UNARY(cos, cos(x), -dy * sin(x))
+UNARY(tan, tan(x), dy / (cos(x) * cos(x)))
+UNARY(asin, asin(x), dy / sqrt(1 - x * x))
+UNARY(acos, acos(x), -dy / sqrt(1 - x * x))
+UNARY(atan, atan(x), dy / (1 + x * x))
+UNARY(sinh, sinh(x), dy * cosh(x))
+UNARY(cosh, cosh(x), dy * sinh(x))
+UNARY(tanh, tanh(x), dy * (1 - tanh(x) * tanh(x)))
+UNARY(asinh, asinh(x), dy / sqrt(x * x + 1))
+UNARY(acosh, acosh(x), dy / sqrt(x * x - 1))
+UNARY(atanh, atanh(x), dy / (1 - x * x))
+UNARY(erf, erf(x), dy * TWO_OVER_ROOT_PI * exp(-x * x))
+UNARY(erfc, erfc(x), -dy * TWO_OVER_ROOT_PI * exp(-x * x))
