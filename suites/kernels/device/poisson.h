@@ -6,13 +6,14 @@
 
 typedef struct {
     uint64_t seed, element, position;
-    uint32_t words[4];
+    uint32_t words[4]; /* The block that holds the word before `position`. */
 } Stream;
 
 FUNCTION void refill(Stream *stream) {
     uint64_t block = stream->position / 4;
     uint32_t a = block, b = block >> 32, c = stream->element, d = stream->element >> 32;
     uint32_t low_key = stream->seed, high_key = stream->seed >> 32;
+#pragma unroll
     for (int round = 0; round < 10; round++) {
         uint64_t first = (uint64_t)0xD2511F53u * a, second = (uint64_t)0xCD9E8D57u * c;
         a = (uint32_t)(second >> 32) ^ b ^ low_key;
@@ -26,9 +27,8 @@ FUNCTION void refill(Stream *stream) {
 }
 
 FUNCTION uint32_t next_word(Stream *stream) {
-    uint32_t word = stream->words[stream->position++ % 4];
     if (stream->position % 4 == 0) refill(stream);
-    return word;
+    return stream->words[stream->position++ % 4];
 }
 
 FUNCTION double next_double(Stream *stream) {
@@ -37,13 +37,16 @@ FUNCTION double next_double(Stream *stream) {
 }
 
 FUNCTION int by_product(Stream *stream, float rate) {
-    int draws = 0;
+    int count = 0;
     float product = exp(rate);
-    do {
-        product *= (float)next_word(stream) * 0x1p-32f + 0x1p-33f;
-        draws++;
+    do { /* Four at a time, with no branch: a product that has fallen to 1 stays there or below. */
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            product *= (float)next_word(stream) * 0x1p-32f + 0x1p-33f;
+            count += product > 1;
+        }
     } while (product > 1);
-    return draws - 1;
+    return count;
 }
 
 /* By Stirling's series where count log(rate) - rate - log(count!) would cancel. */
@@ -73,7 +76,7 @@ FUNCTION double by_rejection(Stream *stream, double rate) {
 KERNEL poisson(INPUT rates, OUTPUT y, int64_t n, uint64_t seed, uint64_t offset) {
     if (THREAD >= n) return;
     Stream stream = {seed, (uint64_t)THREAD, offset};
-    refill(&stream);
+    if (offset % 4) refill(&stream);
     real rate = load(rates, THREAD);
     if (rate < LARGE_RATE) store(y, THREAD, by_product(&stream, rate));
     else store(y, THREAD, isfinite(rate) ? (real)by_rejection(&stream, rate) : rate);

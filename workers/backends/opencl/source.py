@@ -67,10 +67,10 @@ class Source:
         # By the folder's path, which changes with the files: a driver's cache may not read them.
         text = "".join(f'#include "{self.folder / path}"\n' for path in self._paths)
         program = cl.Program(self.session.context, before + text + after)
-        program.get_info(cl.program_info.NUM_DEVICES)  # Creates it, so that a failure has a log.
         status = None
         # Options cannot hold a space, so paths in them are relative to the folder.
         with warnings.catch_warnings(action="ignore"), chdir(self.folder):
+            program.get_info(cl.program_info.NUM_DEVICES)  # Creates it, so a failure has a log.
             try:
                 program.build(self._options)
             except cl.Error as error:
