@@ -102,6 +102,8 @@ class Searched(Struct, frozen=True, tag=True):
     """None if no configuration passed."""
     default: Timing | None
     """Of the default configuration, if that passed."""
+    file: str = ""
+    """Where the winner was written."""
 
 
 class Notice(Struct, frozen=True, tag=True):

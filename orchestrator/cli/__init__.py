@@ -9,7 +9,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli import diff, history, init, list_cases, ops, report, run, schema
+from orchestrator.cli import (
+    bench,
+    devices,
+    diff,
+    history,
+    init,
+    list_cases,
+    ops,
+    prune,
+    report,
+    run,
+    schema,
+    tune,
+)
 from orchestrator.errors import ExitStatus, OrchestrateError
 from workers import __version__
 
@@ -63,8 +76,12 @@ app.command("list")(list_cases.list_cases)
 app.command()(report.report)
 app.command()(diff.diff)
 app.command()(history.history)
+app.command()(bench.bench)
+app.command(cls=run.RunCommand)(tune.tune)
 app.command()(ops.ops)
+app.command()(devices.devices)
 app.command()(init.init)
+app.command()(prune.prune)
 app.command()(schema.schema)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
-from orchestrator.cli import options, pool_options
+from orchestrator.cli import options, pool_options, timing_options
 
 _TAKE_A_RUN = ("--resume", "--failed")
 _RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
@@ -67,21 +67,23 @@ def run(
     write_baseline: Annotated[
         Path | None, _file("--write-baseline", "Record this run's failures as known.")
     ] = None,
+    tuned: timing_options.Tuned = None,
     build_only: Annotated[bool, Option("--build-only", help="Build, and launch nothing.")] = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
     max_time: pool_options.MaxTime = None,
 ) -> None:
     """Build, launch and judge the cases of suites."""
     from orchestrator.pools.opening import open_pool
-    from orchestrator.run.signals import stop_on_signals
 
-    with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
+    with open_pool(address, no_ray) as pool:
+        from orchestrator.performance.tuned import Tuned
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.terminal import open_terminal_report
         from orchestrator.run.execute import Run
         from orchestrator.run.request import Request, Resources
         from orchestrator.run.requirements import Requirement
         from orchestrator.run.selection import Selection
+        from orchestrator.run.signals import stop_on_signals
 
         required = tuple(map(Requirement.parse, require or ()))
         request = Request(
@@ -95,6 +97,7 @@ def run(
             failed=failed,
             baseline=baseline,
             write_baseline=write_baseline,
+            tuned=Tuned.read(tuned) if tuned else None,
             build_only=build_only,
             fail_fast=fail_fast,
         )
@@ -104,6 +107,6 @@ def run(
             if prepared.repeated and not prepared.builds:
                 print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
                 return
-            with open_terminal_report() as terminal:
+            with stop_on_signals() as interrupted, open_terminal_report() as terminal:
                 ended = prepared.execute(pool, [*files, terminal], interrupted)
     raise Exit(ended.status)

@@ -73,7 +73,7 @@ class Search:
                 f"{space.kernel.name} has more than {MAX_EXHAUSTIVE:,} configurations: say how "
                 "many to try with --budget, or add `restrictions`"
             )
-        self._space, self._budget = space, budget or int(size)
+        self.space, self._budget = space, budget or int(size)
         self._exhaustive = size <= self._budget
         self._random = space.shuffled(random.Random(seed))
         self.tried: dict[Point, None] = {}
@@ -81,12 +81,15 @@ class Search:
     def propose(self, fastest: Iterable[Point]) -> list[Point]:
         """The next ones to try, given the fastest so far for each case. Empty at the end."""
         if not self.tried:
-            rest = self._space.points if self._exhaustive else self._random
+            rest = self.space.points if self._exhaustive else self._random
             count = self._budget if self._exhaustive else math.ceil(self._budget / 2)
-            return self._take(chain([self._space.default], rest or ()), count)
-        near = chain.from_iterable(zip_longest(*map(self._space.neighbours, fastest)))
+            return self._take(chain([self.space.default], rest or ()), count)
+        near = chain.from_iterable(zip_longest(*map(self.space.neighbours, fastest)))
         count = min(STEP, self._budget - len(self.tried))
         return self._take(filter(None, near), count) or self._take(self._random, count)
+
+    def stop(self) -> None:
+        self._budget = len(self.tried)
 
     def _take(self, candidates: Iterable[Point], count: int) -> list[Point]:
         taken = []

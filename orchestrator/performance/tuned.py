@@ -88,8 +88,13 @@ class Tuned(_Versioned, frozen=True):
         found = [_winner(search) for search in searches if search.best]
         return self.of(sorted(kept + found, key=lambda w: (w.kernel, w.device_model, w.case)))
 
-    def check(self, kernels: Sequence[Kernel]) -> None:
+    def check(self, kernels: Sequence[Kernel], spread: str | None = None) -> None:
         """Raises `UsageError` if the file does not belong to these kernels as they are now."""
+        if spread not in (None, "model"):
+            raise UsageError(
+                f"--tuned gives each device model its own configurations, and --spread {spread} "
+                "does not go by model: drop one"
+            )
         named = {kernel.name: kernel for kernel in kernels}
         winners = [winner for winner in self.winners if winner.kernel in named]
         if not winners:

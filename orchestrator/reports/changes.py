@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -147,19 +148,21 @@ class Comparison:
         return self.after.messages.get((case_id, new), "") if new else "not in this run"
 
 
-def previous_run(store: Store, suites: Sequence[str]) -> StoredRun | None:
-    """What a run of these suites that starts now is compared with."""
-    runs = (run for run in store.newest_first() if run.command == "run")
-    return next((run for run in runs if set(run.start.suites) == set(suites)), None)
+def previous_run(
+    store: Store, command: str, suites: Sequence[str], before: str | None = None
+) -> StoredRun | None:
+    """The latest run of this command and these suites; with none named, of any suite."""
+    wanted = sorted(map(os.path.normpath, suites))
+    for run in store.newest_first():
+        alike = not suites or sorted(map(os.path.normpath, run.start.suites)) == wanted
+        if run.command == command and alike and (before is None or run.name < before):
+            return run
+    return None
 
 
 def run_before(store: Store, later: StoredRun, any_suite: bool = False) -> StoredRun | None:
-    """The latest earlier run of the same command and suites."""
-    earlier = [
-        r for r in store.newest_first() if r.name < later.name and r.command == later.command
-    ]
-    alike = [run for run in earlier if set(run.start.suites) == set(later.start.suites)]
-    return next(iter(alike or (earlier if any_suite else ())), None)
+    alike = previous_run(store, later.command, later.start.suites, later.name)
+    return alike or (previous_run(store, later.command, (), later.name) if any_suite else None)
 
 
 def _keep_worst(statuses: Statuses, case_id: str, status: Status) -> None:

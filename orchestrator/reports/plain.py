@@ -6,7 +6,7 @@ from itertools import islice
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.events import Event, Notice, ResultsArrived, RunStarted, TargetsAdded
+from orchestrator.events import Event, Notice, ResultsArrived, RunStarted, TargetsAdded, Timed
 from orchestrator.reports.console import print_lines
 from orchestrator.reports.details import headline
 from orchestrator.reports.statuses import in_words
@@ -28,20 +28,28 @@ class PlainProgress:
         tally = self._tally
         tally.handle(event)
         match event:
+            case Timed():
+                self._progress()
             case ResultsArrived():
                 self._new_failures()
                 self._progress()
             case RunStarted():
                 self._say(f"{event.command} {event.name}: {listed(event.suites)}")
-            case TargetsAdded() if event.targets and not tally.done:
-                kernels = {target.kernel for target in tally.targets.values()}
-                self._say(f"{counted(tally.planned, 'case')} of {counted(len(kernels), 'kernel')}")
+            case TargetsAdded() if len(event.targets) == len(tally.targets):
+                self._plan()
             case Notice():
                 self._say(event.text)
 
+    def _plan(self) -> None:
+        """`bench` and `tune` add cases as they go, so they have no total to announce."""
+        tally = self._tally
+        if tally.started and tally.started.command == "run":
+            kernels = {target.kernel for target in tally.targets.values()}
+            self._say(f"{counted(tally.planned, 'case')} of {counted(len(kernels), 'kernel')}")
+
     def _new_failures(self) -> None:
         groups = self._tally.groups
-        if len(groups) > self._announced:
+        if len(groups) > self._announced and not self._tally.is_search:
             for group in islice(groups.values(), self._announced, None):
                 result = group.example.result
                 self._say(f"{result.status.upper()} {result.id} {headline(result)}")
@@ -54,7 +62,8 @@ class PlainProgress:
         self._interval = min(self._interval * 2, LONGEST_INTERVAL)
         self._due = elapsed + self._interval
         share = f"{tally.done:,} of {tally.planned:,}"
-        self._say(f"[{duration(elapsed)}] {share}: {in_words(tally.counts)}")
+        timed = f"; {len(tally.timings):,} timed" if tally.timings else ""
+        self._say(f"[{duration(elapsed)}] {share}: {in_words(tally.counts)}{timed}")
 
     def _say(self, text: str) -> None:
         print_lines(self._console, [Text(one_line(text))])

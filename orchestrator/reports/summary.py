@@ -68,11 +68,14 @@ def _closing(tally: Tally, found: list[Entry], cut_short: bool) -> list[Text]:
     steps = []
     if run and cut_short:
         steps.append(("Every failure in full:", command(run, "report", run.name, "--all")))
-    if run and run.command == "run":
-        if found:
-            steps.append(("After a fix:", command(run, "run", *run.suites, "--failed", run.name)))
-        if tally.done < tally.planned and status != ExitStatus.OK:
-            steps.append(("To finish it:", command(run, "run", *run.suites, "--resume", run.name)))
+    if run and run.command == "run" and found:
+        steps.append(("After a fix:", command(run, "run", *run.suites, "--failed", run.name)))
+    if run and (won := next((each for each in tally.searches.values() if each.best), None)):
+        steps.append(("To use them:", command(run, "bench", *run.suites, "--tuned", won.file)))
+    unfinished = not tally.searches if tally.is_search else tally.done < tally.planned
+    if run and run.command != "bench" and unfinished and status != ExitStatus.OK:
+        resume = command(run, run.command, *run.suites, "--resume", run.name)
+        steps.append(("To finish it:", resume))
     lines += [Text.assemble(f"{label} ", (typed, "cyan")) for label, typed in steps]
     causes = f" ({counted(len(found), 'cause')})" if found else ""
     lines.append(Text.assemble(VERDICTS[status], f"{causes}: {overview.totals(tally)}"))

@@ -1,8 +1,11 @@
 """Words and numbers for people, and the one place where a user's text is made harmless."""
 
+import math
 import re
 import time
 from collections.abc import Iterable, Mapping
+
+MOST_DECIMALS = 4
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters, lone surrogates, what XML forbids, and what reorders text on the screen.
@@ -62,7 +65,8 @@ def launch_time(seconds: float) -> str:
 
 def figure(value: float) -> str:
     """About three significant digits, never with an exponent."""
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    decimals = 2 - math.floor(math.log10(value)) if value > 0 else 0
+    return f"{value:,.{min(max(decimals, 0), MOST_DECIMALS)}f}"
 
 
 def local_time(epoch: float) -> str:

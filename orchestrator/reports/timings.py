@@ -28,12 +28,13 @@ def timing_tables(tally: Tally) -> list[Table]:
 def spread(timing: Timing) -> str:
     """The interval, as its further end's distance from the median."""
     furthest = max(timing.high - timing.median, timing.median - timing.low)
-    return f"{furthest / timing.median:.1%}" if timing.median > 0 else ""
+    return f"{furthest / timing.median:.0%}" if timing.median > 0 else ""
 
 
 def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
-    models = [timed.device.model for rivals in cases.values() for timed in rivals]
-    several = len(set(models)) > 1
+    places = {(t.target.kernel, t.device.model): None for each in cases.values() for t in each}
+    models = {model for _, model in places}
+    several = len(places) > len({kernel for kernel, _ in places})
     rows = []
     for case, rivals in cases.items():
         rivals = sorted(rivals, key=lambda timed: timed.timing.median)
@@ -55,4 +56,7 @@ def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
             ]
             rows.append([Field(one_line(text)) for text in texts])
     header = ["case", "kernel", "median", "+/-", "GB/s", "GFLOP/s", "vs best", ""]
-    return Table(one_line(op if several else f"{op} on {listed(models)}"), header, rows)
+    if len(models) == 1:
+        return Table(one_line(f"{op} on {listed(models)}"), header, rows)
+    legend = "" if several else "; ".join(f"{kernel} on {model}" for kernel, model in places)
+    return Table(one_line(op), header, rows, one_line(legend))

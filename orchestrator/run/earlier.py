@@ -19,20 +19,23 @@ RUNS_SEARCHED = 200
 CHANGES_NAMED = 5
 
 
-def last_run(
-    store: Store, suites: Sequence[str], before: StoredRun | None = None
-) -> StoredRun | None:
-    """The latest `run` of these suites, or of any if none is named."""
+def last_run(store: Store, suites: Sequence[str], begun: bool = True) -> StoredRun | None:
+    """The latest `run` of these suites, or of any if none is named.
+
+    With `begun`, not one that never got to a case, as when its cluster was down.
+    """
     wanted = sorted(map(os.path.normpath, suites))
     for run in islice(store.newest_first(), RUNS_SEARCHED):
         same = not suites or sorted(map(os.path.normpath, run.start.suites)) == wanted
-        if run.command == "run" and same and (before is None or run.name < before.name):
+        if run.command == "run" and same and (not begun or run.targets):
             return run
     return None
 
 
-def find_run(store: Store, name: str, suites: Sequence[str]) -> StoredRun:
-    found = (last_run(store, suites) or last_run(store, ())) if name == LATEST else None
+def find_run(store: Store, name: str, suites: Sequence[str], begun: bool = False) -> StoredRun:
+    found = None
+    if name == LATEST:
+        found = last_run(store, suites, begun) or last_run(store, (), begun)
     run = found or store.open(name)
     if run.command != "run":
         raise UsageError(f"{run.name} was made by `orchestrate {run.command}`, not by `run`")
@@ -50,6 +53,7 @@ def as_resumed(request: Request, run: StoredRun) -> Request:
         f"--spread {scope.spread}": (resources.spread, scope.spread),
         str(scope.selection) or "every case": (given, replace(scope.selection, ids=None)),
         "no --build-only": (request.build_only or None, scope.build_only),
+        "other --tuned winners, or none": (request.tuned, scope.tuned),
     }
     for had, (now, then) in comparisons.items():
         if now is not None and now != then:
@@ -64,6 +68,7 @@ def as_resumed(request: Request, run: StoredRun) -> Request:
         seed=settings.seed,
         effort=settings.effort,
         build_only=scope.build_only,
+        tuned=scope.tuned,
         resources=replace(
             resources, spread=scope.spread, require=resources.require or scope.require
         ),
@@ -78,6 +83,7 @@ def as_repeated(request: Request, run: StoredRun) -> Request:
         selection=replace(request.selection, ids=run.failed_ids()),
         seed=run.settings.seed if request.seed is None else request.seed,
         effort=request.effort or run.settings.effort,
+        tuned=request.tuned or run.scope(Scope).tuned,
     )
 
 

@@ -1,12 +1,14 @@
 """`orchestrate run`, from top to bottom."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.events import Listener, ResultsArrived, RunEnded
+from orchestrator.events import Listener, RunEnded
 from orchestrator.pools.base import Pool
+from orchestrator.reports.changes import run_before
 from orchestrator.reports.files import check_writable
 from orchestrator.run.baseline import Baseline
 from orchestrator.run.baseline_writer import BaselineWriter
@@ -36,14 +38,18 @@ class Run:
             self.resumed = find_run(self.store, request.resume, request.suites)
             request = as_resumed(request, self.resumed)
         elif request.failed:
-            self.repeated = find_run(self.store, request.failed, request.suites)
+            self.repeated = find_run(self.store, request.failed, request.suites, begun=True)
             request = as_repeated(request, self.repeated)
         self.request = request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
-        self.previous = last_run(self.store, request.suites, before=self.resumed)
+        self.previous = last_run(self.store, request.suites)
+        if self.resumed:
+            self.previous = run_before(self.store, self.resumed)
         self.effort = request.effort or "standard"
         self.kernels = load_suites(request.suites)
         if self.resumed:
             refuse_if_changed(self.resumed, self.kernels)
+        if request.tuned:
+            request.tuned.check(self.kernels, request.resources.spread)
         self.builds: list[Build] = []
         """Empty only if `--failed` finds that nothing failed."""
         if request.selection.ids != frozenset():
@@ -63,14 +69,15 @@ class Run:
     ) -> RunEnded:
         request = self.request
         diagnoses = Diagnoses(self.effort)
-        hearing = [*listeners, diagnoses]
+        hearing = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
         record = self._record()
+        split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         with open_session(
-            pool, request.resources, record, hearing, interrupted, request.build_only
+            pool, request.resources, record, hearing, interrupted, request.build_only, split
         ) as session:
-            session.revise = self._revise
+            session.journal.revise = self._baseline.revise
             session.check(self.builds, last_time=LastTime(self.previous))
-            session.finish(until=lambda: request.fail_fast and session.has_failures)
+            session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
             session.incomplete += self._shortcomings(session)
             diagnoses.run(session)
         if self._baseline_writer:
@@ -79,11 +86,7 @@ class Run:
 
     def _record(self) -> Record:
         if self.resumed:
-            record = Record.resume(self.resumed)
-            if self._baseline_writer:
-                for target, device, result in self.resumed.failures():
-                    self._baseline_writer.note(ResultsArrived(target, device, [result]))
-            return record
+            return Record.resume(self.resumed)
         request, resources = self.request, self.request.resources
         settings = settings_for(self.builds, request.seed or 0, self.effort)
         scope = Scope(
@@ -92,14 +95,9 @@ class Run:
             request.build_only,
             self._baseline.text,
             resources.require,
+            request.tuned,
         )
         return Record.begin(self.store, "run", request.suites, self.kernels, settings, scope)
-
-    def _revise(self, event: ResultsArrived) -> None:
-        if self._baseline_writer:
-            self._baseline_writer.note(event)
-        if self._baseline.entries:
-            self._baseline.revise(event)
 
     def _shortcomings(self, session: Session) -> list[str]:
         counts = session.journal.counts

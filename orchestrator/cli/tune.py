@@ -1,0 +1,90 @@
+"""`orchestrate tune`: its flags, and the reports that listen to it."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from orchestrator.cli import options, pool_options, timing_options
+from orchestrator.errors import UsageError
+
+
+def tune(
+    suites: Annotated[
+        list[str] | None,
+        Argument(metavar="SUITE...", help="TOML files, or bundled suites' names such as `tune`."),
+    ] = None,
+    address: pool_options.Address = None,
+    no_ray: pool_options.NoRay = False,
+    workers: pool_options.Workers = None,
+    patterns: options.Patterns = None,
+    ops: options.Ops = None,
+    backends: options.Backends = None,
+    dtypes: options.Dtypes = None,
+    shapes: timing_options.Shapes = None,
+    seconds: timing_options.RoundTime = None,
+    budget: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Try at most N configurations of each kernel and dtype."),
+    ] = None,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="FILE", help="Where winners go.  [default: tuned.json]"),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=options.MAX_SEED, help="Of data and search.  [default: 0]"),
+    ] = None,
+    effort: Annotated[
+        Literal["quick", "standard", "thorough"] | None,
+        Option(case_sensitive=False, help="How hard to check a winner.  [default: standard]"),
+    ] = None,
+    require: pool_options.Require = None,
+    wait: pool_options.Wait = 0.0,
+    store: options.StoreOption = options.DEFAULT_STORE,
+    jsonl: options.Jsonl = None,
+    html: options.Html = None,
+    markdown: options.Markdown = None,
+    resume: Annotated[
+        str | None,
+        Option(metavar="[RUN]", help="Finish an interrupted search: the latest, or RUN."),
+    ] = None,
+    max_time: pool_options.MaxTime = None,
+) -> None:
+    """Search kernels' `tune` parameters for the fastest configuration that passes every case."""
+    from orchestrator.pools.opening import open_pool
+    from orchestrator.run.signals import stop_on_signals
+
+    if not suites and not resume:
+        raise UsageError("name a suite to tune, or finish the last search with --resume")
+    with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
+        from orchestrator.performance.request import Request, Scope
+        from orchestrator.performance.tune import Tune
+        from orchestrator.reports.files import open_file_reports
+        from orchestrator.reports.terminal import open_terminal_report
+        from orchestrator.run.request import Resources
+        from orchestrator.run.requirements import Requirement
+        from orchestrator.run.selection import Selection
+
+        selection = Selection.parse(patterns, ops, backends, dtypes)
+        required = tuple(map(Requirement.parse, require or ()))
+        request = Request(
+            suites=tuple(suites or ()),
+            scope=Scope(
+                selection=selection,
+                shapes=tuple(shapes or ()),
+                seconds=seconds,
+                budget=budget,
+                output=output,
+            ),
+            seed=seed,
+            effort=effort,
+            resources=Resources(workers, require=required, wait=wait, max_time=max_time),
+            store=store,
+        )
+        prepared = Tune(request, resume)
+        with (
+            open_file_reports(jsonl, html=html, markdown=markdown) as files,
+            open_terminal_report() as terminal,
+        ):
+            ended = prepared.execute(pool, [*files, terminal], interrupted)
+    raise Exit(ended.status)

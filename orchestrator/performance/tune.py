@@ -1,0 +1,167 @@
+"""`orchestrate tune`: screen and time configurations, check the fastest in full, and choose.
+
+Each step asks only for what is not yet known, so a resumed search runs the same steps again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.errors import OrchestrateError, UsageError
+from orchestrator.events import Listener, Notice, RunEnded
+from orchestrator.performance.contest import Contest
+from orchestrator.performance.lab import ROUNDS, Findings, Trial, time_each, timeable
+from orchestrator.performance.request import Request, Workload
+from orchestrator.performance.resuming import as_resumed, find_search
+from orchestrator.performance.space import Search, Space
+from orchestrator.performance.tuned import Tuned
+from orchestrator.pools.base import Pool
+from orchestrator.reports.details import message
+from orchestrator.reports.files import check_writable
+from orchestrator.reports.text import settings_text
+from orchestrator.run.earlier import refuse_if_changed
+from orchestrator.run.record import Record, settings_for
+from orchestrator.run.selection import Build
+from orchestrator.run.session import Session, open_session
+from orchestrator.store import Store
+from orchestrator.suite import load_suites
+from workers.devices import Device
+from workers.jobs import Reply
+
+SECONDS_PER_ROUND = 0.15
+DEFAULT_OUTPUT = "tuned.json"
+
+
+class Tune:
+    """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
+
+    def __init__(self, request: Request, resume: str | None = None) -> None:
+        self._resumed = find_search(Store(request.store), resume) if resume else None
+        if self._resumed:
+            request = as_resumed(request, self._resumed)
+        self._request, scope = request, request.scope
+        kernels = load_suites(request.suites)
+        if not any(kernel.tune for kernel in kernels):
+            raise UsageError(
+                "no kernel of the suite has parameters to search: give one a key such as "
+                "`tune = { BLOCK = [64, 128] }`"
+            )
+        tunable = [kernel for kernel in kernels if kernel.tune]
+        self._workload = Workload(tunable, scope, request.effort or "standard")
+        if self._resumed:
+            refuse_if_changed(self._resumed, tunable)
+        self._findings = Findings()
+        self._contests = [
+            Contest(
+                build, Search(Space(build.kernel), scope.budget, request.seed or 0), self._findings
+            )
+            for build in self._workload.timed
+        ]
+        self.output = Path(scope.output or DEFAULT_OUTPUT)
+        check_writable(self.output, "--output")
+        self._earlier_winners()
+
+    def execute(
+        self, pool: Pool, listeners: Sequence[Listener], interrupted: Callable[[], bool]
+    ) -> RunEnded:
+        resources, hearing = self._request.resources, [*listeners, self._findings]
+        with open_session(pool, resources, self._record(), hearing, interrupted) as session:
+            session.failed = False
+            while self._screen(session):
+                self._time(session, [t for contest in self._contests for t in contest.untimed()])
+            self._choose(session, self._final(session))
+        return session.ended
+
+    def _record(self) -> Record:
+        if self._resumed:
+            return Record.resume(self._resumed)
+        request, workload = self._request, self._workload
+        checks = [check for build in workload.timed for check in workload.checks(build, edges=True)]
+        settings = settings_for(checks * ROUNDS, request.seed or 0, workload.effort)
+        described = request.suites, workload.kernels, settings, request.scope
+        return Record.begin(Store(request.store), "tune", *described)
+
+    def _screen(self, session: Session) -> bool:
+        """Build the next configurations and judge them on the timed cases, on all workers."""
+        proposed = False
+        for contest in self._contests:
+            for point in contest.search.propose(contest.leaders()):
+                proposed = True
+                build = self._workload.configured(contest.build, contest.search.space.params(point))
+                places = timeable(session, [build], self._findings)
+                for planned in places:
+                    contest.enter(point, planned)
+                    session.check([build], only=planned.place, repeats=False)
+                if not places:
+                    contest.search.stop()
+                    break
+        session.finish()
+        return proposed
+
+    def _final(self, session: Session) -> set[int]:
+        """Check and time the finalists. One that fails makes room for the next fastest."""
+        findings, workload = self._findings, self._workload
+        checks: dict[int, list[Build]] = {}
+        rounds_asked: Counter[tuple[int, str]] = Counter()
+        while True:
+            finalists = [trial for contest in self._contests for trial in contest.finalists()]
+            unchecked = {t.planned.target.number: t.planned for t in finalists}
+            for number in unchecked.keys() & checks.keys():
+                del unchecked[number]
+            for number, planned in unchecked.items():
+                checks[number] = workload.checks(planned.build, edges=True)
+                session.check(checks[number], only=planned.place, repeats=False)
+            if unchecked:
+                session.finish()
+                continue
+            short = [
+                trial
+                for trial in finalists
+                if max(len(findings.timings.rounds(*trial.key)), rounds_asked[trial.key]) < ROUNDS
+            ]
+            if not short:
+                targets = (trial.planned.target for trial in finalists)
+                return {t.number for t in targets if findings.has_cleared(t, checks[t.number])}
+            rounds_asked.update(trial.key for trial in short)
+            self._time(session, short)
+
+    def _time(self, session: Session, trials: list[Trial]) -> None:
+        seconds = self._request.scope.seconds or SECONDS_PER_ROUND
+        time_each(session, trials, seconds, partial(self._heard, session))
+
+    def _heard(self, session: Session, trial: Trial, device: Device, reply: Reply) -> None:
+        target = trial.planned.target
+        if reply.timing:
+            session.emit(trial.timed(device, reply.timing))
+        else:
+            self._findings.reject(target)
+            session.emit(
+                Notice(
+                    f"{settings_text(target.variant.params)} is passed over: {trial.case_id} "
+                    f"passed once and not when it was timed. {message(reply.results[0])}"
+                )
+            )
+
+    def _choose(self, session: Session, verified: set[int]) -> None:
+        if session.incomplete:  # With a device gone, the fastest so far is not the fastest.
+            return
+        searches = [each for contest in self._contests for each in contest.outcomes(verified)]
+        if not searches:
+            session.incomplete.append("nothing was timed")
+            return
+        try:
+            self._earlier_winners().updated(searches).write(self.output)
+        except OrchestrateError as error:
+            session.incomplete.append(str(error))
+            return
+        for search in searches:
+            session.emit(replace(search, file=str(self.output)))
+        session.failed = any(search.best is None for search in searches)
+
+    def _earlier_winners(self) -> Tuned:
+        """Also keeps a file that is not ours from being overwritten."""
+        has_content = self.output.exists() and self.output.stat().st_size
+        return Tuned.read(self.output) if has_content else Tuned.of()
