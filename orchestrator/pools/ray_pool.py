@@ -149,8 +149,10 @@ class Relay:
         node = ray._private.node.Node
         if not hasattr(node, "start_api_server"):
             raise RuntimeError(f"Ray {ray.__version__} cannot be kept on loopback; install 2.61")
-        # Even with no dashboard, that server probes cloud metadata addresses.
-        node.start_api_server = lambda *_, **__: None
+        # Even with no dashboard, that server probes cloud metadata addresses. The monitors serve
+        # autoscaling and workers' logs, and would only compete with our start.
+        for unwanted in ("start_api_server", "start_monitor", "start_log_monitor"):
+            setattr(node, unwanted, lambda *_, **__: None)
         adopt_orphans()
         self._folder = make_socket_folder()
         ray.init(

@@ -16,6 +16,8 @@ HEADER = """\
 # An id and a model may have the wildcards * and ?. With no status, any failure is expected.
 """
 STATUSES = ("fail", "crash", "timeout", "error", "flaky")
+_EXCUSE = "in the baseline as `{}`: "
+_PASSES_NOW = "the baseline lists it, and it passes now: take it out of the baseline"
 _LINE = re.compile(r"(?P<id>\S+)(?:\s+(?!on\s)(?P<status>\S+))?(?:\s+on\s+(?P<model>.+))?")
 
 
@@ -64,10 +66,11 @@ class Baseline:
     def revise(self, event: ResultsArrived) -> None:
         """A known failure becomes `xfail`. A case that is listed by id and passes is `xpass`."""
         model = event.device.model if event.device else ""
-        for result in event.results:
+        for result in event.results if self.entries else ():
             if result.status in STATUSES:
                 if entry := self.expecting(result.id, result.status, model):
-                    result.reason = f"in the baseline: {entry.reason or 'a known failure'}"
+                    why = entry.reason or "no reason given"
+                    result.reason = _EXCUSE.format(result.status) + why
                     result.status = "xfail"
             elif result.status == "pass" and result.id in self._exact:
                 self._revise_pass(result, model)
@@ -80,7 +83,17 @@ class Baseline:
     def _revise_pass(self, result: Result, model: str) -> None:
         if any(e.status != "flaky" and e.applies_to(model) for e in self._exact[result.id]):
             result.status = "xpass"
-            result.reason = "the baseline lists it, and it passes now: take it out of the baseline"
+            result.reason = _PASSES_NOW
+
+
+def status_without_baseline(result: Result) -> str:
+    """Undoes `Baseline.revise`, whose reasons are stored with the results."""
+    if result.status == "xfail" and result.reason:
+        excused = (
+            status for status in STATUSES if result.reason.startswith(_EXCUSE.format(status))
+        )
+        return next(excused, result.status)
+    return "pass" if result.reason == _PASSES_NOW else result.status
 
 
 def _parse(text: str, source: str) -> tuple[list[Entry], list[str]]:

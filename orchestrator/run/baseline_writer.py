@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.errors import OrchestrateError
-from orchestrator.events import ResultsArrived
-from orchestrator.run.baseline import HEADER, STATUSES, Baseline, Entry
+from orchestrator.events import Event, ResultsArrived
+from orchestrator.run.baseline import HEADER, STATUSES, Baseline, Entry, status_without_baseline
 from orchestrator.run.selection import is_glob
 
 
 class BaselineWriter:
-    """Keeps patterns, comments, and the entries of cases that did not run."""
+    """A listener. Keeps patterns, comments, and the entries of cases that did not run."""
 
     def __init__(self, path: Path, fallback: Baseline) -> None:
         """With no file yet, it starts from `fallback`."""
@@ -22,13 +22,13 @@ class BaselineWriter:
         """Of the cases that failed or are listed: their statuses on each model."""
         self._models: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def note(self, event: ResultsArrived) -> None:
-        """Call it before a baseline revises the results."""
-        if event.device is None:
+    def handle(self, event: Event) -> None:
+        if not isinstance(event, ResultsArrived) or event.device is None:
             return
         for result in event.results:
-            if result.status in STATUSES or (result.status == "pass" and result.id in self._listed):
-                self._outcomes[result.id][event.device.model].add(result.status)
+            status = status_without_baseline(result)
+            if status in STATUSES or (status == "pass" and result.id in self._listed):
+                self._outcomes[result.id][event.device.model].add(status)
         if any(result.status != "skip" for result in event.results):
             self._models[_build_of(event.results[0].id)].add(event.device.model)
 

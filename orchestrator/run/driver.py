@@ -31,13 +31,29 @@ class Driver:
         emit: Callable[[Event], None],
     ) -> None:
         self.surveyed = False
-        self.grown = False
-        """Whether a node has joined since this was last cleared."""
         self.lost: str | None = None
         """Why nothing more will run."""
         self._pool, self._hardware, self._scheduler, self._emit = pool, hardware, scheduler, emit
 
-    def hear(self, news: News) -> None:
+    def hear(self, arrived: list[News]) -> bool:
+        """Returns whether a node has joined."""
+        for news in arrived:
+            self._hear(news)
+        return any(isinstance(news, NodeFound) for news in arrived)
+
+    def act(self) -> None:
+        """Jobs go out before results are stored and shown, so that no worker waits for that."""
+        for device in self._scheduler.vacancies():
+            self._pool.hire(device)
+        for device, job in self._scheduler.dispatch():
+            self._pool.submit(device, job)
+        self.publish()
+
+    def publish(self) -> None:
+        for event in self._scheduler.events():
+            self._emit(event)
+
+    def _hear(self, news: News) -> None:
         scheduler = self._scheduler
         match news:
             case Answered(device, reply):
@@ -65,17 +81,9 @@ class Driver:
             case PoolLost(why):
                 self.lost = self.lost or why
 
-    def act(self) -> None:
-        """Jobs go out before results are stored and shown, so that no worker waits for that."""
-        for device in self._scheduler.vacancies():
-            self._pool.hire(device)
-        for device, job in self._scheduler.dispatch():
-            self._pool.submit(device, job)
-
     def _add_node(self, report: NodeReport) -> None:
         self._hardware.add(report)
         self._scheduler.hardware_changed()
-        self.grown = True
         self._emit(NodeJoined(report))
         for backend, problem in report.broken.items():
             self._emit(Notice(f"node {report.node} is left out of {backend} kernels: {problem}"))

@@ -94,8 +94,8 @@ class Run:
             resources.spread or "model",
             request.build_only,
             self._baseline.text,
-            resources.require,
             request.tuned,
+            resources.require,
         )
         return Record.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 

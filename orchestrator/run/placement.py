@@ -59,6 +59,10 @@ class Hardware:
         self.nodes: dict[str, NodeReport] = {}
         self._slots: dict[Need, dict[str, list[Device]]] = {}
 
+    @property
+    def has_devices(self) -> bool:
+        return any(report.devices for report in self.nodes.values())
+
     def add(self, report: NodeReport) -> None:
         self.nodes[report.node] = report
         self._slots.clear()

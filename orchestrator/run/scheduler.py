@@ -4,7 +4,7 @@ A free worker takes, in this order: a follow-up job; more of the build that it h
 first build that nobody has begun; a share of the build with the most time left per worker.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import count
 
@@ -33,19 +33,21 @@ class Scheduler:
         self._notices: set[Notice] = set()
         self._shown: dict[Hand, str] = {}
         self._staffed = True
+        self._asked = False
 
     # Work comes in.
 
-    def add(self, backlog: Backlog) -> None:
+    def add(self, backlogs: Iterable[Backlog]) -> None:
         """Backlogs are begun in the order in which they are added."""
-        self._backlogs[backlog] = self._touched[backlog] = None
-        if backlog.waiting and not backlog.skip_reason:
-            lane = self._crew.lane(backlog.place)
-            lane.untouched.append((next(self._ranks), backlog))
-            self._demand(backlog.place, backlog.waiting)
+        for backlog in backlogs:
+            self._backlogs[backlog] = self._touched[backlog] = None
+            if backlog.is_open:
+                self._crew.lane(backlog.place).untouched.append((next(self._ranks), backlog))
+                self._demand(backlog.place, backlog.waiting)
 
     def ask(self, errand: Errand) -> None:
         self._errands[errand] = None
+        self._asked = True
         self._demand(errand.place, 1)
 
     def _demand(self, place: Place, jobs: int) -> None:
@@ -118,6 +120,7 @@ class Scheduler:
         return hired
 
     def dispatch(self) -> list[tuple[Device, Job]]:
+        self._asked = False
         self._release()
         jobs = []
         for hand in list(self._crew.idle):
@@ -153,7 +156,7 @@ class Scheduler:
     @property
     def has_chores(self) -> bool:
         """Whether there is more to decide without any news."""
-        return bool(self._touched) or not self._staffed
+        return bool(self._touched) or self._asked or not self._staffed
 
     def stranded(self) -> list[Target]:
         """The targets with work left, if there is no worker for any of it."""

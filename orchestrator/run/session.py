@@ -16,7 +16,7 @@ from orchestrator.run.crew import Errand
 from orchestrator.run.driver import Driver
 from orchestrator.run.journal import Journal
 from orchestrator.run.placement import Hardware, Place
-from orchestrator.run.plan import Planned
+from orchestrator.run.plan import Planned, Split
 from orchestrator.run.progress import LastTime
 from orchestrator.run.record import Record
 from orchestrator.run.request import Resources
@@ -39,6 +39,7 @@ class Session:
         listeners: Sequence[Listener],
         interrupted: Callable[[], bool],
         build_only: bool,
+        split: Split | None,
     ) -> None:
         self.hardware = Hardware(resources.spread or "model")
         self.journal = Journal(record, listeners)
@@ -51,7 +52,7 @@ class Session:
         self._scheduler = Scheduler(self.hardware, resources.workers, build_only)
         self._driver = Driver(pool, self.hardware, self._scheduler, self.emit)
         stored = record.earlier.targets.values() if record.earlier else ()
-        self._agenda = Agenda(self.hardware, stored, self.emit)
+        self._agenda = Agenda(self.hardware, stored, split, self.emit)
         self.planned = self._agenda.planned
         self._unmet = list(resources.require)
 
@@ -169,9 +170,10 @@ def open_session(
     listeners: Sequence[Listener],
     interrupted: Callable[[], bool] = lambda: False,
     build_only: bool = False,
+    split: Split | None = None,
 ) -> Iterator[Session]:
     with closing(record.writer):
-        session = Session(pool, resources, record, listeners, interrupted, build_only)
+        session = Session(pool, resources, record, listeners, interrupted, build_only, split)
         try:
             yield session
         except Stopped as stopped:

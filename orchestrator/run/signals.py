@@ -19,9 +19,9 @@ def stop_on_signals() -> Iterator[Callable[[], bool]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    ours = STOPPING if threading.current_thread() is threading.main_thread() else ()
+    allowed = STOPPING if threading.current_thread() is threading.main_thread() else ()
     # `nohup` ignores SIGHUP so that the run goes on.
-    ours = tuple(n for n in ours if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN)
+    ours = [n for n in allowed if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, note) for number in ours}
     try:
         yield lambda: bool(received)

@@ -1,0 +1,93 @@
+"""A pool's nodes with their devices and back ends, for `orchestrate devices`."""
+
+import sys
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+
+from orchestrator.errors import OrchestrateError
+from orchestrator.pools.base import NodeFound, Pool, PoolLost, Remark, Setup, Surveyed
+from orchestrator.reports.console import open_console, print_tables
+from orchestrator.reports.tables import Field, Table
+from orchestrator.reports.text import one_line
+from orchestrator.run.placement import Hardware, Need
+from workers.backends import backend_names, find_backend
+from workers.devices import Device, NodeReport
+from workers.jobs import Settings
+
+FEATURES_SHOWN = ("avx", "amx", "fma", "f16c", "neon", "asimd", "sve", "sm_", "cl_khr_fp")
+"""By their beginnings. `--json` has them all."""
+_STAND_INS = {"build": "kernels are built only", "interpret": "kernels are interpreted"}
+
+
+class Inventory(NamedTuple):
+    nodes: list[NodeReport]
+    remarks: list[str]
+
+
+def take_inventory(pool: Pool) -> Inventory:
+    found = Inventory([], [])
+    pool.start(Setup([], Settings(), backend_names()))
+    while True:
+        for news in pool.news(1.0):
+            match news:
+                case NodeFound(report):
+                    found.nodes.append(report)
+                case Remark(text):
+                    found.remarks.append(text)
+                case PoolLost(why):
+                    raise OrchestrateError(why)
+                case Surveyed():
+                    found.nodes.sort(key=attrgetter("node"))
+                    return found
+
+
+def print_inventory(inventory: Inventory, as_json: bool) -> None:
+    if as_json:
+        for node in inventory.nodes:
+            print(msgspec.json.encode(node, order="deterministic").decode())
+    else:
+        tables = [table(node) for node in inventory.nodes for table in (_devices, _backends)]
+        print_tables(open_console(), tables)
+    for remark in inventory.remarks:
+        print(one_line(remark), file=sys.stderr)
+
+
+def _devices(node: NodeReport) -> Table:
+    rows = []
+    for _, group in groupby(node.devices, attrgetter("kind", "model", "memory", "features")):
+        alike = list(group)
+        first = alike[0]
+        features = sorted(name for name in first.features if name.startswith(FEATURES_SHOWN))
+        texts = _span(alike), first.model, f"{first.memory / 2**30:.1f} GiB", " ".join(features)
+        rows.append([Field(one_line(text)) for text in texts])
+    versions = ", ".join(f"{name} {version}" for name, version in node.versions.items())
+    header = ["device", "model", "memory each", "features"]
+    return Table(f"Devices of {one_line(node.node)}", header, rows, one_line(versions))
+
+
+def _span(devices: list[Device]) -> str:
+    return devices[0].name + (f"-{devices[-1].index}" if len(devices) > 1 else "")
+
+
+def _backends(node: NodeReport) -> Table:
+    rows = [[Field(one_line(name)), *_state(node, name)] for name in backend_names()]
+    return Table(f"Back ends of {one_line(node.node)}", ["back end", "state", ""], rows)
+
+
+def _state(node: NodeReport, name: str) -> tuple[Field, Field]:
+    if name in node.broken:
+        return Field("broken", "error"), Field(one_line(node.broken[name]))
+    if name in node.missing:
+        return Field("not installed", "skip"), Field(one_line(node.missing[name]))
+    hardware, backend = Hardware("model"), find_backend(name)
+    hardware.add(node)
+    need = Need(name, backend.runs_on)
+    if models := hardware.slots(need):
+        return Field("ready", "pass"), Field(one_line(", ".join(models)))
+    detail = "; ".join(
+        filter(None, (_STAND_INS.get(backend.without_device), hardware.why_not(need)))
+    )
+    return Field("no device", "skip"), Field(detail)
