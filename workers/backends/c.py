@@ -18,6 +18,8 @@ from workers.building.compiler import run_commands, version
 from workers.building.macros import C_TYPES, define_flags
 from workers.building.shared_library import CXX_SUFFIXES, LINKED_SUFFIXES, find_compiler
 from workers.building.symbols import exported_functions, missing_function, own_function
+from workers.devices import Device
+from workers.environment import heap_checks
 from workers.kernel import Kernel
 from workers.results import Failed
 
@@ -133,6 +135,9 @@ class CBackend(Backend):
         with suppress(Failed):
             return {"cc": version(find_compiler(None, cxx=False)).partition("\n")[0]}
         return {}
+
+    def environment(self, device: Device) -> dict[str, str]:
+        return heap_checks()
 
     def prepare(self, kernel: Kernel) -> None:
         shared_library.compiler_identities(kernel)

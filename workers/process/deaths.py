@@ -14,7 +14,7 @@ FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _MEANINGS = {
     signal.SIGSEGV: "an invalid address",
     signal.SIGBUS: "a bus error",
-    signal.SIGABRT: "abort, or a failed assertion",
+    signal.SIGABRT: "abort, a failed assertion, or damage to the heap",
     signal.SIGFPE: "an integer division by zero, or one that overflows",
     signal.SIGILL: "a trap, or an instruction that this processor lacks",
     signal.SIGKILL: "from outside, as when the machine runs out of memory",

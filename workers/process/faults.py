@@ -44,6 +44,7 @@ class _SignalInfo(ctypes.Structure):
     )
 
 
+_Addresses = ctypes.c_size_t * MAX_FRAMES
 _Handler = ctypes.CFUNCTYPE(
     None, ctypes.c_int, ctypes.POINTER(_SignalInfo), ctypes.POINTER(ctypes.c_size_t)
 )
@@ -62,11 +63,19 @@ class _Stack(ctypes.Structure):
     _fields_ = (("start", ctypes.c_void_p), ("flags", ctypes.c_int), ("size", ctypes.c_size_t))
 
 
-def call_stack() -> list[int]:
-    """Return addresses. A first call loads the unwinder, which a signal handler could not do."""
+_set_handler, _raise = LIBC["signal"], LIBC["raise"]
+
+
+def warm_up() -> None:
+    """First calls allocate, which a handler cannot do if the kernel died inside `malloc`."""
+    for address in _call_stack()[:1]:
+        owner_of(address)
+
+
+def _call_stack() -> list[int]:
     if not hasattr(LIBC, "backtrace"):
         return []
-    addresses = (ctypes.c_size_t * MAX_FRAMES)()
+    addresses = _Addresses()
     return list(addresses[: LIBC.backtrace(addresses, MAX_FRAMES)])
 
 
@@ -93,7 +102,7 @@ class FaultReporter:
         self._tensors, self._report = tensors, report
         self._builds = str(cache_dir())
         self._process = os.getpid()
-        self._in_python = False
+        self._in_python = self._has_reported = False
         self._handler = _Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
 
@@ -110,7 +119,8 @@ class FaultReporter:
 
     def _handle(self, number: int, info: Any, context: Any) -> None:
         try:
-            if os.getpid() == self._process:
+            if os.getpid() == self._process and not self._has_reported:
+                self._has_reported = True
                 stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
                 fault = self._explain(number, info.contents, stack_pointer, _access(context))
                 self._report(fault)  # First, since unwinding a smashed stack may crash.
@@ -119,8 +129,8 @@ class FaultReporter:
                 else:
                     self._report(replace(fault, code=self._kernel_code(counter)))
         finally:
-            LIBC.signal(number, None)
-            LIBC["raise"](number)  # Delivered when the handler returns.
+            _set_handler(number, None)
+            _raise(number)  # Delivered when the handler returns.
 
     def _explain(
         self,
@@ -147,7 +157,7 @@ class FaultReporter:
             return owner if owner and owner.library.startswith(self._builds) else None
 
         # A return address is that of the instruction after the call.
-        return own(counter) or next(filter(None, (own(at - 1) for at in call_stack())), None)
+        return own(counter) or next(filter(None, (own(at - 1) for at in _call_stack())), None)
 
 
 def _access(context: Any) -> Literal["read", "wrote", "accessed"]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from workers.backends import find_backend
-from workers.environment import visible_gpus, without_secrets
+from workers.environment import KEEP_FREED_MEMORY, visible_gpus, without_secrets
 from workers.process import linux
 from workers.process.messages import (
     Answer,
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 class Host:
     def __init__(self, hello: Hello) -> None:
         """Returns at once, while the server imports."""
-        own = find_backend(hello.backend).environment(hello.device)
+        own = find_backend(hello.backend).environment(hello.device) | visible_gpus(hello.device)
         ours, theirs = socket.socketpair()
         self._log = MemoryFile()
         self._channel: Channel[Answer] = Channel(ours, Answer)
@@ -56,7 +56,7 @@ class Host:
         with theirs:
             self._server = subprocess.Popen(
                 python_command("workers.process.server", theirs.fileno(), os.getpid()),
-                env=without_secrets() | visible_gpus(hello.device) | own | FORK_SAFE,
+                env=KEEP_FREED_MEMORY | without_secrets() | own | FORK_SAFE,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log.descriptor,
                 stderr=self._log.descriptor,

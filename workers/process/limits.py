@@ -4,6 +4,7 @@ import time
 
 from workers.backends import find_backend
 from workers.process import linux
+from workers.process.faults import FATAL
 from workers.process.messages import Hello
 from workers.watch import Phase
 
@@ -13,6 +14,7 @@ LAUNCH_ALLOWANCE = {"native": GIB, "array": 4 * GIB}
 """What one launch may allocate whatever its size. Array code makes temporaries, and compiles."""
 LAUNCH_FACTOR = 4
 """It may also allocate this multiple of what its process held before, its tensors included."""
+STUCK_LOOKS = 3
 FROZEN_SECONDS = 1.0
 """A gap this long between two looks means that the whole machine stood still."""
 
@@ -26,6 +28,7 @@ class Limits:
         self._allowance = LAUNCH_ALLOWANCE[find_backend(hello.backend).convention]
         self._timed, self._starved_before, self._frozen = 0.0, 0.0, 0.0
         self._weighed, self._held_before = 0.0, 0
+        self._looks = self._handling = 0
         self._looked = time.monotonic()
 
     def time_exceeded(self, deadline: float) -> bool:
@@ -37,6 +40,16 @@ class Limits:
         if gap > FROZEN_SECONDS:
             self._frozen += gap
         return now > deadline + self._frozen + starved - self._starved_before
+
+    def stuck_handling(self, deadline: float) -> int:
+        """The fatal signal whose handler hangs, as on a lock that the kernel held; else 0."""
+        self._looks = self._looks + 1 if deadline == self._timed else 0
+        if not self._looks or self._looks % STUCK_LOOKS:
+            return 0
+        # Libraries' own threads block many signals at once.
+        fatal = (blocked & set(FATAL) for blocked in linux.blocked_signals(self._pid))
+        before, self._handling = self._handling, next((min(s) for s in fatal if len(s) == 1), 0)
+        return before if before == self._handling else 0
 
     def memory_exceeded(self, deadline: float, phase: float) -> int:
         """The bytes that it holds, if they are too many; else 0."""

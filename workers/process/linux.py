@@ -67,6 +67,16 @@ def starved_seconds(pid: int) -> float:
     return _second_field(f"/proc/{pid}/schedstat") / 1e9
 
 
+def blocked_signals(pid: int) -> list[set[int]]:
+    """For each of its threads. A signal is blocked while its handler runs."""
+    masks = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            _, _, rest = (thread / "status").read_bytes().partition(b"SigBlk:")
+            masks += (int(word, 16) for word in rest.split()[:1])
+    return [{number for number in range(1, 32) if mask >> (number - 1) & 1} for mask in masks]
+
+
 def _second_field(path: str) -> int:
     try:
         return int(Path(path).read_bytes().split()[1])

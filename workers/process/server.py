@@ -12,9 +12,10 @@ from contextlib import suppress
 from importlib import import_module
 
 from workers.backends import find_backend
+from workers.environment import forget_heap_checks
 from workers.matrix import Matrix
 from workers.process import linux
-from workers.process.faults import call_stack
+from workers.process.faults import warm_up
 from workers.process.messages import Answer, Build, Channel, Hello, Order
 from workers.process.supervision import Supervised
 
@@ -38,7 +39,7 @@ class Server:
 
     def serve(self) -> None:
         """Raises `EOFError` when the worker has gone."""
-        call_stack()
+        warm_up()
         if self._backend.forkable:
             _import(self._backend.preload)
         poller = select.poll()
@@ -109,6 +110,7 @@ def _import(names: Iterable[str]) -> None:
 
 
 def main(descriptor: str, worker: str) -> None:
+    forget_heap_checks()
     linux.adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -128,6 +128,9 @@ class Supervised:
             deadline = self._board.slots[Slot.DEADLINE]
             if held := limits.memory_exceeded(deadline, self._board.slots[Slot.PHASE]):
                 return self._stop("memory", held)
+            if number := limits.stuck_handling(deadline):
+                self._kill()
+                return self._death("signal", number)
             if limits.time_exceeded(deadline):
                 return self._stop("timeout", 0)
 
