@@ -65,7 +65,7 @@ class Problem:
             return
         dim = self.op.parsed.dims[0]
         rows, shapes = self.geometry.dims[dim], self.geometry.shapes
-        split = _tensors_with_rows(self.op)
+        split = self.op.with_rows
         for start in range(0, rows, step):
             count = min(step, rows - start)
             tensors = {
@@ -146,22 +146,13 @@ class Problem:
         }
 
 
-def _tensors_with_rows(op: Op) -> set[str]:
-    named = {t.name for t in op.parsed.tensors if t.sizes is None or t.sizes[:1] == _rows_of(op)}
-    return named | {gradient for gradient, primal in op.primal_of.items() if primal in named}
-
-
-def _rows_of(op: Op) -> tuple[str, ...]:
-    return (f"*{op.parsed.dims[0]}",)
-
-
 def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:
     """None if the reference is computed whole: for a small case, or an op that mixes its rows."""
     largest = max(map(math.prod, geometry.shapes.values()))
     if largest <= 2 * PIECE or op.law or case.shape.operands or case.golden is not None:
         return None
     written = read_and_written(op, case.direction)[1]
-    if not op.rows_apart or not _tensors_with_rows(op).issuperset(written):
+    if not op.with_rows.issuperset(written):
         return None
     return max(PIECE * geometry.dims[op.parsed.dims[0]] // largest, 1)
 

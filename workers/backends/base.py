@@ -168,10 +168,6 @@ class Backend(ABC):
         """Whether each new shape costs a compilation or the like; such builds get fewer shapes."""
         return False
 
-    def max_work(self, mode: str | None, /) -> int | None:
-        """The most operations in a generated case, if that must be fewer than usual."""
-        return None
-
     @abstractmethod
     def build(self, request: BuildRequest) -> NativeProgram | ArrayProgram:
         """Raises `Failed` with status `error`, or `Skipped` if the device cannot run this."""

@@ -3,7 +3,6 @@
 What a shape is crossed with depends on that shape alone, so a new shape changes no other case.
 """
 
-import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -69,8 +68,6 @@ class _Planner:
         self.axes = kernel.axes
         self.backend = find_backend(kernel.backend)
         self.strided = self.backend.convention == "array" or takes_strides(kernel)
-        self.cap = (effort != "thorough" and self.backend.max_work(variant.mode)) or math.inf
-        self.max_work = min(MAX_WORK[effort], self.cap)
         self.profiles = profiles_of(op, variant)
         self.fitter = ShapeFitter(kernel, variant, op)
         self.other_attrs: list[Attrs] = [
@@ -131,9 +128,7 @@ class _Planner:
             shape = replace(shape, attrs={})
         for attrs in self._attrs(shape, choices, [{}]):
             fitted = self.fitter.fit(shape, attrs)
-            if fitted is None or self._work(fitted, attrs) > (
-                self.max_work if limited else self.cap
-            ):
+            if fitted is None or (limited and self._work(fitted, attrs) > MAX_WORK[self.effort]):
                 continue
             hunt = self.found.setdefault(f"{fitted.label} {attrs}", Hunt(fitted, attrs, []))
             hunt.data = [*hunt.data, *self._data(profiles, layouts, beyond=hunt.data)]
@@ -199,7 +194,7 @@ class _Planner:
         count = 256 ** DTYPES[self.variant.dtypes[inputs[0].name]].size
         if asked and self.effort == "thorough" and count == 2**32:
             size, draws = EXHAUSTIVE_CHUNK, count // EXHAUSTIVE_CHUNK
-        elif count <= min(2**16, self.cap) and self.axes.inputs in (None, ("every",)):
+        elif count <= 2**16 and self.axes.inputs in (None, ("every",)):
             size, draws = count, 1
         else:
             return []

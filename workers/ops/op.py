@@ -162,11 +162,6 @@ class Op:
     mixes_rows: bool = False
     """Whether an output with `*m` rows depends on other rows than its own, or on their number."""
 
-    @property
-    def rows_apart(self) -> bool:
-        """Whether a large case can be computed a few rows, or elements, at a time."""
-        return self.parsed.form != "dims" and not self.mixes_rows
-
     @cached_property
     def parsed(self) -> Signature:
         return Signature(self.signature, self.attrs, self.dims)
@@ -191,6 +186,15 @@ class Op:
         """For each gradient's name, the tensor that it is the gradient of."""
         names = (*(tensor.name for tensor in self.upstream), *self.differentiable)
         return {f"d{name}": name for name in names}
+
+    @cached_property
+    def with_rows(self) -> frozenset[str]:
+        """The tensors whose first axis counts rows, or elements, that the op keeps apart."""
+        if self.parsed.form == "dims" or self.mixes_rows:
+            return frozenset()
+        rows = (f"*{self.parsed.dims[0]}",)
+        named = {t.name for t in self.parsed.tensors if t.sizes is None or t.sizes[:1] == rows}
+        return frozenset(named | {d for d, primal in self.primal_of.items() if primal in named})
 
     def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
         """The shapes of all tensors, gradients included. Raises `ShapeError`."""

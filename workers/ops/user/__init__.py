@@ -1,0 +1,203 @@
+"""A user's own op: a signature and a reference, with all that is left out worked out from them."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workers.cases import Scalar
+from workers.dtypes import find_dtype
+from workers.expressions import parse
+from workers.ops.op import Attr, Domain, Op, Values
+from workers.ops.signature import Signature
+from workers.ops.user.differences import numeric_gradient, numeric_gradient_error
+from workers.ops.user.estimate import estimate_losses
+
+Function = Callable[..., Any]
+RESERVED = ("compute", "operands", "dtypes", "seed", "offset")
+
+
+def op(
+    signature: str,
+    *,
+    name: str | None = None,
+    attrs: Mapping[str, Scalar | Sequence[Scalar]] | None = None,
+    domain: Mapping[str, tuple[float, float] | Domain] | None = None,
+    where: str | Sequence[str] = (),
+    dtype: str = "float32",
+    error: Function | None = None,
+    differentiable: Sequence[str] | None = None,
+    gradient: Function | None = None,
+    flops: str | None = None,
+) -> Callable[[Function], Op]:
+    """Declares an op, as a decorator on its NumPy reference.
+
+    The reference takes the signature's inputs in order, and its parameters with defaults are the
+    op's attrs. `attrs` gives further values to try, and `domain` the closed range of an input.
+    `error` and `gradient` take what their parameters name: inputs, outputs, dims, attrs, and for
+    `gradient` the upstream gradients. `error` returns what may be lost, in unit roundoffs.
+    """
+    if not isinstance(signature, str):
+        raise TypeError('`op` needs a signature, as in @orchestrator.op("x[*m,k] -> y[*m,k]")')
+
+    def declare(function: Function) -> Op:
+        declared = _attrs(function, Signature(signature), attrs or {})
+        parsed = Signature(signature, declared)
+        inputs = [tensor.name for tensor in parsed.inputs]
+        _require_known("`domain`", domain or (), inputs)
+        _require_known("`differentiable`", differentiable or (), inputs)
+        conditions = (where,) if isinstance(where, str) else tuple(where)
+        for text in (*conditions, *([flops] if flops else ())):
+            _require_known(f"`{text}`", parse(text).names, [*parsed.dims, *declared])
+        main = find_dtype(dtype)
+        plain = Op(
+            name=name or function.__name__,
+            signature=signature,
+            reference=_in_any_precision(function),
+            error=lambda values: 0.0,
+            summary=(inspect.getdoc(function) or "").partition("\n")[0],
+            bound="as declared" if error else "estimated from the reference",
+            attrs=declared,
+            where=conditions,
+            domains={
+                key: given if isinstance(given, Domain) else Domain(*given, points=_ends(given))
+                for key, given in (domain or {}).items()
+            },
+            kinds=("float", "int", "bool"),
+            default_dtype=main.name,
+            differentiable=_differentiable(parsed, differentiable, main.kind == "float"),
+            flops=flops,
+        )
+        _require_distinct_names(plain)
+        return _completed(plain, error, gradient)
+
+    return declare
+
+
+def _completed(plain: Op, error: Function | None, gradient: Function | None) -> Op:
+    inputs = [tensor.name for tensor in plain.parsed.inputs]
+    outputs = [tensor.name for tensor in plain.parsed.outputs]
+    offered = [*inputs, *outputs, *plain.parsed.dims, *plain.attrs]
+
+    def forward(known: Mapping[str, Any]) -> Any:
+        assert plain.reference is not None
+        attrs = {name: known[name] for name in plain.attrs}
+        return plain.reference(*(known[name] for name in inputs), **attrs)
+
+    loss: Callable[[Values], Any] = partial(estimate_losses, plain, forward, inputs, outputs)
+    if error:
+        declared_error = _by_name(error, "`error`", offered)
+        loss = lambda values: declared_error(vars(values))  # noqa: E731
+    if gradient is None:
+        return replace(
+            plain,
+            error=loss,
+            gradient=partial(numeric_gradient, plain, forward),
+            gradient_error=numeric_gradient_error,
+        )
+    upstream = [f"d{tensor.name}" for tensor in plain.upstream]
+    formula = _by_name(gradient, "`gradient`", offered + upstream)
+
+    def backward(known: Mapping[str, Any]) -> Any:
+        returned = forward(known)
+        results = returned if isinstance(returned, tuple | list) else (returned,)
+        return formula({**known, **dict(zip(outputs, results, strict=True))})
+
+    gradients = [f"d{name}" for name in plain.differentiable]
+    return replace(
+        plain,
+        error=loss,
+        gradient=lambda values: formula(vars(values)),
+        gradient_error=partial(estimate_losses, plain, backward, inputs + upstream, gradients),
+    )
+
+
+def _attrs(
+    function: Function, signature: Signature, given: Mapping[str, Scalar | Sequence[Scalar]]
+) -> dict[str, Attr]:
+    parameters = list(inspect.signature(function).parameters.values())
+    count = len(signature.inputs)
+    if len(parameters) < count:
+        names = ", ".join(tensor.name for tensor in signature.inputs)
+        raise TypeError(f"`{function.__name__}` must take the inputs {names}")
+    _require_known("`attrs`", given, [each.name for each in parameters[count:]])
+    attrs = {}
+    for parameter in parameters[count:]:
+        listed = given.get(parameter.name, ())
+        values = [listed] if isinstance(listed, bool | int | float | str) else list(listed)
+        if parameter.default is not parameter.empty:
+            values.insert(0, parameter.default)
+        if not values or not isinstance(values[0], bool | int | float | str):
+            raise TypeError(
+                f"`{parameter.name}` is not an input of `{signature.text}`, so it is an attr: "
+                "give it a number as its default"
+            )
+        attrs[parameter.name] = Attr(values[0], tuple(v for v in values if v != values[0]))
+    return attrs
+
+
+def _ends(limits: tuple[float, float]) -> tuple[float, ...]:
+    if not limits[0] <= limits[1]:
+        raise ValueError(f"the domain {limits} is empty")
+    return tuple(end for end in limits if math.isfinite(end))
+
+
+def _differentiable(
+    signature: Signature, chosen: Sequence[str] | None, is_float: bool
+) -> tuple[str, ...]:
+    if chosen is not None:
+        return tuple(chosen)
+    floats = [t for t in signature.tensors if ("float" in t.dtype if t.dtype else is_float)]
+    has_gradient = any(tensor in signature.outputs for tensor in floats)
+    return tuple(t.name for t in floats if t in signature.inputs and has_gradient)
+
+
+def _require_known(what: str, names: Any, known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{what} names `{name}`; there are {', '.join(known) or 'none'}")
+
+
+def _require_distinct_names(declared: Op) -> None:
+    tensors = [tensor.name for tensor in declared.parsed.tensors]
+    names = [*RESERVED, *tensors, *declared.primal_of, *declared.parsed.dims, *declared.all_attrs]
+    if taken := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"the name `{taken}` is taken in `{declared.signature}`; choose another")
+
+
+def _by_name(
+    function: Function, what: str, offered: Sequence[str]
+) -> Callable[[Mapping[str, Any]], Any]:
+    names = list(inspect.signature(function).parameters)
+    _require_known(what, names, offered)
+    tolerant = _in_any_precision(function)
+    return lambda known: tolerant(**{name: known[name] for name in names})
+
+
+def _in_any_precision(function: Function) -> Function:
+    """Hands it copies, which it may change; and float64 if it refuses long double, as SciPy does."""
+
+    def call(narrow: bool, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        def own(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            return value.astype(np.float64 if narrow and value.dtype.kind == "f" else value.dtype)
+
+        with warnings.catch_warnings(action="ignore"):  # Such as for the mean of no elements.
+            return function(*map(own, arguments), **{k: own(v) for k, v in keywords.items()})
+
+    def tolerant(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return call(False, arguments, keywords)
+        except TypeError:
+            given = (*arguments, *keywords.values())
+            if not any(getattr(value, "dtype", None) == np.longdouble for value in given):
+                raise
+            return call(True, arguments, keywords)
+
+    return tolerant

@@ -1,0 +1,113 @@
+"""An error scale for an op that declares none, from runs of its own reference."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from workers.dtypes import Array, round_to
+from workers.ops.op import Loss, Op, Values
+from workers.ops.user.noise import Formula, Noise, as_arrays, run_noisily
+
+AMPLITUDE = 8
+"""The noise in unit roundoffs: enough to cross any threshold that rounding could."""
+INTERMEDIATE_TRIALS = 5
+INPUT_TRIALS = 4
+MARGIN = 16
+"""Covers library functions' few ulp, and trials whose errors happened to cancel."""
+STORAGE_MARGIN = 4
+NARROW_RUN_MARGIN = 4
+
+
+def estimate_losses(
+    op: Op, formula: Formula, tensors: Sequence[str], results: Sequence[str], values: Values
+) -> tuple[Loss, ...]:
+    known, compute = vars(values), values.compute
+    narrow = [d for d in values.dtypes.values() if d.kind == "float" and d.unit > compute.unit]
+    size, flushed = AMPLITUDE * compute.unit, compute.tiny / compute.unit
+    floor = max([flushed, *(dtype.tiny for dtype in narrow)])
+    trials = [
+        run_noisily(formula, known, tensors, Noise(seed, size, floor), inputs_too=False)
+        for seed in range(INTERMEDIATE_TRIALS)
+    ] + [
+        run_noisily(formula, known, tensors, Noise(-seed, size, flushed), inputs_too=True)
+        for seed in range(1, INPUT_TRIALS + 1)
+    ]
+    narrowly = _run_in_compute_type(formula, tensors, values)
+    undefined = _undefined(formula, tensors, results, known)
+    losses = []
+    for position, name in enumerate(results):
+        value = known[name]
+        runs = np.stack([_shaped(trial[position], value) for trial in trials])
+        narrow_value = _shaped(narrowly[position], value) if narrowly else value
+        unjudged = undefined[position] | _differ_in_kind(narrow_value, value)
+        if values.dtypes[name].kind != "float":
+            ends = (np.minimum(runs.min(0), value), np.maximum(runs.max(0), value))
+            losses.append(Loss(unjudged=unjudged, between=ends))
+            continue
+        moved = np.nan_to_num(np.abs(runs - value.astype(np.result_type(value, float))), posinf=0)
+        spread, magnitude = moved.max(0) / size, np.nan_to_num(np.abs(value * 1.0), posinf=0)
+        lost = np.nan_to_num(np.abs(narrow_value * 1.0 - value), posinf=0) / compute.unit
+        count = longest_sum(op, name, known)
+        losses.append(
+            Loss(
+                scale=(MARGIN + count) * (spread + magnitude) + NARROW_RUN_MARGIN * lost,
+                stored=STORAGE_MARGIN * moved[:INTERMEDIATE_TRIALS].max(0) / size + magnitude,
+                terms=math.sqrt(max(count, 1)) * spread + magnitude,
+                unjudged=unjudged
+                | _differ_in_kind(runs, value).any(0)
+                | (count * spread > compute.largest),
+            )
+        )
+    return tuple(losses)
+
+
+def longest_sum(op: Op, name: str, known: Mapping[str, Any]) -> int:
+    """The most terms that the signature lets one element of this tensor add up."""
+    signature = op.parsed
+    if signature.form == "elementwise":
+        return 0
+    primal = op.primal_of.get(name, name)
+    sizes = next(tensor.sizes for tensor in signature.tensors if tensor.name == primal) or ()
+    kept = {size.lstrip("*") for size in sizes}
+    absent = math.prod(int(known[dim]) for dim in signature.dims if dim not in kept)
+    along = signature.dims if signature.form == "dims" else signature.dims[1:2]
+    return max([absent, *(int(known[dim]) for dim in along)])
+
+
+def _shaped(array: Array, like: Array) -> Array:
+    return array.reshape(like.shape) if array.size == like.size else np.full(like.shape, array)
+
+
+def _differ_in_kind(first: Array, second: Array) -> Array:
+    differ: Array = (np.isnan(first) != np.isnan(second)) | (np.isinf(first) != np.isinf(second))
+    return differ
+
+
+def _run_in_compute_type(formula: Formula, tensors: Sequence[str], values: Values) -> list[Array]:
+    """Shows the intermediates that overflow there. Empty if the reference cannot run so."""
+    known = vars(values)
+    floats = [name for name in tensors if known[name].dtype.kind == "f"]
+    with suppress(Exception):
+        narrowed = {name: round_to(known[name], values.compute) for name in floats}
+        results = as_arrays(formula({**known, **narrowed}))
+        return [r if r.dtype.kind in "fiub" else r.astype(np.float64) for r in results]
+    return []
+
+
+def _undefined(
+    formula: Formula, tensors: Sequence[str], results: Sequence[str], known: Mapping[str, Any]
+) -> list[Array]:
+    """NaN that no NaN input explains, and what the reference's own overflow may have spoiled."""
+    outputs = [known[name] for name in results]
+    if all(np.isfinite(output).all() for output in outputs):
+        return [np.zeros(output.shape, bool) for output in outputs]
+    without_nan = {name: np.where(np.isnan(known[name]), 1, known[name]) for name in tensors}
+    without_nan = {name: array.astype(known[name].dtype) for name, array in without_nan.items()}
+    overflows: list[str] = []
+    with np.errstate(over="call", call=lambda kind, flag: overflows.append(kind)):
+        clean = as_arrays(formula({**known, **without_nan}))
+    spoiled = (~np.isfinite(each) if overflows else np.isnan(each) for each in clean)
+    return [_shaped(mask, output) for mask, output in zip(spoiled, outputs, strict=True)]
