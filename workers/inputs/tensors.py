@@ -74,7 +74,7 @@ class TensorMaker:
             prepared = domain.make(self._draw(profile))
         if prepared is not None:
             # The op knows its own domain, so only the kernel's contract is left to apply.
-            values = np.ascontiguousarray(np.broadcast_to(prepared, shape))
+            values = np.array(np.broadcast_to(prepared, shape), order="C")
             return fold(values, narrowed(ANY_VALUE, name, self.numerics, dtype), dtype)
         if profile in self.op.recipes:
             profile = DEFAULT_PROFILE
