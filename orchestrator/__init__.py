@@ -1,21 +1,49 @@
-"""Build, launch and judge compute kernels. This is the Python API; see docs/python.md."""
+"""Build, launch and judge compute kernels. These names are the Python API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workers.ops.op import Domain as Domain
-    from workers.ops.user import op as op
+    from orchestrator.api.building import BuiltKernel, build
+    from orchestrator.api.checking import CheckFailed, check
+    from orchestrator.api.results import CaseResult
+    from orchestrator.api.runs import SuiteRun, run_suite
+    from orchestrator.errors import OrchestrateError, UsageError
+    from workers.ops.op import Domain
+    from workers.ops.user import op
+
+__all__ = [
+    "BuiltKernel",
+    "CaseResult",
+    "CheckFailed",
+    "Domain",
+    "OrchestrateError",
+    "SuiteRun",
+    "UsageError",
+    "build",
+    "check",
+    "op",
+    "run_suite",
+]
 
 # Each is imported when it is first used, so that the command starts quickly.
 _HOMES = {
-    "Domain": "workers.ops.op",
-    "op": "workers.ops.user",
+    "orchestrator.api.building": ("BuiltKernel", "build"),
+    "orchestrator.api.checking": ("CheckFailed", "check"),
+    "orchestrator.api.results": ("CaseResult",),
+    "orchestrator.api.runs": ("SuiteRun", "run_suite"),
+    "orchestrator.errors": ("OrchestrateError", "UsageError"),
+    "workers.ops.op": ("Domain",),
+    "workers.ops.user": ("op",),
 }
-__all__ = ["Domain", "op"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'orchestrator' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

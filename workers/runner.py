@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.backends import find_backend
-from workers.backends.base import ArrayProgram, BuildRequest, NativeProgram, Timer
+from workers.backends.base import BuildRequest, NativeProgram, Timer
 from workers.calls.arguments import takes_strides
 from workers.calls.arrays import ArrayCaller
 from workers.calls.caller import Caller
@@ -18,7 +18,8 @@ from workers.cases import Case, Variant
 from workers.checks.custom import CustomCheck
 from workers.checks.outputs import Verdict
 from workers.devices import Device
-from workers.examination import Examination
+from workers.dtypes import Array
+from workers.examination import PADDED, Examination
 from workers.expressions import DoesNotFitError, ExpressionError
 from workers.jobs import Settings
 from workers.kernel import Kernel
@@ -45,16 +46,15 @@ class Runner:
         device: Device,
         settings: Settings,
         watch: Watch = _UNWATCHED,
-        program: NativeProgram | ArrayProgram | None = None,
         matrix: Matrix | None = None,
     ) -> None:
-        """Builds the kernel, unless it is given a `program`. Raises `Failed` or `Skipped`."""
+        """Builds the kernel. Raises `Failed` or `Skipped`."""
         self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
         watch.enter(Phase.BUILD, BUILD_SECONDS)
         self.matrix = Matrix(kernel, variant, settings.effort) if matrix is None else matrix
         self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
         request = BuildRequest(kernel, variant, self.op, device, watch)
-        self.program = program or self._backend.build(request)
+        self.program = self._backend.build(request)
         self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
         self._adopt(kernel)
 
@@ -109,6 +109,11 @@ class Runner:
         self._require_memory(case, geometry)
         with np.errstate(all="ignore"):
             return self._poser.pose(case, geometry)
+
+    def launch(self, case: Case) -> dict[str, Array]:
+        """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
+        problem = self.problem(case)
+        return self._caller.launch(problem, PADDED, "forward", problem.inputs, problem.random)
 
     def timer(self, case: Case) -> Timer:
         examination = self._examination(self.problem(case))

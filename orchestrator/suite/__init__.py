@@ -7,18 +7,21 @@ with one module for each group of keys.
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.suite.draft import Draft
+from orchestrator.suite.conform import conform
+from orchestrator.suite.draft import Draft, Layer
+from orchestrator.suite.format import KernelTable
 from orchestrator.suite.includes import Reader
 from orchestrator.suite.kernels import read_kernel
-from orchestrator.suite.mistakes import MistakeError, Mistakes
+from orchestrator.suite.mistakes import Document, MistakeError, Mistakes, Place
 from orchestrator.suite.paths import find_suite
 from orchestrator.suite.user_ops import read_op
 from workers.kernel import Kernel
 from workers.ops.op import Op
 
-__all__ = ["load_op", "load_suites"]
+__all__ = ["load_op", "load_suites", "load_table"]
 
 
 def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
@@ -40,6 +43,16 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
             f"{', '.join(written)}: there is no [[kernel]] table; `orchestrate init` writes one"
         )
     return [kernel for kernel in kernels if kernel is not None]
+
+
+def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Kernel:
+    """One [[kernel]] table that Python code gives. Raises `UsageError`."""
+    mistakes, place = Mistakes(), Place(Document(Path("keywords").absolute(), ""))
+    table = conform(keys, KernelTable, place, mistakes)
+    kernel = read_kernel(Draft([Layer(table, place)], (), mistakes), {}, {}, own_op)
+    mistakes.raise_if_any()
+    assert kernel
+    return kernel
 
 
 def load_op(name: str) -> Op:

@@ -28,16 +28,22 @@ from workers.ops.op import Op
 
 
 def read_kernel(
-    draft: Draft, contents: dict[Path, bytes], named: dict[str, Draft]
+    draft: Draft,
+    contents: dict[Path, bytes],
+    named: dict[str, Draft],
+    own_op: tuple[Op, str] | None = None,
 ) -> Kernel | None:
-    """None if it has mistakes. `contents` and `named` are shared by the kernels of a run."""
+    """None if it has mistakes. `contents` and `named` are shared by the kernels of a run.
+
+    `own_op` is an op that no file declares, and how to refer to it.
+    """
     package = read_package(draft, contents)
     backend = read_backend(draft, package)
     op = None
     if "op" not in draft.broken:
         with draft.at("op"):
             folder = draft.place("op").folder
-            op, reference = read_op(draft.table.op, folder, draft.op_files, contents)
+            op, reference = own_op or read_op(draft.table.op, folder, draft.op_files, contents)
     name = draft.table.name or (op and backend and f"{op.name}-{backend.name}")
     if name and "name" not in draft.broken:
         _claim_name(draft, name.strip(), named)

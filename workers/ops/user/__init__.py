@@ -180,7 +180,7 @@ def _by_name(
 
 
 def _in_any_precision(function: Function) -> Function:
-    """Hands it copies, which it may change; and float64 if it refuses long double, as SciPy does."""
+    """Gives it copies, which it may change; and float64 if, like SciPy, it refuses long double."""
 
     def call(narrow: bool, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         def own(value: Any) -> Any:
