@@ -130,7 +130,11 @@ def _histogram_misfit(scores: Scores, ranges: _Ranges) -> Misfit | None:
     cells = (ranges.group * _BINS + low) * _BINS + high
     counts = np.bincount(cells, minlength=ranges.count * _BINS**2).reshape(ranges.count, -1)
     n = ranges.sizes[:, None]
-    least, most = (ranges.totals(counts @ each) / n for each in (regions.surely, regions.possibly))
+    used = counts.any(axis=0)
+    least, most = (
+        ranges.totals(counts[:, used] @ each[used]) / n
+        for each in (regions.surely, regions.possibly)
+    )
     allowed = np.clip(regions.chances + np.array([[-RESOLUTION], [RESOLUTION]]), 0, 1)
     # What was seen and what should be, each as near to the other as it can be.
     seen = np.clip(regions.chances, least, most)

@@ -1,9 +1,11 @@
 """The functions of one argument that a maths library has."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from workers.cases import DEFAULT_PROFILE
 from workers.dtypes import Array
 from workers.ops.op import Loss, Values
 from workers.ops.pointwise import (
@@ -62,11 +64,23 @@ def _result_overflows(v: Values) -> Array:
     return overflows(storage(v), v.y)
 
 
+def _on(low: float, high: float, *points: float) -> dict[str, Any]:
+    """For a function that is NaN outside an interval: most input should lie inside it."""
+    return {
+        "points": points,
+        "profiles": (DEFAULT_PROFILE, "special", "wide", "edges"),
+        "recipes": {
+            DEFAULT_PROFILE: lambda draw: {"x": draw.rng.uniform(low, high, draw.shapes["x"])}
+        },
+    }
+
+
 def _logit_loss(v: Values) -> Loss:
     """As log(x) − log1p(−x), the terms cancel at 1/2."""
     return Loss(FEW * (finite_size(v.y) + 1))
 
 
+_WITHIN_ONE = _on(-1, 1, *both_signs(0.5, 1))
 _EXPONENTIAL = exponential(lambda v: v.x)
 
 OPS = (
@@ -128,13 +142,13 @@ OPS = (
         lambda x: np.log(x / (1 - x)),
         Bound("a few ulp of the result or of 1", _logit_loss),
         Slope(lambda v: 1 / (v.x * (1 - v.x))),
-        points=(0, 0.5, 1),
+        **_on(0, 1, 0, 0.5, 1),
     ),
     unary("sin", "sin x", np.sin, LIBRARY, Slope(lambda v: np.cos(v.x)), points=QUARTER_TURNS),
     unary("cos", "cos x", np.cos, LIBRARY, Slope(lambda v: -np.sin(v.x)), points=QUARTER_TURNS),
     unary("tan", "tan x", np.tan, LIBRARY, Slope(lambda v: 1 + v.y * v.y), points=QUARTER_TURNS),
-    unary("asin", "arcsin x", np.arcsin, LIBRARY, _over_gap(1, 0.5), points=both_signs(0.5, 1)),
-    unary("acos", "arccos x", np.arccos, LIBRARY, _over_gap(-1, 0.5), points=both_signs(0.5, 1)),
+    unary("asin", "arcsin x", np.arcsin, LIBRARY, _over_gap(1, 0.5), **_WITHIN_ONE),
+    unary("acos", "arccos x", np.arccos, LIBRARY, _over_gap(-1, 0.5), **_WITHIN_ONE),
     unary(
         "atan",
         "arctan x",
@@ -174,8 +188,8 @@ OPS = (
         LIBRARY,
         Slope(lambda v: 1 / np.hypot(v.x, 1), unjudged=_square_overflows),
     ),
-    unary("acosh", "arcosh x", np.arccosh, LIBRARY, _over_gap(1, 0.5), points=(1, 2)),
-    unary("atanh", "artanh x", np.arctanh, LIBRARY, _over_gap(1, 1), points=both_signs(0.5, 1)),
+    unary("acosh", "arcosh x", np.arccosh, LIBRARY, _over_gap(1, 0.5), **_on(1, 5, 1, 2)),
+    unary("atanh", "artanh x", np.arctanh, LIBRARY, _over_gap(1, 1), **_WITHIN_ONE),
     unary(
         "erf",
         "the error function",

@@ -1,0 +1,37 @@
+"""Right kernels from NumPy, whose samplers share no code or method with the bundled ones."""
+
+import numpy as np
+
+LARGEST_EXACT_RATE = 1e9
+"""NumPy's own Poisson sampler loses its variance far above this."""
+
+
+def floor_divide(a, b):
+    return np.asarray(np.floor_divide(a, b))
+
+
+def poisson(rate, seed, offset):
+    rng = np.random.default_rng([seed, offset])
+    wide = np.where(rate > 0, rate, 0).astype(np.float64)
+    large = wide > LARGEST_EXACT_RATE
+    counts = rng.poisson(np.where(large, 0, wide))
+    bell = np.rint(wide + np.sqrt(wide) * rng.standard_normal(rate.shape))
+    return np.where(large, np.abs(bell), counts).astype(rate.dtype)
+
+
+def uniform(low, high, seed, offset):
+    """With no more random bits than the dtype has digits, as frameworks draw them."""
+    steps = 2 ** (np.finfo(low.dtype).nmant + 1)
+    unit = np.random.default_rng([seed, offset]).integers(0, steps, np.broadcast(low, high).shape)
+    wide = low.astype(np.float32)
+    return np.asarray(wide + (high - wide) * (unit / steps).astype(np.float32), low.dtype)
+
+
+def normal(mean, std, seed, offset):
+    noise = np.random.default_rng([seed, offset]).standard_normal(np.broadcast(mean, std).shape)
+    return np.asarray(mean + std * noise.astype(np.float32), mean.dtype)
+
+
+def bernoulli(probs, seed, offset):
+    unit = np.random.default_rng([seed, offset]).random(probs.shape, np.float32)
+    return np.asarray(unit < probs, probs.dtype)
