@@ -1,0 +1,27 @@
+"""Each example passes as it is written."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import REPOSITORY, run_suite
+
+EXAMPLES = REPOSITORY / "examples"
+NAMES = [
+    pytest.param(folder.name, marks=[pytest.mark.extras] if "triton" in folder.name else [])
+    for folder in sorted(EXAMPLES.glob("*/"))
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_example_passes(tmp_path, name):
+    folder = shutil.copytree(EXAMPLES / name, tmp_path / name)
+    for command in re.findall(r"^#\s+(cc .*)", (folder / "suite.toml").read_text(), re.MULTILINE):
+        subprocess.run(command.split(), cwd=folder, check=True)
+    finished = run_suite(folder, "suite.toml", "--effort", "quick", "-j", "1")
+    if finished.statuses == {"skip"}:
+        pytest.skip(finished.results[0]["message"])
+    assert finished.status == 0, finished.text
+    assert len(finished.with_status("pass")) > 0.9 * len(finished.results)
