@@ -34,6 +34,8 @@ def ray_environment(address: str | None) -> dict[str, str]:
     if address is None:
         environment.pop("RAY_ADDRESS", None)
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        # Ray lowers its workers' priority, and any other busy process would then starve them.
+        environment.setdefault("RAY_worker_niceness", "0")
         return environment | _LOOPBACK_ONLY | token
     if environment.get("RAY_AUTH_TOKEN") or environment.get("RAY_AUTH_TOKEN_PATH"):
         environment.setdefault("RAY_AUTH_MODE", "token")

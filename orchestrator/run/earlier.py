@@ -1,13 +1,12 @@
 """`--resume` and `--failed`: finding the earlier run, and what this one takes over from it."""
 
-import os
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
+from orchestrator.reports.changes import previous_run
 from orchestrator.run.request import Request, Scope
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store, StoredRun
@@ -15,7 +14,6 @@ from orchestrator.store.folder import LATEST
 from workers import __version__
 from workers.kernel import Kernel
 
-RUNS_SEARCHED = 200
 CHANGES_NAMED = 5
 
 
@@ -24,12 +22,10 @@ def last_run(store: Store, suites: Sequence[str], begun: bool = True) -> StoredR
 
     With `begun`, not one that never got to a case, as when its cluster was down.
     """
-    wanted = sorted(map(os.path.normpath, suites))
-    for run in islice(store.newest_first(), RUNS_SEARCHED):
-        same = not suites or sorted(map(os.path.normpath, run.start.suites)) == wanted
-        if run.command == "run" and same and (not begun or run.targets):
-            return run
-    return None
+    run = previous_run(store, "run", suites)
+    while begun and run and not run.targets:
+        run = previous_run(store, "run", suites, before=run.name)
+    return run
 
 
 def find_run(store: Store, name: str, suites: Sequence[str], begun: bool = False) -> StoredRun:
