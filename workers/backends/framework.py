@@ -117,6 +117,19 @@ def _parameter_names(entry: Entry) -> frozenset[str]:
         return frozenset()
 
 
+@contextmanager
+def swapped(owner: Any, **attributes: Any) -> Iterator[None]:
+    """Gives a library's object other attributes for the time of one launch."""
+    before = {name: getattr(owner, name) for name in attributes}
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(owner, name, value)
+
+
 def mixed_seed(seed: int, offset: int) -> int:
     """A 64-bit seed for a generator that cannot skip ahead, in which every bit of both counts."""
     return int.from_bytes(hashlib.sha256(f"{seed} {offset}".encode()).digest()[:8])

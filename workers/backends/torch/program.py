@@ -10,7 +10,13 @@ from typing import Any
 import torch
 
 from workers.backends.base import BuildRequest, Timer, wall_timer
-from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
+from workers.backends.framework import (
+    FrameworkProgram,
+    as_tuple,
+    mixed_seed,
+    require_array,
+    swapped,
+)
 from workers.backends.torch.tensors import copied_tensor, shared_tensor, to_array
 from workers.cases import Direction
 from workers.dtypes import Array
@@ -105,13 +111,11 @@ class TorchProgram(FrameworkProgram):
                 handler.register_end_callback(self.clock.stop)
                 hooks.callback(_unregister, handler, self.clock)
             if triton := sys.modules.get("triton"):
-                knobs = triton.knobs.runtime
-                for name, hook in (
-                    ("jit_cache_hook", self.clock.start),
-                    ("jit_post_compile_hook", self.clock.stop),
-                ):
-                    hooks.callback(setattr, knobs, name, getattr(knobs, name))
-                    setattr(knobs, name, hook)
+                both = {
+                    "jit_cache_hook": self.clock.start,
+                    "jit_post_compile_hook": self.clock.stop,
+                }
+                hooks.enter_context(swapped(triton.knobs.runtime, **both))
             yield
 
     def _require_live_device(self) -> None:

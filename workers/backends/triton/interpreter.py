@@ -1,22 +1,25 @@
-"""Triton's interpreter, with every load and store checked and without its need for a GPU clock."""
+"""Triton's interpreter, adapted: its accesses are checked, and it wastes less time per program."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
+from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
-from triton.runtime.interpreter import interpreter_builder
 
+from workers.backends.framework import swapped
 from workers.backends.triton.guards import Guards
-from workers.results import Failed, Skipped
+from workers.results import CaseEnded, Skipped
 from workers.watch import Watch
 
-MAX_PROGRAMS = 512
+MAX_PROGRAMS = 100
 """In one launch of a generated case. Each takes milliseconds."""
 MAX_LAUNCH_SECONDS = 600.0
 UNFAITHFUL_DTYPES = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
@@ -32,30 +35,45 @@ ACCESSES = {
 
 @contextmanager
 def interpreting(guards: Guards, watch: Watch, any_grid: bool) -> Iterator[None]:
-    with ExitStack() as patches:
-        patches.enter_context(np.errstate(all="ignore"))  # A GPU overflows without a warning.
-        patches.enter_context(patch.object(Autotuner, "_bench", _all_equally_fast))
-        timed = _timed_apart(interpreter_builder.set_grid_idx, watch)
-        patches.enter_context(patch.object(interpreter_builder, "set_grid_idx", timed))
-        if not any_grid:
-            limited = _limited(interpreter_builder.set_grid_dim)
-            patches.enter_context(patch.object(interpreter_builder, "set_grid_dim", limited))
-        for name, access in ACCESSES.items():
-            checked = _checked(getattr(interpreter_builder, name), guards, *access)
-            patches.enter_context(patch.object(interpreter_builder, name, checked))
+    _speed_up()
+    builder = interpreter.interpreter_builder
+    hooks = {name: _checked(getattr(builder, name), guards, *how) for name, how in ACCESSES.items()}
+    hooks["set_grid_idx"] = _timed_apart(builder.set_grid_idx, watch)
+    if not any_grid:
+        hooks["set_grid_dim"] = _limited(builder.set_grid_dim)
+    with swapped(builder, **hooks), swapped(Autotuner, _bench=_all_equally_fast):
         try:
             yield
         except InterpreterError as error:
             cause: BaseException | None = error
             while isinstance(cause, InterpreterError):
                 cause = cause.__cause__
-            if isinstance(cause, Failed):
+            if isinstance(cause, CaseEnded):
                 raise cause from None
             raise
 
 
+@cache
+def _speed_up() -> None:
+    builder = interpreter.interpreter_builder
+    if not builder.options.debug:  # It works out overflow checks that only debugging reads.
+        builder.options = replace(builder.options, sanitize_overflow=False)
+
+    # It patches the whole language anew at every call of a jit function, even of `tl.sum`.
+    patch_language = interpreter._patch_lang
+    patched: set[str] = set()
+
+    def patch_once(function: Callable[..., Any]) -> SimpleNamespace:
+        if function.__module__ not in patched:
+            patch_language(function)
+            patched.add(function.__module__)
+        return SimpleNamespace(restore=lambda: None)
+
+    interpreter._patch_lang = patch_once
+
+
 def _all_equally_fast(*_: Any, **__: Any) -> list[float]:
-    """So `triton.autotune` takes its first configuration."""
+    """So `triton.autotune` takes its first configuration, and asks for no GPU's clock."""
     return [0.0]
 
 
@@ -90,7 +108,9 @@ def _checked(
     method: Callable[..., Any], guards: Guards, verb: str, pointers: int, mask: int
 ) -> Callable[..., Any]:
     def access(*args: Any, **kwargs: Any) -> Any:
-        addresses, active = np.broadcast_arrays(args[pointers].data, args[mask].data)
+        addresses, active = args[pointers].data, args[mask].data
+        if addresses.shape != active.shape:
+            addresses, active = np.broadcast_arrays(addresses, active)
         guards.check_access(verb, addresses[active.astype(bool, copy=False)])
         return method(*args, **kwargs)
 

@@ -38,7 +38,9 @@ class TritonProgram(TorchProgram):
         any_grid = kernel.axes.shapes is not None or bool(kernel.goldens)
         with (
             super().launching(),
-            interpreting(self.guards, self.request.watch, any_grid) if self.interpreted else nullcontext(),
+            interpreting(self.guards, self.request.watch, any_grid)
+            if self.interpreted
+            else nullcontext(),
             nullcontext() if self.timing else self.guards,
         ):
             yield
