@@ -40,6 +40,8 @@ class Diagnose(Struct, frozen=True, tag=True):
     variant: Variant
     indices: list[int]
     seconds: float = 3.0
+    hangs: bool = False
+    """The failures are timeouts, so even the first case gets only a short deadline."""
 
 
 class TimeCase(Struct, frozen=True, tag=True):

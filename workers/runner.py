@@ -25,12 +25,15 @@ from workers.jobs import Settings
 from workers.kernel import Kernel
 from workers.matrix import Matrix
 from workers.ops.signature import Geometry, ShapeError
-from workers.problem import Poser, Problem, rows_per_piece
+from workers.poser import Poser
+from workers.problem import Problem, rows_per_piece
 from workers.results import DeviceLost, Failed, Failure, Result, Skipped, Status
 from workers.scope import case_scope, matching_rule, unmet_condition
+from workers.shelf import Shelf
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watch
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
+ALWAYS_FITS = 2**20
 STORED_COPIES = 3
 """A tensor as it was made, in its arena, and read back."""
 WIDE_COPIES = 5
@@ -47,6 +50,7 @@ class Runner:
         settings: Settings,
         watch: Watch = _UNWATCHED,
         matrix: Matrix | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
         """Builds the kernel. Raises `Failed` or `Skipped`."""
         self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
@@ -56,11 +60,12 @@ class Runner:
         request = BuildRequest(kernel, variant, self.op, device, watch)
         self.program = self._backend.build(request)
         self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
-        self._adopt(kernel)
+        self._shaped: tuple[Case, Geometry] | None = None
+        self._adopt(kernel, shelf)
 
-    def _adopt(self, kernel: Kernel) -> None:
+    def _adopt(self, kernel: Kernel, shelf: Shelf | None = None) -> None:
         self.kernel = kernel
-        self._poser = Poser(kernel, self.variant, self.op, self.settings)
+        self._poser = Poser(kernel, self.variant, self.op, self.settings.seed, shelf)
         self._caller: Caller
         if isinstance(self.program, NativeProgram):
             self._caller = NativeCaller(kernel, self.variant, self.op, self.program, self._watch)
@@ -105,10 +110,8 @@ class Runner:
 
     def problem(self, case: Case) -> Problem:
         """Raises `Skipped` or `ShapeError`."""
-        geometry = self.op.geometry(case.shape, case.attrs)
-        self._require_memory(case, geometry)
         with np.errstate(all="ignore"):
-            return self._poser.pose(case, geometry)
+            return self._pose(case)
 
     def launch(self, case: Case) -> dict[str, Array]:
         """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
@@ -120,12 +123,25 @@ class Runner:
         examination.prepare()
         return self._caller.timer(examination.problem, examination.given)
 
+    def given(self, problem: Problem) -> dict[str, Array]:
+        """The inputs, and for a backward launch what a forward one has just saved for it."""
+        examination = self._examination(problem)
+        examination.prepare()
+        return examination.given
+
+    def _pose(self, case: Case) -> Problem:
+        last = self._shaped
+        if last is None or last[0].shape is not case.shape or last[0].attrs is not case.attrs:
+            last = self._shaped = case, self.op.geometry(case.shape, case.attrs)
+        self._require_memory(case, last[1])
+        return self._poser.pose(case, last[1])
+
     def _examination(self, problem: Problem) -> Examination:
         return Examination(problem, self._caller, self._checks, self.settings.false_alarm)
 
     def _examine(self, case: Case) -> Verdict:
         self._require_support(case)
-        problem = self.problem(case)
+        problem = self._pose(case)
         try:
             verdict = self._examination(problem).run()
         except Failed as failed:
@@ -153,7 +169,7 @@ class Runner:
             raise Skipped(f"the {case.layout} layout needs strides in `args`")
 
     def _require_memory(self, case: Case, geometry: Geometry) -> None:
-        if max(map(math.prod, geometry.shapes.values())) < 2**20:
+        if geometry.largest < ALWAYS_FITS:
             return
         dtypes, primal_of = self._poser.dtypes, self.op.primal_of
         names = [n for n in geometry.shapes if case.direction == "backward" or n not in primal_of]

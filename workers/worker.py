@@ -80,7 +80,7 @@ def _perform(session: Session, job: Job) -> Reply:
         case Diagnose():
             from workers.diagnosis import diagnose
 
-            return Reply(diagnosis=diagnose(session, job.indices, job.seconds))
+            return Reply(diagnosis=diagnose(session, job.indices, job.seconds, job.hangs))
         case TimeCase():
             result, timing = session.time(job.case, job.seconds)
             if session.kernel.xfail and result.status != "pass":

@@ -19,6 +19,7 @@ from orchestrator.cli import (
     ops,
     prune,
     report,
+    repro,
     run,
     schema,
     tune,
@@ -73,6 +74,7 @@ def _options(
 # In the order of `--help`: run, list, repro, report, diff, history, bench, tune, ops, devices, ...
 app.command(cls=run.RunCommand)(run.run)
 app.command("list")(list_cases.list_cases)
+app.command()(repro.repro)
 app.command()(report.report)
 app.command()(diff.diff)
 app.command()(history.history)

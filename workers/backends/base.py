@@ -140,6 +140,8 @@ class Backend(ABC):
     """Slow imports that start no thread, so that children can be forked with them loaded."""
     forkable: bool = True
     """False if merely importing its libraries makes a fork unsafe."""
+    checks_heap: bool = False
+    """Whether its kernels get a `malloc` whose `free` notices an overrun."""
 
     def missing(self) -> str | None:
         """What to install, if it cannot work on this machine. Imports nothing heavy."""

@@ -18,8 +18,6 @@ from workers.building.compiler import run_commands, version
 from workers.building.macros import C_TYPES, define_flags
 from workers.building.shared_library import CXX_SUFFIXES, LINKED_SUFFIXES, find_compiler
 from workers.building.symbols import exported_functions, missing_function, own_function
-from workers.devices import Device
-from workers.environment import heap_checks
 from workers.kernel import Kernel
 from workers.results import Failed
 
@@ -112,6 +110,7 @@ def _missing(entry: str, names: list[str]) -> str:
 class CBackend(Backend):
     name = "c"
     convention = "native"
+    checks_heap = True
     suffixes = (".c", *CXX_SUFFIXES, ".so", *LINKED_SUFFIXES)
 
     def missing(self) -> str | None:
@@ -135,9 +134,6 @@ class CBackend(Backend):
         with suppress(Failed):
             return {"cc": version(find_compiler(None, cxx=False)).partition("\n")[0]}
         return {}
-
-    def environment(self, device: Device) -> dict[str, str]:
-        return heap_checks()
 
     def prepare(self, kernel: Kernel) -> None:
         shared_library.compiler_identities(kernel)

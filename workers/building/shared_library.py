@@ -20,6 +20,7 @@ DEFAULT_FLAGS = ("-O2", "-g", "-fPIC")
 """The kernel's own flags come later, and so override these."""
 SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 LIBRARY = "built-kernel.so"
+_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)
@@ -156,4 +157,4 @@ def _linked(kernel: Kernel) -> list[str]:
 
 
 def _is_prebuilt(path: str) -> bool:
-    return not path.startswith("-") and bool(re.search(r"\.so(\.\d+)*$", path))
+    return not path.startswith("-") and bool(_SHARED_OBJECT.search(path))

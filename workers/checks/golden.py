@@ -22,7 +22,7 @@ def check_golden(golden: GoldenValues, got: Array, dtype: Dtype, expected: Expec
     right = stored == round_to(written, dtype)
     allowed = np.zeros(written.size)
     if dtype.kind == "float":
-        allowed += [_written_error(value) for value in golden.values]
+        allowed += [written_error(value) for value in golden.values]
         if expected:
             allowed = allowed + np.nan_to_num(expected.allowed_at(part), posinf=0)
         wide = stored.astype(np.float64)
@@ -47,7 +47,7 @@ def check_golden(golden: GoldenValues, got: Array, dtype: Dtype, expected: Expec
     raise Failed(Failure("golden", "mismatch", message, golden.tensor, samples))
 
 
-def _written_error(value: float) -> float:
+def written_error(value: float) -> float:
     _, digits, exponent = Decimal(repr(value)).normalize().as_tuple()
     is_rounded = isinstance(exponent, int) and exponent < 0 and len(digits) >= ROUNDED_FROM_DIGITS
     return 0.5 * 10.0 ** int(exponent) if is_rounded else 0.0

@@ -18,11 +18,13 @@ PATTERN_SHARE = 0.4
 """Each is a share of the time that is left. Hints get the rest."""
 
 
-def diagnose(session: Session, indices: Sequence[int], seconds: float) -> Diagnosis | None:
+def diagnose(
+    session: Session, indices: Sequence[int], seconds: float, hangs: bool
+) -> Diagnosis | None:
     """None if the failure does not repeat."""
     matrix = session.matrix
     failed = sorted((matrix[index] for index in indices), key=matrix.work)
-    trials = Trials(session, seconds)
+    trials = Trials(session, seconds, hangs)
     starts = sorted(failed, key=_is_awkward)
     if not any(trials.start(case) for case in starts[:MAX_STARTS]):
         return None

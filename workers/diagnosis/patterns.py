@@ -113,7 +113,8 @@ def _candidates(trials: Trials, failing: list[Facts], left: list[Facts]) -> Iter
 def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Condition]:
     least, most = min(failing), max(failing)
     if least == most:
-        yield Condition(dim, f"{dim} = {least}", least.__eq__, f"{dim} != {least}")
+        unless = f"{dim} != {least}" if least <= 1 else None
+        yield Condition(dim, f"{dim} = {least}", least.__eq__, unless)
     for width in WIDTHS:
         text, unless = f"{dim} mod {width} != 0", f"{dim} % {width} == 0"
         yield Condition(dim, text, width.__rmod__, unless)  # type: ignore[arg-type]

@@ -30,14 +30,14 @@ class Trials:
     failure: Failure
     """That of `best`."""
 
-    def __init__(self, session: Session, seconds: float) -> None:
+    def __init__(self, session: Session, seconds: float, hangs: bool) -> None:
         self.session, self.matrix = session, session.matrix
         self.kernel, self.op = session.kernel, session.matrix.op
         self._seconds = seconds
         self._end = self._stage_end = 0.0
         self._kind: Hashable = None
         self._rejected: set[int] = set()
-        self._hangs = False
+        self._hangs = hangs
 
     def start(self, case: Case) -> bool:
         """Whether it fails. If so, that is the way in which all later cases must fail."""

@@ -1,6 +1,5 @@
 """The process that loads a kernel and runs its cases. It may die at any instruction."""
 
-import ctypes
 import math
 import os
 import sys
@@ -35,7 +34,6 @@ from workers.runner import Runner
 from workers.timing import time_case
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Placed, Watch
 
-UNBUFFERED = 2
 SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
 """Packages whose import starts no thread. A server imports what of them its children needed."""
 
@@ -105,8 +103,7 @@ class Child:
         linux.volunteer_for_oom_killer()
         for descriptor in (1, 2):
             os.dup2(self._output.descriptor, descriptor)
-        # What a kernel printed before it crashed must not be left in a buffer.
-        linux.LIBC.setvbuf(ctypes.c_void_p.in_dll(linux.LIBC, "stdout"), None, UNBUFFERED, 0)
+        linux.unbuffer_stdout()
         self._reporter.install(in_python=self._backend.convention == "array")
         for name in self._backend.preload:
             with suppress(Exception):  # The build runs into it again, and says so.

@@ -45,14 +45,14 @@ class _SignalInfo(ctypes.Structure):
 
 
 _Addresses = ctypes.c_size_t * MAX_FRAMES
-_Handler = ctypes.CFUNCTYPE(
+Handler = ctypes.CFUNCTYPE(
     None, ctypes.c_int, ctypes.POINTER(_SignalInfo), ctypes.POINTER(ctypes.c_size_t)
 )
 
 
 class _Action(ctypes.Structure):
     _fields_ = (
-        ("handler", _Handler),
+        ("handler", Handler),
         ("mask", ctypes.c_ulong * 16),
         ("flags", ctypes.c_int),
         ("restorer", ctypes.c_void_p),
@@ -64,6 +64,12 @@ class _Stack(ctypes.Structure):
 
 
 _set_handler, _raise = LIBC["signal"], LIBC["raise"]
+
+
+def handle(number: int, handler: Any) -> None:
+    """The caller keeps the `Handler` alive."""
+    action = _Action(handler=handler, flags=SA_SIGINFO | SA_ONSTACK)
+    LIBC.sigaction(number, ctypes.byref(action), None)
 
 
 def warm_up() -> None:
@@ -97,25 +103,28 @@ class FaultReporter:
     """
 
     def __init__(
-        self, tensors: Callable[[], Sequence[Placed]], report: Callable[[Fault], None]
+        self,
+        tensors: Callable[[], Sequence[Placed]],
+        report: Callable[[Fault], None],
+        finish: Callable[[int], None] | None = None,
     ) -> None:
-        self._tensors, self._report = tensors, report
+        """`report` is told ever more. Unless `finish` ends the process, the signal then does."""
+        self._tensors, self._report, self._finish = tensors, report, finish
         self._builds = str(cache_dir())
         self._process = os.getpid()
         self._in_python = self._has_reported = False
-        self._handler = _Handler(self._handle)
+        self._handler = Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
 
-    def install(self, in_python: bool) -> None:
+    def install(self, in_python: bool, also: Sequence[int] = (WHERE_ARE_YOU,)) -> None:
         """`in_python` is for a kernel that is a Python function."""
         self._in_python = in_python
         if _MACHINE not in _CONTEXT_WORDS:
             return
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
         LIBC.sigaltstack(ctypes.byref(_Stack(start, 0, HANDLER_STACK_BYTES)), None)
-        action = _Action(handler=self._handler, flags=SA_SIGINFO | SA_ONSTACK)
-        for number in (*FATAL, WHERE_ARE_YOU):
-            LIBC.sigaction(number, ctypes.byref(action), None)
+        for number in (*FATAL, *also):
+            handle(number, self._handler)
 
     def _handle(self, number: int, info: Any, context: Any) -> None:
         try:
@@ -128,6 +137,8 @@ class FaultReporter:
                     _print_python_stack()
                 else:
                     self._report(replace(fault, code=self._kernel_code(counter)))
+                if self._finish:
+                    self._finish(number)
         finally:
             _set_handler(number, None)
             _raise(number)  # Delivered when the handler returns.

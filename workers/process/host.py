@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from workers.backends import find_backend
-from workers.environment import KEEP_FREED_MEMORY, visible_gpus, without_secrets
+from workers.environment import KEEP_FREED_MEMORY, heap_checks, visible_gpus, without_secrets
 from workers.process import linux
 from workers.process.messages import (
     Answer,
@@ -47,7 +47,9 @@ class Outcome(NamedTuple):
 class Host:
     def __init__(self, hello: Hello) -> None:
         """Returns at once, while the server imports."""
-        own = find_backend(hello.backend).environment(hello.device) | visible_gpus(hello.device)
+        backend = find_backend(hello.backend)
+        own = backend.environment(hello.device) | visible_gpus(hello.device)
+        own |= heap_checks() if backend.checks_heap else {}
         ours, theirs = socket.socketpair()
         self._log = MemoryFile()
         self._channel: Channel[Answer] = Channel(ours, Answer)

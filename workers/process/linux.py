@@ -10,6 +10,7 @@ from pathlib import Path
 
 LIBC = ctypes.CDLL(None)
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+UNBUFFERED = 2
 
 
 def die_with_parent(parent: int) -> None:
@@ -21,6 +22,11 @@ def die_with_parent(parent: int) -> None:
 def adopt_orphans() -> None:
     """What a kernel forks then stays below this process, even after a `setsid`."""
     LIBC.prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def unbuffer_stdout() -> None:
+    """C's, so that what a kernel printed before it crashed is not left in a buffer."""
+    LIBC.setvbuf(ctypes.c_void_p.in_dll(LIBC, "stdout"), None, UNBUFFERED, 0)
 
 
 def volunteer_for_oom_killer() -> None:

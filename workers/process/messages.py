@@ -12,6 +12,7 @@ from workers.devices import Device
 from workers.jobs import Settings
 from workers.kernel import Kernel, MemoryContract, Numerics
 from workers.results import Failure, Status, Timing
+from workers.watch import Phase
 
 _LENGTH = struct.Struct("Q")
 _encode = msgpack.Encoder().encode
@@ -101,28 +102,31 @@ class Fault(Struct, frozen=True):
     """The kernel's library, and the offset in it of the innermost call."""
 
 
+Why = Literal["signal", "exit", "timeout", "memory"]
+
+
 class Death(Struct, frozen=True):
     """A child ended before its task did."""
 
-    why: Literal["signal", "exit", "timeout", "memory"]
+    why: Why
     number: int
     """The signal, the exit status, or for `memory` the bytes that it held."""
-    phase: int
+    phase: Phase
     limit: float
     """The seconds that the phase was given."""
-    seconds: float
-    """Since its last result."""
     built: bool
     launched: bool
     """Whether the case in flight had reached the kernel."""
-    earlier: int
-    """How many cases this child had finished."""
-    shared: bool
-    """Whether it had run other builds."""
-    output: str
-    printed: int
     fault: Fault | None
-    build_dir: str | None
+    seconds: float = 0.0
+    """Since that case began."""
+    earlier: int = 0
+    """How many cases this child had finished."""
+    shared: bool = False
+    """Whether it had run other builds."""
+    output: str = ""
+    printed: int = 0
+    build_dir: str | None = None
 
 
 class Answer(Struct, frozen=True):

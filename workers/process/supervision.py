@@ -9,14 +9,14 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 from workers.matrix import Matrix
 from workers.process import linux
 from workers.process.child import Child
 from workers.process.faults import WHERE_ARE_YOU
 from workers.process.limits import Limits
-from workers.process.messages import Answer, Build, Channel, Death, Done, Fault, Hello, Task
+from workers.process.messages import Answer, Build, Channel, Death, Done, Fault, Hello, Task, Why
 from workers.process.traces import (
     MAX_OUTPUT_BYTES,
     OUTPUT_TAIL_BYTES,
@@ -134,7 +134,7 @@ class Supervised:
             if limits.time_exceeded(deadline):
                 return self._stop("timeout", 0)
 
-    def _stop(self, why: Literal["timeout", "memory"], number: int) -> Death:
+    def _stop(self, why: Why, number: int) -> Death:
         os.kill(self.pid, WHERE_ARE_YOU)
         end = time.monotonic() + LAST_WORDS_SECONDS
         while not self.has_ended() and time.monotonic() < end:
@@ -155,7 +155,7 @@ class Supervised:
             self._dropped += size
             self._dropped_tail = self._output.take(OUTPUT_TAIL_BYTES)
 
-    def _death(self, why: Literal["signal", "exit", "timeout", "memory"], number: int) -> Death:
+    def _death(self, why: Why, number: int) -> Death:
         slots = self._board.slots
         self._drop_output()
         fault: Fault | None = self._board.read(Note.FAULT, Fault)

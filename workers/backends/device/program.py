@@ -95,6 +95,9 @@ class DeviceProgram(NativeProgram):
             weakref.finalize(timer, cleanup.pop_all().close)
         return timer
 
+    def extent(self, call: NativeCall) -> Extent:
+        return self._prepare(call)[1]
+
     def _prepare(self, call: NativeCall) -> tuple[Entry, Extent]:
         entry = self._entries[call.direction]
         if entry.parameters is not None:

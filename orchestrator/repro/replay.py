@@ -1,0 +1,123 @@
+"""Runs one case in this process, and says how it went."""
+
+import os
+import shlex
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from orchestrator.errors import ExitStatus
+from orchestrator.reports.details import Detail, case_details, in_plain_text, message
+from orchestrator.reports.groups import Example
+from orchestrator.reports.text import printable
+from orchestrator.repro.subject import Subject
+from workers.backends import find_backend
+from workers.environment import forget_heap_checks, heap_checks, visible_gpus, without_secrets
+from workers.process.linux import unbuffer_stdout
+from workers.process.messages import Verdict
+from workers.replay.unsupervised import LastWords
+from workers.results import FAILING, Failed, Result, Skipped
+from workers.runner import Runner
+
+
+def replay(subject: Subject, save: Path | None, deadlines: bool) -> NoReturn:
+    """Ends the process, which the kernel may have damaged."""
+    _adopt_environment(subject)
+    _introduce(subject)
+
+    def report(verdict: Verdict) -> None:
+        status, failure, reason = verdict.status, verdict.failure, verdict.reason
+        _print_result(
+            subject, replace(subject.stored, status=status, failure=failure, reason=reason)
+        )
+
+    watch = LastWords(report, ExitStatus.FAILED, deadlines)
+    status = ExitStatus.INCOMPLETE
+    try:
+        with watch.watching(find_backend(subject.kernel.backend).convention == "array"):
+            status = _run(subject, watch, save)
+    except Failed as failed:
+        report(Verdict(failed.status, failed.failure))
+        status = ExitStatus.FAILED
+    except Skipped as skipped:
+        report(Verdict("skip", reason=str(skipped)))
+    except KeyboardInterrupt:
+        status = ExitStatus.INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _adopt_environment(subject: Subject) -> None:
+    backend, failure = find_backend(subject.kernel.backend), subject.stored.failure
+    aborted = failure is not None and failure.cause == "SIGABRT"
+    if aborted and backend.checks_heap and (checks := heap_checks()):
+        # Only a new program can change its allocator. Debuggers follow an exec.
+        os.execve(sys.executable, sys.orig_argv, os.environ | checks)
+    forget_heap_checks()
+    variables = without_secrets() | backend.environment(subject.device)
+    variables |= visible_gpus(subject.device)
+    os.environ.clear()
+    os.environ.update(variables)
+    unbuffer_stdout()
+
+
+def _run(subject: Subject, watch: LastWords, save: Path | None) -> ExitStatus:
+    runner = Runner(subject.kernel, subject.variant, subject.device, subject.run.settings, watch)
+    if save and not _save(runner, subject, save):
+        return ExitStatus.USAGE
+    result = runner.run(subject.case)
+    _print_result(subject, result)
+    if result.status == "pass":
+        return ExitStatus.OK
+    return ExitStatus.FAILED if result.status in FAILING else ExitStatus.INCOMPLETE
+
+
+def _save(runner: Runner, subject: Subject, folder: Path) -> bool:
+    from workers.replay.saving import save_case
+
+    try:
+        has_script = save_case(runner, subject.case, subject.stored.failure, folder)
+    except OSError as error:
+        print(printable(f"error: cannot save in {folder}: {error.strerror}"), file=sys.stderr)
+        return False
+    text = f"python {shlex.quote(str(folder / 'repro.py'))}"
+    if not has_script:
+        text = f"the arrays are in {folder}; there is no script for this back end"
+    _print([Detail("saved", text)])
+    return True
+
+
+def _introduce(subject: Subject) -> None:
+    stored, settings, device = subject.stored, subject.run.settings, subject.device
+    before = stored.status if stored.status == "pass" else f"{stored.status}: {message(stored)}"
+    lines = [
+        ("case", stored.id),
+        ("run", f"{subject.run.name}, seed {settings.seed}"),
+        ("was", before),
+        ("device", f"{device.name} ({device.model})"),
+        *subject.notes,
+    ]
+    _print([Detail(label, printable(text)) for label, text in lines])
+
+
+def _print_result(subject: Subject, result: Result) -> None:
+    words = "every check held" if result.status == "pass" else message(result)
+    print(f"\n{result.status.upper()}: {printable(words)}")
+    details = case_details(Example(subject.target, subject.device, result), None)
+    _print([detail for detail in details if detail.label not in ("case", "next")])
+    failure = subject.stored.failure
+    if result.status == "pass" and failure and failure.cause == "sequence":
+        _print([Detail("note", "it failed only after other cases; valgrind may show why")])
+
+
+def _print(details: list[Detail]) -> None:
+    if details:
+        print(in_plain_text(details), flush=True)

@@ -1,0 +1,1 @@
+"""One case again, for `orchestrate repro`: in this very process, or saved as a script."""

@@ -1,0 +1,161 @@
+"""Saves a case as a folder that reproduces it with NumPy and the kernel's own tools alone."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from workers.backends import find_backend
+from workers.backends.base import NativeProgram
+from workers.backends.framework import FrameworkProgram, mixed_seed
+from workers.building import libc_names, shared_library
+from workers.building.cache import STAMP
+from workers.calls.arguments import read_and_written
+from workers.cases import Case
+from workers.checks.bounds import Expected
+from workers.checks.golden import written_error
+from workers.dtypes import Array, round_to
+from workers.examination import AT_END, AT_START, PADDED
+from workers.files import unpack
+from workers.problem import Problem
+from workers.replay.recording import Record, record_launch
+from workers.results import Failure
+from workers.runner import Runner
+
+FORMAT = 1
+CASE_FILE = "case.json"
+OWN_NAMES = ("repro.py", "launcher.py", "kernel")
+SCRIPTS = Path(__file__).parent / "scripts"
+NOT_IN_THE_SCRIPT = ("distribution", "custom", "imprecise", "inconsistent", "fp_mode", "overwrites")
+"""Checks and causes that take more than comparing elements."""
+
+
+def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> bool:
+    """Whether there is a script for this back end. Raises `OSError` or `CaseEnded`."""
+    if not (folder / CASE_FILE).exists():
+        for name in OWN_NAMES:
+            if (folder / name).exists():
+                raise FileExistsError(0, f"it already has a `{name}` that is not from `--save`")
+    folder.mkdir(parents=True, exist_ok=True)
+    problem = runner.problem(case)
+    (folder / CASE_FILE).write_text("{}\n")
+    for name, array in problem.inputs.items():  # Before a forward launch can crash.
+        _save(folder / f"{name}.npy", array)
+    given = runner.given(problem)
+    for name in given.keys() - problem.inputs.keys():
+        _save(folder / f"{name}.npy", given[name])
+    for name, arrays in _right_answers(runner, problem).items():
+        for kind, array in arrays.items():
+            np.save(folder / f"{name}.{kind}.npy", array)
+    _copy_sources(runner, folder / "kernel")
+    is_native = isinstance(runner.program, NativeProgram)
+    trials = (PADDED, AT_END, AT_START) if is_native else (PADDED, AT_END)
+    described = _describe(runner, problem, failure)
+    described["launches"] = [record_launch(runner, problem, given, trial) for trial in trials]
+    if isinstance(runner.program, FrameworkProgram):
+        described |= _framework_facts(runner.program, problem, described["launches"])
+    (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
+    name = "torch" if runner.kernel.backend == "triton" else runner.kernel.backend
+    if not (launcher := SCRIPTS / f"launch_{name}.py").exists():
+        return False
+    shutil.copyfile(SCRIPTS / "repro.py", folder / "repro.py")
+    shutil.copyfile(launcher, folder / "launcher.py")
+    return True
+
+
+def _save(path: Path, array: Array) -> None:
+    """NumPy has no bfloat16 or float8, so those are saved as their bits."""
+    is_known = hasattr(np, array.dtype.name)
+    np.save(path, array if is_known else array.view(f"u{array.itemsize}"))
+
+
+def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Record:
+    kernel, case = runner.kernel, problem.case
+    memory, launch = kernel.memory, kernel.launch(case.direction) or kernel.forward
+    written = read_and_written(runner.op, case.direction)[1]
+    shapes, dtypes = problem.geometry.own_shapes, runner.variant.dtypes
+    unchecked = failure and {failure.check, failure.cause} & set(NOT_IN_THE_SCRIPT)
+    return {
+        "format": FORMAT,
+        "id": runner.matrix.id(case),
+        "seed": runner.settings.seed,
+        "failure": failure and failure.message,
+        "checks_that_failure": not unchecked,
+        "backend": kernel.backend,
+        "mode": runner.variant.mode,
+        "device": {"kind": runner.device.kind, "model": runner.device.model},
+        "environment": find_backend(kernel.backend).environment(runner.device),
+        "entry": launch.entry,
+        "backward": launch is kernel.backward,
+        "renamed": libc_names.PREFIX + launch.entry,
+        "sources": kernel.sources,
+        "libraries": shared_library.plan(kernel, ()).libraries if kernel.backend == "c" else (),
+        "options": [*(f"-I{path}" for path in kernel.include_dirs), *kernel.flags],
+        "outputs": {name: {"dtype": dtypes[name], "shape": shapes[name]} for name in written},
+        "inplace": memory.inplace,
+        "writable": [*memory.inplace.values(), *memory.clobbers, *kernel.buffers],
+    }
+
+
+def _framework_facts(program: FrameworkProgram, problem: Problem, launches: list[Record]) -> Record:
+    """A library's own sampler takes its seed from a generator or a key, not from the keywords."""
+    direction = "forward" if "wanted" in launches[0] else problem.case.direction
+    position = None
+    for launch in launches:
+        position, launch["keywords"] = program.split_seed(direction, launch["keywords"])
+    return {
+        "framework_seed": mixed_seed(*position) if position else None,
+        "takes_key": position is not None and "key" in program.parameters[direction],
+        "has_64_bit_tensors": any(dtype.size == 8 for dtype in problem.dtypes.values()),
+    }
+
+
+def _right_answers(runner: Runner, problem: Problem) -> dict[str, dict[str, Array]]:
+    answers = {name: _simple_bound(expected) for name, expected in problem.expected.items()}
+    if problem.case.golden is None:
+        return answers
+    for golden in runner.kernel.goldens[problem.case.golden].expect:
+        shape = problem.geometry.own_shapes[golden.tensor]
+        anything = {"expected": np.zeros(shape), "allowed": np.full(shape, np.inf)}
+        arrays = answers.setdefault(golden.tensor, anything)
+        start = int(np.ravel_multi_index(golden.start, shape)) if golden.start else 0
+        part = slice(start, start + len(golden.values))
+        allowed = np.nan_to_num(arrays["allowed"].flat[part], posinf=0)
+        arrays["expected"].flat[part] = golden.values
+        arrays["allowed"].flat[part] = allowed + [written_error(each) for each in golden.values]
+    return answers
+
+
+def _simple_bound(expected: Expected) -> dict[str, Array]:
+    """The rules for kinks, overflow and flushing, folded into a value and a distance from it."""
+    dtype, loss, numerics = expected.dtype, expected.loss, expected.precision.numerics
+    value, allowed = expected.value, expected.allowed
+    if dtype.kind != "float":
+        return {"expected": np.array(round_to(value, dtype)), "allowed": np.array(allowed)}
+    with np.errstate(all="ignore"):
+        if numerics.saturate:
+            value = np.where(np.isinf(value), value, np.clip(value, -dtype.largest, dtype.largest))
+        stored = round_to(value, dtype).astype(np.float64)
+        value = np.where(np.isfinite(stored), value, stored)
+        if loss.between is not None:
+            low, high = (np.resize(end, value.shape) for end in loss.between)
+            value = np.where(low < high, (low + high) / 2, value)
+            allowed = np.where(low < high, allowed + (high - low) / 2, allowed)
+        if numerics.subnormals == "flush":
+            allowed = np.where(np.abs(value) < dtype.tiny, allowed + np.abs(value), allowed)
+    allowed = np.where(np.resize(loss.nan_allowed, value.shape), np.inf, allowed)
+    return {"expected": np.array(value), "allowed": np.array(allowed)}
+
+
+def _copy_sources(runner: Runner, target: Path) -> None:
+    """A native build's folder has its commands and generated headers too."""
+    files = runner.kernel.files
+    built = runner.program.build_dir if isinstance(runner.program, NativeProgram) else None
+    source = Path(built) if built else unpack(files)
+
+    def products(folder: str, names: list[str]) -> list[str]:
+        made = [name for name in names if name.endswith((".o", ".d", STAMP, "__pycache__"))]
+        return [name for name in made if str(Path(folder, name).relative_to(source)) not in files]
+
+    shutil.copytree(source, target, ignore=products, dirs_exist_ok=True)

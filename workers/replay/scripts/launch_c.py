@@ -1,0 +1,35 @@
+"""Builds a C or C++ kernel with kernel/build.sh, and calls it through ctypes."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def load(case: Any, folder: Path) -> Any:
+    subprocess.run(["sh", "-e", "build.sh"], cwd=folder, check=True)
+    # Loading a library built with -ffast-math changes the floating-point mode, for NumPy too.
+    libm = ctypes.CDLL("libm.so.6")
+    ours, kernels = ctypes.create_string_buffer(256), ctypes.create_string_buffer(256)
+    libm.fegetenv(ours)
+    libraries = [ctypes.CDLL(str(folder / name)) for name in case["libraries"]]
+    libm.fegetenv(kernels)
+    libm.fesetenv(ours)
+    names = (case["renamed"], case["entry"])
+    entry = next(each[name] for each in libraries[::-1] for name in names if hasattr(each, name))
+
+    def launch(how: Any, arguments: list[Any]) -> None:
+        values = [c_value(argument) for argument in arguments]
+        libm.fesetenv(kernels)
+        entry(*values)
+        libm.fesetenv(ours)
+
+    return launch
+
+
+def c_value(argument: Any) -> Any:
+    if isinstance(argument, np.generic):
+        return np.ctypeslib.as_ctypes_type(argument.dtype)(argument.item())
+    return ctypes.c_void_p(argument and argument.address)

@@ -1,0 +1,169 @@
+"""Reproduces one case of one kernel: `python repro.py`.
+
+case.json says how the kernel is called, and launcher.py calls it. Its sources are in kernel/: edit
+them and run this again. NAME.npy is an input. An output is right where it is within
+NAME.allowed.npy of NAME.expected.npy, and is saved as NAME.got.npy.
+
+Exit status: 1 if the kernel is wrong, 0 if it is right, 3 if this script cannot tell.
+"""
+
+import ctypes
+import importlib
+import importlib.util
+import json
+import mmap
+import os
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+GUARD = 2**24
+SHOWN = 8
+SPOTS = {
+    "padded": "with canaries around each tensor",
+    "end": "with an unreadable page after each tensor",
+    "start": "with an unreadable page before each tensor",
+}
+
+
+def numpy_dtype(name: str) -> Any:
+    return np.dtype(
+        getattr(np if hasattr(np, name) else importlib.import_module("ml_dtypes"), name)
+    )
+
+
+class Tensor:
+    """`array` lies `start` bytes into `image`, whose other bytes are canaries."""
+
+    def __init__(self, name: str, placement: dict[str, Any]) -> None:
+        size = -(-placement["bytes"] // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * GUARD), np.uint8)
+        for guard in (memory[:GUARD], memory[-GUARD:]):
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), GUARD, 0)
+        self.name, self.start, self.canary = name, placement["start"], placement["canary"]
+        self.address = memory.ctypes.data + GUARD + self.start
+        self.image = memory[GUARD : GUARD + placement["bytes"]]
+        self.image.fill(self.canary)
+        dtype, shape = numpy_dtype(placement["dtype"]), placement["shape"]
+        self.array = np.ndarray(shape, dtype, self.image, self.start, placement["strides"])
+        self.given = None if "fill" in placement else np.load(HERE / f"{name}.npy").view(dtype)
+        if self.given is None:
+            self.fill(placement["fill"])
+        else:
+            self.array[...] = self.given.reshape(shape)
+
+    def fill(self, byte: int) -> None:
+        size = self.array.itemsize
+        self.array.view(f"u{size}").fill(int.from_bytes(bytes([byte]) * size, "little"))
+
+    def faults(self, writable: bool) -> list[str]:
+        found = []
+        if self.given is not None and not writable and self.given.tobytes() != self.array.tobytes():
+            found.append(f"the kernel changed its input {self.name}")
+        self.fill(self.canary)
+        if touched := np.count_nonzero(self.image != self.canary):
+            found.append(f"the kernel wrote {touched} bytes outside {self.name}")
+        return found
+
+
+def import_entry(entry: str) -> Any:
+    place, _, name = entry.rpartition(":")
+    path = HERE / "kernel" / place
+    spec = importlib.util.spec_from_file_location("kernel", path) if path.is_file() else None
+    if spec and spec.loader:
+        sys.path.append(str(path.parent))
+        module = sys.modules["kernel"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    else:
+        module = importlib.import_module(place)
+    return reduce(getattr, name.split("."), module)
+
+
+def argument(described: Any, tensors: dict[str, Any]) -> Any:
+    if not isinstance(described, dict):
+        return described
+    if "tensor" in described:
+        return tensors[described["tensor"]]
+    return np.dtype(described["type"]).type(described["value"])
+
+
+def call_array_kernel(
+    case: Any, launcher: Any, function: Any, launch: Any, tensors: dict[str, Tensor]
+) -> dict[str, Any]:
+    arrays = {name: launcher.to_device(case, tensor.array) for name, tensor in tensors.items()}
+    arguments = [argument(each, arrays) for each in launch["arguments"]]
+    if "wanted" in launch:
+        inputs, upstream = arguments[: launch["inputs"]], arguments[launch["inputs"] :]
+        returned = launcher.differentiate(
+            case, function, inputs, upstream, launch["wanted"], launch["keywords"]
+        )
+    else:
+        returned = launcher.call(case, function, arguments, launch["keywords"])
+    if returned is None:
+        returned = [arrays[case["inplace"][name]] for name in case["outputs"]]
+    items = returned if isinstance(returned, tuple | list) else [returned]
+    return dict(zip(case["outputs"], map(launcher.to_host, items), strict=False))
+
+
+def wrong_values(name: str, got: Any, wanted: dict[str, Any]) -> list[str]:
+    if (got.dtype.name, list(got.shape)) != (wanted["dtype"], wanted["shape"]):
+        have = f"{got.dtype.name}{list(got.shape)}"
+        return [f"{name} is {have}, not {wanted['dtype']}{wanted['shape']}"]
+    got = got if hasattr(np, got.dtype.name) else got.astype(np.float32)
+    np.save(HERE / f"{name}.got.npy", got)
+    if not (HERE / f"{name}.expected.npy").exists():
+        print(f"  {name} is random: mean {got.mean(dtype=float)}, variance {got.var(dtype=float)}")
+        return []
+    expected, allowed = (np.load(HERE / f"{name}.{kind}.npy") for kind in ("expected", "allowed"))
+    error = np.abs(got.astype(np.longdouble) - expected)
+    right = (got == expected) | (error <= allowed) | (allowed == np.inf)
+    wrong = [tuple(at) for at in np.argwhere(~(right | (np.isnan(got) & np.isnan(expected))))]
+    lines = [
+        f"{name}{[int(i) for i in at]} is {got[at]!s}, not {expected[at]!s} ± {allowed[at]:.2g}"
+        for at in wrong[:SHOWN]
+    ]
+    return [*lines, f"{len(wrong)} of {got.size} elements of {name} are wrong"] if wrong else []
+
+
+def main() -> int:
+    case = json.loads((HERE / "case.json").read_text())
+    print(f"{case['id']}, seed {case['seed']}\nreported: {case['failure'] or 'no failure'}")
+    os.environ.update(case["environment"])
+    np.seterr(all="ignore")
+    sys.path.insert(0, str(HERE))
+    launcher = importlib.import_module("launcher")
+    is_native = hasattr(launcher, "load")
+    function = launcher.load(case, HERE / "kernel") if is_native else import_entry(case["entry"])
+    for launch in case["launches"]:
+        print(f"launching {SPOTS[launch['spot']]}", flush=True)
+        tensors = {name: Tensor(name, placement) for name, placement in launch["tensors"].items()}
+        if is_native:
+            function(launch, [argument(each, tensors) for each in launch["arguments"]])
+            outputs = {
+                name: tensor.array.reshape(wanted["shape"])
+                for name, wanted in case["outputs"].items()
+                if (tensor := tensors.get(name) or tensors.get(case["inplace"].get(name)))
+            }
+        else:
+            outputs = call_array_kernel(case, launcher, function, launch, tensors)
+        faults = []
+        for name, got in outputs.items():
+            faults += wrong_values(name, np.array(got), case["outputs"][name])
+        for name, tensor in tensors.items():
+            faults += tensor.faults(writable=name in case["writable"])
+        if faults:
+            print(*(f"  {fault}" for fault in faults), "FAILED", sep="\n")
+            return 1
+    if not case["checks_that_failure"]:
+        print("UNDECIDED: the check that failed is not part of this script")
+        return 3
+    print("PASSED")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
