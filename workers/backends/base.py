@@ -77,6 +77,8 @@ class NativeProgram(ABC):
     build_dir: str | None = None
     alignment: int = 1
     """Bytes that `Region.start` and `Region.address` must be multiples of on this device."""
+    copies: bool = False
+    """Whether it works on copies of the images, which guard pages cannot protect."""
 
     @abstractmethod
     def launch(self, call: NativeCall) -> None:

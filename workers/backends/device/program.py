@@ -61,6 +61,7 @@ class DeviceProgram(NativeProgram):
         allocate: Callable[[Region], Allocation],
         build_dir: str,
         alignment: int = 1,
+        copies: bool = True,
     ) -> None:
         self._entries = entries
         self._planners = {
@@ -70,7 +71,7 @@ class DeviceProgram(NativeProgram):
         }
         self._allocate = allocate
         self.build_dir = build_dir
-        self.alignment = alignment
+        self.alignment, self.copies = alignment, copies
 
     def launch(self, call: NativeCall) -> None:
         entry, extent = self._prepare(call)

@@ -27,20 +27,19 @@ POCL_EXACT_BLOCKS = (64, 1)
 """Few, because PoCL compiles a kernel again for each."""
 
 
-def allocate(session: Session, region: Region) -> Allocation:
-    # Other drivers may quietly copy a host pointer, which would leave the canaries behind.
-    in_place = session.is_pocl and session.device.type & cl.device_type.CPU
-    if in_place and os.environ.get(COPY_VARIABLE) != "1":
-        return HostAllocation(session, region)
-    return CopiedAllocation(session, region)
+def works_in_place(session: Session) -> bool:
+    """Other drivers may quietly copy a host pointer, which would leave the canaries behind."""
+    is_cpu = bool(session.device.type & cl.device_type.CPU)
+    return session.is_pocl and is_cpu and os.environ.get(COPY_VARIABLE) != "1"
 
 
 class HostAllocation(Allocation):
     """The host's image itself, so that its guard pages catch reads out of bounds too."""
 
     def __init__(self, session: Session, region: Region) -> None:
-        size = max(region.image.nbytes - region.start, 1)  # A buffer cannot be empty.
-        memory = (ctypes.c_char * size).from_address(region.address)
+        memory: Any = region.image[region.start :]
+        if not memory.size:  # A buffer cannot be empty, so it takes a byte of the guard page.
+            memory = (ctypes.c_char * 1).from_address(region.address)
         with _allocating():
             self.pointer = cl.Buffer(session.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 

@@ -12,7 +12,12 @@ from workers.backends.base import BuildRequest
 from workers.backends.device.errors import no_entry
 from workers.backends.device.parameters import POINTER_BYTES, Parameter
 from workers.backends.device.program import DeviceProgram, entries_of
-from workers.backends.opencl.launch import OpenclKernel, allocate
+from workers.backends.opencl.launch import (
+    CopiedAllocation,
+    HostAllocation,
+    OpenclKernel,
+    works_in_place,
+)
 from workers.backends.opencl.session import open_session
 from workers.backends.opencl.source import Source
 from workers.results import Skipped
@@ -54,8 +59,9 @@ def build_program(request: BuildRequest) -> DeviceProgram:
         }
         given = [_parameter(each, source) for at, each in enumerate(declared) if at not in local]
         entries[direction] = OpenclKernel(session, name, kernel, given, local, request.watch)
-    folder = str(source.folder)
-    return DeviceProgram(request, entries, partial(allocate, session), folder, _alignment(texts))
+    copies = not works_in_place(session)
+    allocate = partial(CopiedAllocation if copies else HostAllocation, session)
+    return DeviceProgram(request, entries, allocate, str(source.folder), _alignment(texts), copies)
 
 
 def _find(program: Any, entry: str, folder: Path) -> Any:

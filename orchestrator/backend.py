@@ -1,0 +1,32 @@
+"""What a back end from another package builds on; see docs/backends.md."""
+
+from workers.backends.base import (
+    ArrayProgram,
+    Backend,
+    BuildRequest,
+    NativeCall,
+    NativeProgram,
+    Number,
+    Region,
+)
+from workers.backends.python import load_entries
+from workers.building.cache import build_error
+from workers.devices import Device
+from workers.results import DeviceLost, Failed, Failure, Skipped
+
+__all__ = [
+    "ArrayProgram",
+    "Backend",
+    "BuildRequest",
+    "Device",
+    "DeviceLost",
+    "Failed",
+    "Failure",
+    "NativeCall",
+    "NativeProgram",
+    "Number",
+    "Region",
+    "Skipped",
+    "build_error",
+    "load_entries",
+]
