@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Iterable
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -15,6 +15,7 @@ from orchestrator.reports.tables import Field, Table
 
 MAX_PROSE_COLUMNS = 120
 MIN_PROSE_COLUMNS = 30
+MIN_CUT_COLUMNS = 20
 GAP = "  "
 
 
@@ -52,6 +53,10 @@ def wrapped(console: Console, text: str, indent: int) -> list[str]:
     return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph) or [""]]
 
 
+def _cut(text: str, columns: int) -> str:
+    return text if cell_len(text) <= columns else f"{set_cell_size(text, columns - 3)}..."
+
+
 def print_tables(console: Console, tables: Iterable[Table]) -> None:
     for table in tables:
         if table.rows:
@@ -72,6 +77,8 @@ def table_lines(console: Console, table: Table) -> list[Text]:
         for field, width, style in zip(row, widths, styles, strict=False):
             line.append(field.text + " " * (width - cell_len(field.text)) + GAP, style)
         first, *rest = wrapped(console, row[-1].text, indent) if roomy else [row[-1].text]
+        if table.one_line_each and console.file.isatty():
+            first, rest = _cut(row[-1].text, max(console.width - indent, MIN_CUT_COLUMNS)), []
         line.append(first, styles[-1]).rstrip()
         lines += [line, *(Text.assemble(" " * indent, (more, styles[-1])) for more in rest)]
     if table.footnote:

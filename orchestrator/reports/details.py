@@ -24,6 +24,16 @@ _BY_STATUS: dict[Status, str] = {
     "flaky": "is wrong only some of the time",
     "xpass": "passes, but is marked as a known failure",
 }
+_BY_CAUSE = {
+    "unwritten": "leaves output unwritten",
+    "overrun": "writes out of bounds",
+    "underrun": "writes out of bounds",
+    "stray_write": "writes out of bounds",
+    "reads_outside": "reads out of bounds",
+    "reads_output": "reads its output before writing it",
+    "input_changed": "changes its input",
+    "fp_mode": "changes the floating-point mode",
+}
 _BY_CHECK = {
     "build": "does not build",
     "launch": "does not launch",
@@ -66,8 +76,9 @@ def command(run: RunStarted | None, *words: str) -> str:
 
 
 def headline(result: Result) -> str:
-    check = result.failure.check if result.failure else None
-    words = _BY_STATUS.get(result.status) or _BY_CHECK.get(check or "", "fails")
+    check, cause = (result.failure.check, result.failure.cause) if result.failure else ("", "")
+    found = _BY_CAUSE.get(cause) if check == "memory" else None
+    words = _BY_STATUS.get(result.status) or found or _BY_CHECK.get(check or "", "fails")
     backward = result.direction == "backward" and check not in ("build", "gradient")
     return f"{words} (backward)" if backward else words
 
@@ -76,24 +87,27 @@ def message(result: Result) -> str:
     return result.failure.message if result.failure else result.reason or result.status
 
 
-def entries(tally: Tally) -> list[Entry]:
-    """Of a search, only those of kernels that are left without a winner."""
+def entries(tally: Tally, lasting: bool = False) -> list[Entry]:
+    """Of a search, only those of kernels that are left without a winner.
+
+    Commands that are `lasting` name their run, since there may be later ones when they are read.
+    """
     hopeless = {each.target.kernel for each in tally.searches.values() if each.best is None}
     by_kernel = tally.kernels
     return [
-        _entry(group, by_kernel[group.example.target.kernel], tally.started)
+        _entry(group, by_kernel[group.example.target.kernel], tally.started, lasting)
         for group in tally.failures
         if not tally.is_search or group.example.target.kernel in hopeless
     ]
 
 
-def _entry(group: Group, cells: list[Cell], run: RunStarted | None) -> Entry:
+def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: bool) -> Entry:
     target, _, result = group.example
     only_on = _only_on(group, cells)
     params = settings_text(target.variant.params)
     about = [("where", _where(group)), ("only on", only_on), ("tuned to", params)]
     details = [Detail(label, one_line(text)) for label, text in about if text]
-    details += case_details(group.example, run, group)
+    details += case_details(group.example, run, group, lasting)
     total = sum(cell.counts.total() for cell in cells)
     return Entry(
         group,
@@ -108,9 +122,9 @@ def _entry(group: Group, cells: list[Cell], run: RunStarted | None) -> Entry:
 
 
 def case_details(
-    example: Example, run: RunStarted | None, group: Group | None = None
+    example: Example, run: RunStarted | None, group: Group | None = None, lasting: bool = False
 ) -> list[Detail]:
-    found = _case_details(example, run, group)
+    found = _case_details(example, run, group, lasting)
     return [Detail(d.label, printable(d.text), d.verbatim) for d in found if d.text]
 
 
@@ -120,7 +134,7 @@ def in_plain_text(details: list[Detail]) -> str:
 
 
 def _case_details(
-    example: Example, run: RunStarted | None, group: Group | None
+    example: Example, run: RunStarted | None, group: Group | None, lasting: bool
 ) -> Iterator[Detail]:
     result, diagnosis = example.result, group.diagnosis if group else None
     failure = result.failure
@@ -146,7 +160,8 @@ def _case_details(
         yield Detail("build", failure.build_dir or "", verbatim=True)
     if run is not None and not building:
         yield Detail("seed", str(run.settings.seed))
-    yield Detail("next", command(run, "repro", result.id), verbatim=True)
+    named = ("--run", run.name) if run and lasting else ()
+    yield Detail("next", command(run, "repro", result.id, *named), verbatim=True)
 
 
 def _where(group: Group) -> str:
@@ -184,7 +199,7 @@ def _samples(failure: Failure) -> str:
         return ""
     rows = [["element", "got", "expected", "allowed error", "inputs" if samples[0].inputs else ""]]
     for sample in samples:
-        element = f"{failure.tensor or ''}[{', '.join(map(str, sample.index))}]"
+        element = f"{failure.tensor or ''}{list(sample.index) or ''}"
         inputs = ", ".join(f"{name} = {value}" for name, value in sample.inputs.items())
         rows.append([element, sample.got, sample.expected, sample.allowed, inputs])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -25,10 +25,11 @@ class Example(NamedTuple):
     device: Device | None
     result: Result
 
-    def rank(self) -> tuple[bool, bool, int, int]:
-        """The lowest is the easiest to read: it shows values, and is small but not empty."""
+    def rank(self) -> tuple[bool, bool, bool, int, int]:
+        """The lowest says most: it shows values and where they lie, and is small but not empty."""
         failure, size = self.result.failure, math.prod(self.result.shape)
-        return not (failure and failure.samples), size == 0, size, self.result.index
+        values, places = (failure.samples, failure.map) if failure else ((), ())
+        return not values, not places, size == 0, size, self.result.index
 
 
 class Group:

@@ -4,8 +4,9 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from orchestrator.events import Event, ResultsArrived, RunStarted
+from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
 from orchestrator.reports.details import message
+from orchestrator.reports.rounds import Timings, combine
 from workers.results import Result
 
 _ENCODER = msgspec.json.Encoder()
@@ -15,13 +16,20 @@ class JsonLines:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._seed = 0
+        self._is_bench = False
+        self._timings = Timings()
 
     def handle(self, event: Event) -> None:
         if isinstance(event, RunStarted):
-            self._seed = event.settings.seed
+            self._seed, self._is_bench = event.settings.seed, event.command == "bench"
+        elif isinstance(event, Timed) and self._is_bench:
+            self._timings.add(event)
         elif isinstance(event, ResultsArrived):
             shared = self._shared(event)
             records = [_record(result, shared) for result in event.results]
+            for record in records if self._timings else ():
+                if rounds := self._timings.rounds(event.target.number, record["id"]):
+                    record["timing"] = combine(rounds)
             self._file.write(_encode(records))
             self._file.flush()
 

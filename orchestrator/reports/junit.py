@@ -99,7 +99,7 @@ class JUnit:
     def _in_full(self, example: Example) -> str:
         target, device, result = example
         group = self._tally.groups[group_key(target, result)]
-        details = in_plain_text(case_details(example, self._tally.started, group))
+        details = in_plain_text(case_details(example, self._tally.started, group, lasting=True))
         place = f"On {device.model} ({device.node} {device.name})." if device else ""
         return _case(target, result, "\n".join(filter(None, (message(result), place, details))))
 

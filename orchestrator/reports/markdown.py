@@ -48,7 +48,7 @@ class Markdown:
             yield f"### Since {self._previous.name}: {change_in_words(comparison)}"
             yield from map(_text, change_remarks(comparison))
             yield from (_table(table, "####") for table in change_tables(comparison))
-        if found := entries(tally):
+        if found := entries(tally, lasting=True):
             yield _table(overview.failure_index(found), "###")
             yield from (_entry(*numbered) for numbered in enumerate(found[:MAX_IN_FULL], 1))
         if len(found) > MAX_IN_FULL:

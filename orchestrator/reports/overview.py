@@ -27,10 +27,10 @@ def verdict(tally: Tally) -> str:
 
 def totals(tally: Tally) -> str:
     missing = tally.planned - tally.done
-    unfinished = f", {missing:,} not run" if missing > 0 else ""
+    unfinished = f"; {missing:,} not run" if missing > 0 else ""
     took = f" in {duration(tally.ended.seconds)}" if tally.ended and tally.ended.seconds else ""
     outcome = search_in_words(tally) if tally.is_search else in_words(tally.counts)
-    return f"{outcome}{unfinished}{took}"
+    return f"{outcome}{took}{unfinished}"
 
 
 def identity(run: RunStarted | None) -> str:
@@ -70,11 +70,16 @@ def failure_index(found: list[Entry]) -> Table:
             Field(f"{number:>{digits}}. {entry.status}", entry.status),
             Field(entry.kernel),
             Field(f"{entry.group.count:,}"),
-            Field(entry.headline + (f", only on {entry.only_on}" if entry.only_on else "")),
+            Field(_in_a_line(entry)),
         ]
         for number, entry in enumerate(found, 1)
     ]
-    return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows)
+    return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows, one_line_each=True)
+
+
+def _in_a_line(entry: Entry) -> str:
+    place = f" only on {entry.only_on.partition(';')[0]}" if entry.only_on else ""
+    return one_line(f"{entry.headline}{place}: {entry.message}")
 
 
 def _backends(tally: Tally) -> Table:

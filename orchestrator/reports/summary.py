@@ -18,8 +18,10 @@ INDEX_FROM = 3
 _STYLES = {"next": "bold cyan", "hint": "bold", "only on": "bold yellow", "build": "dim"}
 
 
-def print_summary(console: Console, tally: Tally, everything: bool = False) -> None:
-    found = entries(tally)
+def print_summary(
+    console: Console, tally: Tally, everything: bool = False, lasting: bool = False
+) -> None:
+    found = entries(tally, lasting)
     limit = IN_FULL_ON_SCREEN if is_watched(console) else IN_FULL_IN_LOG
     in_full = found if everything else found[:limit]
     lines = failure_lines(console, in_full)

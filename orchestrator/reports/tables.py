@@ -16,3 +16,5 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[Field]]
     footnote: str = ""
+    one_line_each: bool = False
+    """On a terminal, cut a long row short rather than wrap it."""

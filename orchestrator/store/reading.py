@@ -21,7 +21,6 @@ from orchestrator.events import (
     RunStarted,
     Target,
     TargetsAdded,
-    Timed,
 )
 from orchestrator.store.schema import FORMAT_VERSION
 from workers.devices import Device
@@ -75,9 +74,9 @@ class StoredRun:
             yield self.start
             rows = db.execute("SELECT body FROM events ORDER BY number")
             others = [msgpack.decode(body, type=Event) for (body,) in rows]
-            yield from (event for event in others if not isinstance(event, Diagnosed | Timed))
+            yield from (event for event in others if not isinstance(event, Diagnosed))
             yield from _results(db)
-            yield from (event for event in others if isinstance(event, Diagnosed | Timed))
+            yield from (event for event in others if isinstance(event, Diagnosed))
             yield self._ending(db)
 
     def find(self, case_id: str) -> list[Found]:

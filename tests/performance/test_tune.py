@@ -30,7 +30,7 @@ def test_a_faster_configuration_that_is_wrong_only_on_a_ragged_tail_is_rejected(
     assert all(each["shape"] != [4096] for each in failures)
     (winner,) = winners(tmp_path)
     assert (winner["params"], winner["shape"]) == ({"KIND": "right"}, [4096])
-    assert "KIND=drops_tail  misuses memory" in finished.text
+    assert "KIND=drops_tail  leaves output unwritten" in finished.text
 
     tuned = run_suite(tmp_path, "suite.toml", "-j", "1", "--tuned", "tuned.json")
     assert tuned.status == 0 and {each["params"]["KIND"] for each in tuned.results} == {"right"}

@@ -79,7 +79,7 @@ def test_an_unfinished_run_says_why_and_how_to_finish_it(capsys):
     text = stream.end(ExitStatus.INCOMPLETE, ("the cluster was lost",)).summary(capsys)
     assert "Incomplete: the cluster was lost" in text
     assert "orchestrate run suite.toml --resume night-1 --store 'my runs'" in text
-    assert "INCOMPLETE: 4 passed, 6 not run" in text
+    assert "INCOMPLETE: 4 passed in 12.5 s; 6 not run" in text
 
 
 def test_a_compile_error_that_kernels_share_is_printed_once(capsys):

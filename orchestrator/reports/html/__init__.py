@@ -69,7 +69,7 @@ class HtmlPage:
                 "remarks": change_remarks(comparison),
                 "tables": change_tables(comparison),
             },
-            failures=entries(tally),
+            failures=entries(tally, lasting=True),
             open_failures=OPEN_FAILURES,
             grid=build_grid(tally, comparison),
             timings=timing_tables(tally),
