@@ -69,10 +69,12 @@ def find_misfit(scores: Scores, parameter: Array, false_alarm: float) -> Misfit 
 
 
 def _moment_misfits(scores: Scores, ranges: _Ranges) -> Iterator[Misfit]:
+    from scipy.special import ndtri_exp
+
     n, t = ranges.sizes, ranges.surprise
     for sign, ends, side in ((1, scores.low, "large"), (-1, scores.high, "small")):
         shift = sign * ranges.sums(ends) / n
-        excess = shift / np.sqrt(2 * t / n)
+        excess = shift * np.sqrt(n) / -ndtri_exp(-t)
         if excess[at := int(excess.argmax())] > 1:
             words = f"are too {side}, by {shift[at]:.2g} standard deviations on average"
             yield Misfit("mean", words, ranges.members(at))
@@ -102,7 +104,7 @@ def _regions() -> _Regions:
     bins, middles = np.arange(_BINS), to_score((_EDGES[:-1] + _EDGES[1:]) / 2)
     sets = {
         # The signs of the third and fourth Hermite polynomials, which skewness and kurtosis move.
-        "where a skew to the right would put them": middles**3 - 3 * middles > 0,
+        "in the parts that a skew to the right fills": middles**3 - 3 * middles > 0,
         "at the peak or in the tails": middles**4 - 6 * middles**2 + 3 > 0,
     }
     for count, tail in enumerate((*_TAILS, 0.5), start=1):

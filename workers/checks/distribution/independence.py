@@ -37,7 +37,8 @@ def correlated_lag(scores: Scores, false_alarm: float) -> tuple[int, float] | No
         return None
     # A period shows at all its multiples, and the shortest is the one to name.
     lag = int((strengths >= 0.9 * strengths.max()).argmax()) + 1
-    return lag, float(products[lag - 1]) / float(centred @ centred)
+    lag = max((lag, length - lag), key=lambda each: abs(centred[each:] @ centred[:-each]))
+    return lag, float(centred[lag:] @ centred[:-lag]) / float(centred[lag:] @ centred[lag:])
 
 
 def too_alike(same: Array, chance: Array, false_alarm: float) -> Array | None:

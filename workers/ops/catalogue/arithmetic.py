@@ -86,6 +86,12 @@ def _squares_out_of_range(v: Values) -> Array:
     return out_of_range(v, v.a * v.a + v.b * v.b)
 
 
+def _has_nan(v: Values) -> Array:
+    """C lets an infinity outrank a NaN in hypot, and a kernel need not."""
+    found: Array = np.isnan(v.a) | np.isnan(v.b)
+    return found
+
+
 def _logaddexp_loss(v: Values) -> Array:
     larger = np.maximum(v.a, v.b)
     added = finite_size(v.y - larger)
@@ -206,7 +212,7 @@ OPS = (
         "hypot",
         "√(a² + b²), without overflow or underflow in the squares",
         np.hypot,
-        LIBRARY,
+        Bound(LIBRARY.text, lambda v: Loss(FEW * finite_size(v.y), nan_allowed=_has_nan(v))),
         Slope(lambda v: v.a / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.a)),
         Slope(lambda v: v.b / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.b)),
     ),
