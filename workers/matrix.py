@@ -40,7 +40,7 @@ class Matrix:
         self._starts = [0, *accumulate(counts)]
 
     def _possible_directions(self) -> tuple[Direction, ...]:
-        dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.differentiable]
+        dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.primal_of]
         has_gradient = bool(dtypes) and all(dtype.kind == "float" for dtype in dtypes)
         if has_gradient and (self.kernel.backward or self._backend.autodiff):
             return ("forward", "backward")

@@ -1,6 +1,5 @@
 """A case made concrete: its inputs, and what a right kernel makes of them."""
 
-import math
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,12 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workers.calls.arguments import read_and_written
-from workers.cases import Case, Scalar, Variant
+from workers.cases import Case, Scalar
 from workers.checks.bounds import Expected, Precision
-from workers.dtypes import DTYPES, Array, Dtype, round_to
-from workers.inputs.tensors import TensorMaker, case_generator
-from workers.jobs import Settings
-from workers.kernel import Golden, Kernel
+from workers.dtypes import Array, Dtype
 from workers.ops.op import Loss, Op, Values
 from workers.ops.signature import Geometry
 from workers.reference import evaluate, gather_values, summed_over_broadcast
@@ -21,10 +17,6 @@ from workers.results import Failed, Failure
 
 PIECE = 2**21
 """Elements of a large case whose reference is held at once, if the op keeps them apart."""
-MAX_DRAWS = 4
-"""How often a case is drawn before it is accepted that the op leaves all its values open."""
-SEED_LIMIT = 2**31
-"""Small enough for a kernel that takes its seed as a 32-bit integer."""
 
 
 @dataclass(slots=True)
@@ -46,7 +38,7 @@ class Problem:
     work: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.largest = max(map(math.prod, self.geometry.shapes.values()))
+        self.largest = self.geometry.largest
         self.work = self.op.work(self.geometry, self.case.attrs) if self.op.flops else self.largest
 
     @property
@@ -148,46 +140,10 @@ class Problem:
 
 def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:
     """None if the reference is computed whole: for a small case, or an op that mixes its rows."""
-    largest = max(map(math.prod, geometry.shapes.values()))
+    largest = geometry.largest
     if largest <= 2 * PIECE or op.law or case.shape.operands or case.golden is not None:
         return None
     written = read_and_written(op, case.direction)[1]
     if not op.with_rows.issuperset(written):
         return None
     return max(PIECE * geometry.dims[op.parsed.dims[0]] // largest, 1)
-
-
-class Poser:
-    """Makes the problems of one build. The same case and seed give the same problem anywhere."""
-
-    def __init__(self, kernel: Kernel, variant: Variant, op: Op, settings: Settings) -> None:
-        self.op, self.seed, self._goldens = op, settings.seed, kernel.goldens
-        self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
-        self.precision = Precision(self.dtypes, kernel.numerics)
-
-    def pose(self, case: Case, geometry: Geometry) -> Problem:
-        names = read_and_written(self.op, case.direction)[0]
-        for attempt in range(MAX_DRAWS):
-            rng = case_generator(self.op, case, self.seed, attempt)
-            random = {"seed": int(rng.integers(SEED_LIMIT)), "offset": 0} if self.op.law else {}
-            if case.golden is not None:
-                golden = self._goldens[case.golden]
-                random = {"seed": golden.seed, "offset": golden.offset} if random else {}
-                inputs = {name: self._golden_input(golden, name, geometry) for name in names}
-            else:
-                numerics = self.precision.numerics
-                inputs = TensorMaker(self.op, case, geometry, self.dtypes, numerics, rng).make(
-                    names
-                )
-            for name, data in (case.values or {}).items():
-                given = np.frombuffer(data, self.dtypes[name].numpy)
-                inputs[name] = given.reshape(geometry.own_shapes[name])
-            problem = Problem(self.op, case, geometry, self.dtypes, self.precision, inputs, random)
-            if case.values or case.golden is not None or not problem.has_nothing_to_judge:
-                break
-        return problem
-
-    def _golden_input(self, golden: Golden, name: str, geometry: Geometry) -> Array:
-        values = round_to(np.array(golden.inputs[name]), self.dtypes[name])
-        shape = geometry.own_shapes[name]
-        return np.full(shape, values[0]) if values.size == 1 else values.reshape(shape)

@@ -1,6 +1,8 @@
 """A worker: the jobs of one device, done in supervised child processes."""
 
+import os
 import threading
+from collections import Counter
 from collections.abc import Sequence
 
 from workers.backends import find_backend
@@ -8,11 +10,13 @@ from workers.cases import Case, Variant
 from workers.devices import Device
 from workers.jobs import Diagnose, Job, Reply, RunCases, Settings, TimeCase
 from workers.kernel import Kernel
+from workers.poser import problems_key
 from workers.process.host import Host, WorkerLost
 from workers.process.messages import Build, Hello
 from workers.process.session import OpUnavailable, Session
 from workers.results import FAILING, Result
 from workers.scope import matching_rule
+from workers.shelf import create_shelf
 
 __all__ = ["Worker", "WorkerLost"]
 
@@ -26,6 +30,8 @@ class Worker:
         self._sessions: dict[tuple[int, str], Session] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._shelf = create_shelf(device)
+        self._builds_by_problems = Counter(problems_key(k, v) for k in kernels for v in k.variants)
         backends = dict.fromkeys(kernel.backend for kernel in kernels)
         for name in backends:
             if device.kind in find_backend(name).runs_on:
@@ -43,6 +49,8 @@ class Worker:
     def close(self) -> None:
         """Returns when its processes have ended. Another thread may be inside `run`."""
         with self._lock:
+            if not self._closed:
+                os.close(self._shelf)
             self._closed = True
         for host in self._hosts.values():
             host.close()
@@ -52,14 +60,17 @@ class Worker:
             if self._closed:
                 raise WorkerLost("the worker is closed")
             if backend not in self._hosts:
-                self._hosts[backend] = Host(Hello(backend, self._device, self._settings))
+                hello = Hello(backend, self._device, self._settings)
+                self._hosts[backend] = Host(hello, self._shelf)
             return self._hosts[backend]
 
     def _session(self, index: int, variant: Variant) -> Session:
         key, kernel = (index, repr(variant)), self._kernels[index]
-        session = self._sessions.pop(key, None) or Session(
-            self._host(kernel.backend), Build(kernel, variant), self._device, self._settings
-        )
+        session = self._sessions.pop(key, None)
+        if session is None:
+            is_shared = kernel.tune or self._builds_by_problems[problems_key(kernel, variant)] > 1
+            build = Build(kernel, variant, self._shelf if is_shared else None)
+            session = Session(self._host(kernel.backend), build, self._device, self._settings)
         self._sessions[key] = session
         if len(self._sessions) > KEPT_SESSIONS:
             del self._sessions[next(iter(self._sessions))]

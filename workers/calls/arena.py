@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from workers.calls.layouts import Form
 from workers.dtypes import Array, Dtype
 from workers.results import Failed, Failure
+from workers.watch import Placed
 
 Spot = Literal["padded", "end", "start"]
 """Canaries on both sides; or the tensor's end, or its start, against an unreadable page."""
@@ -23,9 +24,9 @@ COMPARED_AT_ONCE = 2**20
 _PROT_NONE = 0
 
 
-@cache
-def _canary(byte: int) -> bytes:
-    return bytes([byte]) * (4 * PAD)
+@lru_cache(maxsize=64)
+def _canaries(byte: int, count: int) -> bytes:
+    return bytes([byte]) * count
 
 
 @cache
@@ -67,8 +68,6 @@ class Arenas:
 class Laid:
     """A tensor in an arena. `image` holds it with its canaries, which fill its gaps as well."""
 
-    __slots__ = ("_begin", "_canary", "_end", "address", "bits", "dtype", "form", "image", "name")
-
     def __init__(
         self,
         arenas: Arenas,
@@ -76,7 +75,6 @@ class Laid:
         dtype: Dtype,
         form: Form,
         spot: Spot,
-        canary: int,
         align: int = 1,
         overread: int = 0,
     ) -> None:
@@ -90,34 +88,23 @@ class Laid:
             pointer = -(-(origin + (PAD + shift if spot == "padded" else 0)) // align) * align
         begin = pointer - origin
         low = max(begin - PAD, 0) // PAD * PAD
-        image = arena.bytes[low : begin + span + PAD + overread]
-        self.name, self.dtype, self.form, self.image, self._canary = (
-            name,
-            dtype,
-            form,
-            image,
-            canary,
-        )
-        self._begin, self._end = begin - low, begin + span - low
-        self.address = arena.address + pointer
-        if form.strides is None:
-            self.bits: Array = np.ndarray(form.shape, dtype.bits, image, self._begin)
-            image[: self._begin].fill(canary)
-            image[self._end :].fill(canary)
+        self.name, self.dtype, self.form = name, dtype, form
+        self.image = image = arena.bytes[low : begin + span + PAD + overread]
+        self.start, self.address = pointer - low, arena.address + pointer
+        """Of its first element: in `image`, and in memory."""
+        self.placed = Placed(name, arena.address + begin, span, size)
+        strides = form.strides and tuple(stride * size for stride in form.strides)
+        self.bits: Array = np.ndarray(form.shape, dtype.bits, image, self.start, strides)
+        self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
+        self._canary = 0
+
+    def surround(self, canary: int) -> None:
+        self._canary = canary
+        if self.form.strides is None:
+            self._before[:] = _canaries(canary, len(self._before))
+            self._after[:] = _canaries(canary, len(self._after))
         else:
-            strides = tuple(stride * size for stride in form.strides)
-            self.bits = np.ndarray(form.shape, dtype.bits, image, pointer - low, strides)
-            image.fill(canary)
-
-    @property
-    def start(self) -> int:
-        """Where in `image` the first element is."""
-        return self._begin + self.form.origin * self.dtype.size
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        """The address and the size of the bytes from its lowest element to its highest."""
-        return self.address - self.form.origin * self.dtype.size, self._end - self._begin
+            self.image.fill(canary)
 
     def write(self, array: Array) -> None:
         self.bits[...] = array.view(self.dtype.bits).reshape(self.form.shape)
@@ -130,13 +117,12 @@ class Laid:
 
     def check_canaries(self) -> None:
         """Raises `Failed`. The gaps of a strided tensor are checked by wiping its elements."""
-        image, canary = self.image, _canary(self._canary)
-        before, after = image[: self._begin], image[self._end :]
-        if not (canary.startswith(before.data) and canary.startswith(after.data)):
-            self._blame_ends(before, after)
+        for side in (self._before, self._after):
+            if not _canaries(self._canary, len(side)).startswith(side):
+                self._blame_ends(np.asarray(self._before), np.asarray(self._after))
         if self.form.strides is not None:
             self.fill(self._canary)
-            if (image != self._canary).any():
+            if (self.image != self._canary).any():
                 message = f"the kernel wrote between the elements of {self.name}, whose strides are"
                 raise self._failed("stray_write", f"{message} {list(self.form.strides)}")
 

@@ -9,7 +9,7 @@ from typing import Any
 from workers.backends.base import ArrayProgram, Timer
 from workers.calls.arena import Laid
 from workers.calls.arguments import read_and_written
-from workers.calls.caller import Caller, Tensors, Trial, check_unchanged
+from workers.calls.caller import Caller, Tensors, Trial, check_unchanged, choose_form
 from workers.cases import Direction, Variant
 from workers.dtypes import DTYPES, Array
 from workers.expressions import TensorFacts, parse
@@ -87,7 +87,7 @@ class ArrayCaller(Caller):
             }
         call = self._bind(problem, direction, arrays, laid, random)
         self._program.poison = trial.poison
-        self.begin(problem, laid.values())
+        self.begin(problem, [each.placed for each in laid.values()])
         try:
             with _blaming_the_kernel():
                 with _poisoned_heap(trial.poison):
@@ -117,17 +117,14 @@ class ArrayCaller(Caller):
         for position, (name, data) in enumerate(given.items()):
             dtype = DTYPES[data.dtype.name]
             repeats = None if name in self._writable else data
-            form = self.form(problem, trial, position, data.shape, data.ndim, dtype.size, repeats)
-            laid[name] = Laid(
-                self.arenas,
-                name,
-                dtype,
-                form,
-                trial.spot,
-                trial.around,
-                memory.align,
-                memory.overread,
+            step = max(memory.align // dtype.size, 1)
+            form = choose_form(
+                problem.case.layout, trial, position, data.shape, data.ndim, step, repeats
             )
+            laid[name] = Laid(
+                self.arenas, name, dtype, form, trial.spot, memory.align, memory.overread
+            )
+            laid[name].surround(trial.around)
             laid[name].write(data)
         return laid
 

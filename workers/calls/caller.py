@@ -1,7 +1,7 @@
 """What the two calling conventions share: a launch under chosen conditions, and its aftermath."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from workers.backends.base import Timer
 from workers.calls.arena import Arenas, Laid, Spot, same_bits
 from workers.calls.layouts import Form, arrange
-from workers.cases import Direction
+from workers.cases import Direction, Layout
 from workers.checks.evidence import element_text, number_text, unravel
 from workers.dtypes import Array
 from workers.kernel import Kernel
@@ -66,29 +66,28 @@ class Caller(ABC):
     def saved_for_backward(self) -> set[str]:
         """The forward launch's outputs and buffers that the backward one takes."""
 
-    def begin(self, problem: Problem, laid: Iterable[Laid]) -> None:
-        self.watch.placed([Placed(each.name, *each.extent, each.dtype.size) for each in laid])
+    def begin(self, problem: Problem, placed: Sequence[Placed]) -> None:
+        self.watch.placed(placed)
         seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * problem.work
         self.watch.enter(Phase.LAUNCH, seconds)
 
     def end(self) -> None:
         self.watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
-    def form(
-        self,
-        problem: Problem,
-        trial: Trial,
-        position: int,
-        shape: tuple[int, ...],
-        free: int,
-        itemsize: int,
-        data: Array | None,
-    ) -> Form:
-        layout = problem.case.layout
-        if layout not in ("contiguous", "broadcast") and trial.turn % 2 and position % 2:
-            layout = "contiguous"
-        gap = (1 + position + trial.turn) * max(self.kernel.memory.align // itemsize, 1)
-        return arrange(shape, layout, free, gap, data)
+
+def choose_form(
+    layout: Layout,
+    trial: Trial,
+    position: int,
+    shape: tuple[int, ...],
+    free: int,
+    step: int,
+    data: Array | None,
+) -> Form:
+    """Each tensor gets gaps of its own, in multiples of `step`. See `arrange` for the rest."""
+    if layout != "broadcast" and trial.turn % 2 and position % 2:
+        layout = "contiguous"
+    return arrange(shape, layout, free, (1 + position + trial.turn) * step, data)
 
 
 def check_unchanged(laid: Laid, before: Array, after: Array) -> None:

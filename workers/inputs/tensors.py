@@ -1,8 +1,7 @@
 """Makes the input tensors of a case. The kernel's name has no part in it."""
 
-import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,11 +24,6 @@ TILE = 1_048_583
 _UPSTREAM_PROFILES = {"whole": "whole", "ones": "whole", "positive": "positive"}
 
 
-def case_generator(op: Op, case: Case, seed: int, attempt: int = 0) -> np.random.Generator:
-    key = f"{op.name} {case.shape.label} {case.inputs} {case.draw} {seed} {attempt}"
-    return np.random.default_rng(int.from_bytes(hashlib.blake2s(key.encode()).digest()[:16]))
-
-
 @dataclass(slots=True)
 class TensorMaker:
     op: Op
@@ -39,7 +33,7 @@ class TensorMaker:
     numerics: Numerics
     rng: np.random.Generator
 
-    def make(self, names: list[str]) -> dict[str, Array]:
+    def make(self, names: Sequence[str]) -> dict[str, Array]:
         """Each in its dtype and its own shape."""
         inputs = self.case.inputs
         profile = inputs if isinstance(inputs, str) else DEFAULT_PROFILE

@@ -211,10 +211,9 @@ class Op:
 
     def work(self, geometry: Geometry, attrs: Mapping[str, Scalar]) -> int:
         """Roughly how many operations a case takes."""
-        largest = max(map(math.prod, geometry.shapes.values()))
         if self.flops is None:
-            return largest
-        return max(largest, int(parse(self.flops)({**attrs, **geometry.dims})))
+            return geometry.largest
+        return max(geometry.largest, int(parse(self.flops)({**attrs, **geometry.dims})))
 
     def variant(self, dtype: str | Mapping[str, str], mode: str | None = None) -> Variant:
         """The build for one entry of a suite's `dtypes`, given in canonical names.

@@ -15,6 +15,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from workers.cases import Scalar, Shape
@@ -40,13 +41,18 @@ class Tensor:
     """What it has unless the suite says otherwise. None follows the case's dtype."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Geometry:
     dims: dict[str, int]
     shapes: dict[str, Sizes]
     """As the signature writes them, which is what references see. Elementwise tensors are flat."""
     own_shapes: dict[str, Sizes]
     """As array kernels get them, before any broadcasting."""
+
+    @cached_property
+    def largest(self) -> int:
+        """The elements of the largest tensor."""
+        return max(map(math.prod, self.shapes.values()))
 
 
 class Signature:

@@ -31,6 +31,7 @@ from workers.process.messages import (
 from workers.process.traces import OUTPUT_TAIL_BYTES, Board, MemoryFile, Note, Slot, as_text
 from workers.results import CaseEnded, DeviceLost, Failed, Failure, Result, Skipped
 from workers.runner import Runner
+from workers.shelf import Shelf
 from workers.timing import time_case
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Placed, Watch
 
@@ -140,9 +141,10 @@ class Child:
     def _build(self, build: Build, matrix: Matrix | None) -> Verdict | None:
         self._watch.enter(Phase.BUILD, BUILD_SECONDS)
         device, settings = self._hello.device, self._hello.settings
+        shelf = None if build.shelf is None else Shelf(build.shelf)
         try:
             self._runner = Runner(
-                build.kernel, build.variant, device, settings, watch=self._watch, matrix=matrix
+                build.kernel, build.variant, device, settings, self._watch, matrix, shelf
             )
         except Exception as error:
             return self._verdict(error, Phase.BUILD)

@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 class Host:
-    def __init__(self, hello: Hello) -> None:
+    def __init__(self, hello: Hello, shelf: int) -> None:
         """Returns at once, while the server imports."""
         backend = find_backend(hello.backend)
         own = backend.environment(hello.device) | visible_gpus(hello.device)
@@ -62,7 +62,7 @@ class Host:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log.descriptor,
                 stderr=self._log.descriptor,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), shelf],
                 # Out of reach of what kills the driver's group, since it must tidy up afterwards.
                 start_new_session=True,
             )

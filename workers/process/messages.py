@@ -30,6 +30,8 @@ class Build(Struct, frozen=True, tag=True):
 
     kernel: Kernel
     variant: Variant
+    shelf: int | None = None
+    """The descriptor of the worker's `Shelf`, if another build has the same problems."""
 
 
 class Run(Struct, frozen=True, tag=True):

@@ -81,8 +81,9 @@ class _Differences:
                 slopes[:, column] = self._weighted(changes, rows, np.positive) / taken
             terms[:, column] = self._weighted(changes, rows, np.abs) / taken
         largest = np.fmax.reduce(terms, axis=1, initial=0) + self._wobble(name, matrix, steps)
-        if self._op.parsed.form == "elementwise":  # A slope is often made from the output: 1 − y².
-            largest += self._weighted(self._base, rows, np.abs)
+        for output, y in self._base.items():  # A slope is often made from the output: 1 − y².
+            products = np.abs(y * self._known[f"d{output}"])
+            largest += products.reshape(rows, y.size // max(rows, 1)).max(1, initial=0)
         largest = np.broadcast_to(largest[:, None], matrix.shape)
         rounding = FORMULA_MARGIN * (MARGIN + longest_sum(self._op, name, self._known)) * largest
         roundoff = REFERENCE_ERROR * self._weighted(self._sizes, rows, np.abs)[:, None] / steps

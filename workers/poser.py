@@ -1,0 +1,113 @@
+"""Makes the problems of one build. The same case and seed give the same problem anywhere."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import msgpack
+
+from workers.calls.arguments import read_and_written
+from workers.cases import Case, Variant
+from workers.checks.bounds import Expected, Precision
+from workers.dtypes import DTYPES, Array, round_to
+from workers.files import digest
+from workers.inputs.tensors import TensorMaker
+from workers.kernel import Kernel
+from workers.ops.op import Op
+from workers.ops.signature import Geometry
+from workers.problem import Problem
+from workers.shelf import Shelf
+
+MAX_DRAWS = 3
+"""How often a case is drawn before it is accepted that the op leaves all its values open."""
+MAX_TINY_DRAWS = 24
+TINY_ELEMENTS = 16
+"""A case with so few elements is often without one that is judged, and cheap to draw again."""
+SEED_LIMIT = 2**31
+"""Small enough for a kernel that takes its seed as a 32-bit integer."""
+
+
+def problems_key(kernel: Kernel, variant: Variant) -> bytes:
+    """Equal for builds that get the same problem for the same case."""
+    own_files = digest(kernel.files) if ":" in kernel.op else ""
+    return msgpack.encode((kernel.op, own_files, variant.dtypes, kernel.numerics))
+
+
+class Poser:
+    def __init__(
+        self, kernel: Kernel, variant: Variant, op: Op, seed: int, shelf: Shelf | None = None
+    ) -> None:
+        self._op, self._seed, self._goldens, self._shelf = op, seed, kernel.goldens, shelf
+        self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
+        self.precision = Precision(self.dtypes, kernel.numerics)
+        self._key = problems_key(kernel, variant)
+        self._rng = np.random.Generator(np.random.PCG64(0))
+
+    def pose(self, case: Case, geometry: Geometry) -> Problem:
+        names = read_and_written(self._op, case.direction)[0]
+        if case.golden is not None or case.values is not None:
+            return self._given(case, geometry, names)
+        if self._shelf is None or self._op.law:
+            return self._drawn(case, geometry, names)
+        is_broadcast = case.layout == "broadcast"  # The one layout that has a say in the values.
+        about = (case.shape, case.attrs, case.inputs, is_broadcast, case.direction, case.draw)
+        key = self._key + msgpack.encode(about)
+        if kept := self._shelf.get(key):
+            problem = self._problem(case, geometry, kept[0])
+            problem.known = {
+                name: Expected(value, loss, self.dtypes[name], self.precision)
+                for name, (value, loss) in kept[1].items()
+            }
+            return problem
+        problem = self._drawn(case, geometry, names)
+        # A test for ties is a closure, which does not pickle.
+        if problem.known and not any(each.loss.also_right for each in problem.known.values()):
+            known = {name: (each.value, each.loss) for name, each in problem.known.items()}
+            self._shelf.put(key, (problem.inputs, known))
+        return problem
+
+    def _drawn(self, case: Case, geometry: Geometry, names: Sequence[str]) -> Problem:
+        for attempt in range(MAX_TINY_DRAWS):
+            random = self._reseed(case, attempt)
+            numerics = self.precision.numerics
+            maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng)
+            problem = self._problem(case, geometry, maker.make(names), random)
+            is_last = attempt + 1 >= MAX_DRAWS and not 0 < problem.largest <= TINY_ELEMENTS
+            if not problem.has_nothing_to_judge or is_last:
+                break
+        return problem
+
+    def _given(self, case: Case, geometry: Geometry, names: Sequence[str]) -> Problem:
+        random, inputs = self._reseed(case, 0), {}
+        golden = None if case.golden is None else self._goldens[case.golden]
+        if golden and random:
+            random = {"seed": golden.seed, "offset": golden.offset}
+        for name in names:
+            dtype, shape = self.dtypes[name], geometry.own_shapes[name]
+            if golden and case.values is None:
+                flat = round_to(np.array(golden.inputs[name]), dtype)
+            else:
+                flat = np.frombuffer((case.values or {})[name], dtype.numpy)
+            inputs[name] = np.full(shape, flat[0]) if flat.size == 1 else flat.reshape(shape)
+        return self._problem(case, geometry, inputs, random)
+
+    def _reseed(self, case: Case, attempt: int) -> dict[str, int]:
+        """Returns a sampler's seed and offset. Setting a state is much cheaper than seeding."""
+        key = f"{self._op.name} {case.shape.label} {case.inputs} {case.draw} {self._seed} {attempt}"
+        bits = hashlib.blake2s(key.encode()).digest()
+        self._rng.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": int.from_bytes(bits[:16]), "inc": int.from_bytes(bits[16:]) | 1},
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
+        return {"seed": int(self._rng.integers(SEED_LIMIT)), "offset": 0} if self._op.law else {}
+
+    def _problem(
+        self,
+        case: Case,
+        geometry: Geometry,
+        inputs: dict[str, Array],
+        random: dict[str, int] | None = None,
+    ) -> Problem:
+        return Problem(self._op, case, geometry, self.dtypes, self.precision, inputs, random or {})
