@@ -1,5 +1,6 @@
 """A kernel's files on this machine: unpacked into the cache, and imported if they are Python."""
 
+import ctypes
 import hashlib
 import importlib
 import importlib.util
@@ -15,10 +16,20 @@ from typing import Any
 
 import platformdirs
 
+_MFD_CLOEXEC = 1
+
 
 def cache_dir() -> Path:
     chosen = os.environ.get("ORCHESTRATE_CACHE")
     return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("orchestrate")
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a file in memory. conda-forge's Python lacks `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def digest(files: Mapping[str, bytes]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import DecodeError, msgpack
 
+from workers.files import memory_file
 from workers.process.linux import LIBC
 from workers.process.messages import frame, frames
 
@@ -66,7 +67,7 @@ class MemoryFile:
     """Unlike a pipe it never blocks its writer, and never wakes its reader."""
 
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("orchestrate")
+        self.descriptor = memory_file("orchestrate")
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_APPEND)
 
     def size(self) -> int:
