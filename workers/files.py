@@ -20,8 +20,20 @@ _MFD_CLOEXEC = 1
 
 
 def cache_dir() -> Path:
-    chosen = os.environ.get("ORCHESTRATE_CACHE")
-    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("orchestrate")
+    if chosen := os.environ.get("ORCHESTRATE_CACHE"):
+        return Path(chosen).absolute()
+    usual = platformdirs.user_cache_path("orchestrate")
+    nearest = next(path for path in (usual, *usual.parents) if os.access(path, os.F_OK))
+    return usual if os.access(nearest, os.W_OK | os.X_OK) else _temporary_cache()
+
+
+def _temporary_cache() -> Path:
+    """For an account with no home to write in, as in many containers."""
+    folder = Path(tempfile.gettempdir(), f"orchestrate-cache-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():  # Code is loaded from it.
+        raise PermissionError(f"{folder} is another user's; set ORCHESTRATE_CACHE to a folder")
+    return folder
 
 
 def memory_file(name: str) -> int:
