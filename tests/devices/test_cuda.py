@@ -195,3 +195,35 @@ def test_a_host_function_launches_by_itself_and_its_status_is_checked(tmp_path, 
 
     assert statuses(results["right"]) == {"pass"}
     assert "cudaErrorInvalid" in message_of(results["wrong"], "error", "launch")
+
+
+@pytest.mark.extras
+@needs_nvcc
+def test_a_host_function_gets_its_arguments_and_its_status_is_checked(tmp_path, stand_in):
+    # NVIDIA's runtime refuses the stand-in, so this source is its own runtime as well.
+    source = """
+        #include <cuda_runtime_api.h>
+
+        static cudaError_t last;
+        cudaError_t cudaGetLastError() { auto status = last; last = cudaSuccess; return status; }
+        const char *cudaGetErrorName(cudaError_t) { return "cudaErrorOfOurOwn"; }
+
+        extern "C" void relu6(int n, float high, const float *x, float *y, cudaStream_t stream) {
+            if (n == 17 || stream) last = cudaErrorInvalidValue;
+            for (int i = 0; i < n; i++) y[i] = x[i] < 0 ? 0 : x[i] > high ? high : x[i];
+        }"""
+    keys = {
+        "op": "relu6",
+        "backend": "cuda",
+        "source": "k.cpp",
+        "compiler": "nvcc",
+        "flags": ["-cudart=none", "--no-device-link"],
+        "args": ["int32(n)", "float32(6)", "x", "y", "null"],
+        "shapes": [[17], [33]],
+        "inputs": [{"x": "uniform(-9, 20)"}],
+    }
+    results = run_kernels(tmp_path, stand_in, {"k": keys}, {"k.cpp": source})
+
+    refused, passed = sorted(results["k"], key=lambda each: each["shape"])
+    assert "cudaErrorOfOurOwn" in message_of([refused], "error", "launch")
+    assert passed["status"] == "pass"

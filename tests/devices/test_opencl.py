@@ -15,13 +15,14 @@ ELEMENTWISE = """
     __kernel void guarded(IO, long n) {
         if (get_global_id(0) < n) y[get_global_id(0)] = clamped(x[get_global_id(0)]);
     }
-    __kernel __attribute__((reqd_work_group_size(8, 1, 1))) void fixed(IO, long n) {
+    __kernel __attribute__((reqd_work_group_size(8, 1, 1))) void fixed(IO, int64_t n) {
         long i = get_group_id(0) * 8 + get_local_id(0);
         if (i < n) y[i] = clamped(x[i]);
     }
     __kernel void tanh(IO, long n) { y[get_global_id(0)] = tanh(x[get_global_id(0)]); }
 
-    typedef int index;
+    typedef int int32_t;
+    typedef int32_t index;
     __kernel void narrow(index n, __global float *y, __constant float *x) {
         y[get_global_id(0)] = clamped(x[get_global_id(0)]);
     }

@@ -13,10 +13,6 @@
 #define LANE_Y ((int)get_local_id(1))
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 
-#define int64_t long
-#define uint32_t uint
-#define uint64_t ulong
-
 #if DTYPE_FLOAT16 /* Storage only: these need no cl_khr_fp16. */
 FUNCTION real load(__global const half *tensor, long i) { return vload_half(i, tensor); }
 FUNCTION void store(__global half *tensor, long i, real value) { vstore_half_rte(value, i, tensor); }

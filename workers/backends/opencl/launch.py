@@ -22,6 +22,8 @@ from workers.watch import BUILD_SECONDS, Watch
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002
 NO_GRID_LIMIT = 2**63 - 1
+DRIVERS_LOCAL_BYTES = 8
+"""What a kernel declares may include a little that the driver needs for itself."""
 EXACT_BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
 POCL_EXACT_BLOCKS = (64, 1)
 """Few, because PoCL compiles a kernel again for each."""
@@ -125,7 +127,7 @@ class OpenclKernel(Entry):
             block=tuple(device.max_work_item_sizes),
             grid=(NO_GRID_LIMIT,) * len(device.max_work_item_sizes),
             shared_memory=max(device.local_mem_size - declared, 0) // max(len(local_items), 1),
-            declares_shared_memory=bool(declared or local_items),
+            declares_shared_memory=declared > DRIVERS_LOCAL_BYTES or bool(local_items),
             required_block=required if any(required) else None,
             exact_blocks=POCL_EXACT_BLOCKS if session.is_pocl else EXACT_BLOCKS,
         )

@@ -1,5 +1,6 @@
 """Compiling a kernel's OpenCL sources."""
 
+import re
 import shlex
 import warnings
 from contextlib import chdir
@@ -29,6 +30,13 @@ TYPES = {
     "uint8": "uchar",
     "bool": "uchar",
 }
+FIXED_WIDTH = {
+    f"{sign}int{bits}_t": sign + name
+    for sign in ("", "u")
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+}
+"""OpenCL C has no <stdint.h>, yet the calling convention is written in its types."""
+_OWN_FIXED_WIDTH = re.compile(rb"(?:typedef\s[\w\s]*\s(?=\w+\s*;)|#\s*define\s+)(u?int\d+_t)\b")
 _HALF_AS_FLOAT = "".join(f"#define half{n} float{n}\n" for n in ("", 2, 3, 4, 8, 16))
 
 
@@ -96,7 +104,9 @@ class Source:
 
 def _prelude(session: Session, request: BuildRequest) -> str:
     extensions = sorted(session.extensions & {"cl_khr_fp16", "cl_khr_fp64"})
-    defined = macros(request.kernel, request.variant, request.op, TYPES)
+    own = _OWN_FIXED_WIDTH.findall(b"\n".join(request.kernel.files.values()))
+    defined = {name: text for name, text in FIXED_WIDTH.items() if name.encode() not in own}
+    defined |= macros(request.kernel, request.variant, request.op, TYPES)
     return "".join(
         [f"#pragma OPENCL EXTENSION {name} : enable\n" for name in extensions]
         + [f"#define {name} {text}\n" for name, text in sorted(defined.items())]
