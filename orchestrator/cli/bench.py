@@ -35,8 +35,8 @@ def bench(
         from orchestrator.performance.bench import Bench
         from orchestrator.performance.request import Request, Scope
         from orchestrator.performance.tuned import Tuned
-        from orchestrator.reports.changes import previous_run
         from orchestrator.reports.files import open_file_reports
+        from orchestrator.reports.previous import comparable_run
         from orchestrator.reports.terminal import open_terminal_report
         from orchestrator.run.request import Resources
         from orchestrator.run.requirements import Requirement
@@ -54,7 +54,7 @@ def bench(
             store=store,
         )
         prepared = Bench(request, Tuned.read(tuned) if tuned else None)
-        previous = previous_run(Store(store), "bench", suites) if html or markdown else None
+        previous = comparable_run(Store(store), "bench", suites, selection)
         with (
             open_file_reports(jsonl, junit, html, markdown, previous) as files,
             open_terminal_report() as terminal,

@@ -24,8 +24,9 @@ def diff(
 ) -> None:
     """What broke, what was fixed, what got slower, and what no longer runs."""
     from orchestrator.reports.change_tables import print_comparison
-    from orchestrator.reports.changes import Comparison, Outcomes, run_before
+    from orchestrator.reports.changes import Comparison, Outcomes
     from orchestrator.reports.console import open_console
+    from orchestrator.reports.previous import run_before
     from orchestrator.store import Store
 
     runs = Store(store)

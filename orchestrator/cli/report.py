@@ -29,9 +29,9 @@ def report(
     from msgspec.structs import replace
 
     from orchestrator.events import RunStarted
-    from orchestrator.reports.changes import run_before
     from orchestrator.reports.console import open_console
     from orchestrator.reports.files import open_file_reports
+    from orchestrator.reports.previous import run_before
     from orchestrator.reports.summary import print_summary
     from orchestrator.reports.tally import Tally
     from orchestrator.store import Store

@@ -102,7 +102,7 @@ def run(
             fail_fast=fail_fast,
         )
         prepared = Run(request)
-        previous = prepared.previous if html or markdown else None
+        previous = prepared.comparable() if html or markdown else None
         with open_file_reports(jsonl, junit, html, markdown, previous) as files:
             if prepared.repeated and not prepared.builds:
                 print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")

@@ -50,8 +50,8 @@ class Bench:
         settings = settings_for(
             workload.timed * ROUNDS + checks, request.seed or 0, workload.effort
         )
-        store = Store(request.store)
-        record = Record.begin(store, "bench", request.suites, workload.kernels, settings)
+        described = request.suites, workload.kernels, settings, request.scope
+        record = Record.begin(Store(request.store), "bench", *described)
         diagnoses = Diagnoses(workload.effort)
         hearing = [*listeners, self._findings, diagnoses]
         with open_session(

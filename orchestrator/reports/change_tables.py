@@ -11,6 +11,7 @@ from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.text import counted, launch_time, listed, one_line
 from workers.results import Status
 
+_SELECTING_FLAGS = ("-k", "--op", "--backend", "--dtype", "--shard", "--shape", "--failed")
 _SECTIONS: dict[Kind, tuple[str, Status | None]] = {
     Kind.BROKE: ("Broke", "fail"),
     Kind.NEW: ("New failures, in cases that did not run before", "fail"),
@@ -62,6 +63,9 @@ def change_remarks(comparison: Comparison) -> list[str]:
             old, new = getattr(before.settings, name), getattr(after.settings, name)
             if old != new:
                 remarks.append(f"The {name} changed from {old} to {new}, and the inputs with it.")
+        flags = [word for word in after.argv if word.partition("=")[0] in _SELECTING_FLAGS]
+        if flags and comparison.count(Kind.LOST):
+            remarks.append(f"The later run chose its cases with {listed(flags)}.")
     if comparison.before.timings and comparison.after.timings and not comparison.timed:
         remarks.append("No case was timed on the same device model in both runs.")
     return [one_line(remark) for remark in remarks]
@@ -81,7 +85,7 @@ def _cases(comparison: Comparison, kind: Kind) -> Table:
             Field(one_line(change.kernel), status),
             Field(one_line(change.model)),
             Field(f"{len(change.ids):,}"),
-            Field(one_line(f"{change.ids[0]} ({change.why})")),
+            Field(one_line(f"{change.ids[0]}: {change.why}")),
         ]
         for change in comparison.of_kind(kind)
     ]

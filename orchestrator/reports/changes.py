@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -19,7 +18,7 @@ from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, model_of
 from workers.results import FAILING, Status, Timing
 
 if TYPE_CHECKING:
-    from orchestrator.store import Store, StoredRun
+    from orchestrator.store import StoredRun
 
 NOISE_FLOOR = 0.10
 """Intervals describe one run. From one run to the next, clocks and caches move times this much."""
@@ -146,23 +145,6 @@ class Comparison:
         if kind == Kind.FIXED and old:
             return f"was: {self.before.messages[case_id, old]}"
         return self.after.messages.get((case_id, new), "") if new else "not in this run"
-
-
-def previous_run(
-    store: Store, command: str, suites: Sequence[str], before: str | None = None
-) -> StoredRun | None:
-    """The latest run of this command and these suites; with none named, of any suite."""
-    wanted = sorted(map(os.path.normpath, suites))
-    for run in store.newest_first():
-        alike = not suites or sorted(map(os.path.normpath, run.start.suites)) == wanted
-        if run.command == command and alike and (before is None or run.name < before):
-            return run
-    return None
-
-
-def run_before(store: Store, later: StoredRun, any_suite: bool = False) -> StoredRun | None:
-    alike = previous_run(store, later.command, later.start.suites, later.name)
-    return alike or (previous_run(store, later.command, (), later.name) if any_suite else None)
 
 
 def _keep_worst(statuses: Statuses, case_id: str, status: Status) -> None:

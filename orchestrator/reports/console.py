@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -17,6 +18,9 @@ MAX_PROSE_COLUMNS = 120
 MIN_PROSE_COLUMNS = 30
 MIN_CUT_COLUMNS = 20
 GAP = "  "
+_CODE = re.compile(r"`[^`\n]{1,60}`")
+_GLUE = "\0"
+"""Keeps `code` on one line. Printable text never holds it."""
 
 
 class _Console(Console):
@@ -50,7 +54,9 @@ def wrapped(console: Console, text: str, indent: int) -> list[str]:
         return text.split("\n")
     width = max(min(console.width, MAX_PROSE_COLUMNS) - indent, MIN_PROSE_COLUMNS)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph) or [""]]
+    glued = _CODE.sub(lambda code: code.group().replace(" ", _GLUE), text)
+    lines = (line for paragraph in glued.split("\n") for line in wrapper.wrap(paragraph) or [""])
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def _cut(text: str, columns: int) -> str:

@@ -144,8 +144,7 @@ def _case_details(
             yield Detail("hint", "Remove its `xfail` rule, or its line in the baseline.")
     else:
         yield Detail("values", _samples(failure), verbatim=True)
-        patterns = failure.pattern, diagnosis.pattern if diagnosis else None
-        yield Detail("pattern", "; ".join(dict.fromkeys(filter(None, patterns))))
+        yield Detail("pattern", _patterns(failure, group))
         yield Detail("map", "\n".join(failure.map), verbatim=True)
         yield Detail("note", result.reason or "")
     if diagnosis:
@@ -162,6 +161,15 @@ def _case_details(
         yield Detail("seed", str(run.settings.seed))
     named = ("--run", run.name) if run and lasting else ()
     yield Detail("next", command(run, "repro", result.id, *named), verbatim=True)
+
+
+def _patterns(failure: Failure, group: Group | None) -> str:
+    """What holds for the whole group comes first: one case's own pattern may be chance."""
+    shared = group.diagnosis.pattern if group and group.diagnosis else None
+    own = failure.pattern if failure.pattern != shared else None
+    if own and group and group.count > 1:
+        own = f"in this case: {own}"
+    return "\n".join(filter(None, (shared, own)))
 
 
 def _where(group: Group) -> str:

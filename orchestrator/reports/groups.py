@@ -8,6 +8,8 @@ from orchestrator.events import Target
 from workers.devices import Device
 from workers.results import Diagnosis, Result
 
+SAMPLES_FOR_A_PATTERN = 3
+
 
 def group_key(target: Target, result: Result) -> Hashable:
     """Equal for results that one fix would probably mend, whatever their dtype and device."""
@@ -25,11 +27,18 @@ class Example(NamedTuple):
     device: Device | None
     result: Result
 
-    def rank(self) -> tuple[bool, bool, bool, int, int]:
+    def rank(self) -> tuple[int, ...]:
         """The lowest says most: it shows values and where they lie, and is small but not empty."""
         failure, size = self.result.failure, math.prod(self.result.shape)
         values, places = (failure.samples, failure.map) if failure else ((), ())
-        return not values, not places, size == 0, size, self.result.index
+        return (
+            not values,
+            not places,
+            len(values) < SAMPLES_FOR_A_PATTERN,
+            size == 0,
+            size,
+            self.result.index,
+        )
 
 
 class Group:

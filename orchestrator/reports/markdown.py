@@ -23,7 +23,7 @@ MAX_ROWS = 100
 """With these, the file stays far below the 1 MiB that GitHub takes for a job's summary."""
 
 # Markup, and what a forge would turn into a link, an emoji or a formula.
-_SPECIAL = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.")
 
 
 class Markdown:

@@ -6,7 +6,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.reports.changes import previous_run
+from orchestrator.reports.previous import previous_run
 from orchestrator.run.request import Request, Scope
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store, StoredRun

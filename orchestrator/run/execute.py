@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError
 from orchestrator.events import Listener, RunEnded
 from orchestrator.pools.base import Pool
-from orchestrator.reports.changes import run_before
 from orchestrator.reports.files import check_writable
+from orchestrator.reports.previous import comparable_run, run_before
 from orchestrator.run.baseline import Baseline
 from orchestrator.run.baseline_writer import BaselineWriter
 from orchestrator.run.diagnoses import Diagnoses
@@ -60,6 +60,12 @@ class Run:
         if request.write_baseline:
             check_writable(request.write_baseline, "--write-baseline")
             self._baseline_writer = BaselineWriter(request.write_baseline, self._baseline)
+
+    def comparable(self) -> StoredRun | None:
+        """The run that reports show the change from."""
+        if self.resumed:
+            return self.previous
+        return comparable_run(self.store, "run", self.request.suites, self.request.selection)
 
     def execute(
         self,

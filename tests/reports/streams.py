@@ -14,6 +14,8 @@ from orchestrator.events import (
 )
 from orchestrator.reports.files import open_file_reports
 from orchestrator.reports.terminal import open_terminal_report
+from orchestrator.run.request import Scope
+from orchestrator.run.selection import Selection
 from orchestrator.store import Store
 from workers.cases import Variant, variant_label
 from workers.devices import Device
@@ -90,11 +92,11 @@ class Stream:
         case_id = f"{variant_label(target.kernel, target.variant)}/{case}"
         self.events.append(Timed(target, device(target.slot), case_id, (1024,), timing))
 
-    def store(self, folder):
+    def store(self, folder, selection=None):
         """Keep the run as a driver would, and return its name."""
         writer = Store(folder).create()
         self.events[0] = replace(self.events[0], name=writer.name)
-        writer.begin(self.events[0], [], None)
+        writer.begin(self.events[0], [], Scope(selection or Selection()))
         self.play(writer)
         writer.flush()
         writer.close()

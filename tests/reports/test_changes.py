@@ -3,8 +3,10 @@
 import pytest
 
 from orchestrator.errors import ExitStatus
-from orchestrator.reports.changes import Comparison, Kind, Outcomes, run_before
+from orchestrator.reports.changes import Comparison, Kind, Outcomes
 from orchestrator.reports.history import find_streaks
+from orchestrator.reports.previous import run_before
+from orchestrator.run.selection import Selection
 from orchestrator.store import Store
 from tests.reports.streams import Stream, device
 from tests.support import orchestrate
@@ -90,9 +92,10 @@ def test_a_slowdown_counts_only_beyond_the_noise_on_one_model(before, after, slo
     assert (len(comparison.slower), len(comparison.faster)) == (slower, faster)
 
 
-def test_a_run_is_compared_with_the_last_one_of_its_command_and_suite(tmp_path):
+def test_a_run_is_compared_with_the_last_one_of_its_command_suite_and_selection(tmp_path):
     first = Stream().end().store(tmp_path)
     Stream(suites=("other.toml",)).end().store(tmp_path)
+    Stream().end().store(tmp_path, Selection(patterns=("sum",)))
     Stream(command="bench").end().store(tmp_path)
     Stream().end().store(tmp_path)
     store = Store(tmp_path)
