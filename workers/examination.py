@@ -23,7 +23,8 @@ PADDED = Trial("padded", poison=0xFF, around=0xFF)
 """These bytes are NaN in every float type."""
 AT_END = Trial("end", poison=0x5A, around=0x5A, turn=1)
 """These are a large number, for a kernel that ignores NaN or is meant to produce it."""
-AT_START = Trial("start", poison=0xFF, around=0xFF, turn=2)
+AT_START = Trial("start", poison=0xDA, around=0xDA, turn=2)
+"""And these a large negative one, for a kernel that takes a minimum."""
 
 SMALL_ELEMENTS = 2**12
 """Up to here, a shape's first draw also looks for reads before the start."""
@@ -121,7 +122,10 @@ class Examination:
             dtype = self.problem.dtypes[name]
             untouched = array.view(dtype.bits) == repeated(PADDED.poison, dtype.size)
             untouched &= second[name].view(dtype.bits) == repeated(AT_END.poison, dtype.size)
-            if untouched.any():
+            if not untouched.any():
+                continue
+            # Adding to either poison changes nothing, but adding to zero does.
+            if not self._launch(PADDED._replace(poison=0))[name].view(dtype.bits)[untouched].any():
                 evidence = Evidence(self.problem, name, array.reshape(-1))
                 raise evidence.unwritten(np.flatnonzero(untouched))
 

@@ -11,6 +11,7 @@ import struct
 from typing import Any
 
 from workers.devices import Device
+from workers.files import memory_file
 
 MAX_BYTES = 2**28
 MEMORY_SHARE = 16
@@ -26,7 +27,7 @@ _RING_START = _HEAD.size + SLOTS * _SLOT.size
 
 def create_shelf(device: Device) -> int:
     """Its descriptor. It takes memory only as it fills."""
-    descriptor = os.memfd_create("orchestrate-references")
+    descriptor = memory_file("orchestrate-references")
     os.ftruncate(descriptor, _RING_START + min(MAX_BYTES, device.memory // MEMORY_SHARE))
     return descriptor
 

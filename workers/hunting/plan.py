@@ -95,13 +95,14 @@ class _Planner:
             probes = shapes.probes[:: -(-len(shapes.probes) // COMPILED_PROBES)]
             shapes = EdgeShapes(shapes.essential, probes, shapes.long[:1], [], shapes.strided[1:2])
             broadcasts = broadcasts[-1:]
-        for shape in (*shapes.edges, *broadcasts):
-            self._add(shape, self._edge_profiles(shape))
-            self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
+        # These come first, so that the cold first launch has room to go wrong in.
         for shape in shapes.probes:
             heavy = self._work(shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
             profiles = self._long_profiles() if heavy else self.profiles
             self._add(shape, profiles, choices=[{}, *self.other_attrs], limited=False)
+        for shape in (*shapes.edges, *broadcasts):
+            self._add(shape, self._edge_profiles(shape))
+            self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
         for shape in shapes.strided:
             self._add(shape, [DEFAULT_PROFILE], self._other_layouts())
         for shape in shapes.long:

@@ -82,7 +82,7 @@ def _rows(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) -> Edge
             *((m, 5) for m in sizes if m <= 257 or m % 512 == 1),
             *((17, 129), (33, 65), (130, 70), (32, 64), (8, 1024), (67, 1)),
         ),
-        probes=_plain((40, 3), (48, 37), (24, 300)),
+        probes=_plain((48, 37), (40, 3), (24, 300)),
         long=_plain(*((2, k) for k in long), *((m, 2) for m in long)),
         huge=_plain((2049, 4099), (1, PAST_FLOAT32_INDEX)) if effort == "thorough" else [],
         strided=_plain((5, 7), (33, 18), (3, 4, 5)),
@@ -97,7 +97,7 @@ def _add_inner_axes(shapes: EdgeShapes, sizes: tuple[int, ...], long: tuple[int,
     shapes.edges += _along(0, (5, 3), (70, 33), (3, 4, 5)) + _along(2, (2, 3, 5, 4))
     shapes.edges += _along(-2, (3, 6, 5))
     shapes.probes += _along(1, (3, 21, 13))
-    shapes.long += _along(0, (long[0], 2), (long[-1], 2), (2, long[-1]))
+    shapes.long += _along(0, *((k, 2) for k in long[::2]), (2, LONG_SIZES[-1]))
     shapes.strided += _along(1, (3, 7, 5)) + _along(0, (18, 5))
 
 
@@ -124,7 +124,7 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
     on_tile = [cycled(size) for size in (1, 2, 4, 8, 16, 32, 64)]
     return EdgeShapes(
         edges=_plain(*varied(small, (0, *steps)), *off_tile, *on_tile, *corners),
-        probes=_plain(cycled(7, 3, 5, 2), cycled(11, 37, 9, 3)),
+        probes=_plain(cycled(11, 37, 9, 3), cycled(7, 3, 5, 2)),
         long=_plain(*varied(cycled(2), long), *varied(cycled(7, 6, 5, 2), (4_099,))),
         huge=_plain(cycled(259, 515, 261, 2)) if effort == "thorough" else [],
         strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2)),

@@ -201,6 +201,7 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
         generic = _ELEMENTWISE if op.parsed.form == "elementwise" else _STRUCTURED
         if op.parsed.form == "dims":
             generic = tuple(name for name in generic if name != "masked")
+        generic = tuple(name for name in generic if name not in op.without)
         profiles = (*generic, *(name for name in op.recipes if name not in generic))
     if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
         return tuple(name for name in profiles if name not in _FLOAT_ONLY)

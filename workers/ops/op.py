@@ -151,6 +151,8 @@ class Op:
 
     profiles: tuple[str, ...] | None = None
     """The input profiles to hunt with, own `recipes` included. None is those of its form."""
+    without: tuple[str, ...] = ()
+    """Profiles of its form that would tell little, such as rows of −inf for a variance."""
     recipes: Mapping[str, Callable[[Draw], Mapping[str, Array]]] = field(default_factory=dict)
     """Profiles of its own. An input that one leaves out is drawn as under `normal`."""
     shapes: Sequence[Shape] | None = None

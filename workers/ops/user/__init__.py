@@ -65,7 +65,7 @@ def op(
             attrs=declared,
             where=conditions,
             domains={
-                key: given if isinstance(given, Domain) else Domain(*given, points=_ends(given))
+                key: given if isinstance(given, Domain) else Domain(*given, _ends(given), nan=False)
                 for key, given in (domain or {}).items()
             },
             kinds=("float", "int", "bool"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from workers.dtypes import Array
 from workers.ops.op import Loss, Op, Values
-from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, longest_sum
+from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, in_float64, longest_sum
 from workers.ops.user.noise import Formula, Noise, SlopeNoise, as_arrays, run_noisily
 
 STEP = 2.0**-22
@@ -46,12 +46,7 @@ def numeric_gradient_error(values: Values) -> tuple[Loss, ...]:
 class _Differences:
     def __init__(self, op: Op, formula: Formula, values: Values) -> None:
         self._op, self._formula, self._values = op, formula, values
-        self._known: dict[str, Any] = {
-            name: value.astype(np.float64)
-            if getattr(value, "dtype", None) == np.longdouble
-            else value
-            for name, value in vars(values).items()
-        }
+        self._known = in_float64(vars(values))
         self._inputs = [tensor.name for tensor in op.parsed.inputs]
         self._outputs = [tensor.name for tensor in op.parsed.outputs]
         self._base = self._run(self._known)

@@ -13,6 +13,8 @@ from workers.ops.user.noise import Formula, Noise, as_arrays, run_noisily
 
 AMPLITUDE = 8
 """The noise in unit roundoffs: enough to cross any threshold that rounding could."""
+LEAST_NOISE = 2.0**-44
+"""The trials run in float64, whose own rounding must not drown the noise."""
 INTERMEDIATE_TRIALS = 5
 INPUT_TRIALS = 4
 MARGIN = 16
@@ -26,13 +28,15 @@ def estimate_losses(
 ) -> tuple[Loss, ...]:
     known, compute = vars(values), values.compute
     narrow = [d for d in values.dtypes.values() if d.kind == "float" and d.unit > compute.unit]
-    size, flushed = AMPLITUDE * compute.unit, compute.tiny / compute.unit
+    size, flushed = max(AMPLITUDE * compute.unit, LEAST_NOISE), compute.tiny / compute.unit
+    fast = in_float64(known)
+    centres = as_arrays(formula(fast))
     floor = max([flushed, *(dtype.tiny for dtype in narrow)])
     trials = [
-        run_noisily(formula, known, tensors, Noise(seed, size, floor), inputs_too=False)
+        run_noisily(formula, fast, tensors, Noise(seed, size, floor), inputs_too=False)
         for seed in range(INTERMEDIATE_TRIALS)
     ] + [
-        run_noisily(formula, known, tensors, Noise(-seed, size, flushed), inputs_too=True)
+        run_noisily(formula, fast, tensors, Noise(-seed, size, flushed), inputs_too=True)
         for seed in range(1, INPUT_TRIALS + 1)
     ]
     narrowly = _run_in_compute_type(formula, tensors, values)
@@ -47,7 +51,7 @@ def estimate_losses(
             ends = (np.minimum(runs.min(0), value), np.maximum(runs.max(0), value))
             losses.append(Loss(unjudged=unjudged, between=ends))
             continue
-        moved = np.nan_to_num(np.abs(runs - value.astype(np.result_type(value, float))), posinf=0)
+        moved = np.nan_to_num(np.abs(runs - _shaped(centres[position], value) * 1.0), posinf=0)
         spread, magnitude = moved.max(0) / size, np.nan_to_num(np.abs(value * 1.0), posinf=0)
         lost = np.nan_to_num(np.abs(narrow_value * 1.0 - value), posinf=0) / compute.unit
         count = longest_sum(op, name, known)
@@ -62,6 +66,12 @@ def estimate_losses(
             )
         )
     return tuple(losses)
+
+
+def in_float64(known: Mapping[str, Any]) -> dict[str, Any]:
+    """Long double is many times slower."""
+    wide = {name for name, value in known.items() if getattr(value, "dtype", 0) == np.longdouble}
+    return {name: value.astype(float) if name in wide else value for name, value in known.items()}
 
 
 def longest_sum(op: Op, name: str, known: Mapping[str, Any]) -> int:

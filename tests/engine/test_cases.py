@@ -1,0 +1,169 @@
+"""Which cases there are, and the data that they get."""
+
+import os
+import shlex
+
+import numpy as np
+import pytest
+
+from workers import problem as problems
+from workers.cases import Case, Shape
+from workers.devices import Device
+from workers.dtypes import DTYPES
+from workers.inputs.profiles import profiles_of
+from workers.jobs import Settings
+from workers.kernel import Kernel, Launch
+from workers.matrix import Matrix
+from workers.ops import all_ops
+from workers.poser import Poser
+from workers.runner import Runner
+from workers.shelf import Shelf, create_shelf
+
+
+def bare_kernel(op):
+    variant = op.variant(op.default_dtype)
+    launches = {"forward": Launch("f"), "backward": Launch("b") if op.differentiable else None}
+    return Kernel(name="k", op=op.name, backend="python", variants=(variant,), **launches), variant
+
+
+@pytest.mark.parametrize("name", ["relu6", "add", "sum", "layer_norm", "matmul", "cvm", "poisson"])
+def test_ids_are_distinct_and_need_no_quoting_and_more_effort_only_adds(name):
+    ids = {}
+    for effort in ("quick", "standard", "thorough"):
+        matrix = Matrix(*bare_kernel(all_ops()[name]), effort)
+        ids[effort] = [matrix.id(case) for case in matrix]
+        assert len(set(ids[effort])) == len(matrix)
+        assert all(shlex.quote(each) == each for each in ids[effort])
+    assert set(ids["quick"]) <= set(ids["standard"]) <= set(ids["thorough"])
+
+
+def test_named_axes_multiply_in_full(runner_for):
+    keys = {"shapes": [[2, 3], [4, 5]], "inputs": ["normal", "wide"], "seeds": 3}
+    runner = runner_for(np.exp, "exp", layouts=["contiguous", "stepped"], **keys)
+    assert len(runner.matrix) == 2 * 2 * 3 * 2
+
+
+def test_generation_stays_inside_where_and_still_hunts(runner_for):
+    runner = runner_for(np.exp, "softmax", where=["k % 8 == 0", "k > 0"], effort="standard")
+    lengths = {case.shape.sizes[-1] for case in runner.matrix}
+    assert all(k and k % 8 == 0 for k in lengths)
+    assert {8, 24, 72, 264} <= lengths and max(lengths) > 2**16
+
+
+def test_data_follows_from_the_seed_and_not_from_the_kernel(runner_for):
+    def data(function, seed):
+        runner = runner_for(function, "exp", seed=seed, shapes=[[50]], seeds=2, inputs="normal")
+        return [runner.problem(case).inputs["x"].tobytes() for case in list(runner.matrix)[:2]]
+
+    first, second = data(np.exp, 0)
+    assert first != second and data(np.log, 0) == [first, second] != data(np.exp, 1)
+
+
+def test_every_sixteen_bit_value_is_tried(runner_for):
+    runner = runner_for(np.exp, "exp", dtypes="float16")
+    (case,) = [case for case in runner.matrix if case.inputs == "every"]
+    x = runner.problem(case).inputs["x"]
+    patterns = np.arange(2**16, dtype=np.uint16)
+    assert set(x.view(np.uint16)) >= set(patterns[~np.isnan(patterns.view(np.float16))])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_every_profile_stays_in_the_declared_domain(runner_for, dtype):
+    runner = runner_for(np.exp, "exp", dtypes=dtype, domain={"x": [0.1, 3.3]}, shapes=[[500]])
+    for case in runner.matrix:
+        x = runner.problem(case).inputs["x"].astype(np.float64)
+        assert x.min() >= 0.1 and x.max() <= 3.3
+
+
+def test_finite_and_flush_leave_out_what_they_name(runner_for):
+    runner = runner_for(np.exp, "exp", finite=True, subnormals="flush", shapes=[[2000]])
+    x = np.abs(np.concatenate([runner.problem(case).inputs["x"] for case in runner.matrix]))
+    assert np.isfinite(x).all() and x.max() == np.finfo(np.float32).max
+    assert x[x > 0].min() == np.finfo(np.float32).tiny
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in all_ops().values() if op.with_rows and not op.law], ids=lambda op: op.name
+)
+def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
+    kernel, variant = bare_kernel(op)
+    poser = Poser(kernel, variant, op, seed=0)
+    profile = profiles_of(op, variant)[0]
+    cases = [
+        c for c in Matrix(kernel, variant, "quick") if c.inputs == profile and not c.shape.operands
+    ]
+    for direction in {case.direction for case in cases}:
+        case = next(
+            case
+            for case in cases
+            if case.direction == direction
+            and (geometry := op.geometry(case.shape, case.attrs)).dims[op.parsed.dims[0]] > 4
+            and geometry.largest > 16
+        )
+        with np.errstate(all="ignore"):
+            problem = poser.pose(case, op.geometry(case.shape, case.attrs))
+            whole = problem.expected
+            with monkeypatch.context() as patch:
+                patch.setattr(problems, "PIECE", 8)
+                pieces = list(problem.pieces())
+        for name, expected in whole.items():
+            joined = np.concatenate([piece[name].value.reshape(-1) for piece in pieces])
+            np.testing.assert_allclose(joined, expected.value.reshape(-1), rtol=1e-12)
+
+
+def test_a_fault_in_a_late_piece_is_placed(runner_for, monkeypatch):
+    def exp(x):
+        y = np.exp(x)
+        y[7, 3] = -1
+        return y
+
+    monkeypatch.setattr(problems, "PIECE", 16)
+    runner = runner_for(exp, "exp", shapes=[[9, 10]])
+    assert runner.run(runner.matrix[0]).failure.message.startswith("y[7, 3] is -1, not ")
+
+
+def test_a_case_too_large_for_its_device_is_a_skip_with_the_size(runner_for):
+    runner = runner_for(np.exp, "exp")
+    result = runner.run(Case(Shape((2**40,))))
+    assert result.status == "skip" and "8,192.0 GiB" in result.reason
+
+
+def test_a_case_with_nothing_to_judge_is_no_pass(runner_for):
+    runner = runner_for(np.zeros_like, "softmax", shapes=[[2, 3]], inputs=[{"x": "constant(-inf)"}])
+    result = runner.run(runner.matrix[0])
+    assert result.status == "skip" and "leaves every value" in result.reason
+
+
+@pytest.fixture
+def shelf():
+    descriptor = create_shelf(Device("node", "cpu", 0, "model", memory=2**24))
+    yield Shelf(descriptor)
+    os.close(descriptor)
+
+
+def test_a_shelf_forgets_its_oldest_entries_and_never_mixes_them_up(shelf):
+    for number in range(100):
+        shelf.put(b"%d" % number, bytes([number]) * 50_000)
+    kept = {n: entry for n in range(100) if (entry := shelf.get(b"%d" % n)) is not None}
+    assert all(entry == bytes([number]) * 50_000 for number, entry in kept.items())
+    assert sorted(kept) == list(range(100 - len(kept), 100)) and 15 <= len(kept) <= 20
+
+
+def test_kernels_of_one_op_share_a_reference_and_get_their_own_verdicts(
+    runner_for, shelf, monkeypatch
+):
+    def on_shelf(function, **keys):
+        plain = runner_for(function, "exp", shapes=[[100]], inputs="normal", **keys)
+        runner = Runner(plain.kernel, plain.variant, plain.device, Settings(), shelf=shelf)
+        return runner.run(runner.matrix[0]).status
+
+    computed, evaluate = [], problems.evaluate
+    monkeypatch.setattr(
+        problems, "evaluate", lambda *a: computed.append(a[2].dtypes["x"]) or evaluate(*a)
+    )
+    assert [on_shelf(np.exp), on_shelf(np.exp2), on_shelf(np.exp, dtypes="f64")] == [
+        "pass",
+        "fail",
+        "pass",
+    ]
+    assert computed == [DTYPES["float32"], DTYPES["float64"]]
