@@ -77,7 +77,7 @@ def _look_up(
         if found := run.find(case_id):
             return run, max(found, key=rank)
     failed = sorted(named.failed_ids())[:MAX_SUGGESTED_FROM]
-    close = difflib.get_close_matches(case_id, failed, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(case_id, failed, n=1, cutoff=0.8)
     advice = f"did you mean {close[0]}?" if close else "`orchestrate report` shows the failed ones"
     where = f"run {named.name} has no" if run_name else f"no run in {store.folder} has the"
     raise UsageError(f"{where} case `{case_id}`; {advice}")

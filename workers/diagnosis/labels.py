@@ -55,7 +55,7 @@ def _nested(array: Array, dtype: Dtype) -> str:
     return f"[{', '.join(_nested(np.asarray(row), dtype) for row in array)}]"
 
 
-def _number(value: np.generic, dtype: Dtype) -> str:
+def _number(value: np.generic | Array, dtype: Dtype) -> str:
     """The fewest digits that give this value of the dtype."""
     if dtype.kind != "float":
         return str(int(value.item()))

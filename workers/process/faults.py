@@ -3,9 +3,9 @@
 import ctypes
 import mmap
 import os
-import resource
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,6 +28,8 @@ HANDLER_STACK_BYTES = 2**19
 MAX_FRAMES = 48
 
 SA_SIGINFO, SA_ONSTACK, SI_KERNEL = 0x4, 0x08000000, 0x80
+AT_RANDOM = 25
+"""Asks for the address of some bytes at the very top of the main thread's stack."""
 _PACKAGE = str(Path(__file__).parents[1])
 _MACHINE = os.uname().machine
 _CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55)}
@@ -113,6 +115,7 @@ class FaultReporter:
         self._builds = str(cache_dir())
         self._process = os.getpid()
         self._in_python = self._has_reported = False
+        self._stack_top = ctypes.CFUNCTYPE(ctypes.c_size_t)(("getauxval", LIBC))(AT_RANDOM)
         self._handler = Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
 
@@ -159,8 +162,10 @@ class FaultReporter:
             if not inside:
                 name, itemsize = nearest.name, nearest.itemsize
                 return replace(fault, tensor=name, distance=distance, itemsize=itemsize)
-        reach = max(resource.getrlimit(resource.RLIMIT_STACK)[0], NEAR_BYTES)
-        return replace(fault, stack_overflow=-NEAR_BYTES < info.address - stack_pointer < reach)
+        # One large array moves the stack pointer far beyond the stack, before anything is touched.
+        is_main = threading.get_native_id() == self._process
+        top = self._stack_top if is_main else stack_pointer + NEAR_BYTES
+        return replace(fault, stack_overflow=stack_pointer - NEAR_BYTES < info.address < top)
 
     def _kernel_code(self, counter: int) -> tuple[str, int] | None:
         def own(address: int) -> tuple[str, int] | None:

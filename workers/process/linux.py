@@ -75,7 +75,7 @@ def starved_seconds(pid: int) -> float:
 
 def blocked_signals(pid: int) -> list[set[int]]:
     """For each of its threads. A signal is blocked while its handler runs."""
-    masks = []
+    masks: list[int] = []
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             _, _, rest = (thread / "status").read_bytes().partition(b"SigBlk:")

@@ -1,14 +1,15 @@
 """Writes down how a case would be launched, as plain data, without launching it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from workers.backends.base import ArrayProgram, NativeCall, NativeProgram, Number, Region
 from workers.backends.device.program import DeviceProgram
 from workers.calls.arena import Laid
 from workers.calls.arrays import ArrayCaller
-from workers.calls.caller import Caller, Tensors, Trial
+from workers.calls.caller import Tensors, Trial
 from workers.calls.native import NativeCaller
+from workers.calls.staging import Stage
 from workers.cases import Direction
 from workers.dtypes import Array
 from workers.problem import Problem
@@ -27,7 +28,7 @@ class _Recorded(BaseException):
 
 class _NativeRecorder(NativeProgram):
     def __init__(self, real: NativeProgram) -> None:
-        self._real, self.alignment = real, real.alignment
+        self._real, self.alignment, self.copies = real, real.alignment, real.copies
 
     def launch(self, call: NativeCall) -> NoReturn:
         if isinstance(self._real, DeviceProgram):
@@ -57,19 +58,22 @@ class _ArrayRecorder(ArrayProgram):
         raise _Recorded([*inputs, *upstream], keywords=keywords, wanted=wanted, inputs=len(inputs))
 
 
-class _KeepsTensors(Caller):
+class _NativeCaller(NativeCaller):
     laid: list[Laid]
 
-    def begin(self, problem: Problem, laid: Iterable[Laid]) -> None:
-        self.laid = list(laid)
+    def _filled(self, *arguments: Any, **keywords: Any) -> Stage:
+        stage = super()._filled(*arguments, **keywords)
+        self.laid = list(stage.distinct)
+        return stage
 
 
-class _NativeCaller(_KeepsTensors, NativeCaller):
-    pass
+class _ArrayCaller(ArrayCaller):
+    laid: list[Laid]
 
-
-class _ArrayCaller(_KeepsTensors, ArrayCaller):
-    pass
+    def _lay(self, *arguments: Any, **keywords: Any) -> dict[str, Laid]:
+        laid = super()._lay(*arguments, **keywords)
+        self.laid = list(laid.values())
+        return laid
 
 
 def record_launch(runner: Runner, problem: Problem, given: Tensors, trial: Trial) -> Record:
@@ -94,7 +98,7 @@ def record_launch(runner: Runner, problem: Problem, given: Tensors, trial: Trial
 
 
 def _placement(laid: Laid, given: Tensors) -> Record:
-    lowest, span = laid.extent
+    lowest, span = laid.placed.address, laid.placed.nbytes
     before = lowest - (laid.address - laid.start)
     placement = {
         "dtype": laid.dtype.name,

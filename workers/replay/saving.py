@@ -16,6 +16,7 @@ from workers.cases import Case
 from workers.checks.bounds import Expected
 from workers.checks.golden import written_error
 from workers.dtypes import Array, round_to
+from workers.environment import HEAP_CHECKS
 from workers.examination import AT_END, AT_START, PADDED
 from workers.files import unpack
 from workers.problem import Problem
@@ -76,6 +77,7 @@ def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Reco
     written = read_and_written(runner.op, case.direction)[1]
     shapes, dtypes = problem.geometry.own_shapes, runner.variant.dtypes
     unchecked = failure and {failure.check, failure.cause} & set(NOT_IN_THE_SCRIPT)
+    backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
     return {
         "format": FORMAT,
         "id": runner.matrix.id(case),
@@ -85,7 +87,8 @@ def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Reco
         "backend": kernel.backend,
         "mode": runner.variant.mode,
         "device": {"kind": runner.device.kind, "model": runner.device.model},
-        "environment": find_backend(kernel.backend).environment(runner.device),
+        "environment": backend.environment(runner.device),
+        "allocator": HEAP_CHECKS if backend.checks_heap and aborted else {},
         "entry": launch.entry,
         "backward": launch is kernel.backward,
         "renamed": libc_names.PREFIX + launch.entry,

@@ -30,6 +30,6 @@ def load(case: Any, folder: Path) -> Any:
 
 
 def c_value(argument: Any) -> Any:
-    if isinstance(argument, np.generic):
+    if hasattr(argument, "dtype"):
         return np.ctypeslib.as_ctypes_type(argument.dtype)(argument.item())
     return ctypes.c_void_p(argument and argument.address)

@@ -75,6 +75,6 @@ def host_memory(tensor: Any) -> tuple[Any, Any]:
 
 
 def c_value(argument: Any, copies: dict[Any, Any]) -> Any:
-    if isinstance(argument, np.generic):
+    if hasattr(argument, "dtype"):
         return np.ctypeslib.as_ctypes_type(argument.dtype)(argument.item())
     return ctypes.c_void_p(argument and copies[argument].value + argument.start)

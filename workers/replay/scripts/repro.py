@@ -131,7 +131,12 @@ def wrong_values(name: str, got: Any, wanted: dict[str, Any]) -> list[str]:
 
 def main() -> int:
     case = json.loads((HERE / "case.json").read_text())
-    print(f"{case['id']}, seed {case['seed']}\nreported: {case['failure'] or 'no failure'}")
+    if case["allocator"] and not os.environ.get("LD_PRELOAD"):  # It takes a new start.
+        os.execve(sys.executable, sys.orig_argv, os.environ | case["allocator"])
+    print(
+        f"{case['id']}, seed {case['seed']}\nreported: {case['failure'] or 'no failure'}",
+        flush=True,
+    )
     os.environ.update(case["environment"])
     np.seterr(all="ignore")
     sys.path.insert(0, str(HERE))
@@ -166,4 +171,10 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # A kernel that calls exit(0) must not look as if it had passed.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+    status = main()
+    sys.stdout.flush()
+    libc.fflush(None)
+    os._exit(status)
