@@ -14,8 +14,8 @@ from workers.ops.summation import finite_size
 
 FEW = 12.0
 """'A few ulp' in units of u, of which an ulp is one to two. Vector libraries promise 3.5 to 5."""
-STORED_STEPS = 3.0
-"""Roundings to a 16-bit type in a gradient that is put together from saved tensors."""
+STORED_STEPS = 5.0
+"""Roundings to 16 bits in a gradient that autodiff puts together, as in dy·(1 + y·y)."""
 
 NUMBERS: tuple[Kind, ...] = ("float", "int")
 ANY_KIND: tuple[Kind, ...] = ("float", "int", "bool")
@@ -189,23 +189,16 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Loss
 
     upstream, size, kept_in = np.abs(v.dy), finite_size(gradient), storage(v)
     terms = np.maximum(size, upstream * finite_size(slope.terms(v))) if slope.terms else size
-    scale = 2 * FEW * terms  # Many slopes square a library function's result.
-    if slope.exponent:
-        scale = scale + 4 * finite_size(slope.exponent(v)) * size
+    exponent = finite_size(slope.exponent(v)) if slope.exponent else 0.0
+    near_overflow = size > np.minimum(upstream, 1) * (kept_in.largest / 4)
     return Loss(
-        scale=scale,
-        underflow=_underflow(upstream, slope, v),
-        stored=STORED_STEPS * (terms + (upstream + 1) * kept_in.tiny),
-        unjudged=unjudged | (size > upstream * (kept_in.largest / 4)),
+        scale=2 * FEW * terms + 4 * exponent * size,  # Many slopes square a library's result.
+        # An exp that underflows is often multiplied by its own argument, as in silu.
+        underflow=1 + (2 + exponent) * upstream,
+        stored=STORED_STEPS * (terms + (upstream + 1) * kept_in.tiny) + exponent * size,
+        unjudged=unjudged | near_overflow,
         between=between,
     )
-
-
-def _underflow(upstream: Array, slope: Slope, v: Values) -> Array:
-    """An `exp` that underflows is often multiplied by its own argument, as in silu."""
-    factor = 2 + finite_size(slope.exponent(v)) if slope.exponent else 2
-    lost: Array = 1 + factor * upstream
-    return lost
 
 
 def _subgradients(gradient: Array, upstream: Array, kinks: Iterable[Kink]) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ import numpy as np
 from workers.dtypes import Array
 from workers.ops.op import Domain, Loss, Values
 from workers.ops.pointwise import (
-    DIVIDED,
     EXP_LIMITS,
     FEW,
     Bound,
@@ -49,6 +48,11 @@ def _gated_loss(v: Values, x: Array, ulps: float = 0.0) -> Loss:
         underflow=1 + finite_size(x),
         nan_allowed=x == -np.inf,
     )
+
+
+def _softsign_loss(v: Values) -> Loss:
+    size = finite_size(v.y)
+    return Loss(6 * size, stored=size, nan_allowed=np.isinf(v.x))
 
 
 def _gelu_loss(v: Values) -> Loss:
@@ -135,10 +139,7 @@ OPS = (
         "softsign",
         "x / (1 + |x|)",
         lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
-        Bound(
-            "3 ulp; ±1 or NaN at ±inf",
-            lambda v: Loss(np.asarray(DIVIDED.loss(v)), nan_allowed=np.isinf(v.x)),
-        ),
+        Bound("3 ulp; 1 + |x| may be rounded to 16 bits; ±1 or NaN at ±inf", _softsign_loss),
         Slope(
             lambda v: 1 / (1 + np.abs(v.x)) ** 2,
             terms=lambda v: 1 / (1 + np.abs(v.x)),

@@ -77,7 +77,12 @@ def _on(low: float, high: float, *points: float) -> dict[str, Any]:
 
 def _logit_loss(v: Values) -> Loss:
     """As log(x) − log1p(−x), the terms cancel at 1/2."""
-    return Loss(FEW * (finite_size(v.y) + 1))
+    return Loss(FEW * (finite_size(v.y) + 1), stored=2.0)
+
+
+def _rsqrt_loss(v: Values) -> Loss:
+    size = finite_size(v.y)
+    return Loss(FEW * size, stored=size)
 
 
 _WITHIN_ONE = _on(-1, 1, *both_signs(0.5, 1))
@@ -89,7 +94,7 @@ OPS = (
         "rsqrt",
         "1 / √x",
         lambda x: 1 / np.sqrt(x),
-        LIBRARY,
+        Bound("a few ulp of the result; √x may be rounded to 16 bits", _rsqrt_loss),
         Slope(lambda v: -0.5 * v.y / v.x, terms=lambda v: v.y / v.x),
     ),
     unary(
@@ -140,7 +145,7 @@ OPS = (
         "logit",
         "ln(x / (1 − x))",
         lambda x: np.log(x / (1 - x)),
-        Bound("a few ulp of the result or of 1", _logit_loss),
+        Bound("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_loss),
         Slope(lambda v: 1 / (v.x * (1 - v.x))),
         **_on(0, 1, 0, 0.5, 1),
     ),
