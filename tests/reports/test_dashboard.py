@@ -58,6 +58,12 @@ def test_a_wide_terminal_names_every_op():
     assert all(f" op{op} " in screen for op in range(80))
 
 
+def test_500_ops_use_the_rows_that_are_there():
+    lines = draw(half_done(500, 2), 120, 36).splitlines()
+    marks = "".join(line.removeprefix("  f32") for line in lines if line.startswith("  f32"))
+    assert (marks.count("✗"), marks.count("✓"), marks.count("·")) == (1, 250, 249)
+
+
 def test_a_terminal_without_unicode_gets_ascii():
     assert "X 30 fail" in draw(half_done(5, 2), 80, 24, "ascii")
 

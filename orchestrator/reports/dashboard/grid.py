@@ -2,79 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
-from math import ceil
 
 from rich.segment import Segment
 
 from orchestrator.events import Target
 from orchestrator.reports.dashboard.drawing import RUNNING, Line, Pen, beside, fit, span
-from orchestrator.reports.statuses import LOOKS, Counts, worst
+from orchestrator.reports.dashboard.layout import (
+    BAR_COLUMNS,
+    DTYPE_LABEL_COLUMNS,
+    GUTTER,
+    TILE_COLUMNS,
+    Section,
+    Tile,
+    View,
+    Zoom,
+    choose_views,
+)
+from orchestrator.reports.statuses import LOOKS, worst
 from orchestrator.reports.tally import grid_dtype, labelled
 from orchestrator.reports.text import counted
 from workers.dtypes import DTYPES
 from workers.results import FAILING, Result, Status
 
 SHORT_NAMES = {name: min(name, *dtype.aliases, key=len) for name, dtype in DTYPES.items()}
-GUTTER = 2
-BAR_COLUMNS = 5
-DTYPE_LABEL_COLUMNS = 7
-MIN_TABLE_ROWS = 4
 WIDEST_MOSAIC_TILE = 2
-
-
-class Zoom(IntEnum):
-    BARS = 0
-    """A row per op; each dtype has a bar and a count."""
-    MARKS = 1
-    """A row per op; each dtype has a mark under its name."""
-    DENSE = 2
-    """The same with the marks packed, and the dtypes named once in the title."""
-    MOSAIC = 3
-    """A row per dtype, and a column per op or per few ops."""
-    STRIP = 4
-    """One row for the whole back end."""
-
-
-TILE_COLUMNS = {Zoom.BARS: BAR_COLUMNS + 8, Zoom.MARKS: 5, Zoom.DENSE: 1}
-LONGEST_NAME = {Zoom.BARS: 28, Zoom.MARKS: 20, Zoom.DENSE: 13}
-
-
-@dataclass(slots=True)
-class Tile:
-    planned: int = 0
-    done: int = 0
-    counts: Counts = field(default_factory=Counter)
-    status: Status | None = None
-
-
-@dataclass
-class Section:
-    """One back end."""
-
-    title: str
-    ops: dict[str, dict[str, Tile]] = field(default_factory=dict)
-    dtypes: list[str] = field(default_factory=list)
-
-    def name_columns(self, zoom: Zoom) -> int:
-        return min(max(map(len, self.ops)), LONGEST_NAME[zoom]) + 1
-
-    def block_columns(self, zoom: Zoom) -> int:
-        return GUTTER + self.name_columns(zoom) + len(self.dtypes) * TILE_COLUMNS[zoom]
-
-    def table_rows(self, zoom: Zoom, width: int) -> int:
-        blocks = max(width // self.block_columns(zoom), 1)
-        return max(ceil(len(self.ops) / blocks), min(len(self.ops), MIN_TABLE_ROWS))
-
-    def height(self, zoom: Zoom, width: int) -> float:
-        if zoom == Zoom.STRIP:
-            return 1
-        if zoom == Zoom.MOSAIC:
-            return 2 + len(self.dtypes)
-        if self.block_columns(zoom) > width:
-            return float("inf")
-        return self.table_rows(zoom, width) + (1 if zoom == Zoom.DENSE else 2)
 
 
 class Grid:
@@ -82,12 +33,13 @@ class Grid:
         self._pen = pen
         self._sections: dict[str, Section] = {}
         self._tiles: dict[int, Tile] = {}
-        self._zooms: dict[tuple[int, int], list[Zoom]] = {}
+        self._cases: Counter[int] = Counter()
+        self._views: dict[tuple[int, int], list[View]] = {}
 
     def plan(self, targets: Iterable[Target]) -> None:
-        self._zooms.clear()
+        self._views.clear()
         for target in targets:
-            if target.number in self._tiles or not target.cases:
+            if target.cases == self._cases[target.number]:
                 continue
             title = labelled(target.backend, target)
             section = self._sections.setdefault(title, Section(title))
@@ -96,7 +48,8 @@ class Grid:
                 section.dtypes = [name for name in DTYPES if name in (dtype, *section.dtypes)]
             tiles = section.ops.setdefault(target.op.rpartition(":")[2], {})
             tile = self._tiles[target.number] = tiles.setdefault(dtype, Tile())
-            tile.planned += target.cases
+            tile.planned += target.cases - self._cases[target.number]
+            self._cases[target.number] = target.cases
 
     def count(self, target: Target, results: list[Result]) -> None:
         if tile := self._tiles.get(target.number):
@@ -105,33 +58,21 @@ class Grid:
             tile.status = worst(tile.counts)
 
     def draw(self, width: int, height: int) -> list[Line]:
-        if (width, height) not in self._zooms:
-            self._zooms[width, height] = self._choose_zooms(width, height)
+        sections = list(self._sections.values())
+        if (width, height) not in self._views:
+            self._views[width, height] = choose_views(sections, width, height)
         lines: list[Line] = []
-        for section, zoom in zip(self._sections.values(), self._zooms[width, height], strict=True):
+        for section, (zoom, bands) in zip(sections, self._views[width, height], strict=True):
             if zoom == Zoom.STRIP:
                 lines.append(self._strip(section, width))
             elif zoom == Zoom.MOSAIC:
-                lines += self._mosaic(section, width)
+                lines += self._mosaic(section, width, bands)
             else:
                 lines += self._table(section, zoom, width)
         if len(lines) > height > 0:
             hidden = counted(len(lines) - height + 1, "more back end")
             lines[height - 1 :] = [[span(f"  and {hidden}", "dim")]]
         return lines[: max(height, 0)]
-
-    def _choose_zooms(self, width: int, height: int) -> list[Zoom]:
-        """Everything starts as a strip. Then back ends take turns to gain detail while it fits."""
-        sections = list(self._sections.values())
-        zooms = [Zoom.STRIP] * len(sections)
-        spare: float = height - len(sections)
-        for better in (Zoom.MOSAIC, Zoom.DENSE, Zoom.MARKS, Zoom.BARS):
-            for number, section in enumerate(sections):
-                cost = section.height(better, width) - section.height(zooms[number], width)
-                named = section.height(Zoom.DENSE, width) <= section.height(Zoom.MOSAIC, width)
-                if cost <= spare and not (better == Zoom.MOSAIC and named):
-                    zooms[number], spare = better, spare - cost
-        return zooms
 
     def _table(self, section: Section, zoom: Zoom, width: int) -> list[Line]:
         pen, name_columns = self._pen, section.name_columns(zoom)
@@ -154,7 +95,7 @@ class Grid:
 
     def _tile(self, tile: Tile | None, zoom: Zoom) -> Line:
         columns = TILE_COLUMNS[zoom]
-        if tile is None:
+        if tile is None or not tile.planned:
             return [span(" " * columns)]
         mark = self._mark([tile])
         if zoom != Zoom.BARS:
@@ -168,21 +109,23 @@ class Grid:
             words = f"{int(share * 100)}%" if tile.done else ""
         return fit([*self._pen.bar(share, BAR_COLUMNS, style), span(f" {words}", style)], columns)
 
-    def _mosaic(self, section: Section, width: int) -> list[Line]:
+    def _mosaic(self, section: Section, width: int, bands: int) -> list[Line]:
         ops = list(section.ops)
-        room = max(width - DTYPE_LABEL_COLUMNS, 1)
+        lines = [self._pen.rule(section.title, f"{counted(len(ops), 'op')}, left to right", width)]
+        for band in _buckets(len(ops), bands):
+            lines += self._band(section, ops[band], max(width - DTYPE_LABEL_COLUMNS, 1))
+        return lines
+
+    def _band(self, section: Section, ops: list[str], room: int) -> list[Line]:
         buckets = _buckets(len(ops), room)
         step = min(room // len(buckets), WIDEST_MOSAIC_TILE)
         axis = ""
         for column, bucket in enumerate(buckets):
             if len(axis) <= column * step <= room - len(ops[bucket.start]):
                 axis = axis.ljust(column * step) + self._pen.text(ops[bucket.start]) + "  "
-        lines = [
-            self._pen.rule(section.title, f"{counted(len(ops), 'op')}, left to right", width),
-            [span(" " * DTYPE_LABEL_COLUMNS + axis, "dim")],
-        ]
+        lines = [[span(" " * DTYPE_LABEL_COLUMNS + axis, "dim")]]
         for dtype in section.dtypes:
-            tiles = [tiles.get(dtype) for tiles in section.ops.values()]
+            tiles = [section.ops[op].get(dtype) for op in ops]
             marks = (self._mark([tile for tile in tiles[b] if tile]) for b in buckets)
             label = span(f"  {SHORT_NAMES[dtype]}".ljust(DTYPE_LABEL_COLUMNS), "dim")
             lines.append([label, *(m._replace(text=m.text.ljust(step)) for m in marks)])

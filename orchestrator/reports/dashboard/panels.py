@@ -32,14 +32,17 @@ def progress(pen: Pen, tally: Tally, width: int, elapsed: float, rate: float | N
         return [*lines, [span("Starting workers", "dim")], []]
     share = tally.done / tally.planned
     figures = f" {int(share * 100):3}%  {tally.done:,}/{tally.planned:,}"
-    if rate:
+    if rate and tally.done < tally.planned:
         figures += f"  {rate:,.{0 if rate >= 10 else 1}f}/s"
         figures += f"  {_clock(ceil((tally.planned - tally.done) / rate))} left"
-    bar = pen.bar(share, max(width - FIGURES_COLUMNS, 8), "red" if tally.groups else "green")
+    colour = "red" if tally.groups and not tally.is_search else "green"
+    bar = pen.bar(share, max(width - FIGURES_COLUMNS, 8), colour)
     counts = [
         span(f"{pen.mark(status)} {tally.counts[status]:,} {status}  ", LOOKS[status].style)
         for status in present(tally.counts)
     ]
+    if tally.timings:
+        counts.append(span(f"{len(tally.timings):,} timed", RUNNING))
     return [*lines, [*bar, span(figures)], *_flow(counts, width)]
 
 
@@ -108,7 +111,8 @@ def _crowd(pen: Pen, found: list[WorkerChanged], width: int, rows: int) -> list[
 def failures(pen: Pen, tally: Tally, width: int, height: int) -> list[Line]:
     """The newest causes first, under the newest notices."""
     groups = tally.groups
-    lines = [pen.rule("Failures", counted(len(groups), "cause") if groups else "none", width)]
+    title = "Passed over" if tally.is_search else "Failures"
+    lines = [pen.rule(title, counted(len(groups), "cause") if groups else "none", width)]
     for notice in tally.notices[-(NOTICES_SHOWN if height > FAILURE_ROWS + 1 else 1) :]:
         lines.append([span("  " + pen.text(notice, width - 2), "yellow")])
     newest = list(islice(reversed(groups.values()), max(height - len(lines), 0)))
