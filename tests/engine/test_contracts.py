@@ -40,7 +40,7 @@ def test_a_minimum_that_starts_from_the_old_output_is_found(causes):
             for (int i = 0; i < m * k; i++) y[i / k] = fminf(y[i / k], x[i]);
         }
     """
-    assert causes(source, "amin", shapes=[[9]], inputs="negative") == {("memory", "reads_output")}
+    assert causes(source, "amin", shapes=[[9]], inputs="normal") == {("memory", "reads_output")}
 
 
 def test_a_write_before_the_start_is_found(runner_for):

@@ -162,8 +162,10 @@ class Evidence:
 
 
 def _most_telling(wrong: Array, got: Array, value: Array) -> list[int]:
-    """The largest relative error first, then elements from one end to the other."""
-    errors = np.abs(got - value) / np.maximum(np.abs(got), np.abs(value))
-    worst = int(np.argmax(np.nan_to_num(errors, nan=1.0).round(1)))
+    """Of those that are plainly wrong the one nearest to 1 in size; then from end to end."""
+    sizes = np.fmax(np.abs(got), np.abs(value))
+    errors = np.nan_to_num(np.abs(got - value) / sizes, nan=1.0)
+    oddness = np.nan_to_num(np.abs(np.log(sizes)), nan=0, posinf=1e4)
+    best = int(np.argmin(np.where(errors >= errors.max() / 4, oddness, np.inf)))
     spread = np.linspace(0, wrong.size - 1, MAX_SAMPLES).astype(int).tolist()
-    return [int(wrong[at]) for at in dict.fromkeys([worst, *spread])][:MAX_SAMPLES]
+    return [int(wrong[at]) for at in dict.fromkeys([best, *spread])][:MAX_SAMPLES]

@@ -13,6 +13,8 @@ BETWEEN_TILES = (6, 12, 20, 24, 40, 48, 96, 100, 200, 300, 384, 777, 1500, 3000)
 QUICK_SIZES = (1, 2, 3, 8, 17, 31, 65, 257, 1025)
 LONG_SIZES = (8_195, 32_771, 100_003)
 """Past a fixed scratch array, a signed 16-bit index, and an unsigned one or a grid's limit."""
+LONG_ON_TILE = 20_480
+"""For a path that takes only long axes of whole tiles."""
 THOROUGH_LONG_SIZES = (2**18 + 1, 2**20 + 3)
 PAST_FLOAT32_INDEX = 2**24 + 3
 PAST_INT32_INDEX = 2**31 + 5
@@ -65,7 +67,7 @@ def _along(axis: int, *sizes: tuple[int, ...]) -> list[Shape]:
 
 def _elementwise(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) -> EdgeShapes:
     return EdgeShapes(
-        edges=_plain((0,), *((n,) for n in sizes), (), (3, 0), (3, 5), (2, 3, 7)),
+        edges=_plain((0,), *((n,) for n in sizes), (), (3, 0), (3, 5), (2, 3, 7), (LONG_ON_TILE,)),
         probes=_plain((61,), (8_191,)),
         long=_plain(*((n,) for n in long)),
         huge=_plain((PAST_FLOAT32_INDEX,), (PAST_INT32_INDEX,)) if effort == "thorough" else [],
@@ -80,7 +82,7 @@ def _rows(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) -> Edge
             *((0, 5), (3, 0), (1, 1), (1, 70), (7,), (2, 3, 5), (2, 1, 3, 9)),
             *((3, k) for k in sizes),
             *((m, 5) for m in sizes if m <= 257 or m % 512 == 1),
-            *((17, 129), (33, 65), (130, 70), (32, 64), (8, 1024), (67, 1)),
+            *((17, 129), (33, 65), (130, 70), (32, 64), (8, 1024), (67, 1), (2, LONG_ON_TILE)),
         ),
         probes=_plain((48, 37), (40, 3), (24, 300)),
         long=_plain(*((2, k) for k in long), *((m, 2) for m in long)),
@@ -121,11 +123,14 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
         cycled(35, 67, 37, 2),
         cycled(67, 65, 69),
     ]
+    # Several cache blocks along one dim, while the others still fill a register tile.
+    blocked = [*varied(cycled(7, 6, 5, 2), (4_099,)), *varied(cycled(19, 18, 35, 2), (521,))]
+    blocked += [cycled(131, 67, 133, 1), cycled(128, 64, 128, 1)] if effort != "quick" else []
     on_tile = [cycled(size) for size in (1, 2, 4, 8, 16, 32, 64)]
     return EdgeShapes(
         edges=_plain(*varied(small, (0, *steps)), *off_tile, *on_tile, *corners),
         probes=_plain(cycled(11, 37, 9, 3), cycled(7, 3, 5, 2)),
-        long=_plain(*varied(cycled(2), long), *varied(cycled(7, 6, 5, 2), (4_099,))),
+        long=_plain(*varied(cycled(2), long), *blocked),
         huge=_plain(cycled(259, 515, 261, 2)) if effort == "thorough" else [],
         strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2)),
         essential=_plain(*varied(small, (0,)), cycled(1)),
