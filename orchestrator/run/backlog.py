@@ -69,6 +69,8 @@ class Backlog:
         """Once set, the driver itself answers the cases that are not yet released."""
         self.repeats = True
         """Whether its failures are repeated."""
+        self.repeated_crashes = 0
+        self.problems = self.build.problems
         self.workers = 0
         self._skip_device: Device | None = None
         self._timeouts = 0

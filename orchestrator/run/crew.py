@@ -60,6 +60,8 @@ class Hand:
     task: Cases | Errand | None = None
     backlog: Backlog | None = None
     """What it last took cases from, and so has built and loaded."""
+    claimed: deque[Backlog] = field(default_factory=deque)
+    """What it takes next, unless a worker with nothing else to do gets there first."""
     lanes: list[Lane] = field(default_factory=list)
 
 
@@ -142,6 +144,7 @@ class Crew:
             lane.begun.clear()
         for hand in self.hands.values():
             self.move(hand, None)
+            hand.claimed.clear()
 
     def dismiss(self, hand: Hand) -> None:
         del self.hands[hand.device], self.idle[hand]

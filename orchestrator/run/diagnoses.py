@@ -27,8 +27,8 @@ CASES_PER_GROUP = 4096
 class _Suspects:
     """The smallest failures of a group in its first target. Empty ones say least, so come last."""
 
-    def __init__(self, target: Target, device: Device) -> None:
-        self.target, self.device = target, device
+    def __init__(self, target: Target, device: Device, hangs: bool) -> None:
+        self.target, self.device, self.hangs = target, device, hangs
         self._worst_first: list[tuple[float, int, str]] = []
 
     def add(self, result: Result) -> None:
@@ -73,7 +73,7 @@ class Diagnoses:
         key = group_key(target, result)
         group = self._groups.get(key)
         if group is None or target.number < group.target.number:
-            group = self._groups[key] = _Suspects(target, device)
+            group = self._groups[key] = _Suspects(target, device, result.status == "timeout")
         if target.number == group.target.number:
             group.add(result)
 
@@ -84,7 +84,7 @@ class Diagnoses:
         if (target.number, case_id) in self._explained or not session.hardware.at(place):
             return
         indices = [index for index, _ in cases]
-        job = Diagnose(target.kernel_index, target.variant, indices, self._seconds)
+        job = Diagnose(target.kernel_index, target.variant, indices, self._seconds, group.hangs)
         prefer = [d for d in session.hardware.at(place) if same_hardware(d, group.device)]
         then = partial(_announce, session, target, case_id)
         session.ask(Errand(target, place, job, then, prefer=prefer))
@@ -96,6 +96,8 @@ def _announce(session: Session, target: Target, case_id: str, _: Device, reply: 
 
 
 def _can_shrink(result: Result) -> bool:
-    if result.failure is None or result.failure.check == "build" or is_costly(result):
+    if result.failure is None or result.failure.check == "build":
         return False
-    return result.status in ("fail", "crash", "error")
+    if result.status == "crash":
+        return not is_costly(result)
+    return result.status in ("fail", "timeout", "error")

@@ -54,10 +54,10 @@ class LastTime:
                     self._hung.add(_label(target))
 
     def ordered(self, builds: Sequence[Build]) -> Iterator[Build]:
-        """Kernels of one op and dtype stay together, because they share references."""
-        groups: dict[tuple[str, str], list[Build]] = defaultdict(list)
+        """Builds that can share references stay together."""
+        groups: dict[bytes, list[Build]] = defaultdict(list)
         for build in builds:
-            groups[build.kernel.op, build.variant.dtype].append(build)
+            groups[build.problems].append(build)
         for group in sorted(groups.values(), key=self._urgency):
             yield from sorted(group, key=lambda build: self._urgency([build]))
 

@@ -23,6 +23,7 @@ from workers.results import Result
 
 MORE_MEMORY = 1.25
 """A device of the same model differs if it has this many times the memory."""
+ENOUGH_CRASHES = 10
 
 Outcomes = Iterable[tuple[int, Result]]
 """Offsets into the batch, each with what its case did this time."""
@@ -48,12 +49,19 @@ class Review:
         first = tried[-1]
         if failed := [at for at in offsets if _may_not_repeat(self._results[at])]:
             others = self._twins(first)
-            if not others:  # The worker has confirmed a timeout, and one more try costs as much.
-                failed = [at for at in failed if not is_costly(self._results[at])]
+            if not others:
+                failed = [at for at in failed if not self._is_confirmed(self._results[at])]
             self._again(failed, others or [first], partial(self._repeated, first, None))
         skipped = [at for at in offsets if self._results[at].status == "skip"]
         if skipped and (unlike := self._unlike(tried)):
             self._again(skipped, unlike, partial(self._offered, tried))
+
+    def _is_confirmed(self, result: Result) -> bool:
+        """Whether one more try on the same hardware would cost more than it could tell."""
+        if is_costly(result):  # The worker has tried it twice.
+            return True
+        enough = self._backlog.repeated_crashes >= ENOUGH_CRASHES
+        return result.status == "crash" and (result.attempts > 1 or enough)
 
     def _twins(self, first: Device) -> set[Device]:
         return {
@@ -79,6 +87,7 @@ class Review:
         for at, again in outcomes:
             result = self._results[at]
             result.attempts += again.attempts
+            self._backlog.repeated_crashes += again.status == "crash"
             if again.status == "pass":
                 if passed_on is None and not same_hardware(device, first):
                     doubtful.append(at)

@@ -1,7 +1,6 @@
 """Who does what next. It has no I/O and no clock, so it can be tested and simulated.
 
-A free worker takes, in this order: a follow-up job; more of the build that it has loaded; the
-first build that nobody has begun; a share of the build with the most time left per worker.
+A free worker takes a follow-up job if one suits it, and otherwise cases: see `choosing.py`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,8 @@ from itertools import count
 
 from orchestrator.events import Event, Notice, ResultsArrived, Target, WorkerChanged
 from orchestrator.run.backlog import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Backlog
-from orchestrator.run.crew import Cases, Crew, Errand, Hand
+from orchestrator.run.choosing import choose_backlog, expected_workers
+from orchestrator.run.crew import Cases, Crew, Errand, Hand, Lane
 from orchestrator.run.placement import BUILT_ONLY, Hardware, Place
 from orchestrator.run.repeats import Review
 from workers.cases import variant_label
@@ -123,8 +123,9 @@ class Scheduler:
         self._asked = False
         self._release()
         jobs = []
+        exhausted: set[Lane] = set()
         for hand in list(self._crew.idle):
-            job = self._next_job(hand) if self._crew.may_start(hand) else None
+            job = self._next_job(hand, exhausted) if self._crew.may_start(hand) else None
             if job is None:
                 self._show(hand, "")
             else:
@@ -182,19 +183,17 @@ class Scheduler:
                 if backlog.place in self._crew.lanes:
                     self._crew.lanes[backlog.place].begun.pop(backlog, None)
 
-    def _next_job(self, hand: Hand) -> Job | None:
+    def _next_job(self, hand: Hand, exhausted: set[Lane]) -> Job | None:
         if errand := next((e for e in self._errands if self._crew.suits(hand, e)), None):
             del self._errands[errand]
             self._crew.occupy(hand, errand)
             self._show(hand, _DOING[type(errand.job)] + _label(errand.target))
             return errand.job
-        backlog = hand.backlog if hand.backlog and hand.backlog.is_open else _choose(hand)
+        backlog = choose_backlog(hand, exhausted)
         self._crew.move(hand, backlog)
         if backlog is None:
             return None
-        # While other builds wait, nobody else will come to share this one.
-        lane = self._crew.lane(backlog.place)
-        span = backlog.take(sharing=1 if lane.untouched else len(lane.devices))
+        span = backlog.take(expected_workers(backlog, self._crew.lane(backlog.place)))
         self._crew.occupy(hand, Cases(backlog, span))
         target = backlog.target
         self._show(hand, _label(target))
@@ -219,16 +218,6 @@ class Scheduler:
         if self._shown.get(hand) != doing:
             self._shown[hand] = doing
             self._events.append(WorkerChanged(hand.device, "busy" if doing else "idle", doing))
-
-
-def _choose(hand: Hand) -> Backlog | None:
-    if lanes := [lane for lane in hand.lanes if lane.untouched]:
-        lane = min(lanes, key=lambda lane: lane.untouched[0][0])
-        _, backlog = lane.untouched.popleft()
-        lane.begun[backlog] = None
-        return backlog
-    begun = (backlog for lane in hand.lanes for backlog in lane.begun if backlog.is_open)
-    return max(begun, key=lambda b: b.waiting * b.seconds_per_case / (b.workers + 1), default=None)
 
 
 def _label(target: Target) -> str:

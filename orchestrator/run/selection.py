@@ -75,6 +75,13 @@ class Build(NamedTuple):
     def label(self) -> str:
         return variant_label(self.kernel.name, self.variant)
 
+    @property
+    def problems(self) -> bytes:
+        """Equal for builds whose cases can share inputs and references."""
+        from workers.poser import problems_key
+
+        return problems_key(self.kernel, self.variant)
+
     def case_id(self, index: int) -> str:
         return self.matrix.id(self.matrix[index])
 
