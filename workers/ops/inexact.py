@@ -5,8 +5,8 @@ term, so the result also holds for the other ways to bracket the formula. The er
 where a step overflows, and NaN or infinite where a value is.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,13 @@ STEP = 2.0
 """Units of u charged for one step, which leaves room for a reciprocal or a truncating adder."""
 LIBRARY = 8.0
 """Units of u charged for exp, log or a root: 4 ulp."""
+OVERFLOW_MARGIN = 1 + 2.0**-10
+"""A kernel's own value may lie this much higher than the reference's."""
 
 Axes = int | tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Precision:
     compute: Dtype
     storage: Dtype
@@ -33,23 +35,26 @@ class Precision:
     def of(cls, values: Values) -> "Precision":
         floats = [dtype for dtype in values.dtypes.values() if dtype.kind == "float"]
         storage = min((values.compute, *floats), key=lambda dtype: dtype.digits)
-        return cls(values.compute, storage, getattr(values, "operands", None))
+        return cls(values.compute, storage, values.operands)
 
     def exact(self, value: Array | float) -> "Inexact":
         # A bound needs no long double, which is slow.
         return Inexact(np.asarray(value, np.float64), 0.0, self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Inexact:
     value: Array
     error: Array | float
     """Absolute. It broadcasts to the value."""
     precision: Precision
+    _size: Array | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def size(self) -> Array:
-        return np.abs(self.value)
+        if self._size is None:
+            self._size = np.abs(self.value)
+        return self._size
 
     @property
     def is_exact(self) -> bool:
@@ -60,12 +65,11 @@ class Inexact:
     ) -> "Inexact":
         """The outcome of a step that loses `units`·u of `size`, which defaults to its own."""
         compute = self.precision.compute
-        size = np.abs(value) if size is None else size
-        error = size * (units * compute.unit) + compute.tiny + inherited
-        return Inexact(value, _overflowing(error, size, compute), self.precision)
-
-    def __neg__(self) -> "Inexact":
-        return Inexact(-self.value, self.error, self.precision)
+        own = np.abs(value) if size is None else None
+        error = _rounding(own if size is None else size, units, compute)
+        error += inherited
+        error += compute.tiny
+        return Inexact(value, error, self.precision, own)
 
     def __add__(self, other: "Operand") -> "Inexact":
         b = self._lift(other)
@@ -100,7 +104,12 @@ class Inexact:
 
     def mean(self, axis: Axes) -> "Inexact":
         total = self.sum(axis)
-        return total / (self.value.size // max(total.value.size, 1))
+        return total.over(self.value.size // max(total.value.size, 1))
+
+    def over(self, count: int) -> "Inexact":
+        """Divided by a number of elements."""
+        share = 1 / count if count else np.nan
+        return self.result(self.value * share, self.error * share, units=2 * STEP)
 
     def sqrt(self) -> "Inexact":
         """Of a value that no kernel computes as negative."""
@@ -111,9 +120,6 @@ class Inexact:
     def stored(self) -> "Inexact":
         """A usual intermediate, which a kernel may round to the type of its tensors."""
         return self._rounded_to(self.precision.storage)
-
-    def reshape(self, *shape: int) -> "Inexact":
-        return Inexact(self.value.reshape(shape), self._errors().reshape(shape), self.precision)
 
     def transposed(self) -> "Inexact":
         error = self.error if self.is_exact else self._errors().swapaxes(-1, -2)
@@ -134,6 +140,8 @@ class Inexact:
         return Loss(scale=scale, unjudged=~(bounded | certain))
 
     def _errors(self) -> Array:
+        if isinstance(self.error, np.ndarray) and self.error.shape == self.value.shape:
+            return self.error
         return np.broadcast_to(self.error, self.value.shape)
 
     def _lift(self, other: "Operand") -> "Inexact":
@@ -141,8 +149,12 @@ class Inexact:
 
     def _crossed(self, product: np.ufunc, other: "Inexact") -> Array | float:
         """What a product inherits from both factors."""
-        mine = 0.0 if self.is_exact else product(self._errors(), other.size + other.error)
-        return mine if other.is_exact else mine + product(self.size, other._errors())
+        if other.is_exact:
+            return 0.0 if self.is_exact else product(self._errors(), other.size)
+        theirs: Array = product(self.size, other._errors())
+        if not self.is_exact:
+            theirs += product(self._errors(), other.size + other.error)
+        return theirs
 
     def _as_operand(self) -> "Inexact":
         operands = self.precision.operands
@@ -151,9 +163,9 @@ class Inexact:
     def _rounded_to(self, dtype: Dtype, roundings: int = 1) -> "Inexact":
         if dtype.digits >= self.precision.compute.digits:
             return self
-        reach = self.size + self.error
-        error = self.error + roundings * dtype.unit * (reach + dtype.tiny)
-        return Inexact(self.value, _overflowing(error, reach, dtype), self.precision)
+        error = _rounding(self.size + self.error + dtype.tiny, roundings, dtype)
+        error += self.error
+        return Inexact(self.value, error, self.precision, self._size)
 
 
 Operand = Inexact | Array | float
@@ -164,8 +176,9 @@ def exact(values: Values, array: Array) -> Inexact:
     return Precision.of(values).exact(array)
 
 
-def _overflowing(error: Array, size: Array, dtype: Dtype) -> Array:
-    limit = dtype.largest * (1 - 2.0**-10)  # A kernel's own value may lie a little higher.
-    if size.max(initial=0) <= limit:
-        return error
-    return np.where(size > limit, np.inf, error)
+def _rounding(size: Any, units: Any, dtype: Dtype) -> Array:
+    """units·u·size, or infinity where that size overflows: stretched, it overflows here too."""
+    stretch = sys.float_info.max / dtype.largest * OVERFLOW_MARGIN
+    error: Array = size * stretch
+    error *= units * (dtype.unit / stretch)
+    return error

@@ -147,6 +147,8 @@ class Op:
     gradient: Callable[[Values], Any] | None = None
     """Returns the gradient of each differentiable input."""
     gradient_error: ErrorScale | None = None
+    shares_ties: bool = False
+    """Whether the gradients of its two inputs add up to `dy` where those inputs are equal."""
     law: Law | None = None
 
     profiles: tuple[str, ...] | None = None

@@ -8,6 +8,11 @@ from workers.cases import Inputs, Scalar, Shape
 from workers.dtypes import Array
 from workers.ops.op import Domain, Draw
 
+SPARSE_TERMS = 1000
+BALANCED_FROM = 1000
+NO_MASKS = ("masked",)
+"""For ops that a −inf in every row would leave with nothing to show."""
+
 Recipe = Callable[[Draw], Mapping[str, Array]]
 Rows = Callable[[Draw, int, int], Array]
 """Makes a matrix of this many rows and columns."""
@@ -42,6 +47,38 @@ def _spikes(draw: Draw, rows: int, k: int) -> Array:
     return values
 
 
+def _sparse(draw: Draw, rows: int, k: int) -> Array:
+    values = draw.rng.choice([-1.0, 1.0], (rows, k)) * (
+        draw.rng.random((rows, k)) < SPARSE_TERMS / k
+    )
+    values[np.arange(rows), spike_columns(draw, rows, k)] = 2
+    return values
+
+
+def cancelling_pairs(draw: Draw, k: int) -> tuple[Array, Array]:
+    """Two sets of positions that together leave out only a few of the k."""
+    pairs = max(k // 2 - 2, 0) if k > BALANCED_FROM else 0
+    order = draw.rng.permutation(k)
+    return order[:pairs], order[pairs : 2 * pairs]
+
+
+def whole_numbers(draw: Draw, shape: tuple[int, ...], name: str) -> Array:
+    """None is zero, so that every lost term shows."""
+    sizes = draw.rng.integers(1, 4, shape)
+    return (
+        sizes
+        if draw.dtypes[name].name == "uint8"
+        else sizes * (draw.rng.integers(0, 2, shape) * 2 - 1)
+    )
+
+
+def _balanced(draw: Draw, rows: int, k: int) -> Array:
+    """Long rows cancel but for a few terms, so that one lost term shows in any output dtype."""
+    values, (first, second) = whole_numbers(draw, (rows, k), "x"), cancelling_pairs(draw, k)
+    values[::2, second] = -values[::2, first]
+    return values
+
+
 def _flat(draw: Draw, rows: int, k: int) -> Array:
     """All but constant: the only rows whose mean dwarfs their spread in a 16-bit type."""
     levels = draw.rng.uniform(1, 2, (rows, 1)) * 2.0 ** draw.rng.integers(0, 10, (rows, 1))
@@ -62,6 +99,8 @@ def spikes(name: str) -> dict[str, Recipe]:
 
 
 SPIKES = spikes("x")
+SPARSE = {"sparse": along_rows(_sparse)}
+BALANCED = {"whole": along_rows(_balanced)}
 FLAT = {"flat": along_rows(_flat)}
 RISING = {"rising": along_rows(_rising)}
 

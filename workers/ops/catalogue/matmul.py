@@ -1,12 +1,15 @@
 """Matrix products: plain, batched, with a bias, and with scales for 8-bit operands."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.inexact import STEP, exact
 from workers.ops.op import Domain, Draw, Loss, Op, Values
+from workers.ops.recipes import cancelling_pairs, varied, whole_numbers
 from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
 
 
@@ -27,6 +30,14 @@ def _gradient_error(v: Values) -> tuple[Loss, Loss]:
         products_loss(v, v.da, np.matmul, v.dy, _turned(v.b), v.n),
         products_loss(v, v.db, np.matmul, _turned(v.a), v.dy, v.m),
     )
+
+
+def _balanced(draw: Draw) -> Mapping[str, Array]:
+    """Deep sums cancel but for a few terms, so that one lost term shows in any output dtype."""
+    a, b = (whole_numbers(draw, draw.shapes[name], name) for name in "ab")
+    first, second = cancelling_pairs(draw, draw.dims["k"])
+    a[..., ::2, second], b[..., second, :] = a[..., ::2, first], -b[..., first, :]
+    return {"a": a, "b": b}
 
 
 def _linear_error(v: Values) -> Loss:
@@ -81,6 +92,7 @@ OPS = [
         differentiable=("a", "b"),
         gradient=_gradient,
         gradient_error=_gradient_error,
+        recipes={"whole": _balanced},
         flops="2 * m * k * n",
     ),
     Op(
@@ -94,6 +106,18 @@ OPS = [
         differentiable=("a", "b"),
         gradient=_gradient,
         gradient_error=_gradient_error,
+        recipes={"whole": _balanced},
+        shapes=[Shape((2, 7, 3, 5)), Shape((3, 11, 37, 9))],
+        extra_cases=[
+            *varied(
+                (2, 3, 5, 4),
+                (0, 1, 2, 7, 8, 9, 16, 17, 31, 32, 33, 65, 129, 257),
+                ("normal", "special"),
+            ),
+            *varied((2, 35, 33, 37), (64, 67), positions=(1, 2, 3)),
+            *varied((2, 1, 2, 2), (66_001,), ("whole",)),
+            *varied((2, 3, 5, 4), (4_099,), ("normal", "ones"), positions=(2,)),
+        ],
         flops="2 * batch * m * k * n",
     ),
     Op(

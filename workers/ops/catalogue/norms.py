@@ -16,7 +16,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import FLAT, SPIKES, long_rows, varied
+from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES, long_rows, varied
 from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}
@@ -72,11 +72,18 @@ class Norm:
         dx = scaled - unit * (scaled * unit).mean(self.over)
         dweight = (unit * v.dy).stored().sum(self.shared).loss(v.dweight)
         if not self.centres:
-            return (rstd * dx).loss(v.dx), dweight
-        dx = rstd * (dx - scaled.mean(self.over))
+            return self._with_cube(v, rstd * dx, scaled).loss(v.dx), dweight
+        dx = self._with_cube(v, rstd * (dx - scaled.mean(self.over)), scaled)
         terms = np.moveaxis(v.dy, self.shared, range(len(self.shared)))
         count = terms.size // max(v.bias.size, 1)
         return dx.loss(v.dx), dweight, terms_loss(v, terms.reshape(count, *v.bias.shape), 0)
+
+    def _with_cube(self, v: Values, dx: Inexact, scaled: Inexact) -> Inexact:
+        """The textbook form has rstd³, which may underflow, times x·Σ(dy·weight·x)."""
+        reach = exact(v, v.x).size.max(self.over, keepdims=True, initial=0)
+        factor = (2 * reach) ** 2 * scaled.size.sum(self.over, keepdims=True)
+        underflow = np.where(factor > v.compute.largest, np.inf, v.compute.tiny * factor)
+        return Inexact(dx.value, dx.error + underflow, dx.precision)
 
     def _normalised(self, x: Array, eps: float) -> tuple[Array, Array]:
         if self.centres:
@@ -91,7 +98,7 @@ class Norm:
         if self.centres:
             x, variance = inexact_moments(x, self.over)
         else:
-            variance = inexact_squares(x, -1) / v.k
+            variance = inexact_squares(x, -1).over(v.k)
         return x, inexact_rstd(variance, v.eps)
 
     def _decided(self, v: Values, unit: Inexact, weight: Inexact) -> Array | bool:
@@ -103,7 +110,7 @@ class Norm:
         has_sign = np.isinf(weight.value) & (unit.size > unit.error)
         bounded = (unit.size + unit.error) * weight.size < unit.precision.storage.largest
         decided: Array = (
-            spoilt | np.isnan(weight.value + bias) | has_sign | (np.isinf(bias) & bounded)
+            spoilt | np.isnan(weight.value) | np.isnan(bias) | has_sign | (np.isinf(bias) & bounded)
         )
         return decided
 
@@ -157,7 +164,7 @@ def _channel_cases(c: int) -> dict[str, Any]:
 
 
 def _norm(name: str, signature: str, summary: str, norm: Norm, **more: Any) -> Op:
-    rounded = "k·|y|, or a few ulp for small whole numbers; a 16-bit kernel may round x·rstd"
+    rounded = "k·|y|; a 16-bit kernel may round x·rstd"
     return Op(
         name=name,
         signature=signature,
@@ -167,6 +174,7 @@ def _norm(name: str, signature: str, summary: str, norm: Norm, **more: Any) -> O
         error=norm.error,
         bound=CENTRED_BOUND if norm.centres else rounded,
         differentiable=("x", "weight", "bias") if norm.centres else ("x", "weight"),
+        without=NO_MASKS,
         gradient=norm.gradient,
         gradient_error=norm.gradient_error,
         **more,
@@ -187,7 +195,8 @@ OPS = [
         "x[*m,k], weight[k] -> y[*m,k]",
         "x / √(mean(x²) + eps) · weight along the last axis",
         Norm(over=1, shared=(0,), centres=False),
-        recipes=SPIKES,
+        recipes=SPIKES | SPARSE,
+        extra_cases=long_rows("sparse"),
     ),
     _norm(
         "batch_norm",

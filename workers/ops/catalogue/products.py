@@ -7,7 +7,7 @@ import numpy as np
 from workers.dtypes import Array
 from workers.ops.inexact import STEP, exact
 from workers.ops.op import EXACT, Loss, Op, Values
-from workers.ops.recipes import FACTORS
+from workers.ops.recipes import FACTORS, NO_MASKS
 
 BOUND = "k·|y|; not judged where a partial product overflows in some order"
 
@@ -89,6 +89,7 @@ OPS = [
         differentiable=("x",),
         gradient=_prod_gradient,
         gradient_error=lambda v: _gradient_loss(v, np.abs(v.dx), _saved(v)[:, None]),
+        without=NO_MASKS,
         recipes=FACTORS,
     ),
     Op(
@@ -104,6 +105,7 @@ OPS = [
         gradient_error=lambda v: _gradient_loss(
             v, _cumprod_gradient(np.abs(v.x), np.abs(v.dy)), _from_the_end(_saved(v))
         ),
+        without=NO_MASKS,
         recipes=FACTORS,
     ),
 ]

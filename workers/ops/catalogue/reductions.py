@@ -11,7 +11,7 @@ from workers.ops.exponentials import Exponentials, logsumexp, softmax
 from workers.ops.inexact import STEP, Inexact, exact
 from workers.ops.moments import centred_and_variance, inexact_moments, inexact_squares, mean
 from workers.ops.op import EXACT, Loss, Op, Values
-from workers.ops.recipes import FLAT, RISING, SPIKES, long_rows
+from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, long_rows
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 
 VARIANCE_BOUND = "k·(1 + |mean|/sd) of y: two passes and Welford meet it, E[x²] − E[x]² does not"
@@ -64,12 +64,12 @@ def _deviation_error(finish: Callable[[Inexact], Inexact]) -> Callable[[Values],
 
 def _variance_gradient_error(v: Values) -> Loss:
     centred, _ = inexact_moments(exact(v, v.x), 1)
-    return (centred.stored() * (exact(v, v.dy[:, None]) * 2 / v.k).stored()).loss(v.dx)
+    return (centred.stored() * exact(v, 2 * v.dy[:, None]).over(v.k).stored()).loss(v.dx)
 
 
 def _std_gradient_error(v: Values) -> Loss:
     centred, variance = inexact_moments(exact(v, v.x), 1)
-    factor = exact(v, v.dy[:, None]) / variance.sqrt().stored() / v.k
+    factor = (exact(v, v.dy[:, None]) / variance.sqrt().stored()).over(v.k)
     return (centred.stored() * factor.stored()).loss(v.dx)
 
 
@@ -96,12 +96,12 @@ def _l1_gradient_error(v: Values) -> Loss:
 
 
 def _inexact_length(v: Values) -> Inexact:
-    """Scaling by the largest element, as BLAS does, spoils whole numbers: hence the product."""
-    return inexact_squares(exact(v, v.x) * 1.0, 1).sqrt()
+    return inexact_squares(exact(v, v.x), 1).sqrt()
 
 
 def _reduction(name: str, summary: str, **more: Any) -> Op:
     signature = "x[*m,k,*n] -> y[*m,*n]"
+    more = {"without": NO_MASKS} | more
     return Op(name=name, signature=signature, summary=summary, differentiable=("x",), **more)
 
 
@@ -115,6 +115,7 @@ OPS = [
         kinds=("float", "int"),
         gradient=_spread,
         gradient_error=lambda v: EXACT,
+        recipes=BALANCED,
     ),
     Op(
         name="cumsum",
@@ -127,6 +128,7 @@ OPS = [
         differentiable=("x",),
         gradient=lambda v: v.dy[:, ::-1].cumsum(1)[:, ::-1],
         gradient_error=_cumsum_gradient_error,
+        without=NO_MASKS,
     ),
     _reduction(
         "mean",
@@ -169,6 +171,7 @@ OPS = [
         bound="2k and a few ulp of the larger of the maximum and the logarithm",
         gradient=lambda v: softmax(v.x, 1) * v.dy[:, None],
         gradient_error=_logsumexp_gradient_error,
+        without=(),
         recipes=SPIKES | RISING,
         extra_cases=long_rows("spikes"),
     ),
@@ -191,7 +194,7 @@ OPS = [
         gradient_error=lambda v: (
             (exact(v, v.x) / _inexact_length(v).stored()).stored() * v.dy[:, None]
         ).loss(v.dx),
-        recipes=SPIKES,
-        extra_cases=long_rows("spikes"),
+        recipes=SPARSE,
+        extra_cases=long_rows("sparse"),
     ),
 ]

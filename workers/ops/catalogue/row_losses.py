@@ -7,7 +7,7 @@ from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.inexact import Inexact, exact
 from workers.ops.moments import inexact_squares
 from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import indices, long_rows, spikes
+from workers.ops.recipes import NO_MASKS, indices, long_rows, spikes
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
 IGNORED_SHARE = 0.15
@@ -100,20 +100,30 @@ def _cosine_gradient(v: Values) -> tuple[Array, ...]:
 
 def _direction(v: Values, x: Array) -> tuple[Inexact, Inexact]:
     """A row over its length, and that length."""
-    root = inexact_squares(exact(v, x) * 1.0, 1).sqrt().stored()
+    root = inexact_squares(exact(v, x), 1).sqrt().stored()
     length = root.result(np.maximum(root.value, v.eps), root.error)
     return (exact(v, x) / length).stored(), length
 
 
+def _inexact_cosine(a: Inexact, b: Inexact, length_a: Inexact, length_b: Inexact) -> Inexact:
+    """A kernel may divide last, after products that underflow."""
+    y, k = (a * b).stored().sum(1), a.value.shape[1]
+    return y.result(
+        y.value, y.error + k * y.precision.compute.tiny / length_a.value / length_b.value
+    )
+
+
 def _cosine_error(v: Values) -> Loss:
-    (a, _), (b, _) = _direction(v, v.a), _direction(v, v.b)
-    return (a * b).stored().sum(1).loss(v.y, certain=np.isnan(v.a + v.b).any(1))
+    (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
+    return _inexact_cosine(a, b, length_a, length_b).loss(
+        v.y, certain=(np.isnan(v.a) | np.isnan(v.b)).any(1)
+    )
 
 
 def _cosine_gradient_error(v: Values) -> tuple[Loss, Loss]:
     """Below eps, libraries differ on whether the length still has a gradient."""
     (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
-    y = (a * b).stored().sum(1).stored()
+    y = _inexact_cosine(a, b, length_a, length_b).stored()
 
     def toward(x: Inexact, other: Inexact, length: Inexact) -> Inexact:
         dx = (other - (x * y).stored()) * (exact(v, v.dy[:, None]) / length).stored()
@@ -156,6 +166,7 @@ OPS = [
             (softmax(v.logits) * v.target.sum(1, keepdims=True) - v.target) * v.dy[:, None]
         ),
         gradient_error=_soft_gradient_error,
+        without=NO_MASKS,
         recipes=spikes("logits"),
     ),
     Op(
@@ -184,5 +195,6 @@ OPS = [
         differentiable=("a", "b"),
         gradient=_cosine_gradient,
         gradient_error=_cosine_gradient_error,
+        without=NO_MASKS,
     ),
 ]

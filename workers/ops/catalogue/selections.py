@@ -9,7 +9,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.inexact import STEP
 from workers.ops.op import EXACT, Attr, Draw, Loss, Op, Values
-from workers.ops.recipes import RISING, SPIKES, along_rows, long_rows, spike_columns
+from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, long_rows, spike_columns
 
 ANY_TIE = "exact; equal elements may come in any order"
 
@@ -144,6 +144,7 @@ _SORT = Op(
     differentiable=("x",),
     gradient=_sorted_gradient,
     gradient_error=_sorted_gradient_error,
+    without=NO_MASKS,
     recipes=_RECIPES | RISING,
 )
 
