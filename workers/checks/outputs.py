@@ -10,6 +10,7 @@ from workers.checks.consistency import inconsistent_pair
 from workers.checks.custom import CustomCheck
 from workers.checks.evidence import Evidence, number_text
 from workers.checks.golden import check_golden
+from workers.checks.ties import check_shares
 from workers.checks.values import compare, rms_excess
 from workers.dtypes import Array
 from workers.kernel import Golden
@@ -50,6 +51,8 @@ def check_values(problem: Problem, outputs: dict[str, Array]) -> Verdict:
             verdict.bound_used = max(verdict.bound_used or 0.0, used)
             verdict.judged += got.size - unjudged
             verdict.unjudged += unjudged
+    if problem.op.shares_ties:
+        check_shares(problem, outputs)
     return verdict
 
 

@@ -73,7 +73,8 @@ def out_of_range(v: Values, *intermediates: Array) -> Array:
 
 def exp_ulps(exponent: Array) -> Array:
     """`exp2(x·log2e)` rounds its argument, which costs the result |x| ulp."""
-    return FEW + 2 * finite_size(exponent)
+    ulps: Array = FEW + 2 * finite_size(exponent)
+    return ulps
 
 
 def correctly_rounded(v: Values, name: str = "y") -> Loss:

@@ -58,11 +58,12 @@ def erfc(x: Array) -> Array:
         return result
     # The scaled function varies slowly, so only the exponential needs the wider type.
     tail = special.erfcx(np.abs(x).astype(np.float64)) * np.exp(-x * x)
-    return np.where(x < 0, 2 - tail, tail)
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
 
 
 def normal_cdf(x: Array) -> Array:
-    return erfc(-x * constant(x, "0.70710678118654752440084")) / 2
+    result: Array = erfc(-x * constant(x, "0.70710678118654752440084")) / 2
+    return result
 
 
 def normal_density(x: Array) -> Array:

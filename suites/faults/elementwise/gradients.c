@@ -22,6 +22,16 @@ void relu_uneven_backward(const float *x, const float *dy, float *dx, int64_t n)
     EACH dx[i] = (i < n / 8 * 8 ? x[i] > 0 : x[i] >= 0) ? dy[i] : 0;
 }
 
+void maximum_doubles_ties(const float *a, const float *b, float *y, int64_t n) {
+    EACH y[i] = a[i] > b[i] || isnan(a[i]) ? a[i] : b[i];
+}
+
+/* At a tie, both inputs get all of the gradient. */
+void maximum_doubles_ties_backward(const float *a, const float *b, const float *dy, float *da,
+                                   float *db, int64_t n) {
+    EACH da[i] = a[i] >= b[i] ? dy[i] : 0, db[i] = b[i] >= a[i] ? dy[i] : 0;
+}
+
 void sigmoid_ignores_upstream(const float *x, float *y, int64_t n) { EACH y[i] = logistic(x[i]); }
 
 void sigmoid_ignores_upstream_backward(const float *x, const float *dy, float *dx, int64_t n) {

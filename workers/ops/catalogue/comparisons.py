@@ -23,8 +23,8 @@ def _neighbours(draw: Draw) -> dict[str, Array]:
     if dtype.kind == "bool":
         return {}
     limits = np.iinfo(dtype.numpy)
-    a = rng.integers(limits.min + 1, limits.max, draw.shapes["a"])
-    return {"a": a, "b": np.resize(a, steps.shape) + steps}
+    whole = rng.integers(limits.min + 1, limits.max, draw.shapes["a"])
+    return {"a": whole, "b": np.resize(whole, steps.shape) + steps}
 
 
 def _shift_counts(draw: Draw) -> Array:
@@ -43,7 +43,8 @@ _ORDERED: dict[str, Any] = {"kinds": ANY_KIND, "recipes": {"neighbours": _neighb
 
 
 def _extreme(name: str, summary: str, reference: Reference, a: Reference, b: Reference) -> Op:
-    return binary(name, summary, reference, SELECTED, _chosen_if(a), _chosen_if(b), **_ORDERED)
+    slopes = _chosen_if(a), _chosen_if(b)
+    return binary(name, summary, reference, SELECTED, *slopes, shares_ties=True, **_ORDERED)
 
 
 def _comparison(name: str, summary: str, reference: Reference) -> Op:

@@ -29,7 +29,7 @@ def _gradient_losses(v: Values) -> tuple[Loss, Loss]:
         sizes = finite_size(products) + kept_in.tiny
         walk = 8 * np.sqrt((sizes * sizes).sum(0))
         dscale = replace(dscale, stored=np.minimum(sizes.sum(0), walk), typical=None)
-    unjudged = dscale.unjudged | overflows(kept_in, products).any(0)
+    unjudged = np.logical_or(dscale.unjudged, overflows(kept_in, products).any(0))
     return terms_loss(v, v.dy, 0), replace(dscale, unjudged=unjudged)
 
 

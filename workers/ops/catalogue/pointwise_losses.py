@@ -49,7 +49,8 @@ def _gap(v: Values) -> Array:
 
 def _huber(x: Array, target: Array, delta: float) -> Array:
     size = np.abs(x - target)
-    return np.where(size < delta, size * size / 2, delta * (size - delta / 2))
+    loss: Array = np.where(size < delta, size * size / 2, delta * (size - delta / 2))
+    return loss
 
 
 def _gap_loss(v: Values) -> Loss:
