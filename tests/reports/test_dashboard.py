@@ -11,6 +11,7 @@ from orchestrator.reports.dashboard import Dashboard
 from orchestrator.reports.statuses import LOOKS
 from orchestrator.reports.tally import Tally
 from tests.reports.streams import Stream, device, with_markup_everywhere
+from workers.dtypes import DTYPES
 
 
 def draw(stream, width, height, encoding="utf-8"):
@@ -62,6 +63,17 @@ def test_500_ops_use_the_rows_that_are_there():
     lines = draw(half_done(500, 2), 120, 36).splitlines()
     marks = "".join(line.removeprefix("  f32") for line in lines if line.startswith("  f32"))
     assert (marks.count("✗"), marks.count("✓"), marks.count("·")) == (1, 250, 249)
+
+
+def test_the_largest_back_end_keeps_its_grid_at_80_by_24():
+    stream = Stream()
+    for op in range(140):
+        for dtype in DTYPES:
+            stream.target(f"op{op}-c", 10, dtype, backend="c")
+    for backend in ("opencl", "cuda", "triton"):
+        stream.target(f"op0-{backend}", 10, slot="", backend=backend)
+    labels = [line.split()[0] for line in draw(stream, 80, 24).splitlines()[5:14]]
+    assert labels == ["f16", "bf16", "f32", "f64", "f8", "int", "opencl", "cuda", "triton"]
 
 
 def test_a_terminal_without_unicode_gets_ascii():

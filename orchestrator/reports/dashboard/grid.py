@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from rich.segment import Segment
 
@@ -11,6 +12,7 @@ from orchestrator.reports.dashboard.layout import (
     BAR_COLUMNS,
     DTYPE_LABEL_COLUMNS,
     GUTTER,
+    SHORT_NAMES,
     TILE_COLUMNS,
     Section,
     Tile,
@@ -19,12 +21,11 @@ from orchestrator.reports.dashboard.layout import (
     choose_views,
 )
 from orchestrator.reports.statuses import LOOKS, worst
-from orchestrator.reports.tally import grid_dtype, labelled
+from orchestrator.reports.tally import NO_DEVICE, grid_dtype, labelled
 from orchestrator.reports.text import counted
 from workers.dtypes import DTYPES
 from workers.results import FAILING, Result, Status
 
-SHORT_NAMES = {name: min(name, *dtype.aliases, key=len) for name, dtype in DTYPES.items()}
 WIDEST_MOSAIC_TILE = 2
 
 
@@ -41,14 +42,15 @@ class Grid:
         for target in targets:
             if target.cases == self._cases[target.number]:
                 continue
-            title = labelled(target.backend, target)
-            section = self._sections.setdefault(title, Section(title))
+            title = labelled(target.backend, target) + ("" if target.slot else f" ({NO_DEVICE})")
+            section = self._sections.setdefault(title, Section(title, has_device=bool(target.slot)))
             dtype = grid_dtype(target)
             if dtype not in section.dtypes:
                 section.dtypes = [name for name in DTYPES if name in (dtype, *section.dtypes)]
             tiles = section.ops.setdefault(target.op.rpartition(":")[2], {})
             tile = self._tiles[target.number] = tiles.setdefault(dtype, Tile())
-            tile.planned += target.cases - self._cases[target.number]
+            added = target.cases - self._cases[target.number]
+            tile.planned, section.cases = tile.planned + added, section.cases + added
             self._cases[target.number] = target.cases
 
     def count(self, target: Target, results: list[Result]) -> None:
@@ -58,7 +60,8 @@ class Grid:
             tile.status = worst(tile.counts)
 
     def draw(self, width: int, height: int) -> list[Line]:
-        sections = list(self._sections.values())
+        sections = [section for section in self._sections.values() if section.cases]
+        sections.sort(key=lambda section: -section.cases)
         if (width, height) not in self._views:
             self._views[width, height] = choose_views(sections, width, height)
         lines: list[Line] = []
@@ -124,10 +127,10 @@ class Grid:
             if len(axis) <= column * step <= room - len(ops[bucket.start]):
                 axis = axis.ljust(column * step) + self._pen.text(ops[bucket.start]) + "  "
         lines = [[span(" " * DTYPE_LABEL_COLUMNS + axis, "dim")]]
-        for dtype in section.dtypes:
-            tiles = [section.ops[op].get(dtype) for op in ops]
-            marks = (self._mark([tile for tile in tiles[b] if tile]) for b in buckets)
-            label = span(f"  {SHORT_NAMES[dtype]}".ljust(DTYPE_LABEL_COLUMNS), "dim")
+        for family, dtypes in section.families.items():
+            tiles = [[t for dtype, t in section.ops[op].items() if dtype in dtypes] for op in ops]
+            marks = (self._mark(list(chain.from_iterable(tiles[b]))) for b in buckets)
+            label = span(f"  {family}".ljust(DTYPE_LABEL_COLUMNS), "dim")
             lines.append([label, *(m._replace(text=m.text.ljust(step)) for m in marks)])
         return lines
 

@@ -8,12 +8,15 @@ from math import ceil
 from typing import NamedTuple
 
 from orchestrator.reports.statuses import Counts
+from workers.dtypes import DTYPES
 from workers.results import Status
 
 GUTTER = 2
 BAR_COLUMNS = 5
 DTYPE_LABEL_COLUMNS = 7
 MIN_TABLE_ROWS = 4
+MAX_MOSAIC_ROWS = 6
+SHORT_NAMES = {name: min(name, *dtype.aliases, key=len) for name, dtype in DTYPES.items()}
 
 
 class Zoom(IntEnum):
@@ -48,6 +51,20 @@ class Section:
     title: str
     ops: dict[str, dict[str, Tile]] = field(default_factory=dict)
     dtypes: list[str] = field(default_factory=list)
+    cases: int = 0
+    has_device: bool = True
+
+    @property
+    def families(self) -> dict[str, list[str]]:
+        """The rows of its mosaic. With many dtypes, the float8 ones share one, as do integers."""
+        rows: dict[str, list[str]] = {}
+        for dtype in self.dtypes:
+            name = SHORT_NAMES[dtype]
+            if len(self.dtypes) > MAX_MOSAIC_ROWS:
+                found = DTYPES[dtype]
+                name = "int" if found.kind != "float" else "f8" if found.size == 1 else name
+            rows.setdefault(name, []).append(dtype)
+        return rows
 
     def name_columns(self, zoom: Zoom) -> int:
         return min(max(map(len, self.ops)), LONGEST_NAME[zoom]) + 1
@@ -63,7 +80,7 @@ class Section:
         if zoom == Zoom.STRIP:
             return 1
         if zoom == Zoom.MOSAIC:
-            return 2 + len(self.dtypes)
+            return 2 + len(self.families)
         if self.block_columns(zoom) > width:
             return float("inf")
         return self.table_rows(zoom, width) + (1 if zoom == Zoom.DENSE else 2)
@@ -79,8 +96,9 @@ def choose_views(sections: Sequence[Section], width: int, height: int) -> list[V
     """Everything starts as a strip. Then back ends take turns to gain detail while it fits."""
     zooms = [Zoom.STRIP] * len(sections)
     spare: float = height - len(sections)
+    running = [(number, section) for number, section in enumerate(sections) if section.has_device]
     for better in (Zoom.MOSAIC, Zoom.DENSE, Zoom.MARKS, Zoom.BARS):
-        for number, section in enumerate(sections):
+        for number, section in running:
             cost = section.height(better, width) - section.height(zooms[number], width)
             named = section.height(Zoom.DENSE, width) <= section.height(Zoom.MOSAIC, width)
             if cost <= spare and not (better == Zoom.MOSAIC and named):
@@ -90,7 +108,7 @@ def choose_views(sections: Sequence[Section], width: int, height: int) -> list[V
         extra = 0
         if zoom == Zoom.MOSAIC:
             wanted = ceil(len(section.ops) / max(width - DTYPE_LABEL_COLUMNS, 1)) - 1
-            extra = min(wanted, int(spare) // (1 + len(section.dtypes)))
-            spare -= extra * (1 + len(section.dtypes))
+            extra = min(wanted, int(spare) // (1 + len(section.families)))
+            spare -= extra * (1 + len(section.families))
         views.append(View(zoom, 1 + extra))
     return views
