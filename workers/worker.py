@@ -15,7 +15,6 @@ from workers.process.host import Host, WorkerLost
 from workers.process.messages import Build, Hello
 from workers.process.session import OpUnavailable, Session
 from workers.results import FAILING, Result
-from workers.scope import matching_rule
 from workers.shelf import create_shelf
 
 __all__ = ["Worker", "WorkerLost"]
@@ -102,8 +101,7 @@ def _perform(session: Session, job: Job) -> Reply:
 def _apply_xfail(session: Session, case: Case, result: Result) -> None:
     if result.status != "pass" and result.status not in FAILING:
         return
-    scope = session.scope(case)
-    rule = matching_rule(session.kernel.xfail, scope) if scope else None
+    rule = session.rule_for(case, session.kernel.xfail)
     if rule and result.status != "pass":
         result.status, result.reason = "xfail", rule.reason
     elif rule and rule.strict:

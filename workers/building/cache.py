@@ -10,8 +10,6 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from workers.files import cache_dir, digest
 from workers.results import Failed, Failure
 
@@ -34,6 +32,8 @@ def cached_build(files: Mapping[str, bytes], recipe: Sequence[str], make: Make) 
     folder = cache_dir() / "builds" / digest({**files, "/recipe": json.dumps(recipe).encode()})
     if _is_current(folder):
         return folder
+    from filelock import FileLock  # It imports asyncio, which a warm start does without.
+
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):

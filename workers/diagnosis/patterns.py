@@ -138,10 +138,10 @@ def _telling_share(
     about_shape = condition.axis in (*trials.op.parsed.dims, "operands")
     shapes = len({facts["case"].shape.label for facts in failing})
     count = len(failing) - 1  # The last is the shrunk case.
-    exact = count >= MAX_KEPT * share * len(left) and count > 1
+    exact = count >= MAX_KEPT * share * len(left)
     witnesses = min(shapes, count) if about_shape else count
-    if witnesses == 1 and failing[-1]["case"].values is None:
-        witnesses = 0  # One case that was not shrunk says nothing about any other.
+    if count == 1 and not (about_shape and failing[-1]["case"].values):
+        return None  # One failure says something only about sizes, and only once it is shrunk.
     is_telling = 0 < share < MAX_KEPT and (exact or share**witnesses < MAX_CHANCE)
     return share if is_telling else None
 

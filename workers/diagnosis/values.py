@@ -70,7 +70,9 @@ class _Editor:
                 value = self._flat()[equal][0]
                 exact = float(value) if self._dtype.kind == "float" else int(value)
                 any(
-                    self._set(equal, each) for each in _simpler(exact) if admits(self._domain, each)
+                    self._set(equal, each)
+                    for each in _simpler(exact, self._dtype.largest or math.inf)
+                    if admits(self._domain, each)
                 )
 
     def _round_all(self, digits: int) -> bool:
@@ -102,12 +104,12 @@ def _split(start: int, end: int) -> tuple[tuple[int, int], tuple[int, int]]:
     return (start, middle), (middle, end)
 
 
-def _simpler(value: float) -> Iterator[float]:
+def _simpler(value: float, largest: float) -> Iterator[float]:
     """Ever less simple values, up to the one given."""
     yield from PLAIN
-    if not math.isfinite(value) or value == 0:
+    if math.isnan(value) or value == 0:
         return
-    sign, size = (1 if value > 0 else -1), abs(value)
+    sign, size = (1 if value > 0 else -1), min(abs(value), largest)
     yield from (sign * whole for whole in range(2, 10) if whole <= size + 1)
     decade = math.floor(math.log10(size))
     powers = [*range(1, decade + 1)] if decade > 0 else [*range(-1, decade - 1, -1)]

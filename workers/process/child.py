@@ -162,6 +162,10 @@ class Child:
         self._begin_case()
         try:
             return runner.run(case, index)
+        except SystemExit:
+            if self._board.slots[Slot.LAUNCHES]:  # On its way here it ended the launch phase.
+                self._board.slots[Slot.PHASE] = Phase.LAUNCH
+            raise
         except Exception as error:
             return self._ended(runner, case, index, error)
 

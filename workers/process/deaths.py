@@ -30,8 +30,8 @@ def verdict_on(death: Death) -> Verdict:
     cause, event = _event(death)
     if not death.built:
         return _verdict(death, "error", "build", cause, f"building or loading the kernel {event}")
-    if death.why == "memory" and death.phase != Phase.LAUNCH and not death.earlier:
-        return Verdict("skip", reason=f"its reference needs more than {_size(death.number)}")
+    if death.why == "size":
+        return Verdict("skip", reason=f"it needs more than {_size(death.number)} of memory")
     if not death.launched:
         return _verdict(death, "error", None, cause, f"making the inputs and reference {event}")
     if death.phase != Phase.LAUNCH:
@@ -50,7 +50,8 @@ def verdict_on(death: Death) -> Verdict:
         message += f"; it had printed {_size(death.printed)}"
     if death.why == "timeout":
         return _verdict(death, "timeout", "launch", cause, message)
-    return _verdict(death, "crash", "memory" if death.why == "memory" else "launch", cause, message)
+    check: Check = "memory" if death.why == "runaway" else "launch"
+    return _verdict(death, "crash", check, cause, message)
 
 
 def blame_sequence(death: Death, previous: str | None) -> Verdict:
@@ -61,7 +62,7 @@ def blame_sequence(death: Death, previous: str | None) -> Verdict:
     last = f", the last of them {previous}" if previous else ""
     message = (
         f"the process {_event(death)[1]}{_place(death)} after {earlier}{last}, but this case "
-        "passes alone: the kernel overruns its own heap memory, leaks, or keeps state between calls"
+        "passes alone: the kernel overruns its own heap memory, or keeps state between calls"
     )
     return _verdict(death, "flaky" if death.shared else "crash", "memory", "sequence", message)
 
@@ -83,7 +84,7 @@ def _event(death: Death) -> tuple[str, str]:
     """Its cause, and a predicate that says what happened."""
     if death.why == "timeout":
         return "timeout", f"did not return within {death.limit:.3g} s"
-    if death.why == "memory":
+    if death.why in ("runaway", "size"):
         return "out_of_memory", f"kept allocating, and was stopped at {_size(death.number)}"
     if death.why == "exit":
         return "exit", f"called exit({death.number})"

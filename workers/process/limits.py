@@ -5,11 +5,13 @@ import time
 from workers.backends import find_backend
 from workers.process import linux
 from workers.process.faults import FATAL
-from workers.process.messages import Hello
+from workers.process.messages import Hello, Why
 from workers.watch import Phase
 
 GIB = 2**30
 MIN_MEMORY_LIMIT = 4 * GIB
+HEADROOM = 1.2
+"""Over a worker's share of the memory, since cases are admitted by an estimate."""
 LAUNCH_ALLOWANCE = {"native": GIB, "array": 4 * GIB}
 """What one launch may allocate whatever its size. Array code makes temporaries, and compiles."""
 LAUNCH_FACTOR = 4
@@ -24,7 +26,7 @@ class Limits:
 
     def __init__(self, pid: int, hello: Hello) -> None:
         self._pid = pid
-        self._most = max(hello.device.memory, MIN_MEMORY_LIMIT)
+        self._most = max(HEADROOM * hello.device.memory, MIN_MEMORY_LIMIT)
         self._allowance = LAUNCH_ALLOWANCE[find_backend(hello.backend).convention]
         self._timed, self._starved_before, self._frozen = 0.0, 0.0, 0.0
         self._weighed, self._held_before = 0.0, 0
@@ -51,12 +53,15 @@ class Limits:
         before, self._handling = self._handling, next((min(s) for s in fatal if len(s) == 1), 0)
         return before if before == self._handling else 0
 
-    def memory_exceeded(self, deadline: float, phase: float) -> int:
-        """The bytes that it holds, if they are too many; else 0."""
+    def memory_exceeded(self, deadline: float, phase: float) -> tuple[Why, int] | None:
+        """Whose fault it is, and the bytes that it holds."""
         held = linux.resident_bytes(self._pid)
         if deadline != self._weighed:
             self._weighed, self._held_before = deadline, held
         growth = held - self._held_before
         allowed = self._allowance + LAUNCH_FACTOR * self._held_before
-        runaway = phase == Phase.LAUNCH and growth > allowed
-        return held if runaway or held > self._most else 0
+        if held > self._most:
+            allowed = self._held_before
+        if phase == Phase.LAUNCH and growth > allowed:
+            return "runaway", held
+        return ("size", held) if held > self._most else None

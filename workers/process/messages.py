@@ -104,7 +104,8 @@ class Fault(Struct, frozen=True):
     """The kernel's library, and the offset in it of the innermost call."""
 
 
-Why = Literal["signal", "exit", "timeout", "memory"]
+Why = Literal["signal", "exit", "timeout", "runaway", "size"]
+"""The last two are too much memory: taken by a launch, or needed by a large case."""
 
 
 class Death(Struct, frozen=True):
@@ -112,7 +113,7 @@ class Death(Struct, frozen=True):
 
     why: Why
     number: int
-    """The signal, the exit status, or for `memory` the bytes that it held."""
+    """The signal, the exit status, or the bytes that it held."""
     phase: Phase
     limit: float
     """The seconds that the phase was given."""

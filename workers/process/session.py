@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from workers.cases import Case
 from workers.devices import Device
+from workers.expressions import ExpressionError, Names
 from workers.jobs import Settings
+from workers.kernel import Rule
 from workers.matrix import Matrix
 from workers.ops.signature import ShapeError
 from workers.process.deaths import blame_sequence, came_from_outside, verdict_on
@@ -128,7 +131,7 @@ class Session:
 
     def _blame(self, death: Death, replay: Result, previous: str | None) -> Verdict | None:
         """What is left to say of a death when its case passes alone. None if nothing."""
-        if came_from_outside(death):
+        if came_from_outside(death) or death.why == "size":
             return None
         if death.why == "timeout":
             # Other back ends may have compiled during the first launch, and cached that.
@@ -140,19 +143,24 @@ class Session:
 
     def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
         """A case that the suite leaves out is a skip, whether or not its kernel builds."""
-        if self.kernel.skip or self.kernel.where:
-            scope = self.scope(case)
-            if scope and (rule := matching_rule(self.kernel.skip, scope)):
-                verdict = Verdict("skip", reason=rule.reason)
-            elif scope and (condition := unmet_condition(self.kernel.where, scope)):
-                verdict = Verdict("skip", reason=f"outside the kernel's `where`: {condition}")
+        if rule := self.rule_for(case, self.kernel.skip):
+            verdict = Verdict("skip", reason=rule.reason)
+        elif self.kernel.where:
+            with suppress(ShapeError, ExpressionError):
+                if condition := unmet_condition(self.kernel.where, self._scope(case)):
+                    verdict = Verdict("skip", reason=f"outside the kernel's `where`: {condition}")
         return self._result(case, index, verdict)
 
-    def scope(self, case: Case) -> dict[str, object] | None:
-        try:
-            return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
-        except ShapeError:
-            return None
+    def rule_for(self, case: Case, rules: Sequence[Rule]) -> Rule | None:
+        """A condition that cannot be evaluated, such as `m % k` with an empty k, does not hold."""
+        for rule in rules:
+            with suppress(ShapeError, ExpressionError):
+                if matching_rule([rule], self._scope(case)):
+                    return rule
+        return None
+
+    def _scope(self, case: Case) -> Names:
+        return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
 
     def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
         described = (index, self.matrix.id(case), case.direction, case.shape.sizes)

@@ -126,8 +126,8 @@ class Supervised:
                 return self._death("signal" if status < 0 else "exit", abs(status))
             self._drop_output()
             deadline = self._board.slots[Slot.DEADLINE]
-            if held := limits.memory_exceeded(deadline, self._board.slots[Slot.PHASE]):
-                return self._stop("memory", held)
+            if excess := limits.memory_exceeded(deadline, self._board.slots[Slot.PHASE]):
+                return self._stop(*excess)
             if number := limits.stuck_handling(deadline):
                 self._kill()
                 return self._death("signal", number)
@@ -159,7 +159,7 @@ class Supervised:
         slots = self._board.slots
         self._drop_output()
         fault: Fault | None = self._board.read(Note.FAULT, Fault)
-        if fault and why != "memory" and fault.signal != WHERE_ARE_YOU:
+        if fault and why not in ("runaway", "size") and fault.signal != WHERE_ARE_YOU:
             why, number = "signal", fault.signal  # Its handler may have crashed or hung since.
         build_dir = self._board.read(Note.BUILD_DIR, str)
         return Death(

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,10 @@ FORMAT = 1
 CASE_FILE = "case.json"
 OWN_NAMES = ("repro.py", "launcher.py", "kernel")
 SCRIPTS = Path(__file__).parent / "scripts"
-NOT_IN_THE_SCRIPT = ("distribution", "custom", "imprecise", "inconsistent", "fp_mode", "overwrites")
+NOT_IN_THE_SCRIPT = ("distribution", "custom", "inconsistent", "fp_mode", "overwrites")
 """Checks and causes that take more than comparing elements."""
+WELL_WITHIN = 0.5
+"""Of a bound. A report's numbers are rounded, so they cannot tell more finely."""
 
 
 def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> bool:
@@ -76,14 +79,13 @@ def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Reco
     memory, launch = kernel.memory, kernel.launch(case.direction) or kernel.forward
     written = read_and_written(runner.op, case.direction)[1]
     shapes, dtypes = problem.geometry.own_shapes, runner.variant.dtypes
-    unchecked = failure and {failure.check, failure.cause} & set(NOT_IN_THE_SCRIPT)
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
     return {
         "format": FORMAT,
         "id": runner.matrix.id(case),
         "seed": runner.settings.seed,
         "failure": failure and failure.message,
-        "checks_that_failure": not unchecked,
+        "checks_that_failure": failure is None or _is_checked(failure),
         "backend": kernel.backend,
         "mode": runner.variant.mode,
         "device": {"kind": runner.device.kind, "model": runner.device.model},
@@ -99,6 +101,16 @@ def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Reco
         "inplace": memory.inplace,
         "writable": [*memory.inplace.values(), *memory.clobbers, *kernel.buffers],
     }
+
+
+def _is_checked(failure: Failure) -> bool:
+    if failure.check in NOT_IN_THE_SCRIPT or failure.cause in NOT_IN_THE_SCRIPT:
+        return False
+    # An output can be too imprecise as a whole while even its worst element is within bounds.
+    errors = (abs(float(s.got) - float(s.expected)) / float(s.allowed) for s in failure.samples)
+    with suppress(ValueError, ZeroDivisionError):
+        return not (failure.cause == "mismatch" and max(errors) < WELL_WITHIN)
+    return True
 
 
 def _framework_facts(program: FrameworkProgram, problem: Problem, launches: list[Record]) -> Record:

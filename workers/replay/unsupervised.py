@@ -70,6 +70,7 @@ class LastWords(Watch):
         try:
             yield
         except SystemExit as error:
+            self._phase = Phase.LAUNCH if self._launched else self._phase
             self._end("exit", error.code if isinstance(error.code, int) else int(bool(error.code)))
         finally:
             self._armed = False
