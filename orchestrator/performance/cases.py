@@ -26,9 +26,10 @@ def timed_kernel(kernel: Kernel, shapes: Sequence[Shape] = ()) -> Kernel:
     """The kernel with one plain case for each shape, named attr and direction."""
     op, axes = find_op(kernel.op, kernel.files), kernel.axes
     profiles = profiles_of(op, kernel.variants[0])
+    named = [shape for shape in axes.shapes or () if 0 not in shape.sizes]
     plain = replace(
         axes,
-        shapes=tuple(shapes) or axes.shapes or (_default_shape(kernel, op),),
+        shapes=tuple(shapes or named) or (_default_shape(kernel, op),),
         attrs={name: (value,) for name, value in op.default_attrs.items()} | axes.attrs,
         inputs=(_usual(axes.inputs or profiles, DEFAULT_PROFILE),),
         layouts=(_usual(axes.layouts or (DEFAULT_LAYOUT,), DEFAULT_LAYOUT),),
@@ -50,17 +51,19 @@ def _default_shape(kernel: Kernel, op: Op) -> Shape:
     """The same for all kernels of an op that support it, so that they can be compared."""
     variant = kernel.variants[0]
     attrs = op.default_attrs | {name: values[0] for name, values in kernel.axes.attrs.items()}
-    matrix = Matrix(kernel, variant, "standard")
     for shape in _round_shapes(op):
-        case = Case(shape, attrs)
-        if supports(kernel, variant, op, case) and matrix.work(case) <= MOST_WORK:
+        supported = supports(kernel, variant, op, Case(shape, attrs))
+        if supported and op.work(op.geometry(shape, attrs), attrs) <= MOST_WORK:
             return shape
+    matrix = Matrix(kernel, variant, "standard")
     return max(matrix, key=matrix.work).shape
 
 
 def _round_shapes(op: Op) -> Iterator[Shape]:
     """Largest first. An op that lists its own shapes has dims that are not all alike."""
-    if op.parsed.form != "dims":
+    if op.timed_sizes:
+        yield Shape(op.timed_sizes)
+    elif op.parsed.form != "dims":
         yield Shape(DEFAULT_SIZES)
     elif op.shapes is None:
         for shift in range(LONGEST_SIDE.bit_length()):

@@ -102,31 +102,31 @@ class Tune:
         return proposed
 
     def _final(self, session: Session) -> set[int]:
-        """Check and time the finalists. One that fails makes room for the next fastest."""
-        findings, workload = self._findings, self._workload
+        """Check and time the finalists, and return the targets that passed everything.
+
+        One that fails makes room for the next fastest.
+        """
+        findings = self._findings
         checks: dict[int, list[Build]] = {}
-        rounds_asked: Counter[tuple[int, str]] = Counter()
+        asked: Counter[tuple[int, str]] = Counter()
         while True:
             finalists = [trial for contest in self._contests for trial in contest.finalists()]
-            unchecked = {t.planned.target.number: t.planned for t in finalists}
-            for number in unchecked.keys() & checks.keys():
-                del unchecked[number]
-            for number, planned in unchecked.items():
-                checks[number] = workload.checks(planned.build, edges=True)
-                session.check(checks[number], only=planned.place, repeats=False)
-            if unchecked:
-                session.finish()
-                continue
+            builds = {trial.planned.target.number: trial.planned for trial in finalists}
             short = [
                 trial
                 for trial in finalists
-                if max(len(findings.timings.rounds(*trial.key)), rounds_asked[trial.key]) < ROUNDS
+                if max(len(findings.timings.rounds(*trial.key)), asked[trial.key]) < ROUNDS
             ]
-            if not short:
-                targets = (trial.planned.target for trial in finalists)
-                return {t.number for t in targets if findings.has_cleared(t, checks[t.number])}
-            rounds_asked.update(trial.key for trial in short)
-            self._time(session, short)
+            if unchecked := [number for number in builds if number not in checks]:
+                for number in unchecked:
+                    checks[number] = self._workload.checks(builds[number].build, edges=True)
+                    session.check(checks[number], only=builds[number].place, repeats=False)
+                session.finish()
+            elif short:
+                asked.update(trial.key for trial in short)
+                self._time(session, short)
+            else:
+                return {n for n in builds if findings.has_cleared(builds[n].target, checks[n])}
 
     def _time(self, session: Session, trials: list[Trial]) -> None:
         seconds = self._request.scope.seconds or SECONDS_PER_ROUND

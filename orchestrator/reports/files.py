@@ -16,6 +16,9 @@ from orchestrator.reports.jsonl import JsonLines
 if TYPE_CHECKING:
     from orchestrator.store import StoredRun
 
+NEVER_OVERWRITTEN = (".toml", ".c", ".cpp", ".cu", ".cl", ".h", ".py", ".sqlite")
+"""As in `run --html suite.toml`, where the flag was meant to stand alone."""
+
 Reporter = Callable[[BinaryIO], Listener]
 
 
@@ -99,6 +102,8 @@ def open_file_reports(
     wanted = {flag: (Path(path), make) for flag, (path, make) in formats.items() if path}
     flags: dict[str, str] = {}
     for flag, (path, _) in wanted.items():
+        if path.suffix.lower() in NEVER_OVERWRITTEN and path.exists():
+            raise UsageError(f"{flag} needs a file's name after it, and would overwrite {path}.")
         check_writable(path, flag)
         if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
             raise UsageError(f"{other} and {flag} both name {path}; give each its own file.")

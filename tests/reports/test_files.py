@@ -114,6 +114,13 @@ def test_a_path_that_cannot_be_written_is_refused_and_other_files_are_kept(tmp_p
     assert kept.read_text() == "last night"
 
 
+def test_a_suite_is_never_taken_for_the_report(tmp_path):
+    (suite := tmp_path / "suite.toml").write_text("[[kernel]]")
+    with pytest.raises(UsageError, match="would overwrite"):
+        open_file_reports(html=suite).__enter__()
+    assert suite.read_text() == "[[kernel]]"
+
+
 def test_two_reports_cannot_share_a_file(tmp_path):
     with pytest.raises(UsageError, match="--junit and --html both name"):
         open_file_reports(junit=tmp_path / "r", html=tmp_path / "r").__enter__()

@@ -161,6 +161,8 @@ class Op:
     """Edge shapes to use in place of generated ones, each crossed with the profiles."""
     extra_cases: Sequence[tuple[Shape, Inputs]] = ()
     """Pairs of a shape and a profile that are always tried."""
+    timed_sizes: tuple[int, ...] | None = None
+    """The shape that `bench` times by default, if its dims are not usually alike."""
     flops: str | None = None
     """An expression over dims and attrs. None is one per element of the largest tensor."""
     mixes_rows: bool = False
