@@ -37,8 +37,6 @@ def ray_environment(address: str | None) -> dict[str, str]:
         # Ray lowers its workers' priority, and any other busy process would then starve them.
         environment.setdefault("RAY_worker_niceness", "0")
         return environment | _LOOPBACK_ONLY | token
-    if environment.get("RAY_AUTH_TOKEN") or environment.get("RAY_AUTH_TOKEN_PATH"):
-        environment.setdefault("RAY_AUTH_MODE", "token")
     place = endpoint(address)
     return environment | (_LOOPBACK_ONLY if place and _is_loopback(place[0]) else {})
 

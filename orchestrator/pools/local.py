@@ -65,10 +65,12 @@ class LocalPool(Pool):
         while not self._closed:
             try:
                 worker = Worker(device, self._setup.kernels, self._setup.settings)
+                self._workers[device] = worker
+                if not self._closed:
+                    worker.wait_until_up()
             except Exception as error:
                 self._inbox.put(WorkerGone(device, f"its worker does not start: {error!r}"))
                 return
-            self._workers[device] = worker
             self._inbox.put(hello)
             try:
                 while (job := self._jobs[device].get()) is not None:

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from importlib.util import find_spec
 
 from orchestrator.errors import UsageError
 from orchestrator.pools.base import Pool
+from workers.process.spawning import early_server
 
 
 @contextmanager
 def open_pool(address: str | None = None, no_ray: bool = False) -> Iterator[Pool]:
     """Open it early: it warms up while the suites load, and starts no Ray until `start`."""
-    with closing(_make_pool(address, no_ray)) as pool:
+    head_start = early_server() if no_ray else nullcontext()
+    with head_start, closing(_make_pool(address, no_ray)) as pool:
         yield pool
 
 

@@ -28,16 +28,16 @@ from orchestrator.pools.nodes import RayNode, node_name
 from orchestrator.pools.station import Station
 from workers import hardware
 from workers.devices import Device, NodeReport
-from workers.process.linux import adopt_orphans, end_descendants
+from workers.process.linux import adopt_orphans, end_descendants, starved_seconds
 
 CONNECT_TICKS = 11
-LOCAL_START_TICKS = 180
+LOCAL_TICKS = 180
 SILENT_HEAD_TICKS = 15
 SURVEY_POLL_SECONDS = 0.02
 FAREWELL_SECONDS = 2.0
 TOKEN_ADVICE = (
-    "set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN (or RAY_AUTH_TOKEN_PATH) to the token that the "
-    "head was started with"
+    "set RAY_AUTH_TOKEN (or RAY_AUTH_TOKEN_PATH) to the token that its head was started with, "
+    "and RAY_AUTH_MODE as it is there"
 )
 _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_gpus": 1}, "opencl": {}}
 
@@ -69,6 +69,7 @@ class Relay:
         self._folder: str | None = None
         self._connected = False
         self._silent_ticks = 0
+        self._starved = starved_seconds(os.getpid())
         self._stations: dict[str, Station] = {}
         self._attending: dict[str, tuple[Station, asyncio.Task[None]]] = {}
 
@@ -79,7 +80,10 @@ class Relay:
         self.backends = setup.backends
         os.chdir("/")  # Ray puts this folder on every worker's `sys.path`.
         local = None if self._address else ThreadPoolExecutor(1).submit(self._describe_here)
-        self._connect() if self._address else self._start_private_ray()
+        if self._address:
+            self._connect()
+        else:
+            self._start_private_ray()
         self._connected, self._silent_ticks = True, 0
         ray.cloudpickle.register_pickle_by_value(actors)
         self._scout, self._worker = ray.remote(actors.Scout), ray.remote(actors.WorkerShell)
@@ -235,10 +239,13 @@ class Relay:
             self.tell(PoolLost(self.explain_failure(TimeoutError(silence))))
         self.leave()
 
-    def _patience(self) -> int:
+    def _patience(self) -> float:
         if not self._address:
-            return LOCAL_START_TICKS
-        return SILENT_HEAD_TICKS if self._connected else CONNECT_TICKS
+            return LOCAL_TICKS
+        if self._connected:
+            return SILENT_HEAD_TICKS
+        # Time that other processes took from us is not the cluster's delay.
+        return CONNECT_TICKS + (starved_seconds(os.getpid()) - self._starved) / TICK_SECONDS
 
     def _unreachable(self, why: str) -> str:
         return (

@@ -70,7 +70,8 @@ class Session:
             return
         while not self._driver.surveyed:
             self._step(STEP_SECONDS)
-        deadline = time.monotonic() + self._resources.wait
+        grace = 0.0 if self.hardware.has_devices else self._pool.patience
+        deadline = time.monotonic() + max(self._resources.wait, grace)
         while (self._unmet or not self.hardware.has_devices) and time.monotonic() < deadline:
             self._step(STEP_SECONDS)
         if not self.hardware.has_devices:
