@@ -69,17 +69,20 @@ def test_nvrtc_takes_namespaces_templates_and_the_usual_headers(tmp_path, no_gpu
 def test_a_build_that_fails_says_why(tmp_path, no_gpu):
     files = {
         "template.cu": "template <class T> __global__ void relu6(T *x) { x->missing(); }",
+        "right.cu": "template <class T> __global__ void relu6(T *x) {}",
         "host.cu": """
             __global__ void kernel() {}
             extern "C" void relu6() { kernel<<<1, 1>>>(); }""",
     }
     kernels = {
         "instance": {"source": "template.cu", "entry": "relu6<float>"},
+        "no-instance": {"source": "right.cu"},
         "host": {"source": "host.cu"},
     }
     results = run_kernels(tmp_path, no_gpu, kernels, files, **ONE_CASE)
 
     assert "template.cu(1): error" in message_of(results["instance"], "error", "build")
+    assert message_of(results["no-instance"], "error", "build").endswith(": relu6<DTYPE>")
     assert 'compiler = "nvcc"' in message_of(results["host"], "error", "build")
 
 

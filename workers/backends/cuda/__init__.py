@@ -5,6 +5,9 @@ from contextlib import suppress
 from workers.backends.base import Backend, BuildRequest, NativeProgram
 from workers.devices import Device
 
+PARTS = ("nvrtc", "cudart", "cccl")
+"""Each comes from its own wheel or from a toolkit."""
+
 
 class CudaBackend(Backend):
     name = "cuda"
@@ -15,9 +18,13 @@ class CudaBackend(Backend):
     preload = ("workers.backends.cuda.program",)  # The driver loads only at its first call.
 
     def missing(self) -> str | None:
-        if "cuda-bindings" in self.versions():
-            return None
-        return "pip install '.[cuda]' in a checkout, for cuda-bindings and NVRTC"
+        # PyTorch's CUDA builds bring some of these parts, which is no broken installation.
+        with suppress(ImportError, RuntimeError):
+            from cuda.pathfinder import find_nvidia_header_directory
+
+            if "cuda-bindings" in self.versions() and all(map(find_nvidia_header_directory, PARTS)):
+                return None
+        return "pip install '.[cuda]' in a checkout, for cuda-bindings, NVRTC and its headers"
 
     def self_test(self) -> str | None:
         from workers.backends.cuda import nvrtc

@@ -44,7 +44,7 @@ class GpuAllocation(Allocation):
 
 def _c_values(arguments: Sequence[Any]) -> list[Any]:
     return [
-        np.ctypeslib.as_ctypes_type(argument.dtype)(argument.item())
+        np.ctypeslib.as_ctypes_type(argument.dtype.name)(argument.item())
         if isinstance(argument, np.generic)
         else ctypes.c_void_p(argument)
         for argument in arguments

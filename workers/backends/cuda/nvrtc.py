@@ -23,6 +23,7 @@ from workers.building.compiler import first_error
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
 MACRO_REDEFINED = 47
+FIRST_WITH_CACHE = (12, 9)
 SUCCESS = api.nvrtcResult.NVRTC_SUCCESS
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
@@ -127,7 +128,10 @@ def _explain(
         alone = _compile(source, options, [headers.renamed(entry)])
         # A template's body is compiled only now, so an instance may fail for any other reason.
         if not alone.cubin and "<" not in entry:
-            raise no_entry("__global__ function", entry, _kernels(bare.ptx), folder, alone.log)
+            names, instance = _kernels(bare.ptx), f"{entry}<DTYPE>"
+            if _compile(source, options, [headers.renamed(instance)]).cubin:
+                names.append(instance)
+            raise no_entry("__global__ function", entry, names, folder, alone.log)
     message = f"does not compile: {first_error(failed.log)}"
     if has_host_code:
         message += '; NVRTC takes device code only, and `compiler = "nvcc"` takes host code too'
@@ -161,8 +165,9 @@ def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> Outpu
     try:
         for name in names:
             api.nvrtcAddNameExpression(program, name.encode())
-        # Its own cache would repeat ours, and starts the driver even where no GPU is used.
-        encoded = [option.encode() for option in ("--no-cache", *options)]
+        encoded = [option.encode() for option in options]
+        if api.nvrtcVersion()[1:] >= FIRST_WITH_CACHE:
+            encoded.append(b"--no-cache")  # It would repeat ours, and start the driver to do so.
         (status,) = api.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _text(program, "ProgramLog")
         if status != SUCCESS:
