@@ -1,0 +1,70 @@
+"""Every planted fault is reported by the right check, at default effort and with no hints."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from orchestrator.suite import load_suites
+from tests.support import SUITES
+from tests.verdicts.hunt import first_failure
+from workers.jobs import Settings
+from workers.node import cpu_devices
+from workers.worker import Worker
+
+EXPECTED = {
+    name: entry
+    for path in sorted(Path(__file__).parent.glob("faults_*.toml"))
+    for name, entry in tomllib.loads(path.read_text()).items()
+}
+KINDS = {
+    *("tail", "index-width", "empty", "non-finite", "range", "domain-edge", "accumulator"),
+    *("ties-and-integers", "out-of-bounds", "unwritten", "side-effect", "layout", "state"),
+    *("gradient", "ragged", "biased-sampler", "correlated-sampler", "hang", "precision", "formula"),
+}
+NO_HINTS = {"name", "op", "source", "entry", "dtypes", "backward", "args", "flags", "timeout"}
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    """Those that never return get a short deadline, only to save time."""
+    return [
+        replace(kernel, timeout=1.0) if EXPECTED[kernel.name]["kind"] == "hang" else kernel
+        for kernel in load_suites([str(SUITES / "faults.toml")])
+    ]
+
+
+@pytest.fixture(scope="module")
+def worker(kernels):
+    worker = Worker(cpu_devices("here")[0], kernels, Settings())
+    yield worker
+    worker.close()
+
+
+def test_the_faults_are_many_and_of_every_kind(kernels):
+    assert sorted(kernel.name for kernel in kernels) == sorted(EXPECTED)
+    assert len(kernels) >= 60
+    assert {entry["kind"] for entry in EXPECTED.values()} == KINDS
+
+
+def test_no_entry_hints_at_its_fault():
+    for path in (SUITES / "faults").glob("*.toml"):
+        suite = tomllib.loads(path.read_text())
+        for entry in (suite.get("defaults", {}), *suite["kernel"]):
+            assert entry.keys() <= NO_HINTS, entry
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_fault_is_reported_by_the_right_check(name, kernels, worker):
+    expected = EXPECTED[name]
+
+    def is_expected(result):
+        if "status" in expected:
+            return result.status == expected["status"]
+        return result.status != "error" and result.failure.check == expected["check"]
+
+    index = [kernel.name for kernel in kernels].index(name)
+    result = first_failure(worker, index, kernels[index], is_expected)
+    assert result, "every case passed"
+    assert is_expected(result), (result.id, result.status, result.failure)
