@@ -6,6 +6,9 @@ from workers.devices import Device
 
 SECRET_PREFIXES = ("RAY_AUTH_", "RAY_REDIS_PASSWORD", "RAY_JOB_HEADERS")
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+NO_GPU = {VISIBLE_GPUS: ""}
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""OpenBLAS would start its threads when NumPy is imported, and make a fork unsafe."""
 
 HEAP_CHECKS = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
 """With these glibc's `free` aborts if its block was overrun, so the case that did it is blamed."""
@@ -33,7 +36,7 @@ def without_secrets() -> dict[str, str]:
 def visible_gpus(device: Device) -> dict[str, str]:
     """A GPU's worker sees that GPU alone, and a CPU's sees none."""
     if device.kind == "cpu":
-        return {VISIBLE_GPUS: ""}
+        return NO_GPU
     if device.kind != "cuda":
         return {}  # Hiding cards would renumber the OpenCL devices.
     visible = [name.strip() for name in os.environ.get(VISIBLE_GPUS, "").split(",") if name.strip()]

@@ -12,7 +12,7 @@ from msgspec import DecodeError, Struct, msgpack
 from workers import __version__, hardware
 from workers.backends import find_backend
 from workers.devices import Device, NodeReport
-from workers.environment import without_secrets
+from workers.environment import ONE_BLAS_THREAD, without_secrets
 from workers.process.linux import die_with_parent
 from workers.process.spawning import python_command
 
@@ -80,7 +80,7 @@ def _probe_apart(name: str, node: str) -> Findings:
     try:
         done = subprocess.run(
             python_command(__name__, name, node, os.getpid()),
-            env=without_secrets() | {"OPENBLAS_NUM_THREADS": "1"},
+            env=without_secrets() | ONE_BLAS_THREAD,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=PROBE_SECONDS,

@@ -37,6 +37,14 @@ class Worker:
                 self._host(name)  # It starts up while the driver plans.
                 break
 
+    def wait_until_up(self) -> None:
+        """Until a job would start at once, so that a short run need not wait for every worker.
+
+        Raises `WorkerLost`.
+        """
+        for host in list(self._hosts.values()):
+            host.wait_until_up()
+
     def run(self, job: Job) -> Reply:
         """Raises `WorkerLost`."""
         session = self._session(job.kernel, job.variant)
@@ -68,7 +76,7 @@ class Worker:
         session = self._sessions.pop(key, None)
         if session is None:
             is_shared = kernel.tune or self._builds_by_problems[problems_key(kernel, variant)] > 1
-            build = Build(kernel, variant, self._shelf if is_shared else None)
+            build = Build(kernel, variant, bool(is_shared))
             session = Session(self._host(kernel.backend), build, self._device, self._settings)
         self._sessions[key] = session
         if len(self._sessions) > KEPT_SESSIONS:

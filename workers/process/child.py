@@ -141,7 +141,7 @@ class Child:
     def _build(self, build: Build, matrix: Matrix | None) -> Verdict | None:
         self._watch.enter(Phase.BUILD, BUILD_SECONDS)
         device, settings = self._hello.device, self._hello.settings
-        shelf = None if build.shelf is None else Shelf(build.shelf)
+        shelf = Shelf(self._hello.shelf) if build.shares_problems else None
         try:
             self._runner = Runner(
                 build.kernel, build.variant, device, settings, self._watch, matrix, shelf

@@ -23,6 +23,8 @@ class Hello(Struct, frozen=True, tag=True):
     backend: str
     device: Device
     settings: Settings
+    shelf: int = -1
+    """The server's own descriptor of the worker's `Shelf`, once it has received that."""
 
 
 class Build(Struct, frozen=True, tag=True):
@@ -30,8 +32,8 @@ class Build(Struct, frozen=True, tag=True):
 
     kernel: Kernel
     variant: Variant
-    shelf: int | None = None
-    """The descriptor of the worker's `Shelf`, if another build has the same problems."""
+    shares_problems: bool = False
+    """Whether another build has the same ones, so that they belong on the worker's `Shelf`."""
 
 
 class Run(Struct, frozen=True, tag=True):

@@ -11,9 +11,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 
+from msgspec.structs import replace
+
 from workers.backends import find_backend
 from workers.environment import forget_heap_checks
 from workers.matrix import Matrix
+from workers.ops import all_ops
 from workers.process import linux
 from workers.process.faults import warm_up
 from workers.process.messages import Answer, Build, Channel, Hello, Order
@@ -39,9 +42,7 @@ class Server:
 
     def serve(self) -> None:
         """Raises `EOFError` when the worker has gone."""
-        warm_up()
-        if self._backend.forkable:
-            _import(self._backend.preload)
+        self._channel.send(Answer(b""))  # It is up.
         poller = select.poll()
         poller.register(self._channel.socket, select.POLLIN)
         while True:
@@ -91,7 +92,9 @@ class Server:
     def _fork(self) -> Supervised:
         assert self._build
         self._forks += 1
-        _import(self._imports)
+        _import(
+            [*self._backend.preload, *self._imports] if self._backend.forkable else self._imports
+        )
         gc.freeze()  # A child's collections would otherwise copy every page that it inherits.
         return Supervised(self._hello, self._build, self._matrix, self._channel.socket)
 
@@ -109,17 +112,27 @@ def _import(names: Iterable[str]) -> None:
             import_module(name)
 
 
+def _receive_hello(end: socket.socket) -> Hello:
+    _, descriptors, _, _ = socket.recv_fds(end, 1, 1)
+    hello = Channel[Hello](end, Hello).receive()
+    os.set_inheritable(descriptors[0], False)
+    return replace(hello, shelf=descriptors[0])
+
+
 def main(descriptor: str, worker: str) -> None:
     forget_heap_checks()
     linux.adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    warm_up()
+    all_ops()
+    _import(["numpy.random"])
     end = socket.socket(fileno=int(descriptor))
     end.set_inheritable(False)
     try:
         with suppress(EOFError):
-            hello = Channel[Hello](end, Hello).receive()
+            hello = _receive_hello(end)
             Server(Channel(end, Build | Order), hello, int(worker)).serve()
     finally:
         linux.end_descendants()
