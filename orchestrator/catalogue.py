@@ -106,8 +106,8 @@ def _facts(op: Op) -> Iterator[tuple[str, str]]:
     yield "signature", op.signature
     yield "shape", _shape(op)
     yield "attrs", _attrs(op)
-    yield "needs", " and ".join(op.where)
-    yield "dtypes", f"{' or '.join(op.kinds)} types; by default {variant.dtype}"
+    yield "needs", "; ".join(op.where)
+    yield "dtypes", f"{', '.join(op.kinds)} types; by default {variant.dtype}"
     yield "domain", _domains(op) or "any value"
     yield "profiles", ", ".join(profiles_of(op, variant))
     yield "error bound", op.bound or "estimated from the reference"

@@ -20,6 +20,8 @@ from workers.ops.op import Op
 
 MAX_CASES = 100_000_000
 AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
+MODE_SYNONYMS = (("eager", "dynamic"), ("compiled", "jit", "static"))
+"""Each framework has its own word, and one list in [defaults] should serve them all."""
 
 Value = TypeVar("Value")
 
@@ -157,6 +159,9 @@ def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
 
 
 def _mode(name: str, backend: Backend) -> str | None:
+    synonyms = next((words for words in MODE_SYNONYMS if folded(name) in words), ())
+    if folded(name) not in backend.modes:
+        name = next((mode for mode in backend.modes if mode in synonyms), name)
     mode = choose(name, backend.modes, f"mode of the {backend.name} back end")
     return None if mode == backend.modes[0] else mode
 

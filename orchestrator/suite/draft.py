@@ -52,7 +52,7 @@ class Draft:
 
     def _layer(self, keys: tuple[str | int, ...]) -> Layer:
         giving = [layer for layer in self.layers if keys and keys[0] in layer.keys]
-        for layer in reversed(giving):
+        for layer in giving[::-1]:
             value = layer.keys[str(keys[0])]
             if len(keys) == 1 or not isinstance(value, dict) or keys[1] in value:
                 return layer

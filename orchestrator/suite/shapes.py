@@ -33,16 +33,19 @@ def read_shapes(
         forms = [sizes]  # type: ignore[list-item]  # One shape, written without its list.
     choices = {name: attrs.get(name, (a.default, *a.others)) for name, a in op.all_attrs.items()}
     settings = [dict(zip(choices, v, strict=True)) for v in itertools.product(*choices.values())]
-    shapes: dict[str, Shape] = {}
+    shapes: dict[tuple[tuple[int, ...], str], Shape] = {}
     for index, form in enumerate(forms):
         with draft.at("shapes", index):
             for shape in fitting(expand(form, op, MAX_SHAPES - len(shapes)), op, settings):
-                shapes.setdefault(f"{shape.label} {shape.attrs}", shape)
+                named = f"{shape.operands} {shape.attrs}" if shape.operands or shape.attrs else ""
+                shapes[shape.sizes, named] = shape
     return tuple(shapes.values())
 
 
 def fitting(shapes: list[Shape], op: Op, settings: Sequence[Mapping[str, Scalar]]) -> list[Shape]:
     """Those that fit the op under some setting of its attrs. There must be one."""
+    if op.parsed.form == "elementwise" and not op.where:
+        return shapes
     kept, reasons = [], []
     for shape in shapes:
         for attrs in settings:

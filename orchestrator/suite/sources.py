@@ -85,10 +85,12 @@ def read_package(draft: Draft, contents: dict[Path, bytes]) -> Package:
     with draft.at("flags"):
         for path in filter(is_file, flagged):
             add_source(path)
-        for flag in package.flags:
-            if isinstance(flag, str) and flag.startswith("-l"):
-                _add_library_named(flag[2:], folders, package.collector)
-    package.libraries = each("libraries", partial(_library, package.collector, folders))
+        for flag in [f for f in package.flags if isinstance(f, str) and f.startswith("-l")]:
+            # One that travels must be found again when the kernel is loaded.
+            if found := _add_library_named(flag[2:], folders, package.collector):
+                package.flags.remove(flag)
+                package.libraries.append(Local(found))
+    package.libraries += each("libraries", partial(_library, package.collector, folders))
     package.compiler = table.compiler and _compiler(table.compiler, draft.place("compiler").folder)
     package.checks = each("checks", partial(_check, package.collector))
     for index, pattern in enumerate(table.files):

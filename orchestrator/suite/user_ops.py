@@ -38,8 +38,9 @@ def read_op(
             if folded(written) in (folded(name), folded(op.name)):
                 return op, Local(path, suffix=f":{name}")
             own_names.append(name)
+    letters = folded(written).replace("_", "")  # LayerNorm is layer_norm.
     for op in all_ops().values():
-        if op.name.replace("_", "") == folded(written).replace("_", ""):  # LayerNorm is layer_norm.
+        if op.name.replace("_", "") == letters:
             return op, op.name
     hint = suggestion(written, [*own_names, *all_ops()]) or "; `orchestrate ops` lists them"
     raise MistakeError(f"unknown op `{written}`{hint}")

@@ -126,6 +126,14 @@ def test_forms_of_a_shape(kernel, op, written, shape):
     assert kernel(f"shapes = [{written}]", op=op).axes.shapes == (shape,)
 
 
+@pytest.mark.parametrize(
+    ("backend", "second"), [("torch", "compiled"), ("jax", "jit"), ("paddle", "static")]
+)
+def test_one_list_of_modes_serves_every_framework(kernel, backend, second):
+    loaded = kernel(f'backend = "{backend}"\nmodes = ["eager", "compiled"]', source="k.py")
+    assert [variant.mode for variant in loaded.variants] == [None, second]
+
+
 def test_a_dtype_belongs_to_a_tensor(kernel):
     loaded = kernel('dtypes = [{ a = "bf16", b = "bf16", y = "f32" }, "half", "f16"]', op="matmul")
     assert dtypes_of(loaded) == ["a=bfloat16,b=bfloat16,y=float32", "float16"]
@@ -227,6 +235,13 @@ def test_what_a_source_includes_travels_with_it_and_nothing_else(folder):
     (loaded,) = load_suites(["tests/s.toml"])
     assert set(loaded.files) == set(files) - {"tests/s.toml", "src/unrelated.h"}
     assert (loaded.include_dirs, loaded.flags) == (("include",), ("-Imore",))
+
+
+@pytest.mark.parametrize("keys", ['flags = "-Llib -lmine"', 'libraries = "lib/libmine.so"'])
+def test_a_library_beside_the_suite_travels_with_it(kernel, keys):
+    loaded = kernel(keys, {"lib/libmine.so": ""})
+    assert loaded.libraries == ("lib/libmine.so",)
+    assert "lib/libmine.so" in loaded.files
 
 
 def test_what_python_files_import_travels_with_them(kernel):
