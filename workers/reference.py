@@ -30,7 +30,7 @@ def gather_values(
 ) -> Values:
     wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
     types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
-    return Values(**numbers, **wide, **types)
+    return Values(**numbers, **wide, **types, saturates=precision.numerics.saturate)
 
 
 def evaluate(

@@ -29,6 +29,8 @@ class Values(SimpleNamespace):
     operands: Dtype | None
     """The narrower type that it declares for the operands of its products."""
     dtypes: Mapping[str, Dtype]
+    saturates: bool
+    """Whether it declares that overflow gives the nearest end of the output's range."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,4 +8,9 @@ void cast_forward(const void *x, void *y, int64_t n) {
     }
 }
 
+/* To int8, as quantisation does it. */
+void cast_saturating(const void *x, int8_t *y, int64_t n) {
+    EACH y[i] = (int8_t)fmin(fmax(LOAD(X, x, i), INT8_MIN), INT8_MAX);
+}
+
 UNARY_BACKWARD(cast, dy)

@@ -13,6 +13,8 @@ from workers.ops.summation import finite_size
 def _loss(v: Values) -> Loss:
     source, target = v.dtypes["x"], v.dtypes["y"]
     if source.kind == "float" and target.kind == "int":
+        if v.saturates and target.size < 8:
+            return Loss(underflow=0.0, unjudged=np.isnan(v.x))
         limits, whole = np.iinfo(target.numpy), np.trunc(v.x)
         fits = (whole >= limits.min) & (whole < float(limits.max + 1))
         return Loss(underflow=0.0, unjudged=~fits)
@@ -62,7 +64,7 @@ OPS = (
         "x in the dtype of y: floats round to nearest even, or truncate to an integer; "
         "integers wrap; a bool is x ≠ 0",
         lambda x: x,
-        Bound("correctly rounded; a float that the integer type cannot hold is not judged", _loss),
+        Bound("correctly rounded; beyond an integer type's range only `saturate` is judged", _loss),
         Slope(lambda v: 1.0, exact=True),
         kinds=ANY_KIND,
         default_dtype={"x": "float32", "y": "float16"},

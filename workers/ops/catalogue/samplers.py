@@ -122,8 +122,10 @@ def _dropout_ranks(v: Values, y: Array) -> Ranks:
 
 
 def _dropout_gradient_loss(v: Values) -> Loss:
-    size = finite_size(v.dx)
-    return Loss((FEW + _gain(v)) * size, stored=size, unjudged=~_shows_mask(v))
+    kept, shown = v.dy * _gain(v), _shows_mask(v)
+    size = finite_size(kept) * (~shown | (v.y != 0))
+    low, high = (np.where(shown, v.dx, end(kept, 0)) for end in (np.minimum, np.maximum))
+    return Loss((FEW + _gain(v)) * size, stored=size, between=(low, high))
 
 
 def _sampler(
