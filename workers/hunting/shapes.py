@@ -31,7 +31,7 @@ class EdgeShapes:
     huge: list[Shape] = field(default_factory=list)
     """Exempt from the budget of work, and tried with one profile."""
     strided: list[Shape] = field(default_factory=list)
-    """Each gets all layouts."""
+    """Each gets all layouts. One fits the tile, where a vector path may assume alignment."""
     essential: list[Shape] = field(default_factory=list)
     """The few edges that are kept where each shape costs a compilation."""
 
@@ -71,7 +71,7 @@ def _elementwise(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) 
         probes=_plain((61,), (8_191,)),
         long=_plain(*((n,) for n in long)),
         huge=_plain((PAST_FLOAT32_INDEX,), (PAST_INT32_INDEX,)) if effort == "thorough" else [],
-        strided=_plain((37,), (5, 7), (33, 18), (3, 4, 5)),
+        strided=_plain((37,), (5, 7), (33, 18), (3, 4, 5), (4, 64)),
         essential=_plain((0,), (1,)),
     )
 
@@ -87,7 +87,7 @@ def _rows(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) -> Edge
         probes=_plain((48, 37), (40, 3), (24, 300)),
         long=_plain(*((2, k) for k in long), *((m, 2) for m in long)),
         huge=_plain((2049, 4099), (1, PAST_FLOAT32_INDEX)) if effort == "thorough" else [],
-        strided=_plain((5, 7), (33, 18), (3, 4, 5)),
+        strided=_plain((5, 7), (33, 18), (3, 4, 5), (4, 64)),
         essential=_plain((0, 5), (3, 0), (3, 1)),
     )
 
@@ -132,7 +132,7 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
         probes=_plain(cycled(11, 37, 9, 3), cycled(7, 3, 5, 2)),
         long=_plain(*varied(cycled(2), long), *blocked),
         huge=_plain(cycled(259, 515, 261, 2)) if effort == "thorough" else [],
-        strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2)),
+        strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2), cycled(16, 32, 32, 2)),
         essential=_plain(*varied(small, (0,)), cycled(1)),
     )
 

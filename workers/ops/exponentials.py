@@ -69,11 +69,25 @@ class Exponentials:
         return total
 
     @cached_property
+    def spread(self) -> Array:
+        """The mean distance below the maximum, weighted by the probabilities."""
+        spread: Array = -(self.terms * self.gaps).sum(self.axis, keepdims=True) / self.total
+        return spread
+
+    @cached_property
+    def stored_log_error(self) -> Array | float:
+        """What log(total) loses if each gap, each term, the total and the log are stored once."""
+        precision = self.x.precision
+        if precision.storage is precision.compute:
+            return 0.0
+        error: Array = precision.storage.unit * (2 + self.spread + np.log(self.total))
+        return error
+
+    @cached_property
     def total_units(self) -> Array:
         """The total's relative error in u. Ones and zeros add exactly, so a lost one shows."""
-        spread = -(self.terms * self.gaps).sum(self.axis, keepdims=True) / self.total
-        count = np.where(spread == 0, 0, self.x.value.shape[self.axis])
-        units: Array = STEP * count + ARGUMENT * spread + LIBRARY
+        count = np.where(self.spread == 0, 0, self.x.value.shape[self.axis])
+        units: Array = STEP * count + ARGUMENT * self.spread + LIBRARY
         return units
 
     def probabilities(self) -> Inexact:
@@ -84,7 +98,7 @@ class Exponentials:
     def logsumexp(self) -> Inexact:
         log, unit = np.log(self.total), self.x.precision.compute.unit
         inherited = unit * (self.total_units + LIBRARY * log) + STEP * unit * np.abs(self.top)
-        return Inexact(self.top + log, inherited, self.x.precision)
+        return Inexact(self.top + log, inherited + self.stored_log_error, self.x.precision)
 
     def log_probabilities(self) -> Inexact:
         """x − logsumexp(x), which cancels. It is exactly −inf where x is."""
@@ -104,7 +118,7 @@ class Exponentials:
         log = np.log(self.total)
         slack = 2 * STEP * precision.compute.unit * (np.abs(self.top) + log)
         if stored and precision.storage is not precision.compute:
-            slack = slack + precision.storage.unit * (log - self.gaps)
+            slack = slack + precision.storage.unit * (log - self.gaps) + self.stored_log_error
         if saved_total:
             slack = slack + precision.exact(self.top + log).stored().error
         return Inexact(direct.value, direct.error + growth(direct.value, slack), precision)

@@ -1,5 +1,7 @@
 """Means and variances, and what the two-pass method and Welford's may lose on them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from workers.dtypes import Array
@@ -27,6 +29,14 @@ def inexact_moments(x: Inexact, axis: Axes) -> tuple[Inexact, Inexact]:
     drift = count * middle.error * (2 * np.sqrt(squares / count) + middle.error)
     inherited = drift + count * x.precision.compute.tiny
     return centred, x.result(squares, inherited, squares + drift, count + 4 * STEP).over(count)
+
+
+def around_stored_mean(x: Inexact, centred: Inexact, axis: Axes) -> Inexact:
+    """x − mean in a backward pass, for which the forward one may have stored the mean."""
+    if x.precision.storage is x.precision.compute:
+        return centred
+    saved = x.precision.exact(mean(x.value, axis)).stored()
+    return replace(centred, error=centred.error + saved.error)
 
 
 def inexact_squares(x: Inexact, axis: int) -> Inexact:

@@ -143,6 +143,7 @@ def _variant(name: str, summary: str, heads: tuple[int, ...], **more: Any) -> Op
             *varied((*single, 67, 67, 8), (33, 64, 67, 130), positions=(s, t), **causal),
             *varied((*single, 2, 2, 2), (8_195, 66_001), ("normal", "ones"), positions=(s, t)),
         ],
+        timed_sizes=(*(2, 4, 2)[: len(heads)], 128, 128, 64),
         flops="4 * b * h * s * t * d",
         **{"where": ("t > 0", "d > 0")} | more,
     )

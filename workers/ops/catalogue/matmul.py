@@ -118,6 +118,7 @@ OPS = [
             *varied((2, 1, 2, 2), (66_001,), ("whole",)),
             *varied((2, 3, 5, 4), (4_099,), ("normal", "ones"), positions=(2,)),
         ],
+        timed_sizes=(16, 128, 128, 128),
         flops="2 * batch * m * k * n",
     ),
     Op(

@@ -9,6 +9,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.inexact import Axes, Inexact, exact
 from workers.ops.moments import (
+    around_stored_mean,
     centred_and_variance,
     inexact_moments,
     inexact_rstd,
@@ -63,9 +64,8 @@ class Norm:
 
     def gradient_error(self, v: Values) -> tuple[Loss, ...]:
         centred, rstd = self._inexact(v)
-        if self.centres:  # The forward pass may have saved its mean, as it may rstd.
-            saved = exact(v, mean(v.x, self.over)).stored()
-            centred = replace(centred, error=centred.error + saved.error)
+        if self.centres:
+            centred = around_stored_mean(exact(v, v.x), centred, self.over)
         rstd = rstd.stored()
         unit = (centred * rstd).stored()
         scaled = (exact(v, v.dy) * np.expand_dims(v.weight, self.shared)).stored()
@@ -155,6 +155,7 @@ def _channel_cases(c: int) -> dict[str, Any]:
     base = (3, c, 5)
     return {
         "shapes": [Shape((2, 2 * c, 3)), Shape((5, c, 37))],
+        "timed_sizes": (16, 64, 1024),
         "extra_cases": [
             *varied(base, (0, 1, 2, 7, 8, 9, 31, 32, 33, 65, 129, 257), ("normal", "special")),
             *varied((2, c, 2), (8_195,), ("normal", "ones")),

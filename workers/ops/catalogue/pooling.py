@@ -106,6 +106,7 @@ def _pool(name: str, summary: str, **more: Any) -> Op:
             *varied((2, 3, 5, 6), (2, 3, 16, 17, 33), ("special",), (2, 3), **usual),
             *varied((1, 1, 2, 2), (66_001,)),
         ],
+        timed_sizes=(8, 32, 64, 64),
         flops="n * c * h * w * kernel_size * kernel_size // (stride * stride)",
         **more,
     )

@@ -65,7 +65,7 @@ def _gradient_loss(v: Values, magnitude: Array, saved: Array) -> Loss:
     return Loss(
         scale=scale,
         underflow=most / np.minimum(divisor, 1),
-        stored=magnitude,
+        stored=2 * magnitude,
         unjudged=~np.isfinite(v.x).all(1, keepdims=True)
         | ~np.isfinite(scale)
         | (most > v.compute.largest / 2),

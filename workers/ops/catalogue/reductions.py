@@ -9,7 +9,13 @@ import numpy as np
 from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, logsumexp, softmax
 from workers.ops.inexact import STEP, Inexact, exact
-from workers.ops.moments import centred_and_variance, inexact_moments, inexact_squares, mean
+from workers.ops.moments import (
+    around_stored_mean,
+    centred_and_variance,
+    inexact_moments,
+    inexact_squares,
+    mean,
+)
 from workers.ops.op import EXACT, Loss, Op, Values
 from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, long_rows
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
@@ -62,13 +68,19 @@ def _deviation_error(finish: Callable[[Inexact], Inexact]) -> Callable[[Values],
     return error
 
 
+def _moments_in_backward(v: Values) -> tuple[Inexact, Inexact]:
+    x = exact(v, v.x)
+    centred, variance = inexact_moments(x, 1)
+    return around_stored_mean(x, centred, 1), variance
+
+
 def _variance_gradient_error(v: Values) -> Loss:
-    centred, _ = inexact_moments(exact(v, v.x), 1)
+    centred, _ = _moments_in_backward(v)
     return (centred.stored() * exact(v, 2 * v.dy[:, None]).over(v.k).stored()).loss(v.dx)
 
 
 def _std_gradient_error(v: Values) -> Loss:
-    centred, variance = inexact_moments(exact(v, v.x), 1)
+    centred, variance = _moments_in_backward(v)
     factor = (exact(v, v.dy[:, None]) / variance.sqrt().stored()).over(v.k)
     return (centred.stored() * factor.stored()).loss(v.dx)
 

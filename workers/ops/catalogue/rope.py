@@ -60,6 +60,7 @@ OPS = [
         differentiable=("x",),
         gradient=lambda v: _rope(v.dy, v.cos, -v.sin, v.interleaved),
         gradient_error=lambda v: _loss(v, v.dy, v.dx),
+        timed_sizes=(4, 256, 8, 128),
         shapes=[Shape((2, 5, 3, 6)), Shape((1, 9, 2, 38))],
         extra_cases=[
             *varied((2, 5, 3, 4), (0, 1, 2, 7, 8, 9, 17, 31, 32, 33, 65, 129, 257)),
