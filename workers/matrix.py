@@ -1,18 +1,29 @@
 """The cases of one build of a kernel, by index. The driver and the workers expand it alike."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import accumulate
 
 from workers.backends import find_backend
 from workers.calls.views import can_broadcast
-from workers.cases import Case, Direction, Effort, Variant, case_label, variant_label
+from workers.cases import (
+    Case,
+    Direction,
+    Effort,
+    Inputs,
+    Layout,
+    Variant,
+    case_label,
+    variant_label,
+)
 from workers.dtypes import DTYPES
 from workers.hunting.plan import Hunt, plan_hunts
 from workers.kernel import Kernel
 from workers.ops import find_op
 from workers.ops.signature import ShapeError
 from workers.results import Failure, Result, Status
+
+_Crossed = tuple[Inputs, Layout, Direction]
 
 
 class Matrix:
@@ -33,11 +44,27 @@ class Matrix:
             for number, golden in enumerate(kernel.goldens)
             if golden.dtype in (None, variant.dtype) and golden.direction in self._directions
         ]
+        self._crossings: dict[Hashable, list[_Crossed]] = {}
+        self._crossed = [self._cross(hunt) for hunt in self._hunts]
         counts = (
-            len(hunt.data) * len(self._directions_of(hunt)) * hunt.draws * kernel.axes.seeds
-            for hunt in self._hunts
+            len(crossed) * hunt.draws * kernel.axes.seeds
+            for hunt, crossed in zip(self._hunts, self._crossed, strict=True)
         )
         self._starts = [0, *accumulate(counts)]
+
+    def _cross(self, hunt: Hunt) -> list[_Crossed]:
+        """Named shapes share their data, and there may be a million of them."""
+        directions = self._directions_of(hunt)
+        key = (id(hunt.data), directions)
+        if key not in self._crossings:
+            judged = None if self.kernel.axes.inputs else self.op.gradient_profiles
+            self._crossings[key] = [
+                (inputs, layout, direction)
+                for inputs, layout in hunt.data
+                for direction in directions
+                if direction == "forward" or judged is None or inputs in judged
+            ]
+        return self._crossings[key]
 
     def _possible_directions(self) -> tuple[Direction, ...]:
         dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.primal_of]
@@ -65,11 +92,8 @@ class Matrix:
             return self._goldens[index - self._starts[-1]]
         position = bisect_right(self._starts, index) - 1
         hunt = self._hunts[position]
-        directions = self._directions_of(hunt)
         rest, draw = divmod(index - self._starts[position], hunt.draws * self.kernel.axes.seeds)
-        data, direction = divmod(rest, len(directions))
-        inputs, layout = hunt.data[data]
-        return Case(hunt.shape, hunt.attrs, inputs, layout, directions[direction], draw)
+        return Case(hunt.shape, hunt.attrs, *self._crossed[position][rest], draw)
 
     def __iter__(self) -> Iterator[Case]:
         return map(self.__getitem__, range(len(self)))

@@ -86,6 +86,19 @@ class Expected:
     dtype: Dtype
     precision: Precision
 
+    def target(self) -> Array:
+        """The flat reference, held to the output's range if the kernel saturates."""
+        value, dtype = self.value.reshape(-1), self.dtype
+        if not self.precision.numerics.saturate or dtype.kind == "bool":
+            return value
+        if dtype.kind == "float":
+            return np.where(np.isinf(value), value, np.clip(value, -dtype.largest, dtype.largest))
+        limits = np.iinfo(dtype.numpy)
+        # Long double holds the ends of int64, which float64 does not.
+        wide = value.astype(np.longdouble) if value.dtype.kind == "f" else value
+        clipped: Array = np.clip(wide, limits.min, limits.max)
+        return clipped
+
     @property
     def allowed(self) -> Array:
         """The error that each element may have. Infinite where the op leaves it open."""

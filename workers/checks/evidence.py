@@ -59,7 +59,7 @@ class Evidence:
 
     def mismatch(self, check: Check, wrong: Array, expected: Expected) -> Failed:
         dtype = expected.dtype
-        got, value = self.got[wrong].astype(np.float64), expected.value.reshape(-1)[wrong]
+        got, value = self.got[wrong].astype(np.float64), expected.target()[wrong]
         value = (value if dtype.kind == "float" else round_to(value, dtype)).astype(np.float64)
         samples = tuple(self._sample(at, expected) for at in _most_telling(wrong, got, value))
         first = samples[0]
@@ -110,7 +110,7 @@ class Evidence:
 
     def _sample(self, position: int, expected: Expected) -> Sample:
         dtype, at = expected.dtype, np.array([position])
-        value = expected.value.reshape(-1)[at]
+        value = expected.target()[at]
         if dtype.kind != "float" or np.abs(value[0]) > dtype.largest:
             value = round_to(value, dtype)
         return Sample(

@@ -24,10 +24,7 @@ class Comparison:
 def compare(got: Array, expected: Expected) -> Comparison:
     """`got` is flat, and in the output's dtype."""
     comparison, wrong = Comparison(), []
-    value, dtype = expected.value.reshape(-1), expected.dtype
-    numerics = expected.precision.numerics
-    if numerics.saturate:
-        value = _saturated(value, expected)
+    value, dtype, numerics = expected.target(), expected.dtype, expected.precision.numerics
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
         differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
@@ -47,17 +44,6 @@ def compare(got: Array, expected: Expected) -> Comparison:
     if wrong:
         comparison.wrong = np.concatenate(wrong)
     return comparison
-
-
-def _saturated(value: Array, expected: Expected) -> Array:
-    dtype = expected.dtype
-    if dtype.kind == "float":
-        return np.where(np.isinf(value), value, np.clip(value, -dtype.largest, dtype.largest))
-    if dtype.kind == "bool" or dtype.size == 8:
-        return value
-    limits = np.iinfo(dtype.numpy)
-    clipped: Array = np.clip(value, limits.min, limits.max)
-    return clipped
 
 
 def _nearest_right(got: Array, value: Array, expected: Expected, index: Array) -> Array:

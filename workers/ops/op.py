@@ -151,6 +151,8 @@ class Op:
     gradient_error: ErrorScale | None = None
     shares_ties: bool = False
     """Whether the gradients of its two inputs add up to `dy` where those inputs are equal."""
+    gradient_profiles: tuple[str, ...] | None = None
+    """The only profiles that backward cases hunt with, if the gradient cannot judge them all."""
     law: Law | None = None
 
     profiles: tuple[str, ...] | None = None

@@ -15,7 +15,7 @@ from workers.dtypes import find_dtype
 from workers.expressions import parse
 from workers.ops.op import Attr, Domain, Op, Values
 from workers.ops.signature import Signature
-from workers.ops.user.differences import numeric_gradient, numeric_gradient_error
+from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error
 from workers.ops.user.estimate import estimate_losses
 
 Function = Callable[..., Any]
@@ -99,6 +99,7 @@ def _completed(plain: Op, error: Function | None, gradient: Function | None) -> 
             error=loss,
             gradient=partial(numeric_gradient, plain, forward),
             gradient_error=numeric_gradient_error,
+            gradient_profiles=MODERATE_PROFILES,
         )
     upstream = [f"d{tensor.name}" for tensor in plain.upstream]
     formula = _by_name(gradient, "`gradient`", offered + upstream)

@@ -14,6 +14,7 @@ from workers.ops.op import Loss, Op, Values
 from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, in_float64, longest_sum
 from workers.ops.user.noise import Formula, Noise, SlopeNoise, as_arrays, run_noisily
 
+MODERATE_PROFILES = ("normal", "ties", "edges", "positive", "negative")
 STEP = 2.0**-22
 SMALLEST_RELATIVE_STEP = 2.0**-40
 LARGEST_JUDGED = 2.0**28

@@ -1,8 +1,8 @@
 """An error scale for an op that declares none, from runs of its own reference."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ def estimate_losses(
         run_noisily(formula, fast, tensors, Noise(-seed, size, flushed), inputs_too=True)
         for seed in range(1, INPUT_TRIALS + 1)
     ]
-    narrowly = _run_in_compute_type(formula, tensors, values)
+    with _noting_overflow() as overflows:
+        narrowly = _run_in_compute_type(formula, tensors, values)
     undefined = _undefined(formula, tensors, results, known)
     losses = []
     for position, name in enumerate(results):
@@ -54,6 +55,8 @@ def estimate_losses(
         moved = np.nan_to_num(np.abs(runs - _shaped(centres[position], value) * 1.0), posinf=0)
         spread, magnitude = moved.max(0) / size, np.nan_to_num(np.abs(value * 1.0), posinf=0)
         lost = np.nan_to_num(np.abs(narrow_value * 1.0 - value), posinf=0) / compute.unit
+        if overflows:  # Dividing by a sum that has overflowed gives a finite 0.
+            unjudged |= lost * compute.unit > magnitude / 2
         count = longest_sum(op, name, known)
         losses.append(
             Loss(
@@ -96,6 +99,13 @@ def _differ_in_kind(first: Array, second: Array) -> Array:
     return differ
 
 
+@contextmanager
+def _noting_overflow() -> Iterator[list[str]]:
+    overflows: list[str] = []
+    with np.errstate(over="call", call=lambda kind, flag: overflows.append(kind)):
+        yield overflows
+
+
 def _run_in_compute_type(formula: Formula, tensors: Sequence[str], values: Values) -> list[Array]:
     """Shows the intermediates that overflow there. Empty if the reference cannot run so."""
     known = vars(values)
@@ -116,8 +126,7 @@ def _undefined(
         return [np.zeros(output.shape, bool) for output in outputs]
     without_nan = {name: np.where(np.isnan(known[name]), 1, known[name]) for name in tensors}
     without_nan = {name: array.astype(known[name].dtype) for name, array in without_nan.items()}
-    overflows: list[str] = []
-    with np.errstate(over="call", call=lambda kind, flag: overflows.append(kind)):
+    with _noting_overflow() as overflows:
         clean = as_arrays(formula({**known, **without_nan}))
     spoiled = (~np.isfinite(each) if overflows else np.isnan(each) for each in clean)
     return [_shaped(mask, output) for mask, output in zip(spoiled, outputs, strict=True)]
