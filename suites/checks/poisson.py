@@ -10,7 +10,7 @@ RTOL = 0.01
 
 
 def histogram(rate, y):
-    """A right sampler fails this for about 1% of seeds; the built-in checks have no such luck."""
+    """A right sampler fails this for about 1% of seeds."""
     mean = int(rate.flat[0])
     frequencies = np.bincount(y.astype(np.int64).ravel(), minlength=BINS[mean].stop) / y.size
     for count in BINS[mean]:

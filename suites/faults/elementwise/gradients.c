@@ -82,7 +82,8 @@ static void cvm(const float *x, float *y, int64_t m, int64_t k, int64_t use_cvm)
 static void cvm_row(const float *counters, const float *dy, float *dx, int64_t row, int64_t k,
                     int64_t use_cvm) {
     for (int64_t j = 0; j < k; j++) {
-        dx[row * k + j] = j < 2 ? counters[j] : use_cvm ? dy[row * k + j] : dy[row * (k - 2) + j - 2];
+        int64_t source = use_cvm ? row * k + j : row * (k - 2) + j - 2;
+        dx[row * k + j] = j < 2 ? counters[j] : dy[source];
     }
 }
 

@@ -82,8 +82,8 @@ def _power_is_open(v: Values) -> Array:
     return found
 
 
-def _squares_out_of_range(v: Values) -> Array:
-    return out_of_range(v, v.a * v.a + v.b * v.b)
+def _angle_is_open(v: Values) -> Array:
+    return out_of_range(v, v.a * v.a + v.b * v.b, v.dy * v.a, v.dy * v.b)
 
 
 def _has_nan(v: Values) -> Array:
@@ -205,8 +205,8 @@ OPS = (
         "the angle of the point (b, a)",
         np.arctan2,
         LIBRARY,
-        Slope(lambda v: v.b / (v.a * v.a + v.b * v.b), unjudged=_squares_out_of_range),
-        Slope(lambda v: -v.a / (v.a * v.a + v.b * v.b), unjudged=_squares_out_of_range),
+        Slope(lambda v: v.b / (v.a * v.a + v.b * v.b), unjudged=_angle_is_open),
+        Slope(lambda v: -v.a / (v.a * v.a + v.b * v.b), unjudged=_angle_is_open),
     ),
     binary(
         "hypot",

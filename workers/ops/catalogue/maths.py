@@ -147,7 +147,7 @@ OPS = (
         lambda x: np.log(x / (1 - x)),
         Bound("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_loss),
         Slope(lambda v: 1 / (v.x * (1 - v.x))),
-        **_on(0, 1, 0, 0.5, 1),
+        **_on(0, 1, 0, 1e-6, 1e-3, 0.1, 0.3, 0.5, 0.65, 0.9, 0.99, 1),
     ),
     unary("sin", "sin x", np.sin, LIBRARY, Slope(lambda v: np.cos(v.x)), points=QUARTER_TURNS),
     unary("cos", "cos x", np.cos, LIBRARY, Slope(lambda v: -np.sin(v.x)), points=QUARTER_TURNS),

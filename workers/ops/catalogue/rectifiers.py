@@ -27,10 +27,10 @@ def _window(v: Values, low: float, high: float) -> Array:
     return inside
 
 
-def _window_kinks(v: Values, low: float, high: float, slope: float = 1.0) -> list[Kink]:
+def _window_kinks(v: Values, low: float, high: float) -> list[Kink]:
     """An end that the dtype cannot hold has its kink at the value that it rounds to."""
     unit = v.dtypes["x"].unit
-    return [(np.abs(v.x - end) < unit * abs(end) + 1e-320, 0.0, slope) for end in (low, high)]
+    return [(np.abs(v.x - end) <= unit * abs(end), 0, 1) for end in (low, high)]
 
 
 def _elu(x: Array, alpha: Array | float) -> Array:
