@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workers.checks.bias import share_truncated
 from workers.checks.bounds import Expected
 from workers.checks.consistency import inconsistent_pair
 from workers.checks.custom import CustomCheck
@@ -70,6 +71,8 @@ def _check_piece(evidence: Evidence, expected: Expected) -> float:
         if excess > 1:
             raise evidence.imprecise(check, excess, expected)
         used = max(used, excess)
+    if problem.op.parsed.form != "elementwise" and _errors_are_independent(problem):
+        _check_bias(evidence, expected, check)
     if loss.between is not None or loss.nan_allowed is not False or loss.unjudged is not False:
         _check_consistency(evidence, expected, check)
     return used
@@ -80,6 +83,15 @@ def _errors_are_independent(problem: Problem) -> bool:
     is_drawn = case.inputs == "normal" and case.values is None and case.golden is None
     is_plain = not numerics.domain and not numerics.tolerance and case.layout != "broadcast"
     return is_drawn and is_plain
+
+
+def _check_bias(evidence: Evidence, expected: Expected, check: Check) -> None:
+    shape = evidence.problem.geometry.shapes[evidence.name]
+    rows = evidence.got.size // max(shape[-1], 1) if shape else 1
+    if check == "value" and (share := share_truncated(evidence.got, expected, rows)):
+        message = f"{share:.0%} of the inexact elements of {evidence.name} are too close to zero"
+        pattern = f"truncated to {expected.dtype} instead of rounded to nearest"
+        raise Failed(Failure(check, "mismatch", message, evidence.name, pattern=pattern))
 
 
 def _check_consistency(evidence: Evidence, expected: Expected, check: Check) -> None:

@@ -85,8 +85,8 @@ class Exponentials:
 
     @cached_property
     def total_units(self) -> Array:
-        """The total's relative error in u. Ones and zeros add exactly, so a lost one shows."""
-        count = np.where(self.spread == 0, 0, self.x.value.shape[self.axis])
+        """The total's relative error in u. It is exact for a row of zeros, where a lost term shows."""
+        count = np.where((self.spread == 0) & (self.top == 0), 0, self.x.value.shape[self.axis])
         units: Array = STEP * count + ARGUMENT * self.spread + LIBRARY
         return units
 

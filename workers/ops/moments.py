@@ -7,6 +7,9 @@ import numpy as np
 from workers.dtypes import Array
 from workers.ops.inexact import LIBRARY, STEP, Axes, Inexact
 
+KEPT_VARIANCE = 0.25
+"""Rounding at most doubles a step of Welford's mean, which then follows a trend too closely."""
+
 
 def mean(x: Array, axis: Axes) -> Array:
     """With the axes kept, and NaN for an empty one."""
@@ -47,7 +50,10 @@ def inexact_squares(x: Inexact, axis: int) -> Inexact:
 
 
 def inexact_rstd(variance: Inexact, eps: float) -> Inexact:
-    """1/√(variance + eps). However wrong the variance is, it is not negative."""
+    """1/√(variance + eps). However far off its mean is, no sound method loses most of a variance."""
     total = variance.value + eps
-    rstd, least = 1 / np.sqrt(total), np.maximum(total - variance.error, eps)
-    return variance.result(rstd, rstd * variance.error / (2 * least), rstd, LIBRARY + 4 * STEP)
+    floor = np.maximum(variance.value * KEPT_VARIANCE - variance.precision.compute.tiny, 0) + eps
+    moved = variance.error / (2 * np.maximum(total - variance.error, floor))
+    moved = np.where(np.isinf(moved), moved, np.minimum(moved, np.sqrt(total / floor)))
+    rstd = 1 / np.sqrt(total)
+    return variance.result(rstd, rstd * moved, rstd, LIBRARY + 4 * STEP)

@@ -101,13 +101,20 @@ def spikes(name: str) -> dict[str, Recipe]:
 SPIKES = spikes("x")
 SPARSE = {"sparse": along_rows(_sparse)}
 BALANCED = {"whole": along_rows(_balanced)}
+ZEROS = {"zeros": along_rows(lambda draw, rows, k: np.zeros((rows, k)))}
+LONG_ZEROS: list[tuple[Shape, Inputs]] = [(Shape((1, 100_003)), "zeros")]
 FLAT = {"flat": along_rows(_flat)}
 RISING = {"rising": along_rows(_rising)}
 
 
 def long_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
     """Extra cases, for profiles that matter most where the worst-case bound is loose."""
-    return [(Shape(sizes), profile) for sizes in ((6, 4_099), (4, 70_001)) for profile in profiles]
+    return [(Shape(sizes), profile) for sizes in ((6, 4_099), (4, 66_001)) for profile in profiles]
+
+
+def split_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
+    """Extra cases for the path that a kernel takes when a row outgrows its registers or scratch."""
+    return [(Shape((6, 8_201)), profile) for profile in ("special", *profiles)]
 
 
 def _near_one(draw: Draw, rows: int, k: int) -> Array:

@@ -4,11 +4,21 @@
 enum fault {
     NONE, NO_SHIFT, MAX_STARTS_AT_ZERO, FINITE_MASK, ONLINE_MASKED_START, FIXED_SCRATCH, PADS_WITH_ZERO,
     NARROW_ACCUMULATOR, EPS_IN_DIVISOR, CLAMPS_EXP, WRITES_WHOLE_VECTOR, OVERWRITES_INPUT, GRID_LIMIT,
-    LOG_OF_SOFTMAX,
+    LOG_OF_SOFTMAX, LONG_ROWS_UNSHIFTED, TRUNCATES,
 };
 
 #define SCRATCH 8192
 #define X(j) LOAD(X, x, i * k + (j))
+
+/* A bfloat16 made by dropping bits. */
+INLINE float upper_half(float value) {
+    union {
+        float value;
+        uint32_t bits;
+    } cut = {value};
+    cut.bits &= 0xffff0000;
+    return cut.value;
+}
 
 struct row {
     real top, total;
@@ -28,7 +38,7 @@ static struct row row_of(enum fault fault, const DTYPE *x, int64_t i, int64_t k)
         top = higher;
     }
     if (FAULT(ONLINE_MASKED_START)) return (struct row){top, total};
-    if (FAULT(NO_SHIFT)) top = 0;
+    if (FAULT(NO_SHIFT) || (FAULT(LONG_ROWS_UNSHIFTED) && k > SCRATCH)) top = 0;
     if (FAULT(PADS_WITH_ZERO) && k % LANES) top = fmax(top, 0);
     for (int64_t j = 0; j < k; j++) {
         total += exponential(fault, X(j) - top);
@@ -44,7 +54,7 @@ static void softmax(enum fault fault, DTYPE *x, DTYPE *y, int64_t m, int64_t k) 
         for (int64_t j = 0; j < k; j++) {
             real term = exponential(fault, X(j) - r.top);
             if (FAULT(OVERWRITES_INPUT)) STORE(X, x, i * k + j, term);
-            STORE(Y, y, i * k + j, term / r.total);
+            STORE(Y, y, i * k + j, FAULT(TRUNCATES) ? upper_half(term / r.total) : term / r.total);
         }
         for (int64_t j = k; FAULT(WRITES_WHOLE_VECTOR) && j % 4; j++) y[i * k + j] = 0;
     }
@@ -93,5 +103,7 @@ ENTRY(softmax, clamps_exp, CLAMPS_EXP)
 ENTRY(softmax, writes_whole_vector, WRITES_WHOLE_VECTOR)
 ENTRY(softmax, overwrites_input, OVERWRITES_INPUT)
 ENTRY(softmax, grid_limit, GRID_LIMIT)
+ENTRY(softmax, long_rows_unshifted, LONG_ROWS_UNSHIFTED)
+ENTRY(softmax, truncates, TRUNCATES)
 ENTRY(log_softmax, right, NONE)
 ENTRY(log_softmax, log_of_softmax, LOG_OF_SOFTMAX)

@@ -17,7 +17,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES, long_rows, varied
+from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES, long_rows, split_rows, varied
 from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}
@@ -189,7 +189,7 @@ OPS = [
         "(x − mean) / √(var + eps) · weight + bias along the last axis; var divides by k",
         Norm(over=1, shared=(0,)),
         recipes=SPIKES | FLAT,
-        extra_cases=long_rows("spikes"),
+        extra_cases=long_rows("spikes") + split_rows("shifted", "small"),
     ),
     _norm(
         "rms_norm",
@@ -197,7 +197,7 @@ OPS = [
         "x / √(mean(x²) + eps) · weight along the last axis",
         Norm(over=1, shared=(0,), centres=False),
         recipes=SPIKES | SPARSE,
-        extra_cases=long_rows("sparse"),
+        extra_cases=long_rows("sparse") + split_rows("large", "small"),
     ),
     _norm(
         "batch_norm",

@@ -17,7 +17,18 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import EXACT, Loss, Op, Values
-from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, long_rows
+from workers.ops.recipes import (
+    BALANCED,
+    FLAT,
+    LONG_ZEROS,
+    NO_MASKS,
+    RISING,
+    SPARSE,
+    SPIKES,
+    ZEROS,
+    long_rows,
+    split_rows,
+)
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 
 VARIANCE_BOUND = "k·(1 + |mean|/sd) of y: two passes and Welford meet it, E[x²] − E[x]² does not"
@@ -128,6 +139,7 @@ OPS = [
         gradient=_spread,
         gradient_error=lambda v: EXACT,
         recipes=BALANCED,
+        extra_cases=split_rows(),
     ),
     Op(
         name="cumsum",
@@ -151,7 +163,7 @@ OPS = [
         gradient=lambda v: _spread(v) / v.k,
         gradient_error=lambda v: 2 * STEP * np.abs(v.dx),
         recipes=SPIKES,
-        extra_cases=long_rows("spikes"),
+        extra_cases=long_rows("spikes") + split_rows(),
     ),
     _reduction(
         "var",
@@ -162,7 +174,7 @@ OPS = [
         gradient=lambda v: (v.x - mean(v.x, 1)) * (2 * v.dy[:, None] / v.k),
         gradient_error=_variance_gradient_error,
         recipes=SPIKES | FLAT,
-        extra_cases=long_rows("spikes"),
+        extra_cases=long_rows("spikes") + split_rows("shifted"),
     ),
     _reduction(
         "std",
@@ -173,7 +185,7 @@ OPS = [
         gradient=lambda v: (v.x - mean(v.x, 1)) * (v.dy / (v.k * v.y))[:, None],
         gradient_error=_std_gradient_error,
         recipes=SPIKES | FLAT,
-        extra_cases=long_rows("spikes"),
+        extra_cases=long_rows("spikes") + split_rows("shifted"),
     ),
     _reduction(
         "logsumexp",
@@ -184,8 +196,8 @@ OPS = [
         gradient=lambda v: softmax(v.x, 1) * v.dy[:, None],
         gradient_error=_logsumexp_gradient_error,
         without=(),
-        recipes=SPIKES | RISING,
-        extra_cases=long_rows("spikes"),
+        recipes=SPIKES | RISING | ZEROS,
+        extra_cases=long_rows("spikes") + split_rows("masked", "large", "negative") + LONG_ZEROS,
     ),
     _reduction(
         "l1_norm",

@@ -7,7 +7,7 @@ from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.inexact import Inexact, exact
 from workers.ops.moments import inexact_squares
 from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import NO_MASKS, indices, long_rows, spikes
+from workers.ops.recipes import NO_MASKS, indices, long_rows, spikes, split_rows
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
 IGNORED_SHARE = 0.15
@@ -150,7 +150,7 @@ OPS = [
         gradient=lambda v: np.where(_kept(v), (softmax(v.logits) - _one_hot(v)) * v.dy[:, None], 0),
         gradient_error=_cross_entropy_gradient_error,
         recipes=spikes("logits"),
-        extra_cases=long_rows("spikes"),
+        extra_cases=long_rows("spikes") + split_rows("masked", "large"),
     ),
     Op(
         name="soft_cross_entropy",

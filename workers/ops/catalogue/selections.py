@@ -9,7 +9,15 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.inexact import STEP
 from workers.ops.op import EXACT, Attr, Draw, Loss, Op, Values
-from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, long_rows, spike_columns
+from workers.ops.recipes import (
+    NO_MASKS,
+    RISING,
+    SPIKES,
+    along_rows,
+    long_rows,
+    spike_columns,
+    split_rows,
+)
 
 ANY_TIE = "exact; equal elements may come in any order"
 
@@ -74,7 +82,7 @@ def _extreme(
         where=("k > 0",),
         kinds=("float", "int"),
         recipes=_RECIPES,
-        extra_cases=long_rows("lone", "peaks"),
+        extra_cases=long_rows("lone", "peaks") + split_rows("negative"),
     )
     return [
         replace(common, differentiable=("x",), gradient=_shares, gradient_error=_shares_error),

@@ -6,7 +6,7 @@ from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.inexact import exact
 from workers.ops.op import Loss, Op, Values
-from workers.ops.recipes import RISING, SPIKES, long_rows
+from workers.ops.recipes import LONG_ZEROS, RISING, SPIKES, ZEROS, long_rows, split_rows
 
 UNDEFINED = "a row with +inf, or with only −inf, is not judged"
 
@@ -48,8 +48,8 @@ OPS = [
         differentiable=("x",),
         gradient=lambda v: v.y * (v.dy - (v.dy * v.y).sum(-1, keepdims=True)),
         gradient_error=_softmax_gradient_error,
-        recipes=SPIKES | RISING,
-        extra_cases=long_rows("spikes"),
+        recipes=SPIKES | RISING | ZEROS,
+        extra_cases=long_rows("spikes") + split_rows("masked", "large", "negative") + LONG_ZEROS,
     ),
     Op(
         name="log_softmax",
@@ -61,7 +61,7 @@ OPS = [
         differentiable=("x",),
         gradient=lambda v: v.dy - np.exp(v.y) * v.dy.sum(-1, keepdims=True),
         gradient_error=_log_softmax_gradient_error,
-        recipes=SPIKES | RISING,
-        extra_cases=long_rows("spikes"),
+        recipes=SPIKES | RISING | ZEROS,
+        extra_cases=long_rows("spikes") + split_rows("masked", "large", "negative") + LONG_ZEROS,
     ),
 ]
