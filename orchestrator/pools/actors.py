@@ -6,6 +6,7 @@ package, or with none, can still say so.
 
 import os
 import sys
+from contextlib import nullcontext
 
 
 class Scout:
@@ -45,10 +46,16 @@ class WorkerShell(Scout):
         from workers.devices import Device
         from workers.jobs import Job, Settings
         from workers.kernel import Kernel
-        from workers.worker import Worker
+        from workers.process.spawning import early_server
 
+        described = msgpack.decode(device, type=Device)
         kernels, settings = msgpack.decode(setup, type=tuple[list[Kernel], Settings])
-        self._worker = Worker(msgpack.decode(device, type=Device), kernels, settings)
+        has_c = described.kind == "cpu" and any(kernel.backend == "c" for kernel in kernels)
+        with early_server() if has_c else nullcontext():
+            from workers.worker import Worker
+
+            self._worker = Worker(described, kernels, settings)
+        self._worker.wait_until_up()
         self._decode, self._encode = msgpack.Decoder(Job).decode, msgpack.encode
 
     def run(self, job: bytes) -> bytes:

@@ -16,7 +16,7 @@ from orchestrator.run.plan import Planned
 from workers.devices import Device
 from workers.results import Failure, Result
 
-BATCH_SECONDS = 0.25
+BATCH_SECONDS = 0.5
 FIRST_BATCH = 16
 MAX_BATCH = 4096
 MIN_BATCH_SECONDS = 0.01
@@ -24,7 +24,7 @@ MIN_BATCH_SECONDS = 0.01
 CASE_OVERHEAD_SECONDS = 2e-5
 MAX_TIMEOUTS = 3
 MAX_LOSSES = 3
-"""Workers that one case may take down while it runs alone."""
+"""Workers that one case may take down while it runs alone, and so is surely to blame."""
 WORKER_LOST = "worker_lost"
 _COSTLY = {WORKER_LOST: "lost workers", "out_of_memory": "runaway allocations"}
 """Causes of a crash that count as a timeout."""
@@ -117,16 +117,16 @@ class Backlog:
         self._batches[span.start] = batch = Batch(stop, device, results)
         return batch
 
-    def lose(self, span: Span, device: Device, why: str) -> None:
-        """The span's worker died. Only a case that ran alone can be to blame."""
+    def lose(self, span: Span, device: Device, why: str) -> Batch | None:
+        """The span's worker died. Returns the result of a case that is given up on."""
         if span.losses < MAX_LOSSES:
             self._put_back(span._replace(losses=span.losses + 1))
-            return
+            return None
         message = f"The case took its worker down {MAX_LOSSES} times, and was given up on: {why}"
         failure = Failure("launch", WORKER_LOST, message)
         result = self.build.matrix.result(self.indices[span.start], "crash", failure=failure)
         result.attempts = MAX_LOSSES
-        self.answer(span, device, [result])
+        return self.answer(span, device, [result])
 
     def errors(self, span: Span, failure: Failure | None) -> list[Result]:
         """For a span that its worker could not even expand."""

@@ -1,7 +1,7 @@
 """Which build a free worker takes its next cases from.
 
 In this order: the one that it has loaded; one that shares that one's references, which the worker
-has kept; the first that nobody has begun; the one with the most time left for each of its workers.
+has kept; the first that nobody has begun; the one that is most in need of another worker.
 """
 
 from orchestrator.run.backlog import Backlog
@@ -23,7 +23,7 @@ def choose_backlog(hand: Hand, exhausted: set[Lane]) -> Backlog | None:
     begun = [backlog for lane in lanes for backlog in lane.begun if backlog.is_open]
     if not begun:
         exhausted.update(lanes)
-    return max(begun, key=_seconds_left_each, default=None)
+    return max(begun, key=_need, default=None)
 
 
 def expected_workers(backlog: Backlog, lane: Lane) -> int:
@@ -44,5 +44,7 @@ def _claim(hand: Hand, lanes: list[Lane]) -> bool:
     return bool(hand.claimed)
 
 
-def _seconds_left_each(backlog: Backlog) -> float:
-    return backlog.waiting * backlog.seconds_per_case / (backlog.workers + 1)
+def _need(backlog: Backlog) -> float:
+    """Long cases count for more, so that a run ends on short ones, which divide evenly."""
+    seconds_left_each = backlog.waiting * backlog.seconds_per_case / (backlog.workers + 1)
+    return seconds_left_each * backlog.seconds_per_case

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from orchestrator.events import Notice
-from orchestrator.run.backlog import BATCH_SECONDS, Backlog, Batch, is_costly
+from orchestrator.run.backlog import BATCH_SECONDS, WORKER_LOST, Backlog, Batch, is_costly
 from orchestrator.run.crew import Crew, Errand
 from orchestrator.run.placement import device_label, same_hardware
 from workers.backends import find_backend
@@ -47,6 +47,11 @@ class Review:
     def begin(self, offsets: list[int], tried: list[Device]) -> None:
         """These results are from the last device of `tried`. The others skipped them."""
         first = tried[-1]
+        if _lost_its_worker(self._results[offsets[0]]):
+            # It never gave a verdict, and the node may be what kills the workers.
+            if others := self._twins(first):
+                self._again(offsets, others, partial(self._offered, tried))
+            return
         if failed := [at for at in offsets if _may_not_repeat(self._results[at])]:
             others = self._twins(first)
             if not others:
@@ -108,7 +113,8 @@ class Review:
         for at, result in outcomes:
             self._results[at], self._batch.moved[at] = result, device
             offsets.append(at)
-        self.begin(offsets, [*tried, device])
+        if offsets:
+            self.begin(offsets, [*tried, device])
 
     def _again(
         self,
@@ -135,6 +141,10 @@ class Review:
         job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
         self._batch.repeats += 1
         self._ask(Errand(target, self._backlog.place, job, answered, settle, devices))
+
+
+def _lost_its_worker(result: Result) -> bool:
+    return result.failure is not None and result.failure.cause == WORKER_LOST
 
 
 def _may_not_repeat(result: Result) -> bool:

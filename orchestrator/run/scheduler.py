@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 
 from orchestrator.events import Event, Notice, ResultsArrived, Target, WorkerChanged
-from orchestrator.run.backlog import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Backlog
+from orchestrator.run.backlog import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Backlog, Batch
 from orchestrator.run.choosing import choose_backlog, expected_workers
 from orchestrator.run.crew import Cases, Crew, Errand, Hand, Lane
 from orchestrator.run.placement import BUILT_ONLY, Hardware, Place
@@ -17,6 +17,8 @@ from workers.cases import variant_label
 from workers.devices import Device
 from workers.jobs import Diagnose, Job, Reply, RunCases, TimeCase
 
+ANSWER_SECONDS = 1.5 * BATCH_SECONDS
+"""A worker whose batch turns out long answers with what it has."""
 _DOING = {RunCases: "repeating ", Diagnose: "shrinking ", TimeCase: "timing "}
 
 
@@ -79,12 +81,7 @@ class Scheduler:
         elif task is not None:
             backlog, span = task
             results = reply.results or backlog.errors(span, reply.failure)
-            batch = backlog.answer(span, device, results)
-            self._touched[backlog] = None
-            odd = [at for at, result in enumerate(reply.results) if result.status != "pass"]
-            if odd and backlog.repeats and not backlog.skip_reason:
-                ask = partial(self._repeat, backlog)
-                Review(backlog, batch, self._crew, ask, self._tell_once).begin(odd, [device])
+            self._review(backlog, backlog.answer(span, device, results), device)
 
     def replaced(self, device: Device, why: str) -> None:
         """The worker died with its job, which goes back in the queue."""
@@ -97,8 +94,7 @@ class Scheduler:
                 self._close(task)
                 task.give_up(why)
         elif task is not None:
-            task.backlog.lose(task.span, device, why)
-            self._touched[task.backlog] = None
+            self._review(task.backlog, task.backlog.lose(task.span, device, why), device)
 
     def gone(self, device: Device, why: str) -> None:
         self._staffed = False
@@ -198,8 +194,16 @@ class Scheduler:
         target = backlog.target
         self._show(hand, _label(target))
         indices = list(backlog.indices[span.start : span.stop])
-        seconds, build_only = 2 * BATCH_SECONDS, self._build_only or target.note == BUILT_ONLY
-        return RunCases(target.kernel_index, target.variant, indices, seconds, build_only)
+        build_only = self._build_only or target.note == BUILT_ONLY
+        return RunCases(target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only)
+
+    def _review(self, backlog: Backlog, batch: Batch | None, device: Device) -> None:
+        self._touched[backlog] = None
+        if batch and backlog.repeats and not backlog.skip_reason:
+            odd = [at for at, result in enumerate(batch.results) if result.status != "pass"]
+            if odd:
+                ask = partial(self._repeat, backlog)
+                Review(backlog, batch, self._crew, ask, self._tell_once).begin(odd, [device])
 
     def _repeat(self, backlog: Backlog, errand: Errand) -> None:
         self._errands[errand] = None

@@ -89,6 +89,21 @@ def test_only_the_case_that_keeps_killing_its_worker_is_given_up_on(tmp_path):
     assert "given up on: out of memory" in heard.by_size[12].failure.message
 
 
+def test_a_node_that_keeps_killing_its_worker_gets_no_kernel_blamed(tmp_path):
+    def script(device, result):
+        return WorkerReplaced(device, "out of memory") if device.node == "sick" else "pass"
+
+    class SickIsQuick(ScriptedPool):
+        def news(self, seconds):
+            if len(self._out) == 2 and len(self.jobs) < 30:
+                device = next(device for device in self._out if device.node == "sick")
+                self.send(self._perform(device, self._out.pop(device)))
+            return super().news(seconds)
+
+    heard = drive(tmp_path, C, SickIsQuick([node("sick"), node("well")], script))
+    assert (heard.statuses, heard.ended.status) == ({"pass": 60}, 0)
+
+
 def test_a_device_that_is_gone_is_replaced_by_one_that_had_no_worker(tmp_path):
     def script(device, result):
         return "pass" if device.index else WorkerGone(device, "it does not start")
