@@ -85,7 +85,7 @@ class Exponentials:
 
     @cached_property
     def total_units(self) -> Array:
-        """The total's relative error in u. It is exact for a row of zeros, where a lost term shows."""
+        """The total's relative error in u. A row of zeros adds exactly, so a lost term shows."""
         count = np.where((self.spread == 0) & (self.top == 0), 0, self.x.value.shape[self.axis])
         units: Array = STEP * count + ARGUMENT * self.spread + LIBRARY
         return units

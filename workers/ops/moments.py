@@ -50,7 +50,7 @@ def inexact_squares(x: Inexact, axis: int) -> Inexact:
 
 
 def inexact_rstd(variance: Inexact, eps: float) -> Inexact:
-    """1/√(variance + eps). However far off its mean is, no sound method loses most of a variance."""
+    """1/√(variance + eps). Even with a poor mean, no sound method loses most of a variance."""
     total = variance.value + eps
     floor = np.maximum(variance.value * KEPT_VARIANCE - variance.precision.compute.tiny, 0) + eps
     moved = variance.error / (2 * np.maximum(total - variance.error, floor))

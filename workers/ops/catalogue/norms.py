@@ -53,14 +53,16 @@ class Norm:
     def error(self, v: Values) -> Loss:
         centred, rstd = self._inexact(v)
         unit, weight = (centred * rstd).stored(), exact(v, np.expand_dims(v.weight, self.shared))
-        y = unit * weight
+        y = scaled = unit * weight
         if self.centres:
-            y = y.stored() + np.expand_dims(v.bias, self.shared)
+            scaled = scaled.stored()
+            y = scaled + np.expand_dims(v.bias, self.shared)
         # A kernel may as well apply the weight to x, or to rstd, first.
-        early = np.maximum(centred.size, rstd.size) * weight.size > v.compute.largest
+        factor = np.maximum(centred.size, rstd.size * np.maximum(exact(v, v.x).size, 1))
+        early = factor * weight.size > v.compute.largest / 2
         underflow = v.compute.tiny * (centred.size + rstd.size)
         y = Inexact(y.value, np.where(early, np.inf, y.error + underflow), y.precision)
-        return y.loss(v.y, certain=self._decided(v, unit, weight))
+        return y.loss(v.y, certain=self._decided(v, scaled, early))
 
     def gradient_error(self, v: Values) -> tuple[Loss, ...]:
         centred, rstd = self._inexact(v)
@@ -72,17 +74,18 @@ class Norm:
         dx = scaled - unit * (scaled * unit).mean(self.over)
         dweight = (unit * v.dy).stored().sum(self.shared).loss(v.dweight)
         if not self.centres:
-            return self._with_cube(v, rstd * dx, scaled).loss(v.dx), dweight
-        dx = self._with_cube(v, rstd * (dx - scaled.mean(self.over)), scaled)
+            return self._with_cube(v, rstd * dx, scaled, rstd).loss(v.dx), dweight
+        dx = self._with_cube(v, rstd * (dx - scaled.mean(self.over)), scaled, rstd)
         terms = np.moveaxis(v.dy, self.shared, range(len(self.shared)))
         count = terms.size // max(v.bias.size, 1)
         return dx.loss(v.dx), dweight, terms_loss(v, terms.reshape(count, *v.bias.shape), 0)
 
-    def _with_cube(self, v: Values, dx: Inexact, scaled: Inexact) -> Inexact:
-        """The textbook form has rstd³, which may underflow, times x·Σ(dy·weight·x)."""
-        reach = exact(v, v.x).size.max(self.over, keepdims=True, initial=0)
-        factor = (2 * reach) ** 2 * scaled.size.sum(self.over, keepdims=True)
-        underflow = np.where(factor > v.compute.largest, np.inf, v.compute.tiny * factor)
+    def _with_cube(self, v: Values, dx: Inexact, scaled: Inexact, rstd: Inexact) -> Inexact:
+        """The textbook form is x·Σ(dy·weight·x)·rstd³, whose factors may leave the range."""
+        reach = 2 * exact(v, v.x).size.max(self.over, keepdims=True, initial=0)
+        total = scaled.size.sum(self.over, keepdims=True)
+        overflows = total * (1 + reach) ** 2 * (1 + rstd.value) ** 3 > v.compute.largest
+        underflow = np.where(overflows, np.inf, v.compute.tiny * total * reach**2)
         return Inexact(dx.value, dx.error + underflow, dx.precision)
 
     def _normalised(self, x: Array, eps: float) -> tuple[Array, Array]:
@@ -101,17 +104,14 @@ class Norm:
             variance = inexact_squares(x, -1).over(v.k)
         return x, inexact_rstd(variance, v.eps)
 
-    def _decided(self, v: Values, unit: Inexact, weight: Inexact) -> Array | bool:
+    def _decided(self, v: Values, scaled: Inexact, early: Array) -> Array | bool:
         """Where a NaN or an infinity among the inputs leaves only one right value."""
         if np.isfinite(v.y).all():
             return False
         bias = np.expand_dims(v.bias, self.shared) if self.centres else 0.0
-        spoilt = ~np.isfinite(v.x).all(self.over, keepdims=True)
-        has_sign = np.isinf(weight.value) & (unit.size > unit.error)
-        bounded = (unit.size + unit.error) * weight.size < unit.precision.storage.largest
-        decided: Array = (
-            spoilt | np.isnan(weight.value) | np.isnan(bias) | has_sign | (np.isinf(bias) & bounded)
-        )
+        has_nan = np.isnan(np.expand_dims(v.weight, self.shared)) | np.isnan(bias)
+        spoilt = ~np.isfinite(v.x).all(self.over, keepdims=True) & (np.isnan(v.y) | ~early)
+        decided: Array = spoilt | has_nan | (np.isinf(bias) & np.isfinite(scaled.error) & ~early)
         return decided
 
 
