@@ -25,14 +25,18 @@ def node_name(node: RayNode, taken: Collection[str]) -> str:
     return name
 
 
+def offered(node: RayNode, resource: str) -> int:
+    return int(node["Resources"].get(resource, 0))
+
+
 def as_offered(report: NodeReport, node: RayNode) -> NodeReport:
-    resources, labels = node["Resources"], node.get("Labels") or {}
+    labels = node.get("Labels") or {}
     cores = [device for device in report.devices if device.kind == "cpu"]
-    count = int(resources.get("CPU", 0))
+    count = offered(node, "CPU")
     memory = cores[0].memory * len(cores) // max(count, len(cores))
     devices = [replace(cores[0], index=index, memory=memory) for index in range(count)]
     cards = [device for device in report.devices if device.kind == "cuda"]
-    devices += cards[: int(resources.get("GPU", 0))]
+    devices += cards[: offered(node, "GPU")]
     if devices:  # A node that offers nothing, as a head often does, is to be left alone.
         devices += [device for device in report.devices if device.kind == "opencl"]
     main = "cuda" if any(device.kind == "cuda" for device in devices) else "cpu"

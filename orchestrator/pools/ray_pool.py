@@ -21,10 +21,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.pools import actors
 from orchestrator.pools.addresses import make_socket_folder, refusal
-from orchestrator.pools.base import News, PoolLost, Setup, Surveyed
+from orchestrator.pools.base import News, PoolLost, Remark, Setup, Surveyed
 from orchestrator.pools.channel import Hire, Order, Submit, receive, send
 from orchestrator.pools.liveness import TICK_SECONDS, Actor
-from orchestrator.pools.nodes import RayNode, node_name
+from orchestrator.pools.nodes import RayNode, node_name, offered
 from orchestrator.pools.station import Station
 from workers import hardware
 from workers.devices import Device, NodeReport
@@ -177,7 +177,10 @@ class Relay:
     async def _follow_nodes(self, local: Future[NodeReport] | None) -> None:
         if local:
             report = await asyncio.wrap_future(local)
-            self._stations[report.node] = station = Station(self, ray.nodes()[0], report.node)
+            (node,) = ray.nodes()
+            if (seen := offered(node, "GPU")) < sum(d.kind == "cuda" for d in report.devices):
+                self.tell(Remark(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
+            self._stations[report.node] = station = Station(self, node, report.node)
             station.visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
             station.found(report)
         else:

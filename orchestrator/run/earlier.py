@@ -23,9 +23,16 @@ def last_run(store: Store, suites: Sequence[str], begun: bool = True) -> StoredR
     With `begun`, not one that never got to a case, as when its cluster was down.
     """
     run = previous_run(store, "run", suites)
-    while begun and run and not run.targets:
+    while begun and run and not _has_begun(run):
         run = previous_run(store, "run", suites, before=run.name)
     return run
+
+
+def _has_begun(run: StoredRun) -> bool:
+    try:
+        return bool(run.targets)
+    except UsageError:  # A damaged file must not stand in the way of new runs.
+        return False
 
 
 def find_run(store: Store, name: str, suites: Sequence[str], begun: bool = False) -> StoredRun:

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener, RunEnded
 from orchestrator.pools.base import Pool
 from orchestrator.reports.files import check_writable
@@ -54,6 +54,11 @@ class Run:
         """Empty only if `--failed` finds that nothing failed."""
         if request.selection.ids != frozenset():
             self.builds = select(self.kernels, request.selection, self.effort)
+        elif self.repeated and self.repeated.ending().incomplete:
+            raise OrchestrateError(
+                f"nothing failed in run {self.repeated.name}, but it is incomplete: finish it "
+                "with --resume"
+            )
         stored = self.resumed.scope(Scope).baseline if self.resumed else ""
         self._baseline = Baseline.read(request.baseline) if request.baseline else Baseline(stored)
         self._baseline_writer = None
@@ -78,9 +83,8 @@ class Run:
         hearing = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
         record = self._record()
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
-        with open_session(
-            pool, request.resources, record, hearing, interrupted, request.build_only, split
-        ) as session:
+        how = request.build_only, split, self.builds
+        with open_session(pool, request.resources, record, hearing, interrupted, *how) as session:
             session.journal.revise = self._baseline.revise
             session.check(self.builds, last_time=LastTime(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)

@@ -5,7 +5,7 @@ leaves the `with` block early, and `ended` says why.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from orchestrator.errors import ExitStatus
@@ -22,6 +22,7 @@ from orchestrator.run.record import Record
 from orchestrator.run.request import Resources
 from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.selection import Build
+from workers.kernel import Kernel
 
 STEP_SECONDS = 0.1
 
@@ -55,10 +56,14 @@ class Session:
         self._agenda = Agenda(self.hardware, stored, split, self.emit)
         self.planned = self._agenda.planned
         self._unmet = list(resources.require)
+        self._record = record
 
-        backends = {kernel.backend for kernel in record.kernels}
-        backends.update(requirement.backend for requirement in resources.require)
-        pool.start(Setup(record.kernels, record.started.settings, sorted(backends)))
+    def begin(self, kernels: Iterable[Kernel]) -> None:
+        """Nodes are asked only about the back ends of these kernels, since asking takes time."""
+        backends = {each.backend for each in kernels}
+        backends.update(requirement.backend for requirement in self._unmet)
+        record = self._record
+        self._pool.start(Setup(record.kernels, record.started.settings, sorted(backends)))
         self.journal.replay(self._agenda.progress)
 
     def emit(self, event: Event) -> None:
@@ -172,9 +177,12 @@ def open_session(
     interrupted: Callable[[], bool] = lambda: False,
     build_only: bool = False,
     split: Split | None = None,
+    selected: Sequence[Build] = (),
 ) -> Iterator[Session]:
+    """`selected` has a build of each kernel that will run. With none, any of them may."""
     with closing(record.writer):
         session = Session(pool, resources, record, listeners, interrupted, build_only, split)
+        session.begin([build.kernel for build in selected] or record.kernels)
         try:
             yield session
         except Stopped as stopped:

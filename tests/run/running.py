@@ -30,6 +30,7 @@ GATED = """
             fclose(fopen(mark, "w"));
             while (access(FOLDER "/gate", F_OK) == 0) usleep(20000);
         }
+        usleep(2000); /* Slow enough that batches stay small, and every worker gets one. */
         FILE *log = fopen(FOLDER "/launches", "a");
         fprintf(log, "%d\\n", (int)n);
         fclose(log);

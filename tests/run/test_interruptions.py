@@ -74,6 +74,8 @@ def test_running_out_of_time_is_incomplete_and_resume_refuses_changes(tmp_path):
     write_gated_suite(tmp_path)
     finished = run_suite(tmp_path, "suite.toml", "-k", "/100", "--max-time", "0.5s")
     assert finished.status == 3 and "--max-time" in finished.text
+    unfinished = run_suite(tmp_path, "suite.toml", "--failed")
+    assert unfinished.status == 3 and "--resume" in unfinished.text
     reseeded = run_suite(tmp_path, "suite.toml", "--resume", "--seed", "1")
     assert reseeded.status == 2 and "it had --seed 0" in reseeded.text
     with (tmp_path / "gated.c").open("a") as source:

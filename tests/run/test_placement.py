@@ -5,6 +5,7 @@ import pytest
 from orchestrator.pools.base import NodeFound
 from orchestrator.pools.nodes import as_offered, card_index, node_name
 from orchestrator.run.requirements import Requirement
+from orchestrator.run.selection import Selection
 from tests.run.running import kernel_table
 from tests.run.scripted import ScriptedPool, drive, node
 
@@ -107,6 +108,12 @@ def test_the_limit_on_workers_holds_and_no_model_is_left_out(tmp_path):
     pool = ScriptedPool([node("a", cores=8, cards=["H100"]), node("b", cores=8, cards=["A100"])])
     heard = drive(tmp_path, C + CUDA, pool, {"workers": 2})
     assert (heard.statuses, pool.most_at_once, len(pool.hired)) == ({"pass": 60}, 2, 3)
+
+
+def test_nodes_are_asked_only_about_the_selected_back_ends(tmp_path):
+    pool = ScriptedPool([node("a")])
+    drive(tmp_path, C + CUDA, pool, selection=Selection(backends=("c",)))
+    assert pool.setup.backends == ["c"]
 
 
 def test_a_few_workers_span_the_cluster(tmp_path):
