@@ -143,7 +143,7 @@ class Comparison:
 
     def _why(self, kind: Kind, case_id: str, old: Status | None, new: Status | None) -> str:
         if kind == Kind.FIXED and old:
-            return f"was: {self.before.messages[case_id, old]}"
+            return f"before, {self.before.messages[case_id, old]}"
         return self.after.messages.get((case_id, new), "") if new else "not in this run"
 
 

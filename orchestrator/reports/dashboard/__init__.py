@@ -18,6 +18,8 @@ from orchestrator.reports.tally import Tally
 from workers.devices import Device
 
 FRAMES_PER_SECOND = 4
+GRID_SHARE = 0.02
+"""Of one core: a grid of hundreds of ops is drawn less often, and leaves it to the workers."""
 RATE_WINDOW_SECONDS = 20
 SIDE_BY_SIDE_FROM = 130
 """Columns from which the workers and the failures share their rows."""
@@ -32,6 +34,8 @@ class Dashboard:
         self._console, self._tally = console, tally
         self._pen = Pen(unicode=console.encoding.startswith("utf"))
         self._grid = Grid(self._pen)
+        self._grid_lines: list[Line] = []
+        self._grid_size, self._grid_due = (0, 0), 0.0
         self._workers: dict[Device, WorkerChanged] = {}
         self._lock = threading.Lock()
         self._began = time.monotonic()
@@ -76,8 +80,15 @@ class Dashboard:
         now = time.monotonic()
         top = panels.progress(pen, tally, width, now - self._began, self._rate(now))
         rows = height - len(top)
-        grid = self._grid.draw(width, rows - self._rows_below(width, rows))
+        grid = self._draw_grid((width, rows - self._rows_below(width, rows)), now)
         return [*top, *grid, *self._below(width, rows - len(grid))]
+
+    def _draw_grid(self, size: tuple[int, int], now: float) -> list[Line]:
+        if size != self._grid_size or now >= self._grid_due:
+            began = time.thread_time()
+            self._grid_lines, self._grid_size = self._grid.draw(*size), size
+            self._grid_due = now + (time.thread_time() - began) / GRID_SHARE
+        return self._grid_lines
 
     def _rate(self, now: float) -> float | None:
         if not self._tally.done:
