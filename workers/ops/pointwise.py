@@ -71,6 +71,11 @@ def out_of_range(v: Values, *intermediates: Array) -> Array:
     return found
 
 
+def gate_overflows(v: Values) -> Array:
+    """Autodiff of x·gate(x) forms dy·x, before a slope of 0 could tame it."""
+    return overflows(storage(v), 2 * v.dy * v.x)
+
+
 def exp_ulps(exponent: Array) -> Array:
     """`exp2(x·log2e)` rounds its argument, which costs the result |x| ulp."""
     ulps: Array = FEW + 2 * finite_size(exponent)

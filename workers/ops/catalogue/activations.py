@@ -8,11 +8,13 @@ from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,
     Bound,
+    Formula,
     Slope,
     binary,
     both_signs,
     exp_ulps,
     exponential,
+    gate_overflows,
     overflows,
     storage,
     unary,
@@ -100,6 +102,10 @@ def _silu_terms(x: Array) -> Array:
     return terms
 
 
+def _gated_slope(value: Formula) -> Slope:
+    return Slope(value, lambda v: _silu_terms(v.x), exponent=_below_zero, unjudged=gate_overflows)
+
+
 def _gate_vanishes(v: Values) -> Array:
     """b would magnify what the gate loses to underflow."""
     vanishes: Array = (sigmoid(v.a) < 4 * storage(v).tiny) & (np.abs(v.b) > 1)
@@ -151,7 +157,7 @@ OPS = (
         "x·sigmoid(x)",
         silu,
         Bound(_GATED, lambda v: _gated_loss(v, v.x)),
-        Slope(lambda v: silu_slope(v.x), terms=lambda v: _silu_terms(v.x), exponent=_below_zero),
+        _gated_slope(lambda v: silu_slope(v.x)),
         points=(*SWITCHES, -1.27846),
     ),
     unary(
@@ -159,7 +165,7 @@ OPS = (
         "x·tanh(softplus(x))",
         lambda x: times(np.tanh(softplus(x)), x),
         Bound(_GATED, lambda v: _gated_loss(v, v.x, ulps=FEW)),
-        Slope(_mish_slope, terms=lambda v: _silu_terms(v.x), exponent=_below_zero),
+        _gated_slope(_mish_slope),
         points=SWITCHES,
     ),
     unary(
@@ -167,7 +173,11 @@ OPS = (
         "x·(1 + erf(x/√2)) / 2",
         lambda x: times(normal_cdf(x), x),
         _GELU,
-        Slope(lambda v: normal_cdf(v.x) + v.x * normal_density(v.x), terms=lambda v: 1.0),
+        Slope(
+            lambda v: normal_cdf(v.x) + v.x * normal_density(v.x),
+            terms=lambda v: 1.0,
+            unjudged=gate_overflows,
+        ),
         points=both_signs(0.75, 3, 4, 5.5, 8.3, 10),
     ),
     unary(
@@ -178,7 +188,7 @@ OPS = (
         Slope(
             _gelu_tanh_slope,
             terms=lambda v: 1 + _gelu_tanh_argument(np.minimum(np.abs(v.x), 8), 3) / 4,
-            unjudged=lambda v: overflows(v.compute, v.x**3),
+            unjudged=lambda v: overflows(v.compute, v.x**3) | gate_overflows(v),
         ),
         points=both_signs(0.75, 3, 5, 10.06, 21.2),
     ),

@@ -12,6 +12,7 @@ from workers.ops.pointwise import (
     Bound,
     Kink,
     Slope,
+    gate_overflows,
     overflows,
     unary,
 )
@@ -157,7 +158,7 @@ OPS = (
             lambda v: np.where(_window(v, -3, 3), v.x / 3 + 0.5, v.x >= 3),
             terms=lambda v: 1.0 * (np.abs(v.x) <= 3),
             kinks=lambda v: [(v.x == -3, 0, -0.5), (v.x == 3, 1.5, 1)],
-            unjudged=lambda v: np.isinf(v.x),
+            unjudged=lambda v: np.isinf(v.x) | gate_overflows(v),
         ),
         points=(-3, -1.5, 3),
     ),
