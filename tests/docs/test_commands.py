@@ -32,7 +32,7 @@ def commands(page):
     for block in blocks(page, *SHELLS):
         for line in block.text.replace("\\\n", " ").splitlines():
             if found := COMMAND.search(re.sub(r"(^|\s)#.*", "", line)):
-                text = found[1]
+                text = re.sub(r"\$\(.*?\)|\$\{\{.*?\}\}", "$VALUE", found[1])
                 if line[: found.start(1)].count("'") % 2:  # Inside a quoted script.
                     text = text.partition("'")[0]
                 words = shlex.split(text)
@@ -52,7 +52,7 @@ def flags_of(name):
 def test_commands_and_flags_exist(page):
     for words in commands(page):
         if not words[0].startswith("-"):
-            parsed([re.sub(r"\$\{\{.*?\}\}|\$\{?\w+\}?", "1", word) for word in words])
+            parsed([re.sub(r"\$\{?\w+\}?", "1", word) for word in words])
     for name, rest in re.findall(r"`orchestrate ([a-z]+)([^`]*)`", prose(page)):
         assert set(re.findall(r"(?<= )--?[a-z][a-z-]*", rest)) <= {"--help", *flags_of(name)}
 
@@ -83,6 +83,7 @@ class Reader:
         self.failed_id = re.search(r"orchestrate repro (\S+)", text)[1]
 
     def type(self, words):
+        words = self._confined(words)
         params = parsed(words)
         if words[0] in ("repro", "report", "diff", "history", "prune") or "--failed" in words:
             if not self.runs:
@@ -93,6 +94,16 @@ class Reader:
         finished = orchestrate(self.folder, *words)
         assert finished.status in (0, 1), f"{words}\n{finished.text}"
         assert "Traceback" not in finished.text, f"{words}\n{finished.text}"
+
+    def _confined(self, words):
+        """Nothing outside the folder is read or written, and there is one store."""
+        words = [self._inside(word) if word.startswith(("/", "~")) else word for word in words]
+        if "--store" in words:
+            words[words.index("--store") + 1] = ".orchestrate"
+        return words
+
+    def _inside(self, path):
+        return str(self.folder / path.rstrip("/").rpartition("/")[2])
 
     def _with_real_names(self, words):
         runs = iter(self.runs)
