@@ -197,7 +197,9 @@ class Backlog:
         """Turn whatever follows the last timeout that is allowed into skips."""
         for offset, result in enumerate(batch.results):
             if self.skip_reason:
-                batch.results[offset:] = self._skips(late.index for late in batch.results[offset:])
+                if result.reason != self.skip_reason:
+                    late = batch.results[offset:]
+                    batch.results[offset:] = self._skips(each.index for each in late)
                 return
             if result.failure and is_costly(result):
                 self._count_timeout(batch.device, _COSTLY.get(result.failure.cause, "timeouts"))

@@ -55,13 +55,12 @@ class Session:
         stored = record.earlier.targets.values() if record.earlier else ()
         self._agenda = Agenda(self.hardware, stored, split, self.emit)
         self.planned = self._agenda.planned
-        self._unmet = list(resources.require)
         self._record = record
 
     def begin(self, kernels: Iterable[Kernel]) -> None:
         """Nodes are asked only about the back ends of these kernels, since asking takes time."""
         backends = {each.backend for each in kernels}
-        backends.update(requirement.backend for requirement in self._unmet)
+        backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
         self._pool.start(Setup(record.kernels, record.started.settings, sorted(backends)))
         self.journal.replay(self._agenda.progress)
@@ -77,7 +76,7 @@ class Session:
             self._step(STEP_SECONDS)
         grace = 0.0 if self.hardware.has_devices else self._pool.patience
         deadline = time.monotonic() + max(self._resources.wait, grace)
-        while (self._unmet or not self.hardware.has_devices) and time.monotonic() < deadline:
+        while (self._unmet() or not self.hardware.has_devices) and time.monotonic() < deadline:
             self._step(STEP_SECONDS)
         if not self.hardware.has_devices:
             raise Stopped("no node of the cluster has a device that can be used")
@@ -123,7 +122,7 @@ class Session:
     def end(self, stopped: str | None) -> None:
         self._abandon()
         self.journal.flush()
-        unmet = [requirement.shortfall(self.hardware) for requirement in self._unmet]
+        unmet = self._unmet() if self._driver.surveyed else []
         reasons = [*self.incomplete, stopped, self.journal.error, *unmet]
         incomplete = tuple(dict.fromkeys(filter(None, reasons)))
         if stopped and self._interrupted():
@@ -156,11 +155,13 @@ class Session:
         if self._interrupted():  # The signal may have reached workers too, so their news is void.
             raise Stopped("the run was interrupted")
         if self._driver.hear(arrived):
-            self._unmet = [each for each in self._unmet if each.shortfall(self.hardware)]
             for check in self._agenda.checks:
                 self._scheduler.add(self._agenda.backlogs(check))
         self._driver.act()
         self.journal.flush_if_due(self._scheduler.overdue)
+
+    def _unmet(self) -> list[str]:
+        return [why for each in self._resources.require if (why := each.shortfall(self.hardware))]
 
     def _abandon(self) -> None:
         self._agenda.checks.clear()

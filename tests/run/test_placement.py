@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.pools.base import NodeFound
+from orchestrator.pools.base import NodeFound, NodeLost
 from orchestrator.pools.nodes import as_offered, card_index, node_name
 from orchestrator.run.requirements import Requirement
 from orchestrator.run.selection import Selection
@@ -130,6 +130,15 @@ def test_required_devices_that_are_absent_make_the_run_incomplete(tmp_path, text
     heard = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"require": (Requirement.parse(text),)})
     assert (heard.statuses, heard.ended.status) == ({"pass": 40}, status)
     assert all(f"--require {text} is not met" in why for why in heard.ended.incomplete)
+
+
+def test_required_devices_that_go_down_in_mid_run_make_it_incomplete(tmp_path):
+    def script(device, result):
+        return NodeLost("b", "unplugged") if device.node == "b" else "pass"
+
+    pool = ScriptedPool([node(name, cards=["H100"]) for name in "ab"], script)
+    heard = drive(tmp_path, CUDA, pool, {"require": (Requirement.parse("cuda:H100:2"),)})
+    assert (heard.statuses, heard.ended.status) == ({"pass": 20}, 3)
 
 
 def test_the_run_waits_for_required_devices(tmp_path):
