@@ -1,10 +1,9 @@
-"""Input profiles and shapes for structured ops, beyond those that every op gets."""
+"""Input profiles for structured ops, beyond those that every op gets."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from workers.cases import Inputs, Scalar, Shape
 from workers.dtypes import Array
 from workers.ops.op import Domain, Draw
 
@@ -48,9 +47,9 @@ def _spikes(draw: Draw, rows: int, k: int) -> Array:
 
 
 def _sparse(draw: Draw, rows: int, k: int) -> Array:
-    values = draw.rng.choice([-1.0, 1.0], (rows, k)) * (
-        draw.rng.random((rows, k)) < SPARSE_TERMS / k
-    )
+    """Mostly zeros, which add exactly, so that the bound of a long row stays tight."""
+    values: Array = draw.rng.choice([-1.0, 1.0], (rows, k))
+    values[draw.rng.random((rows, k)) >= SPARSE_TERMS / k] = 0
     values[np.arange(rows), spike_columns(draw, rows, k)] = 2
     return values
 
@@ -98,25 +97,6 @@ def spikes(name: str) -> dict[str, Recipe]:
     return {"spikes": along_rows(_spikes, name)}
 
 
-SPIKES = spikes("x")
-SPARSE = {"sparse": along_rows(_sparse)}
-BALANCED = {"whole": along_rows(_balanced)}
-ZEROS = {"zeros": along_rows(lambda draw, rows, k: np.zeros((rows, k)))}
-LONG_ZEROS: list[tuple[Shape, Inputs]] = [(Shape((1, 100_003)), "zeros")]
-FLAT = {"flat": along_rows(_flat)}
-RISING = {"rising": along_rows(_rising)}
-
-
-def long_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
-    """Extra cases, for profiles that matter most where the worst-case bound is loose."""
-    return [(Shape(sizes), profile) for sizes in ((6, 4_099), (4, 66_001)) for profile in profiles]
-
-
-def split_rows(*profiles: str) -> list[tuple[Shape, Inputs]]:
-    """Extra cases for the path that a kernel takes when a row outgrows its registers or scratch."""
-    return [(Shape((6, 8_201)), profile) for profile in ("special", *profiles)]
-
-
 def _near_one(draw: Draw, rows: int, k: int) -> Array:
     """Factors of either sign whose product stays in range at any length."""
     sizes = np.exp(draw.rng.standard_normal((rows, k)) * min(0.5, 16 / k))
@@ -126,7 +106,7 @@ def _near_one(draw: Draw, rows: int, k: int) -> Array:
 def _signs(draw: Draw, rows: int, k: int) -> Array:
     """Whole factors, of which only a few in a row are not ±1."""
     sizes = np.where(draw.rng.random((rows, k)) < 3 / k, 2.0, 1.0)
-    return sizes * draw.rng.choice([-1, 1], (rows, k))
+    return np.where(draw.rng.random((rows, k)) < 0.5, sizes, -sizes)
 
 
 def _factors(draw: Draw, rows: int, k: int) -> Array:
@@ -135,34 +115,24 @@ def _factors(draw: Draw, rows: int, k: int) -> Array:
     return draw.rng.integers(-4, 4, (rows, k)) * 2 + 1  # Even factors would wrap to 0.
 
 
-FACTORS = {"normal": along_rows(_factors), "whole": along_rows(_signs)}
+def draw_indices(draw: Draw, name: str, dim: str) -> Array:
+    """Indices below `dim`, with both ends among them. Under `ties` and `ones` most are equal."""
+    limit, shape = draw.dims[dim], draw.shapes[name]
+    share = {"ties": 0.9, "ones": 1.0}.get(draw.profile, 0.25)
+    ends = draw.rng.choice([0, limit - 1], shape)
+    chosen = np.where(draw.rng.random(shape) < share, ends, draw.rng.integers(0, limit, shape))
+    chosen.flat[-1:] = limit - 1
+    return chosen
 
 
 def indices(name: str, dim: str) -> Domain:
-    """Indices below `dim`, with both ends among them. Under `ties` and `ones` most are equal."""
-
-    def make(draw: Draw) -> Array:
-        limit, shape = draw.dims[dim], draw.shapes[name]
-        share = {"ties": 0.9, "ones": 1.0}.get(draw.profile, 0.25)
-        ends = draw.rng.choice([0, limit - 1], shape)
-        chosen = np.where(draw.rng.random(shape) < share, ends, draw.rng.integers(0, limit, shape))
-        chosen.flat[-1:] = limit - 1
-        return chosen
-
-    return Domain(low=0, make=make)
+    return Domain(low=0, make=lambda draw: draw_indices(draw, name, dim))
 
 
-def varied(
-    base: Sequence[int],
-    sizes: Sequence[int],
-    profiles: Sequence[str] = ("normal",),
-    positions: Sequence[int] | None = None,
-    **attrs: Scalar,
-) -> list[tuple[Shape, Inputs]]:
-    """Extra cases in which each dim of `base`, or each of `positions`, takes each size in turn."""
-    return [
-        (Shape((*base[:position], size, *base[position + 1 :]), attrs=attrs), profile)
-        for position in positions or range(len(base))
-        for size in sizes
-        for profile in profiles
-    ]
+SPIKES = spikes("x")
+SPARSE = {"sparse": along_rows(_sparse)}
+BALANCED = {"whole": along_rows(_balanced)}
+ZEROS = {"zeros": along_rows(lambda draw, rows, k: np.zeros((rows, k)))}
+FLAT = {"flat": along_rows(_flat)}
+RISING = {"rising": along_rows(_rising)}
+FACTORS = {"normal": along_rows(_factors), "whole": along_rows(_signs)}

@@ -12,7 +12,8 @@ enum fault { NONE, FINITE_MASK, SUM_NOT_RESCALED, HEADS_INTERLEAVED };
 /* The online form: one pass over the keys, rescaling whenever the maximum rises. */
 static void attend(enum fault fault, ATTENTION, int64_t g, LENGTHS) {
     for (int64_t query = 0; query < b * h * s; query++) {
-        int64_t head = query / s % h, shared = fault == HEADS_INTERLEAVED ? head % g : head / (h / g);
+        int64_t head = query / s % h,
+                shared = fault == HEADS_INTERLEAVED ? head % g : head / (h / g);
         int64_t first = (query / (h * s) * g + shared) * t * d;
         float top = -INFINITY, total = 0, *out = memset(y + query * d, 0, d * sizeof *y);
         for (int64_t j = 0; j < t; j++) {
@@ -75,8 +76,8 @@ void embedding_backward_overwrites(const float *weight, const int64_t *index, co
 }
 
 /* Moves on by one segment at a time, so rows after an empty segment land in it. */
-void segment_sum_misses_empty(const float *x, const int64_t *offsets, float *y, int64_t m, int64_t k,
-                              int64_t s) {
+void segment_sum_misses_empty(const float *x, const int64_t *offsets, float *y, int64_t m,
+                              int64_t k, int64_t s) {
     memset(y, 0, s * k * sizeof *y);
     for (int64_t i = 0, q = 0; i < m; i++) {
         if (i >= offsets[q + 1]) q++;

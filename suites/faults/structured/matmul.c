@@ -2,8 +2,19 @@
 #include "faults.h"
 
 enum fault {
-    NONE, TILE_CORNER, K_TAIL, BFLOAT16_OPERANDS, TF32_WHEN_DEEP, NARROW_ACCUMULATOR, NARROW_PARTIALS,
-    SKIPS_ZEROS, LOSES_ONE_TERM, EMPTY_UNWRITTEN, SCALES_OLD_OUTPUT, SHORT_OFFSET, ASSUMES_ALIGNMENT,
+    NONE,
+    TILE_CORNER,
+    K_TAIL,
+    BFLOAT16_OPERANDS,
+    TF32_WHEN_DEEP,
+    NARROW_ACCUMULATOR,
+    NARROW_PARTIALS,
+    SKIPS_ZEROS,
+    LOSES_ONE_TERM,
+    EMPTY_UNWRITTEN,
+    SCALES_OLD_OUTPUT,
+    SHORT_OFFSET,
+    ASSUMES_ALIGNMENT,
 };
 
 #define SIZES int64_t m, int64_t k, int64_t n
@@ -16,13 +27,15 @@ INLINE real with_fraction_bits(real value, int count) {
 
 INLINE real product(enum fault fault, real p, real q, int64_t k) {
     if (FAULT(BFLOAT16_OPERANDS)) return with_fraction_bits(p, 7) * with_fraction_bits(q, 7);
-    if (FAULT(TF32_WHEN_DEEP) && k > 4096) return with_fraction_bits(p, 10) * with_fraction_bits(q, 10);
+    if (FAULT(TF32_WHEN_DEEP) && k > 4096)
+        return with_fraction_bits(p, 10) * with_fraction_bits(q, 10);
     return FAULT(SKIPS_ZEROS) && p == 0 ? 0 : p * q; /* 0·NaN is NaN. */
 }
 
 static void matmul(enum fault fault, const DTYPE *a, const DTYPE *b, DTYPE *y, SIZES) {
     if (FAULT(EMPTY_UNWRITTEN) && k == 0) return;
-    if (FAULT(ASSUMES_ALIGNMENT) && k * n % 4 == 0) b = (const DTYPE *)((uintptr_t)b & ~(uintptr_t)15);
+    if (FAULT(ASSUMES_ALIGNMENT) && k * n % 4 == 0)
+        b = (const DTYPE *)((uintptr_t)b & ~(uintptr_t)15);
     for (int64_t i = 0; i < m; i++)
         for (int64_t j = 0; j < n; j++) {
             int in_corner = m > TILE && n > TILE && i >= m / TILE * TILE && j >= n / TILE * TILE;

@@ -4,8 +4,20 @@
 #include "faults.h"
 
 enum fault {
-    NONE, ONE_PASS, UNBIASED, EPS_OUTSIDE_ROOT, EPS_IGNORED, EPS_AS_FLOOR, NARROW_SQUARES, ROUGH_RSQRT,
-    LAST_TERM_LOST, STALE_WEIGHT, NO_MEAN_TERM, WEIGHT_LAST, LAST_ROWS_LOST, ADDS_TO_DWEIGHT,
+    NONE,
+    ONE_PASS,
+    UNBIASED,
+    EPS_OUTSIDE_ROOT,
+    EPS_IGNORED,
+    EPS_AS_FLOOR,
+    NARROW_SQUARES,
+    ROUGH_RSQRT,
+    LAST_TERM_LOST,
+    STALE_WEIGHT,
+    NO_MEAN_TERM,
+    WEIGHT_LAST,
+    LAST_ROWS_LOST,
+    ADDS_TO_DWEIGHT,
     NARROW_DWEIGHT,
 };
 
@@ -18,7 +30,8 @@ struct row {
     real mean, rstd;
 };
 
-static struct row row_of(enum fault fault, int centred, const DTYPE *x, int64_t i, int64_t k, real eps) {
+static struct row row_of(enum fault fault, int centred, const DTYPE *x, int64_t i, int64_t k,
+                         real eps) {
     real mean = 0, squares = 0;
     for (int64_t j = 0; centred && j < k; j++) mean += X(j);
     mean /= k;
@@ -40,8 +53,8 @@ static struct row row_of(enum fault fault, int centred, const DTYPE *x, int64_t 
     return (struct row){mean, rstd};
 }
 
-static void forward(enum fault fault, const DTYPE *x, const DTYPE *weight, const DTYPE *bias, DTYPE *y,
-                    SIZES) {
+static void forward(enum fault fault, const DTYPE *x, const DTYPE *weight, const DTYPE *bias,
+                    DTYPE *y, SIZES) {
     static DTYPE packed[256];
     static int64_t packed_k;
     if (FAULT(STALE_WEIGHT) && k <= 256) { /* Packs the weight once for each size. */
@@ -52,18 +65,20 @@ static void forward(enum fault fault, const DTYPE *x, const DTYPE *weight, const
     for (int64_t i = 0; i < m; i++) {
         struct row r = row_of(fault, bias != NULL, x, i, k, eps);
         for (int64_t j = 0; j < k; j++)
-            STORE(Y, y, i * k + j, (X(j) - r.mean) * r.rstd * WEIGHT(j) + (bias ? LOAD(BIAS, bias, j) : 0));
+            STORE(Y, y, i * k + j,
+                  (X(j) - r.mean) * r.rstd * WEIGHT(j) + (bias ? LOAD(BIAS, bias, j) : 0));
     }
 }
 
-static void backward(enum fault fault, const DTYPE *x, const DTYPE *weight, const DTYPE *dy, DTYPE *dx,
-                     DTYPE *dweight, DTYPE *dbias, SIZES) {
+static void backward(enum fault fault, const DTYPE *x, const DTYPE *weight, const DTYPE *dy,
+                     DTYPE *dx, DTYPE *dweight, DTYPE *dbias, SIZES) {
     real *sums = calloc(2 * k + 1, sizeof *sums);
     for (int64_t i = 0; i < m; i++) {
         struct row r = row_of(NONE, dbias != NULL, x, i, k, eps);
         real shift = 0, along = 0;
         for (int64_t j = 0; j < k; j++) {
-            real unit = (X(j) - r.mean) * r.rstd, scaled = FAULT(WEIGHT_LAST) ? DY(j) : DY(j) * WEIGHT(j);
+            real unit = (X(j) - r.mean) * r.rstd,
+                 scaled = FAULT(WEIGHT_LAST) ? DY(j) : DY(j) * WEIGHT(j);
             if (dbias && !FAULT(NO_MEAN_TERM)) shift += scaled;
             along += scaled * unit;
             if (FAULT(LAST_ROWS_LOST) && m > 128 && i >= m / 16 * 16) continue;
@@ -73,29 +88,33 @@ static void backward(enum fault fault, const DTYPE *x, const DTYPE *weight, cons
         }
         for (int64_t j = 0; j < k; j++) {
             real taken = (shift + (X(j) - r.mean) * r.rstd * along) / k;
-            real slope = FAULT(WEIGHT_LAST) ? (DY(j) - taken) * WEIGHT(j) : DY(j) * WEIGHT(j) - taken;
+            real slope =
+                FAULT(WEIGHT_LAST) ? (DY(j) - taken) * WEIGHT(j) : DY(j) * WEIGHT(j) - taken;
             STORE(DX, dx, i * k + j, slope * r.rstd);
         }
     }
     for (int64_t j = 0; j < k; j++) {
-        STORE(DWEIGHT, dweight, j, sums[j] + (FAULT(ADDS_TO_DWEIGHT) ? LOAD(DWEIGHT, dweight, j) : 0));
+        STORE(DWEIGHT, dweight, j,
+              sums[j] + (FAULT(ADDS_TO_DWEIGHT) ? LOAD(DWEIGHT, dweight, j) : 0));
         if (dbias) STORE(DBIAS, dbias, j, sums[k + j]);
     }
     free(sums);
 }
 
-#define LAYER_NORM(name, fault)                                                                  \
-    void layer_norm_##name(const DTYPE *x, const DTYPE *weight, const DTYPE *bias, DTYPE *y, SIZES) { \
-        forward(fault, x, weight, bias, y, m, k, eps);                                           \
+#define LAYER_NORM(name, fault)                                                                    \
+    void layer_norm_##name(const DTYPE *x, const DTYPE *weight, const DTYPE *bias, DTYPE *y,       \
+                           SIZES) {                                                                \
+        forward(fault, x, weight, bias, y, m, k, eps);                                             \
     }
 #define RMS_NORM(name, fault)                                                                    \
     void rms_norm_##name(const DTYPE *x, const DTYPE *weight, DTYPE *y, SIZES) {                 \
         forward(fault, x, weight, NULL, y, m, k, eps);                                           \
     }
-#define LAYER_NORM_BACKWARD(name, fault)                                                         \
-    void layer_norm_backward_##name(const DTYPE *x, const DTYPE *weight, const DTYPE *bias,      \
-                                    const DTYPE *dy, DTYPE *dx, DTYPE *dweight, DTYPE *dbias, SIZES) { \
-        backward(fault, x, weight, dy, dx, dweight, dbias, m, k, eps);                           \
+#define LAYER_NORM_BACKWARD(name, fault)                                                           \
+    void layer_norm_backward_##name(const DTYPE *x, const DTYPE *weight, const DTYPE *bias,        \
+                                    const DTYPE *dy, DTYPE *dx, DTYPE *dweight, DTYPE *dbias,      \
+                                    SIZES) {                                                       \
+        backward(fault, x, weight, dy, dx, dweight, dbias, m, k, eps);                             \
     }
 #define RMS_NORM_BACKWARD(name, fault)                                                           \
     void rms_norm_backward_##name(const DTYPE *x, const DTYPE *weight, const DTYPE *dy, DTYPE *dx, \

@@ -2,9 +2,22 @@
 #include "faults.h"
 
 enum fault {
-    NONE, NO_SHIFT, MAX_STARTS_AT_ZERO, FINITE_MASK, ONLINE_MASKED_START, FIXED_SCRATCH, PADS_WITH_ZERO,
-    NARROW_ACCUMULATOR, EPS_IN_DIVISOR, CLAMPS_EXP, WRITES_WHOLE_VECTOR, OVERWRITES_INPUT, GRID_LIMIT,
-    LOG_OF_SOFTMAX, LONG_ROWS_UNSHIFTED, TRUNCATES,
+    NONE,
+    NO_SHIFT,
+    MAX_STARTS_AT_ZERO,
+    FINITE_MASK,
+    ONLINE_MASKED_START,
+    FIXED_SCRATCH,
+    PADS_WITH_ZERO,
+    NARROW_ACCUMULATOR,
+    EPS_IN_DIVISOR,
+    CLAMPS_EXP,
+    WRITES_WHOLE_VECTOR,
+    OVERWRITES_INPUT,
+    GRID_LIMIT,
+    LOG_OF_SOFTMAX,
+    LONG_ROWS_UNSHIFTED,
+    TRUNCATES,
 };
 
 #define SCRATCH 8192
@@ -65,7 +78,8 @@ static void log_softmax(enum fault fault, DTYPE *x, DTYPE *y, int64_t m, int64_t
         struct row r = row_of(fault, x, i, k);
         for (int64_t j = 0; j < k; j++) {
             real gap = X(j) - r.top;
-            STORE(Y, y, i * k + j, FAULT(LOG_OF_SOFTMAX) ? log(exp(gap) / r.total) : gap - log(r.total));
+            STORE(Y, y, i * k + j,
+                  FAULT(LOG_OF_SOFTMAX) ? log(exp(gap) / r.total) : gap - log(r.total));
         }
     }
 }
@@ -77,7 +91,8 @@ void softmax_backward_plain_mean(const DTYPE *x, const DTYPE *dy, DTYPE *dx, int
         real centre = 0;
         for (int64_t j = 0; j < k; j++) centre += LOAD(DY, dy, i * k + j) / k;
         for (int64_t j = 0; j < k; j++)
-            STORE(DX, dx, i * k + j, exp(X(j) - r.top) / r.total * (LOAD(DY, dy, i * k + j) - centre));
+            STORE(DX, dx, i * k + j,
+                  exp(X(j) - r.top) / r.total * (LOAD(DY, dy, i * k + j) - centre));
     }
 }
 

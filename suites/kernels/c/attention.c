@@ -57,7 +57,8 @@ static void forward(struct attention a, DTYPE *y) {
 static void backward(struct attention a, const DTYPE *dy, DTYPE *dq, DTYPE *dk, DTYPE *dv) {
     int64_t d = a.d, queries = a.b * a.h * a.s, keys = a.b * a.g * a.t;
     accumulator *p = new_sums(a.t), *dp = new_sums(a.t);
-    accumulator *to_q = new_sums(queries * d), *to_k = new_sums(keys * d), *to_v = new_sums(keys * d);
+    accumulator *to_q = new_sums(queries * d), *to_k = new_sums(keys * d),
+                *to_v = new_sums(keys * d);
     for (int64_t query = 0; query < queries; query++) {
         int64_t first = keys_of(a, query);
         real centre = 0;

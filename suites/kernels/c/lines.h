@@ -21,6 +21,10 @@ INLINE struct line line_of(int64_t index, int64_t k, int64_t n) {
 #define ALONG(l, at)                                                                             \
     for (int64_t at = (l).start; at < (l).start + (l).count * (l).step; at += (l).step)
 
+#define AXIS_SIZES int64_t m, int64_t k, int64_t n
+#define FORWARD(name) void name(const DTYPE *x, DTYPE *y, AXIS_SIZES)
+#define BACKWARD(name) void name##_backward(const DTYPE *x, const DTYPE *dy, DTYPE *dx, AXIS_SIZES)
+
 /* The first input, whatever the op calls it. */
 INLINE real first_input(const DTYPE *x, int64_t at) {
     return load_real(DTYPE_OF(X) ? DTYPE_OF(X) : DTYPE_OF(LOGITS), x, at);

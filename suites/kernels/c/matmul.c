@@ -20,7 +20,8 @@ INLINE accumulator dot(enum dtype p_dtype, const void *p, int64_t p_at, int64_t 
 
 void batched_matmul(const void *a, const void *b, void *y, int64_t batch, int64_t m, int64_t k,
                     int64_t n) {
-    EACH(i, batch * m, j, n) PUT(Y, y, i * n + j, DOT(A, a, i * k, 1, B, b, i / m * k * n + j, n, k));
+    EACH(i, batch * m, j, n)
+        PUT(Y, y, i * n + j, DOT(A, a, i * k, 1, B, b, i / m * k * n + j, n, k));
 }
 
 void batched_matmul_backward(const void *a, const void *b, const void *dy, void *da, void *db,
@@ -28,7 +29,8 @@ void batched_matmul_backward(const void *a, const void *b, const void *dy, void 
     EACH(i, batch * m, j, k)
         PUT(DA, da, i * k + j, DOT(DY, dy, i * n, 1, B, b, (i / m * k + j) * n, 1, n));
     EACH(i, batch * k, j, n)
-        PUT(DB, db, i * n + j, DOT(A, a, i / k * m * k + i % k, k, DY, dy, i / k * m * n + j, n, m));
+        PUT(DB, db, i * n + j,
+            DOT(A, a, i / k * m * k + i % k, k, DY, dy, i / k * m * n + j, n, m));
 }
 
 void matmul(const void *a, const void *b, void *y, int64_t m, int64_t k, int64_t n) {
@@ -40,8 +42,8 @@ void matmul_backward(const void *a, const void *b, const void *dy, void *da, voi
     batched_matmul_backward(a, b, dy, da, db, 1, m, k, n);
 }
 
-void scaled_matmul(const void *a, const void *b, const float *a_scale, const float *b_scale, void *y,
-                   int64_t m, int64_t k, int64_t n) {
+void scaled_matmul(const void *a, const void *b, const float *a_scale, const float *b_scale,
+                   void *y, int64_t m, int64_t k, int64_t n) {
     EACH(i, m, j, n)
         STORE(Y, y, i * n + j, DOT(A, a, i * k, 1, B, b, j, n, k) * a_scale[i] * b_scale[j]);
 }
@@ -49,7 +51,8 @@ void scaled_matmul(const void *a, const void *b, const float *a_scale, const flo
 void linear(const void *x, const void *weight, const void *bias, void *y, int64_t m, int64_t k,
             int64_t n) {
     EACH(i, m, j, n)
-        STORE(Y, y, i * n + j, DOT(X, x, i * k, 1, WEIGHT, weight, j * k, 1, k) + LOAD(BIAS, bias, j));
+        STORE(Y, y, i * n + j,
+              DOT(X, x, i * k, 1, WEIGHT, weight, j * k, 1, k) + LOAD(BIAS, bias, j));
 }
 
 void linear_backward(const void *x, const void *weight, const void *bias, const void *dy, void *dx,

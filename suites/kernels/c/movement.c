@@ -65,7 +65,8 @@ void embedding_backward(const DTYPE *weight, const int64_t *index, const DTYPE *
     STORE_AND_FREE(DWEIGHT, dweight, sums, v * d);
 }
 
-void segment_sum(const DTYPE *x, const int64_t *offsets, DTYPE *y, int64_t m, int64_t k, int64_t s) {
+void segment_sum(const DTYPE *x, const int64_t *offsets, DTYPE *y, int64_t m, int64_t k,
+                 int64_t s) {
     EACH(q, s, j, k) {
         accumulator total = 0;
         for (int64_t i = offsets[q]; i < offsets[q + 1]; i++) total += GET(X, x, i * k + j);

@@ -12,10 +12,11 @@ struct sets {
 };
 
 /* `at` is the position of each element of a set, and `channel` that of its weight. */
-#define EACH_OF(set, s)                                                                          \
-    for (int64_t run = 0, first = s.channels ? set * s.channels % s.weights : 0; run < s.runs; run++) \
-        for (int64_t channel = first, at = run * s.stride + set * s.channels * s.length;         \
-             channel < first + s.channels; channel++)                                            \
+#define EACH_OF(set, s)                                                                            \
+    for (int64_t run = 0, first = s.channels ? set * s.channels % s.weights : 0; run < s.runs;     \
+         run++)                                                                                    \
+        for (int64_t channel = first, at = run * s.stride + set * s.channels * s.length;           \
+             channel < first + s.channels; channel++)                                              \
             for (int64_t end = at + s.length; at < end; at++)
 
 struct moments {

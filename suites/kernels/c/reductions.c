@@ -1,10 +1,6 @@
 /* Sums, moments and norms along an axis: x[m,k,n] -> y[m,n]. */
 #include "lines.h"
 
-#define FORWARD(name) void name(const DTYPE *x, DTYPE *y, int64_t m, int64_t k, int64_t n)
-#define BACKWARD(name)                                                                           \
-    void name##_backward(const DTYPE *x, const DTYPE *dy, DTYPE *dx, int64_t m, int64_t k, int64_t n)
-
 /* Σ term(value) over a line. */
 #define SUM_OF(name, term)                                                                       \
     static real name(const DTYPE *x, struct line l, real centre) {                               \

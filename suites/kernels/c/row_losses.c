@@ -44,7 +44,8 @@ void soft_cross_entropy_backward(const DTYPE *logits, const DTYPE *target, const
         real total = 0;
         ALONG(l, at) total += LOAD(TARGET, target, at);
         ALONG(l, at) {
-            real slope = probability(e, LOAD(LOGITS, logits, at)) * total - LOAD(TARGET, target, at);
+            real slope =
+                probability(e, LOAD(LOGITS, logits, at)) * total - LOAD(TARGET, target, at);
             STORE(DLOGITS, dlogits, at, slope * LOAD(DY, dy, l.index));
         }
     }

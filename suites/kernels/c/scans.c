@@ -2,10 +2,6 @@
 #include "accumulator.h"
 #include "lines.h"
 
-#define FORWARD(name) void name(const DTYPE *x, DTYPE *y, int64_t m, int64_t k, int64_t n)
-#define BACKWARD(name)                                                                           \
-    void name##_backward(const DTYPE *x, const DTYPE *dy, DTYPE *dx, int64_t m, int64_t k, int64_t n)
-
 #define WHOLE_AND_RUNNING(name, start, operator)                                                 \
     FORWARD(name) {                                                                              \
         EACH_LINE(l, m, k, n) {                                                                  \

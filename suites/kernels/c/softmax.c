@@ -13,7 +13,8 @@ void softmax_backward(const DTYPE *x, const DTYPE *dy, DTYPE *dx, int64_t m, int
         struct exponentials e = exponentials_of(x, l);
         real centre = 0;
         ALONG(l, at) centre += probability(e, LOAD(X, x, at)) * LOAD(DY, dy, at);
-        ALONG(l, at) STORE(DX, dx, at, probability(e, LOAD(X, x, at)) * (LOAD(DY, dy, at) - centre));
+        ALONG(l, at)
+            STORE(DX, dx, at, probability(e, LOAD(X, x, at)) * (LOAD(DY, dy, at) - centre));
     }
 }
 

@@ -45,7 +45,8 @@ void conv2d(const void *x, const void *weight, void *y, CONV_SIZES) {
     struct window v = window_of(h, w, r, s, stride, padding, dilation);
     EACH_WINDOW(v, n * o) {
         accumulator total = 0;
-        EACH_CHANNEL EACH_TAP(v, image) total += GET(X, x, at) * GET(WEIGHT, weight, taps + i * s + j);
+        EACH_CHANNEL
+            EACH_TAP(v, image) total += GET(X, x, at) * GET(WEIGHT, weight, taps + i * s + j);
         PUT(Y, y, out, total);
     }
 }

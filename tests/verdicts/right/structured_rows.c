@@ -68,7 +68,8 @@ void layer_norm_welford(const DTYPE *x, const DTYPE *weight, const DTYPE *bias, 
         struct moments row = welford(x + i * k, 1, k, 8);
         mean[i] = row.mean;
         rstd[i] = 1 / sqrt(row.squares / k + (real)eps);
-        EACH_COLUMN STORE(Y, y, AT, fma(INPUT, rstd[i], -mean[i] * rstd[i]) * GAIN + LOAD(BIAS, bias, j));
+        EACH_COLUMN
+            STORE(Y, y, AT, fma(INPUT, rstd[i], -mean[i] * rstd[i]) * GAIN + LOAD(BIAS, bias, j));
     }
 }
 
@@ -77,8 +78,10 @@ void layer_norm_backward_saved(const DTYPE *x, const DTYPE *weight, const float 
                                const float *rstd, const DTYPE *dy, DTYPE *dx, DTYPE *dweight,
                                DTYPE *dbias, SIZES) {
     EACH_ROW {
-        real r = rstd[i], plain = SUM(k, UPSTREAM * GAIN), with_x = SUM(k, UPSTREAM * GAIN * (INPUT * r));
-        real slope = (plain * (mean[i] * r) - with_x) / k, shift = -slope * (mean[i] * r) - plain / k;
+        real r = rstd[i], plain = SUM(k, UPSTREAM * GAIN),
+             with_x = SUM(k, UPSTREAM * GAIN * (INPUT * r));
+        real slope = (plain * (mean[i] * r) - with_x) / k,
+             shift = -slope * (mean[i] * r) - plain / k;
         EACH_COLUMN STORE(DX, dx, AT, r * (UPSTREAM * GAIN + slope * (INPUT * r) + shift));
     }
     EACH_COLUMN {
@@ -94,7 +97,8 @@ void layer_norm_rounding(const DTYPE *x, const DTYPE *weight, const DTYPE *bias,
     EACH_ROW {
         real mean = SUM(k, INPUT) * ((real)1 / k);
         real deviation = sqrt(SUM(k, (INPUT - mean) * (INPUT - mean)) * ((real)1 / k) + (real)eps);
-        EACH_COLUMN STORE(Y, y, AT, narrowed((INPUT - mean) / deviation) * GAIN + LOAD(BIAS, bias, j));
+        EACH_COLUMN
+            STORE(Y, y, AT, narrowed((INPUT - mean) / deviation) * GAIN + LOAD(BIAS, bias, j));
     }
 }
 

@@ -14,7 +14,10 @@ ALONG_AXIS(mean_of_shares) { EACH_LINE STORE(Y, y, out, k ? SUM(k, X(j) * ((real
 
 ALONG_AXIS(var_welford) { EACH_LINE STORE(Y, y, out, welford(x + start, n, k, 1).squares / k); }
 
-ALONG_AXIS(var_welford_lanes) { EACH_LINE STORE(Y, y, out, welford(x + start, n, k, 8).squares / k); }
+ALONG_AXIS(var_welford_lanes) {
+    EACH_LINE
+        STORE(Y, y, out, welford(x + start, n, k, 8).squares / k);
+}
 
 ALONG_AXIS(var_corrected) {
     EACH_LINE {
@@ -43,8 +46,8 @@ ALONG_AXIS(logsumexp_online) {
     }
 }
 
-void logsumexp_backward_from_y(const DTYPE *x, const DTYPE *y, const DTYPE *dy, DTYPE *dx, int64_t m,
-                               int64_t k, int64_t n) {
+void logsumexp_backward_from_y(const DTYPE *x, const DTYPE *y, const DTYPE *dy, DTYPE *dx,
+                               int64_t m, int64_t k, int64_t n) {
     EACH_LINE for (int64_t j = 0; j < k; j++)
         STORE(DX, dx, start + j * n, LOAD(DY, dy, out) * exp(X(j) - LOAD(Y, y, out)));
 }

@@ -10,9 +10,9 @@ import numpy as np
 from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, growth, softmax
+from workers.ops.extra_cases import varied
 from workers.ops.inexact import Inexact, exact
 from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import varied
 
 CAUSAL = {"causal": Attr(False, others=(True,))}
 LENGTHS = (0, 1, 2, 7, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257)
@@ -70,7 +70,7 @@ def _attention(q: Array, k: Array, v: Array, *mask: Array, causal: bool = False)
 
 def _error(v: Values) -> Loss:
     heads = Heads.of(v)
-    y = heads.inexact_probabilities(v, Exponentials.probabilities).stored() @ v.v
+    y = heads.inexact_probabilities(v, Exponentials.probabilities).stored() @ exact(v, v.v)
     if np.isfinite(y.error).all():
         return y.loss(v.y)
     spoilt_keys = np.isnan(v.k).any(-1, keepdims=True) | np.isnan(v.v)
@@ -124,7 +124,9 @@ def _opposed(draw: Draw) -> Mapping[str, Array]:
 def _variant(name: str, summary: str, heads: tuple[int, ...], **more: Any) -> Op:
     """`heads` are the sizes of the dims before s, t and d in most cases."""
     s, t, d = range(len(heads), len(heads) + 3)
-    single, causal = (1,) * len(heads), {"causal": True} if "attrs" in more else {}
+    single = (1,) * len(heads)
+    causal: dict[str, Any] = {"causal": True} if "attrs" in more else {}
+    where = ("t > 0", "d > 0", *more.pop("where", ()))
     return Op(
         name=name,
         summary=summary,
@@ -145,7 +147,8 @@ def _variant(name: str, summary: str, heads: tuple[int, ...], **more: Any) -> Op
         ],
         timed_sizes=(*(2, 4, 2)[: len(heads)], 128, 128, 64),
         flops="4 * b * h * s * t * d",
-        **{"where": ("t > 0", "d > 0")} | more,
+        where=where,
+        **more,
     )
 
 
@@ -173,6 +176,6 @@ OPS = [
         signature="q[b,h,s,d], k[b,g,t,d], v[b,g,t,d] -> y[b,h,s,d]",
         dims=("b", "h", "g", "s", "t", "d"),
         attrs=CAUSAL,
-        where=("t > 0", "d > 0", "g > 0", "h % g == 0"),
+        where=("g > 0", "h % g == 0"),
     ),
 ]

@@ -6,8 +6,8 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import varied
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import varied
 from workers.ops.summation import SUM_BOUND, products_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 

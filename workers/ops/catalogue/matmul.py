@@ -7,9 +7,10 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP, exact
 from workers.ops.op import Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import cancelling_pairs, varied, whole_numbers
+from workers.ops.recipes import cancelling_pairs, whole_numbers
 from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
 
 

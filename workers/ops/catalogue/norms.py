@@ -7,6 +7,7 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import long_rows, split_rows, varied
 from workers.ops.inexact import Axes, Inexact, exact
 from workers.ops.moments import (
     around_stored_mean,
@@ -17,7 +18,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES, long_rows, split_rows, varied
+from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES
 from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}

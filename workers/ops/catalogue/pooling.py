@@ -7,9 +7,9 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP
 from workers.ops.op import EXACT, Attr, Loss, Op, Values
-from workers.ops.recipes import varied
 from workers.ops.summation import finite_size, scattered_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, logsumexp, softmax
+from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import STEP, Inexact, exact
 from workers.ops.moments import (
     around_stored_mean,
@@ -17,18 +18,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import EXACT, Loss, Op, Values
-from workers.ops.recipes import (
-    BALANCED,
-    FLAT,
-    LONG_ZEROS,
-    NO_MASKS,
-    RISING,
-    SPARSE,
-    SPIKES,
-    ZEROS,
-    long_rows,
-    split_rows,
-)
+from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, ZEROS
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 
 VARIANCE_BOUND = "k·(1 + |mean|/sd) of y: two passes and Welford meet it, E[x²] − E[x]² does not"
@@ -105,7 +95,7 @@ def _logsumexp_gradient_error(v: Values) -> Loss:
     """The usual backward pass is exp(x − y), with y as it was stored."""
     rows = Exponentials(exact(v, v.x), 1)
     p = rows.recomputed(stored=True, saved_total=True)
-    return (p.stored() * v.dy[:, None]).loss(v.dx)
+    return (p.stored() * exact(v, v.dy[:, None])).loss(v.dx)
 
 
 def _l1_error(v: Values) -> Loss:

@@ -6,9 +6,9 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import varied
 from workers.ops.inexact import exact
 from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import varied
 
 BASE = 100.0
 """Far below the usual 10,000, so that the last pairs of a short sequence turn too."""

@@ -4,10 +4,11 @@ import numpy as np
 
 from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
+from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import Inexact, exact
 from workers.ops.moments import inexact_squares
 from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
-from workers.ops.recipes import NO_MASKS, indices, long_rows, spikes, split_rows
+from workers.ops.recipes import NO_MASKS, draw_indices, spikes
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
 IGNORED_SHARE = 0.15
@@ -15,11 +16,9 @@ CANCELS = "2k and a few ulp of the largest logit; a row with +inf, or only −in
 
 
 def _targets(draw: Draw) -> Array:
-    classes = indices("target", "k").make
-    assert classes is not None
     ignored = draw.rng.random(draw.shapes["target"]) < IGNORED_SHARE
     ignored[-1:] = False
-    return np.where(ignored, draw.attrs["ignore_index"], classes(draw))
+    return np.where(ignored, draw.attrs["ignore_index"], draw_indices(draw, "target", "k"))
 
 
 def _shares(draw: Draw) -> Array:
@@ -50,14 +49,14 @@ def _kept(v: Values) -> Array:
 def _cross_entropy_error(v: Values) -> Loss:
     total = Exponentials(exact(v, v.logits)).logsumexp()
     chosen = _picked(v.logits, v.target, v.ignore_index)[:, None]
-    y = (total - chosen).where(_kept(v))
+    y: Inexact = (total - chosen).where(_kept(v))
     impossible = np.isfinite(total.value[:, 0]) & np.isinf(v.y)
     return y.loss(v.y, certain=np.isnan(v.logits).any(1) | impossible)
 
 
 def _cross_entropy_gradient_error(v: Values) -> Loss:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
-    dlogits = (p - _one_hot(v)).stored() * v.dy[:, None]
+    dlogits: Inexact = (p - _one_hot(v)).stored() * v.dy[:, None]
     # An ignored row may be multiplied by 0, which keeps its NaN.
     return dlogits.where(_kept(v) | ~np.isfinite(p.error)).loss(v.dlogits)
 
@@ -69,12 +68,13 @@ def _soft_cross_entropy(logits: Array, target: Array) -> Array:
 
 def _soft_error(v: Values) -> Loss:
     logs = Exponentials(exact(v, v.logits)).log_probabilities().stored()
-    return (logs * v.target).stored().sum(1).loss(v.y, certain=np.isnan(v.logits).any(1))
+    terms: Inexact = logs * v.target
+    return terms.stored().sum(1).loss(v.y, certain=np.isnan(v.logits).any(1))
 
 
 def _soft_gradient_error(v: Values) -> Loss:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
-    weights = (exact(v, v.target) * v.dy[:, None]).stored()
+    weights = (exact(v, v.target) * exact(v, v.dy[:, None])).stored()
     return (p * weights.sum(1) - weights).loss(v.dlogits)
 
 

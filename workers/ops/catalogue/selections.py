@@ -7,17 +7,10 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
+from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import STEP
 from workers.ops.op import EXACT, Attr, Draw, Loss, Op, Values
-from workers.ops.recipes import (
-    NO_MASKS,
-    RISING,
-    SPIKES,
-    along_rows,
-    long_rows,
-    spike_columns,
-    split_rows,
-)
+from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, spike_columns
 
 ANY_TIE = "exact; equal elements may come in any order"
 
@@ -123,7 +116,7 @@ def _sorted_error(v: Values) -> tuple[Loss, Loss]:
 
 
 def _sorted_gradient(v: Values) -> Array:
-    dx = np.zeros_like(v.x)
+    dx: Array = np.zeros_like(v.x)
     np.put_along_axis(dx, v.indices, v.dy, 1)
     return dx
 
@@ -132,7 +125,7 @@ def _sorted_gradient_error(v: Values) -> Loss:
     def same_within_ties(dx: Array) -> Array:
         """Sorted by x and then by value, the two gradients must be alike."""
         mine, theirs = np.lexsort((v.dx, v.x)), np.lexsort((dx, v.x))
-        right = np.empty(dx.shape, bool)
+        right: Array = np.empty(dx.shape, bool)
         expected = np.take_along_axis(v.dx, mine, 1)
         np.put_along_axis(right, theirs, np.take_along_axis(dx, theirs, 1) == expected, 1)
         return right

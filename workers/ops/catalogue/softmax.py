@@ -4,16 +4,16 @@ import numpy as np
 
 from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
+from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import exact
 from workers.ops.op import Loss, Op, Values
-from workers.ops.recipes import LONG_ZEROS, RISING, SPIKES, ZEROS, long_rows, split_rows
+from workers.ops.recipes import RISING, SPIKES, ZEROS
 
 UNDEFINED = "a row with +inf, or with only −inf, is not judged"
 
 
 def _has_nan(x: Array) -> Array:
-    found: Array = np.isnan(x).any(-1, keepdims=True)
-    return found
+    return np.asarray(np.isnan(x).any(-1, keepdims=True))
 
 
 def _softmax_error(v: Values) -> Loss:
@@ -24,7 +24,7 @@ def _softmax_error(v: Values) -> Loss:
 
 def _softmax_gradient_error(v: Values) -> Loss:
     y = Exponentials(exact(v, v.x)).recomputed().stored().stored()
-    weighted = y * v.dy
+    weighted = y * exact(v, v.dy)
     return (weighted - y * weighted.sum(-1)).loss(v.dx)
 
 
