@@ -55,7 +55,13 @@ class Bench:
         diagnoses = Diagnoses(workload.effort)
         hearing = [*listeners, self._findings, diagnoses]
         with open_session(
-            pool, request.resources, record, hearing, interrupted, split=self._split
+            pool,
+            request.resources,
+            record,
+            hearing,
+            interrupted,
+            split=self._split,
+            selected=workload.timed,
         ) as session:
             trials = self._check(session)
             for _ in range(ROUNDS):

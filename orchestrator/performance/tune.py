@@ -68,7 +68,9 @@ class Tune:
         self, pool: Pool, listeners: Sequence[Listener], interrupted: Callable[[], bool]
     ) -> RunEnded:
         resources, hearing = self._request.resources, [*listeners, self._findings]
-        with open_session(pool, resources, self._record(), hearing, interrupted) as session:
+        with open_session(
+            pool, resources, self._record(), hearing, interrupted, selected=self._workload.timed
+        ) as session:
             session.failed = False
             while self._screen(session):
                 self._time(session, [t for contest in self._contests for t in contest.untimed()])
