@@ -15,6 +15,8 @@ Layout = Literal["contiguous", "offset", "transposed", "stepped", "reversed", "b
 Inputs = str | dict[str, str]
 """An input profile's name, or a distribution for each input, such as `{"x": "normal(1, 0.3)"}`."""
 
+MAX_CASES = 100_000_000
+"""In one run."""
 DEFAULT_PROFILE = "normal"
 DEFAULT_LAYOUT: Layout = "contiguous"
 

@@ -25,6 +25,7 @@ from orchestrator.cli import (
     tune,
 )
 from orchestrator.errors import ExitStatus, OrchestrateError
+from orchestrator.reports.text import printable
 from workers import __version__
 
 BROKEN_PIPE = 128 + signal.SIGPIPE
@@ -71,7 +72,7 @@ def _options(
     """Build, launch and judge compute kernels on all your hardware."""
 
 
-# In the order of `--help`: run, list, repro, report, diff, history, bench, tune, ops, devices, ...
+# In the order of `--help`.
 app.command(cls=run.RunCommand)(run.run)
 app.command("list")(list_cases.list_cases)
 app.command()(repro.repro)
@@ -93,12 +94,7 @@ def main() -> None:
     try:
         app(prog_name="orchestrate")
     except OrchestrateError as error:
-        print(f"error: {_printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.status)
     except KeyboardInterrupt:
         sys.exit(ExitStatus.INTERRUPTED)
-
-
-def _printable(text: str) -> str:
-    """Messages quote users' text, which must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -10,12 +10,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from orchestrator.errors import UsageError
-from workers.cases import Effort, Variant, variant_label
+from workers.cases import MAX_CASES, Effort, Variant, variant_label
 from workers.dtypes import DTYPES, find_dtype
 from workers.kernel import Kernel
 from workers.matrix import Matrix
-
-MAX_CASES = 100_000_000
 
 
 class Selection(Struct, frozen=True):

@@ -10,7 +10,7 @@ from orchestrator.suite.format import DtypeForm
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
 from orchestrator.suite.shapes import read_shapes
 from workers.backends.base import Backend
-from workers.cases import Direction, Inputs, Layout, Scalar, Variant
+from workers.cases import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
 from workers.dtypes import DTYPES, SPELLINGS, Dtype
 from workers.inputs.distributions import parse_distribution
 from workers.inputs.profiles import PROFILES
@@ -18,7 +18,6 @@ from workers.kernel import Axes
 from workers.ops import all_ops
 from workers.ops.op import Op
 
-MAX_CASES = 100_000_000
 AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
 MODE_SYNONYMS = (("eager", "dynamic"), ("compiled", "jit", "static"))
 """Each framework has its own word, and one list in [defaults] should serve them all."""
