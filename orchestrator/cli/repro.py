@@ -36,8 +36,10 @@ def repro(
     store: options.StoreOption = options.DEFAULT_STORE,
 ) -> None:
     """Run one case again in this process, where a debugger can see it."""
-    from orchestrator.repro.replay import replay
-    from orchestrator.repro.subject import find_subject
+    from orchestrator.repro.replay import adopt_environment, replay
+    from orchestrator.repro.subject import choose_case, find_subject
     from orchestrator.store import Store
 
-    replay(find_subject(Store(store), case_id, run, device, smallest, current), save, deadline)
+    subject = find_subject(Store(store), case_id, run, device)
+    adopt_environment(subject)
+    replay(subject, choose_case(subject, smallest, current), save, deadline)

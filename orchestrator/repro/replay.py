@@ -16,17 +16,17 @@ from orchestrator.reports.groups import Example
 from orchestrator.reports.text import printable
 from orchestrator.repro.subject import Subject
 from workers.backends import find_backend
+from workers.cases import Case
 from workers.environment import forget_heap_checks, heap_checks, visible_gpus, without_secrets
 from workers.process.linux import unbuffer_stdout
 from workers.process.messages import Verdict
 from workers.replay.unsupervised import LastWords
-from workers.results import FAILING, Failed, Result, Skipped
+from workers.results import FAILING, Failed, Failure, Result, Skipped
 from workers.runner import Runner
 
 
-def replay(subject: Subject, save: Path | None, deadlines: bool) -> NoReturn:
+def replay(subject: Subject, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
     """Ends the process, which the kernel may have damaged."""
-    _adopt_environment(subject)
     _introduce(subject)
 
     def report(verdict: Verdict) -> None:
@@ -39,7 +39,7 @@ def replay(subject: Subject, save: Path | None, deadlines: bool) -> NoReturn:
     status = ExitStatus.INCOMPLETE
     try:
         with watch.watching(find_backend(subject.kernel.backend).convention == "array"):
-            status = _run(subject, watch, save)
+            status = _run(subject, case, watch, save)
     except Failed as failed:
         report(Verdict(failed.status, failed.failure))
         status = ExitStatus.FAILED
@@ -55,7 +55,8 @@ def replay(subject: Subject, save: Path | None, deadlines: bool) -> NoReturn:
         os._exit(status)
 
 
-def _adopt_environment(subject: Subject) -> None:
+def adopt_environment(subject: Subject) -> None:
+    """That of a worker's child. It must come before a user's op or a framework is imported."""
     backend, failure = find_backend(subject.kernel.backend), subject.stored.failure
     aborted = failure is not None and failure.cause == "SIGABRT"
     if aborted and backend.checks_heap and (checks := heap_checks()):
@@ -69,22 +70,22 @@ def _adopt_environment(subject: Subject) -> None:
     unbuffer_stdout()
 
 
-def _run(subject: Subject, watch: LastWords, save: Path | None) -> ExitStatus:
+def _run(subject: Subject, case: Case, watch: LastWords, save: Path | None) -> ExitStatus:
     runner = Runner(subject.kernel, subject.variant, subject.device, subject.run.settings, watch)
-    if save and not _save(runner, subject, save):
+    if save and not _save(runner, case, subject.stored.failure, save):
         return ExitStatus.USAGE
-    result = runner.run(subject.case)
+    result = runner.run(case)
     _print_result(subject, result)
     if result.status == "pass":
         return ExitStatus.OK
     return ExitStatus.FAILED if result.status in FAILING else ExitStatus.INCOMPLETE
 
 
-def _save(runner: Runner, subject: Subject, folder: Path) -> bool:
+def _save(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> bool:
     from workers.replay.saving import save_case
 
     try:
-        has_script = save_case(runner, subject.case, subject.stored.failure, folder)
+        has_script = save_case(runner, case, failure, folder)
     except OSError as error:
         print(printable(f"error: cannot save in {folder}: {error.strerror}"), file=sys.stderr)
         return False

@@ -30,38 +30,40 @@ class Subject:
     stored: Result
     kernel: Kernel
     variant: Variant
-    case: Case
     device: Device
     notes: list[tuple[str, str]] = field(default_factory=list)
     """Labelled lines for the user."""
 
 
 def find_subject(
-    store: Store,
-    case_id: str,
-    run_name: str | None,
-    device_name: str | None,
-    smallest: bool,
-    current: bool,
+    store: Store, case_id: str, run_name: str | None, device_name: str | None
 ) -> Subject:
+    """Loads none of the user's code."""
     run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
     kernel = run.kernels()[target.kernel_index]
     device = _choose_device(kernel, ran_on, device_name)
-    matrix = Matrix(kernel, target.variant, run.settings.effort)
-    index = _index_of(matrix, stored)
-    subject = Subject(run, target, stored, kernel, target.variant, matrix[index], device)
+    subject = Subject(run, target, stored, kernel, target.variant, device)
     if ran_on and ran_on.model != device.model:
         subject.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
+    return subject
+
+
+def choose_case(subject: Subject, smallest: bool, current: bool) -> Case:
+    """Changes the subject's build to the one that the case is for."""
+    matrix = Matrix(subject.kernel, subject.variant, subject.run.settings.effort)
+    index = _index_of(matrix, subject.stored)
+    case = matrix[index]
     if smallest:
         subject.variant, diagnosis = _stored_diagnosis(subject) or _new_diagnosis(subject, index)
-        subject.case = diagnosis.case
-        subject.notes.append(("smallest", diagnosis.label))
+        case = diagnosis.case
+        other = f" in {subject.variant.dtype}" if subject.variant != matrix.variant else ""
+        subject.notes.append(("smallest", diagnosis.label + other))
     if current:
-        subject.kernel = _current_kernel(run, kernel)
-    elif changed := _changed_files(kernel):
+        subject.kernel = _current_kernel(subject.run, subject.kernel)
+    elif changed := _changed_files(subject.kernel):
         text = f"{', '.join(changed)} changed after the run; `--current` uses what is there now"
         subject.notes.append(("note", text))
-    return subject
+    return case
 
 
 def _look_up(

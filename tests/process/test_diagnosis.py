@@ -36,6 +36,9 @@ PYTHON = """
         e = np.exp(x - x.max(-1, keepdims=True))
         return e / (e[..., :-1] if x.shape[-1] == 5 else e).sum(-1, keepdims=True)
 
+    def sigmoid(x):
+        return np.exp(x) / (1 + np.exp(x))
+
     def cvm(x, cvm, offsets, use_cvm):
         assert offsets[0] == 0 and offsets[-1] == len(x) and (np.diff(offsets) >= 0).all()
         return x[:, 2:] + (len(x) > 2)
@@ -62,6 +65,7 @@ def bench(tmp_path_factory):
     kernels["rows"] = python | rows
     ragged = {"op": "cvm", "attrs": {"use_cvm": [False]}, "shapes": [[40, 11, 7]]}
     kernels["ragged"] = python | ragged
+    kernels["overflows"] = {"op": "sigmoid", "source": "wrong.py"}
     with bench_for(folder, kernels) as bench:
         yield bench
 
@@ -116,6 +120,12 @@ def test_shrinking_keeps_ragged_offsets_valid(bench):
     diagnosis = bench.diagnose("ragged")
     assert diagnosis.case.shape.sizes == (3, 3, 1)
     assert np.frombuffer(diagnosis.case.values["offsets"], np.int64).tolist() == [0, 3]
+
+
+def test_a_range_is_named_that_leaves_out_the_smallest_case(bench):
+    diagnosis = bench.diagnose("overflows")
+    assert diagnosis.label == "shape [1], x = [100]"
+    assert "`domain = { x = [-80, 80] }`" in diagnosis.hint
 
 
 def test_a_case_that_passes_has_no_diagnosis(bench):

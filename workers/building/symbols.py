@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 LIBC = ctypes.CDLL(None)
 MAX_LISTED_SYMBOLS = 20
+_SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)|/include/c\+\+/|intrin\.h:|arm_neon\.h:")
 
 
 class Owner(NamedTuple):
@@ -63,10 +65,11 @@ def missing_function(entry: str, names: Sequence[str]) -> str:
 
 def source_line(owner: Owner) -> str | None:
     """Such as `relu6.c:5`, if the library has debug information."""
-    listing = _binutil("addr2line", "--inlines", "-s", "-e", owner.library, hex(owner.offset))
-    # Innermost first. An intrinsic's own header is of less use than the line that calls it.
+    listing = _binutil("addr2line", "--inlines", "-e", owner.library, hex(owner.offset))
+    # Innermost first. A line of a system header is of less use than the one that calls it.
     places = [line.split(" (")[0] for line in listing.splitlines() if "?" not in line]
-    return next((place for place in places if "intrin.h" not in place), None)
+    own = (place for place in places if not _SYSTEM_HEADER.search(place))
+    return next((place.rpartition("/")[2] for place in own), None)
 
 
 def _binutil(name: str, *arguments: str) -> str:

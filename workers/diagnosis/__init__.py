@@ -6,6 +6,7 @@ from workers.cases import Case
 from workers.diagnosis.hints import explaining_keys
 from workers.diagnosis.labels import describe
 from workers.diagnosis.patterns import Condition, common_conditions, needed_values
+from workers.diagnosis.prototype import parameter_mismatch
 from workers.diagnosis.shrinking import shrink
 from workers.diagnosis.trials import Trials
 from workers.process.session import Session
@@ -31,12 +32,12 @@ def diagnose(
     with trials.share(SHRINK_SHARE):
         shrink(trials)
     conditions: list[Condition] = []
-    values = hint = None
+    values, hint = None, parameter_mismatch(matrix, trials.best)
     with trials.share(PATTERN_SHARE):
         conditions = common_conditions(trials, indices)
         values = needed_values(trials, failed)
     with trials.share(1.0):
-        hint = explaining_keys(trials, failed)
+        hint = hint or explaining_keys(trials, failed)
     if values:
         conditions = [condition for condition in conditions if condition.axis != "inputs"]
     if hint is None and (shapes := [each.unless for each in conditions if each.unless]):

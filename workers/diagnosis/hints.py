@@ -1,16 +1,18 @@
 """Finds the suite keys under which a group's failures would pass: a convention, not a fault."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from workers.calls.arguments import read_and_written
 from workers.cases import Case
 from workers.diagnosis.patterns import spread
-from workers.diagnosis.tensors import dtype_of, is_free
+from workers.diagnosis.tensors import dtype_of, is_free, tensors_of
 from workers.diagnosis.trials import OutOfTime, Trials
 from workers.kernel import MemoryContract
 
@@ -20,6 +22,8 @@ OVERREADS = (4, 8, 16, 32, 64, 128, 256, 512)
 ALIGNMENTS = (16, 32, 64, 128)
 RANGES = (1e30, 1e18, 1e9, 1e4, 700.0, 80.0, 40.0)
 """A narrower range would explain away plain mistakes."""
+CLEARLY_BELOW = 1.01
+"""More than any dtype's rounding of a range's end."""
 ABOUT_VALUES = ("value", "gradient", "golden")
 
 Keys = dict[str, Any]
@@ -91,10 +95,21 @@ def _conventions(trials: Trials) -> Iterator[Convention]:
     if check in ABOUT_VALUES:
         yield from _rounding_conventions(trials)
     inputs = [name for name in floats if name not in trials.op.primal_of and is_free(trials, name)]
-    for name in inputs:
-        if name not in numerics.domain:
-            steps = [{"domain": numerics.domain | {name: (-end, end)}} for end in RANGES]
-            yield Convention("is meant for a limited range", steps)
+    yield from _range_conventions(trials, [name for name in inputs if name not in numerics.domain])
+
+
+def _range_conventions(trials: Trials, inputs: list[str]) -> Iterator[Convention]:
+    """For each input, and for all. A range must leave out the smallest case too."""
+    smallest = tensors_of(trials, trials.best) if trials.best.values else None
+    for names in dict.fromkeys([*((name,) for name in inputs), tuple(inputs)] if inputs else ()):
+        reach = math.inf
+        if smallest:
+            sizes = (np.abs(smallest[name].astype(np.float64)).max(initial=0) for name in names)
+            reach = max(np.nan_to_num(size, nan=math.inf, posinf=math.inf) for size in sizes)
+        ends = [end for end in RANGES if end * CLEARLY_BELOW < reach]
+        declared = trials.kernel.numerics.domain
+        steps = [{"domain": declared | dict.fromkeys(names, (-end, end))} for end in ends]
+        yield Convention("is meant for a limited range", steps)
 
 
 def _memory_conventions(trials: Trials) -> Iterator[Convention]:

@@ -29,6 +29,8 @@ MAX_KEPT = 0.95
 """A condition must rule out more than the rest of this share of the cases."""
 WIDTHS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 SPOT_CHECKS = 6
+LEAST_LIMIT = 32
+"""No kernel is meant only for sizes below this."""
 
 Facts = dict[str, Any]
 Item = TypeVar("Item")
@@ -94,7 +96,8 @@ def _facts(trials: Trials, case: Case) -> Facts | None:
 
 def _candidates(trials: Trials, failing: list[Facts], left: list[Facts]) -> Iterator[Condition]:
     """Of two that rule out the same cases, the earlier is chosen."""
-    for dim in trials.op.parsed.dims:
+    # Size gives a statistical check its power, whatever is wrong with the sampler.
+    for dim in trials.op.parsed.dims if trials.failure.check != "distribution" else ():
         yield from _size_conditions(dim, {f[dim] for f in failing}, {f[dim] for f in left})
     for name in trials.op.all_attrs:
         value = failing[0][name]
@@ -121,9 +124,12 @@ def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Co
     if below := [size for size in seen if size < least]:
         power = 1 << max(least - 1, 1).bit_length() - 1
         bound = power if max(below) <= power < least else least - 1
-        yield Condition(dim, f"{dim} > {bound}", bound.__lt__, f"{dim} <= {bound}")
+        limit = f"{dim} <= {bound}" if bound >= LEAST_LIMIT else None
+        yield Condition(dim, f"{dim} > {bound}", bound.__lt__, limit)
     if any(size > most for size in seen):
-        yield Condition(dim, f"{dim} <= {most}", most.__ge__, f"{dim} > {most}")
+        yield Condition(
+            dim, f"{dim} <= {most}", most.__ge__, f"{dim} > {most}" if most < LEAST_LIMIT else None
+        )
     for width in WIDTHS:
         multiples = range(0, max(seen | failing) + 1, width)
         yield Condition(dim, f"{dim} mod {width} = 0", multiples.__contains__)

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from workers.cases import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Shape
-from workers.diagnosis.tensors import Tensors, is_free, own_shapes, tensors_of, with_tensors
+from workers.diagnosis.tensors import Tensors, can_crop, own_shapes, tensors_of, with_tensors
 from workers.diagnosis.trials import Trials
 from workers.diagnosis.values import simplify_values
 from workers.expressions import parse
 
 EVERY_SIZE_TO = 9
+REMADE_DRAWS = 4
+"""Indices and offsets are drawn this often for a shape, since few draws may have what it takes."""
 TIED_TO_THEIR_DATA = ("distribution", "golden", "custom")
 """These checks would fail on a few elements for reasons of their own."""
 
@@ -126,16 +128,18 @@ def _resized(trials: Trials, positions: Sequence[int], size: int) -> Iterator[Ca
     remade = [
         name
         for name, shape in shapes.items()
-        if not is_free(trials, name) or any(map(int.__gt__, shape, tensors[name].shape))
+        if not can_crop(trials, name) or any(map(int.__gt__, shape, tensors[name].shape))
     ]
-    if (new := tensors_of(trials, smaller) if remade else {}) is None:
-        return
-    for from_end in (False, True):
-        cropped: Tensors = {
-            name: new[name] if name in remade else tensors[name][_window(shape, from_end)]
-            for name, shape in shapes.items()
-        }
-        yield with_tensors(smaller, cropped)
+    for extra in range(REMADE_DRAWS if remade else 1):
+        drawn = replace(smaller, draw=smaller.draw + extra)
+        if (new := tensors_of(trials, drawn) if remade else {}) is None:
+            return
+        for from_end in (False, True):
+            cropped: Tensors = {
+                name: new[name] if name in remade else tensors[name][_window(shape, from_end)]
+                for name, shape in shapes.items()
+            }
+            yield with_tensors(smaller, cropped)
 
 
 def _window(shape: tuple[int, ...], from_end: bool) -> tuple[slice, ...]:

@@ -53,6 +53,11 @@ def is_free(trials: Trials, name: str) -> bool:
     return trials.op.domains.get(name, Domain()).make is None
 
 
+def can_crop(trials: Trials, name: str) -> bool:
+    """Whether a part of it suits a smaller shape, as a part of some offsets would not."""
+    return trials.op.parsed.form == "elementwise" or is_free(trials, name)
+
+
 def allowed_values(trials: Trials, case: Case, name: str, current: Array) -> Domain:
     dtype = dtype_of(trials.matrix, name)
     domain = narrowed(trials.op.domains.get(name, Domain()), name, trials.kernel.numerics, dtype)

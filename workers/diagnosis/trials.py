@@ -8,6 +8,7 @@ from msgspec import msgpack
 
 from workers.backends import find_backend
 from workers.cases import Case
+from workers.dtypes import DTYPES
 from workers.expressions import ExpressionError
 from workers.kernel import MemoryContract, Numerics
 from workers.process.messages import Try
@@ -38,6 +39,8 @@ class Trials:
         self._kind: Hashable = None
         self._rejected: set[int] = set()
         self._hangs = hangs
+        for name in session.variant.dtypes.values():
+            _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
 
     def start(self, case: Case) -> bool:
         """Whether it fails. If so, that is the way in which all later cases must fail."""

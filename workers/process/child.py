@@ -43,8 +43,7 @@ class BoardWatch(Watch):
     def __init__(self, board: Board) -> None:
         self._board, self._slots = board, board.slots
         self._process = os.getpid()
-        self._inherited = set(sys.modules)
-        self._modules = len(sys.modules)
+        self._inherited = self._modules = len(sys.modules)
         self.tensors: Sequence[Placed] = ()
         self.launch_seconds = math.inf
 
@@ -70,7 +69,7 @@ class BoardWatch(Watch):
 
     def _note_imports(self) -> None:
         self._modules = len(sys.modules)
-        new = (name.split(".") for name in sys.modules.keys() - self._inherited)
+        new = (name.split(".") for name in list(sys.modules)[self._inherited :])
         public = (parts for parts in new if len(parts) <= 2 and not parts[-1].startswith("_"))
         names = [".".join(parts) for parts in public if parts[0] in SAFE_BEFORE_FORK]
         self._board.write(Note.IMPORTS, sorted(names))
