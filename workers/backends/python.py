@@ -35,7 +35,7 @@ def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
         words = traceback.format_exception_only(error)[-1].strip()
         message = f"`{place}` cannot be imported: {words}"
         folder = unpack(kernel.files) if place in kernel.files else None
-        raise build_error("import", message, _own_traceback(error), folder) from None
+        raise build_error("import", message, own_traceback(error), folder) from None
     try:
         found: Callable[..., Any] = find_object(kernel.files, entry)
     except AttributeError:
@@ -50,7 +50,7 @@ def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
     return found
 
 
-def _own_traceback(error: BaseException) -> str:
+def own_traceback(error: BaseException) -> str:
     """Without the frames of this package and of the import system."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]

@@ -21,6 +21,9 @@ class PaddleBackend(Framework):
             "FLAGS_new_executor_serial_run": "1",  # Otherwise each graph starts its own threads.
         }
 
+    def compiles_per_shape(self, mode: str | None) -> bool:
+        return mode == "static"
+
     def build(self, request: BuildRequest) -> ArrayProgram:
         from workers.backends.paddle.program import DynamicProgram
         from workers.backends.paddle.static import StaticProgram

@@ -1,6 +1,5 @@
 """Building what a TVM entry returns for one shape, keeping its code, and running it."""
 
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from tvm import te, topi
 
 from workers.backends.base import BuildRequest
 from workers.backends.framework import FrameworkProgram, as_tuple, require_array
+from workers.backends.python import own_traceback
 from workers.building.cache import build_error, cached_build
 from workers.calls.arguments import read_and_written
 from workers.cases import Direction, shell_safe
@@ -73,7 +73,7 @@ class TvmProgram(FrameworkProgram):
         except Exception as error:
             reason = str(error).strip().rpartition("\n")[2]
             message = f"TVM cannot build it: {type(error).__name__}: {reason}"
-            raise build_error("tvm", message, traceback.format_exc(), self._folder) from None
+            raise build_error("tvm", message, own_traceback(error), self._folder) from None
         Path(f"{stem}.ll").write_text(executable.mod.inspect_source("ll"))
         buffers = function.params[len(inputs) :]
         outputs = [(tuple(map(int, buffer.shape)), str(buffer.dtype)) for buffer in buffers]
