@@ -17,15 +17,22 @@ def mean(x: Array, axis: Axes) -> Array:
     return total / (x.size // max(total.size, 1))
 
 
+def centre(x: Array, axis: Axes) -> Array:
+    """x − mean. The second pass takes out the first mean's rounding: a constant row gives 0."""
+    centred: Array = x - mean(x, axis)
+    centred -= mean(centred, axis)
+    return centred
+
+
 def centred_and_variance(x: Array, axis: Axes) -> tuple[Array, Array]:
-    centred = x - mean(x, axis)
+    centred = centre(x, axis)
     return centred, mean(centred * centred, axis)
 
 
 def inexact_moments(x: Inexact, axis: Axes) -> tuple[Inexact, Inexact]:
     """x − mean and the variance, whose error has |mean|·sd in it but not mean²."""
     middle = x.mean(axis)
-    centred = x.result(x.value - middle.value, middle.error)
+    centred = x.result(centre(x.value, axis), middle.error)
     count = x.value.size // max(middle.value.size, 1)
     squares = (centred.value * centred.value).sum(axis, keepdims=True)
     # Welford's method loses the first term, and two passes around a mean that is off the second.

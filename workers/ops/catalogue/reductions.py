@@ -12,6 +12,7 @@ from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import STEP, Inexact, exact
 from workers.ops.moments import (
     around_stored_mean,
+    centre,
     centred_and_variance,
     inexact_moments,
     inexact_squares,
@@ -161,7 +162,7 @@ OPS = [
         reference=_variance,
         error=_deviation_error(lambda variance: variance),
         bound=VARIANCE_BOUND,
-        gradient=lambda v: (v.x - mean(v.x, 1)) * (2 * v.dy[:, None] / v.k),
+        gradient=lambda v: centre(v.x, 1) * (2 * v.dy[:, None] / v.k),
         gradient_error=_variance_gradient_error,
         recipes=SPIKES | FLAT,
         extra_cases=long_rows("spikes") + split_rows("shifted"),
@@ -172,7 +173,7 @@ OPS = [
         reference=lambda x: np.sqrt(_variance(x)),
         error=_deviation_error(Inexact.sqrt),
         bound=VARIANCE_BOUND,
-        gradient=lambda v: (v.x - mean(v.x, 1)) * (v.dy / (v.k * v.y))[:, None],
+        gradient=lambda v: centre(v.x, 1) * (v.dy / (v.k * v.y))[:, None],
         gradient_error=_std_gradient_error,
         recipes=SPIKES | FLAT,
         extra_cases=long_rows("spikes") + split_rows("shifted"),
