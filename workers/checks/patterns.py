@@ -34,7 +34,8 @@ def _along_axis(hit: Array, size: int, dim: str, count: int) -> str | None:
         return f"the last {dim} mod {tile} elements ({rest} of {size})"
     if hit.size == 1 and first in (0, size - 1) and (count > 1 or size >= MIN_EVIDENCE):
         return f"the {'last' if first else 'first'} index along {dim}"
-    if first and is_dense and hit.size >= min(MIN_EVIDENCE, size - 1):
+    is_telling = hit.size == rest or (is_dense and first >= MIN_EVIDENCE**2)
+    if first and is_telling and hit.size >= min(MIN_EVIDENCE, size - 1):
         return f"from index {first} on along {dim}"
     if hit.size == last + 1 >= MIN_EVIDENCE:
         return f"the first {hit.size} indices along {dim}"
