@@ -37,8 +37,9 @@ def as_offered(report: NodeReport, node: RayNode) -> NodeReport:
     devices = [replace(cores[0], index=index, memory=memory) for index in range(count)]
     cards = [device for device in report.devices if device.kind == "cuda"]
     devices += cards[: offered(node, "GPU")]
-    if devices:  # A node that offers nothing, as a head often does, is to be left alone.
-        devices += [device for device in report.devices if device.kind == "opencl"]
+    if not devices:  # A node that offers nothing, as a head often does, is to be left alone.
+        return replace(report, devices=(), missing={}, broken={})
+    devices += [device for device in report.devices if device.kind == "opencl"]
     main = "cuda" if any(device.kind == "cuda" for device in devices) else "cpu"
 
     def labelled(device: Device) -> Device:

@@ -33,6 +33,7 @@ class Driver:
         self.surveyed = False
         self.lost: str | None = None
         """Why nothing more will run."""
+        self._lost_nodes: set[str] = set()
         self._pool, self._hardware, self._scheduler, self._emit = pool, hardware, scheduler, emit
 
     def hear(self, arrived: list[News]) -> bool:
@@ -62,7 +63,7 @@ class Driver:
                 scheduler.ready(device)
             case WorkerDelayed(device):
                 scheduler.delayed(device)
-                self._emit(Notice(f"waiting for devices on {device.node} that other jobs hold"))
+                self._emit(Notice(f"waiting for a worker on {device.node}: other jobs may hold it"))
             case WorkerReplaced(device, why):
                 scheduler.replaced(device, why)
                 self._emit(Notice(f"worker {device_label(device)} was replaced: {why}"))
@@ -85,12 +86,16 @@ class Driver:
         self._hardware.add(report)
         self._scheduler.hardware_changed()
         self._emit(NodeJoined(report))
+        if report.node in self._lost_nodes:
+            self._lost_nodes.remove(report.node)
+            self._emit(Notice(f"node {report.node} is back"))
         for backend, problem in report.broken.items():
             self._emit(Notice(f"node {report.node} is left out of {backend} kernels: {problem}"))
 
     def _remove_node(self, node: str, why: str) -> None:
         report = self._hardware.nodes.get(node)
         self._hardware.remove_node(node)
+        self._lost_nodes.add(node)
         for device in report.devices if report else ():
             self._scheduler.gone(device, f"node {node} was lost: {why}")
         self._emit(Notice(f"node {node} was lost, and its work goes to others: {why}"))

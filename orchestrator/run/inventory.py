@@ -49,9 +49,11 @@ def print_inventory(inventory: Inventory, as_json: bool) -> None:
         for node in inventory.nodes:
             print(msgspec.json.encode(node, order="deterministic").decode())
     else:
-        tables = [table(node) for node in inventory.nodes for table in (_devices, _backends)]
+        nodes = [node for node in inventory.nodes if node.devices]
+        tables = [table(node) for node in nodes for table in (_devices, _backends)]
         print_tables(open_console(), tables)
-    for remark in inventory.remarks:
+    empty = [f"node {node.node} offers no device" for node in inventory.nodes if not node.devices]
+    for remark in (*inventory.remarks, *empty):
         print(one_line(remark), file=sys.stderr)
 
 

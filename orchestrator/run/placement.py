@@ -117,7 +117,7 @@ class Hardware:
                 return f"the {need.backend} back end is broken on {report.node}: {problem}"
             if advice := report.missing.get(need.backend):
                 reasons.append(f"the {need.backend} back end is not installed: {advice}")
-            else:
+            elif report.devices:
                 usable = True
         return _HOW_TO_GET[need.kinds[0]] if usable or not reasons else reasons[0]
 
