@@ -10,6 +10,8 @@ from tests.support import run_suite, write_files
 from workers.backends import find_backend
 
 KERNELS = Path(__file__).parent / "kernels"
+POCL_MODELS = ("pthread-", "cpu-")
+"""How the names of PoCL's CPU devices start. Only they work in the host's guarded memory."""
 
 
 def need(backend):

@@ -1,8 +1,10 @@
 """OpenCL kernels as people write them, launched for real."""
 
+import shutil
+
 import pytest
 
-from tests.devices.helpers import assert_all_pass, message_of, run_kernels, statuses
+from tests.devices.helpers import POCL_MODELS, assert_all_pass, message_of, run_kernels, statuses
 from tests.support import SUITES, run_suite
 
 pytestmark = pytest.mark.extras
@@ -162,6 +164,23 @@ def test_a_changed_header_is_compiled_anew_in_a_folder_with_spaces(tmp_path, ope
     for limit, status in (("6.0f", "pass"), ("7.0f", "fail")):
         files = {"k.cl": source, "inc/limit.h": f"#define LIMIT {limit}"}
         assert statuses(run_kernels(folder, env, kernels, files)["k"]) == {status}
+
+
+def test_a_missing_barrier_and_an_unguarded_tile_are_caught(tmp_path, opencl):
+    right = (SUITES / "kernels/device/matmul.h").read_text()
+    files = {
+        "barrier.cl": right.replace("SYNC();", ""),
+        "corner.cl": right.replace("b_row < k && column < n ?", "b_row < k ?"),
+    }
+    kernels = {name.removesuffix(".cl"): {"source": name} for name in files}
+    tiles = {"defines": {"TILE": 4}, "block": [4, 4], "include_dirs": ["device"]}
+    shutil.copytree(SUITES / "kernels", tmp_path, dirs_exist_ok=True)
+    axes = {"op": "matmul", "shapes": [[5, 6, 7]], "inputs": ["normal"]}
+    results = run_kernels(tmp_path, opencl, kernels, files, **tiles, **axes)
+
+    assert statuses(results["barrier"]) == {"fail"}
+    if results["corner"][0]["device_model"].startswith(POCL_MODELS):  # Its values are not used.
+        assert "past the end of b" in message_of(results["corner"], "crash", "memory")
 
 
 def test_the_bundled_kernels_pass(tmp_path, opencl):

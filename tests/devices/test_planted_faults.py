@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.devices.helpers import KERNELS, run_kernels, statuses, verdicts
+from tests.devices.helpers import KERNELS, POCL_MODELS, run_kernels, statuses, verdicts
 
 SHAPES = [[33], [64]]
 OUT_OF_BOUNDS = (
@@ -65,7 +65,7 @@ def test_host_memory_shows_even_a_read_whose_value_is_not_used(tmp_path, request
     results = run_faults(tmp_path, env, backend, ["reads_and_discards"], shapes=[[5]])
 
     (result,) = results["reads_and_discards"]
-    if backend == "opencl" and not result["device_model"].startswith(("pthread-", "cpu-")):
+    if backend == "opencl" and not result["device_model"].startswith(POCL_MODELS):
         pytest.skip("only PoCL's CPU device works in the host's memory")
     assert (result["status"], result["check"]) == ("crash", "memory")
     assert "4 bytes past the end of x" in result["message"]

@@ -14,15 +14,15 @@
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 
 #if DTYPE_FLOAT16 /* Storage only: these need no cl_khr_fp16. */
-FUNCTION real load(__global const half *tensor, long i) { return vload_half(i, tensor); }
-FUNCTION void store(__global half *tensor, long i, real value) { vstore_half_rte(value, i, tensor); }
+FUNCTION real load(__global const half *x, long i) { return vload_half(i, x); }
+FUNCTION void store(__global half *y, long i, real value) { vstore_half_rte(value, i, y); }
 #elif DTYPE_BFLOAT16
-FUNCTION real load(__global const ushort *tensor, long i) { return as_float((uint)tensor[i] << 16); }
-FUNCTION void store(__global ushort *tensor, long i, real value) {
+FUNCTION real load(__global const ushort *x, long i) { return as_float((uint)x[i] << 16); }
+FUNCTION void store(__global ushort *y, long i, real value) {
     uint bits = as_uint(value);
-    tensor[i] = isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    y[i] = isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 #else
-FUNCTION real load(__global const DTYPE *tensor, long i) { return tensor[i]; }
-FUNCTION void store(__global DTYPE *tensor, long i, real value) { tensor[i] = value; }
+FUNCTION real load(__global const DTYPE *x, long i) { return x[i]; }
+FUNCTION void store(__global DTYPE *y, long i, real value) { y[i] = value; }
 #endif

@@ -7,7 +7,8 @@
 #elif defined(__CUDACC__)
 #define KERNEL extern "C" __global__ void
 #define TENSOR float *
-#define EACH(i, count) for (long i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i = (count))
+#define EACH(i, count) \
+    for (long i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i = (count))
 #else
 #include <math.h>
 #define KERNEL void
