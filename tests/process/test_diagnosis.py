@@ -66,6 +66,7 @@ def bench(tmp_path_factory):
     ragged = {"op": "cvm", "attrs": {"use_cvm": [False]}, "shapes": [[40, 11, 7]]}
     kernels["ragged"] = python | ragged
     kernels["overflows"] = {"op": "sigmoid", "source": "wrong.py"}
+    kernels["wrong_from_65"] = from_file("wrong.c", "wrong_from_65")
     with bench_for(folder, kernels) as bench:
         yield bench
 
@@ -136,6 +137,12 @@ def test_a_case_that_passes_has_no_diagnosis(bench):
 def test_no_pattern_is_claimed_from_cases_that_were_not_run(bench):
     large = [r.index for r in bench.run("adds_to_output") if r.failure and np.prod(r.shape) > 100]
     assert bench.diagnose("adds_to_output", large).pattern is None
+
+
+def test_a_pattern_from_one_selected_size_is_widened_to_what_else_fails(bench):
+    failed = [result for result in bench.run("wrong_from_65") if result.shape == (65,)]
+    diagnosis = bench.diagnose("wrong_from_65", [result.index for result in failed])
+    assert diagnosis.pattern == "only when n > 64"
 
 
 def test_with_no_time_the_failure_stands_as_it_is(bench):

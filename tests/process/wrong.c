@@ -13,6 +13,7 @@ KERNEL(no_tail) { n = n / 8 * 8; EACH y[i] = clamp(x[i]); }
 KERNEL(loses_nan) { EACH y[i] = fminf(fmaxf(x[i], 0), 6); }
 KERNEL(flushes) { EACH y[i] = fabsf(x[i]) < 0x1p-126f ? 0 : clamp(x[i]); }
 KERNEL(short_scratch) { EACH y[i] = i < 300 ? clamp(x[i]) : -1; }
+KERNEL(wrong_from_65) { EACH y[i] = i < 64 ? clamp(x[i]) : -1; }
 KERNEL(in_place) { EACH y[i] = ((float *)x)[i] = clamp(x[i]); }
 KERNEL(adds_to_output) { EACH y[i] += clamp(x[i]); }
 KERNEL(inexact) { EACH y[i] = clamp(x[i]) > 1 ? clamp(x[i]) * (1 + 0x1p-21f) : clamp(x[i]); }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from workers.ops.signature import ShapeError
 
 MAX_COMPARED = 1500
 MAX_CONDITIONS = 2
+MAX_GUESSES = 4
 MAX_PROFILES = 3
 MAX_CHANCE = 0.01
 """That so many failures would all meet a condition that has nothing to do with them."""
@@ -61,14 +63,31 @@ def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
 
 
 def common_conditions(trials: Trials, indices: Sequence[int]) -> list[Condition]:
-    """Each rules out the most cases that the ones before it left. Raises `OutOfTime`."""
+    """The run may have left cases out, so a guess is tried on others. Raises `OutOfTime`."""
     matrix, direction = trials.matrix, trials.best.direction
     failed = (*(matrix[index] for index in indices), trials.best)
     failing = [facts for case in failed if (facts := _facts(trials, case))]
     # An odd step, since directions alternate.
     compared = (matrix[at] for at in range(0, len(matrix), len(matrix) // MAX_COMPARED | 1))
     known = (_facts(trials, case) for case in compared if case.direction == direction)
-    left = everything = [facts for facts in known if facts]
+    everything = [facts for facts in known if facts]
+    for _ in range(MAX_GUESSES):
+        chosen, shown = _guess(trials, failing, everything), []
+        contrary: list[Facts] = []
+        for condition in chosen:
+            others = _spot_checks(trials, condition, chosen, failing, everything)
+            results = [trials.run(facts["case"]) for facts in others]
+            contrary += compress(others, map(trials.fails_alike, results))
+            if any(result.status != "skip" for result in results):
+                shown.append(condition)
+        if not contrary:
+            return shown
+        failing = contrary + failing
+    return []
+
+
+def _guess(trials: Trials, failing: list[Facts], left: list[Facts]) -> list[Condition]:
+    """Each condition rules out the most cases that the ones before it left."""
     chosen: list[Condition] = []
     while failing and left and len(chosen) < MAX_CONDITIONS:
         ranked = [
@@ -81,7 +100,7 @@ def common_conditions(trials: Trials, indices: Sequence[int]) -> list[Condition]
             break
         chosen.append(best := min(ranked)[2])
         left = [facts for facts in left if best.holds(facts[best.axis])]
-    return [condition for condition in chosen if _stands(trials, condition, chosen, everything)]
+    return chosen
 
 
 def _facts(trials: Trials, case: Case) -> Facts | None:
@@ -152,20 +171,28 @@ def _telling_share(
     return share if is_telling else None
 
 
-def _stands(
-    trials: Trials, condition: Condition, chosen: list[Condition], everything: list[Facts]
-) -> bool:
-    """Whether cases that meet all but this one do pass: the run may not have included them."""
+def _spot_checks(
+    trials: Trials,
+    condition: Condition,
+    chosen: list[Condition],
+    failing: list[Facts],
+    everything: list[Facts],
+) -> list[Facts]:
+    """Cases that meet all but this one: some cheap ones, and sizes beyond those that failed."""
     outside = [
-        facts["case"]
+        facts
         for facts in everything
         if all(bool(each.holds(facts[each.axis])) != (each is condition) for each in chosen)
     ]
-    outside.sort(key=trials.matrix.work)
-    cheap = spread(outside[: len(outside) // 2 + 1], SPOT_CHECKS)
-    results = [trials.run(case) for case in cheap]
-    ran = any(result.status != "skip" for result in results)
-    return ran and not any(map(trials.fails_alike, results))
+    outside.sort(key=lambda facts: trials.matrix.work(facts["case"]))
+    checks = list(spread(outside[: len(outside) // 2 + 1], SPOT_CHECKS))
+    if (axis := condition.axis) in trials.op.parsed.dims:
+        sizes = [facts[axis] for facts in failing]
+        least, most = min(sizes), max(sizes)
+        above = sorted((f for f in outside if f[axis] > most), key=lambda f: f[axis])
+        below = sorted((f for f in outside if f[axis] < least), key=lambda f: -f[axis])
+        checks += [*spread(above, SPOT_CHECKS), *below[:1]]
+    return list({id(facts): facts for facts in checks}.values())
 
 
 def needed_values(trials: Trials, failed: Sequence[Case]) -> str | None:
