@@ -31,7 +31,8 @@ class Dtype:
             return np.dtype(self.name)
         import ml_dtypes  # Slow to import, and most runs do without it.
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
+        return found
 
     @cached_property
     def bits(self) -> np.dtype[Any]:

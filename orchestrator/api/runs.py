@@ -76,7 +76,7 @@ def run_suite(
     filters = ([names] if isinstance(names, str) else names for names in (k, op, backend, dtype))
     patterns, ops, backends, dtypes = filters
     request = Request(
-        suites=tuple(map(os.fspath, suites)),
+        suites=tuple(os.fspath(suite) for suite in suites),
         selection=Selection.parse(patterns, ops, backends, dtypes),
         seed=seed,
         effort=effort,

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib import import_module
+from typing import cast
 
 from workers.backends.base import Backend
 
@@ -18,11 +19,8 @@ def backend_names() -> list[str]:
 @cache
 def find_backend(name: str) -> Backend:
     """Raises `KeyError`."""
-    backend: Backend
     if name in BUILT_IN:
-        backend = import_module(f"{__name__}.{name}").BACKEND
-    else:
-        from importlib.metadata import entry_points
+        return cast(Backend, import_module(f"{__name__}.{name}").BACKEND)
+    from importlib.metadata import entry_points
 
-        backend = entry_points(group=ENTRY_POINT_GROUP)[name].load()
-    return backend
+    return cast(Backend, entry_points(group=ENTRY_POINT_GROUP)[name].load())

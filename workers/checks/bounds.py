@@ -22,7 +22,8 @@ def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
     """Half the spacing of `dtype` there. Beyond its range, that of its largest values."""
     clipped = np.fmin(np.maximum(magnitude, dtype.tiny), dtype.largest).astype(np.float64)
     binade = (clipped.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
-    return binade.astype(np.result_type(magnitude, np.float64), copy=False) * dtype.unit
+    half: Array = binade.astype(np.result_type(magnitude, np.float64), copy=False) * dtype.unit
+    return half
 
 
 def pick(field: Any, index: Index) -> Any:

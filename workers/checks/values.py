@@ -97,10 +97,8 @@ def _is_right_extreme(got: Array, value: Array, slack: Array, expected: Expected
     threshold = top + half_ulp(top, narrowest) * (1 - DOUBLE_ROUNDING)
     reach = np.where(np.isfinite(value), slack, 0)
     above, below = value + reach >= threshold, value - reach <= -threshold
-    right: Array
-    if dtype.has_infinity:
-        right = (above & (got == np.inf)) | (below & (got == -np.inf))
-    else:
+    right: Array = (above & (got == np.inf)) | (below & (got == -np.inf))
+    if not dtype.has_infinity:
         right = (above | below) & np.isnan(got)
     if numerics.saturate:
         right &= np.isinf(value)

@@ -148,7 +148,8 @@ class _Planner:
     def _every_axis(self, shape: Shape) -> list[Attrs]:
         if self.op.parsed.form != "axis":
             return [{}]
-        return [{}, *({"axis": axis} for axis in range(len(shape.sizes) - 1))]
+        inner: list[Attrs] = [{"axis": axis} for axis in range(len(shape.sizes) - 1)]
+        return [{}, *inner]
 
     def _data(
         self,
@@ -176,10 +177,9 @@ class _Planner:
         return [name for name in wanted if name in self.profiles] or [self.profiles[0]]
 
     def _other_layouts(self) -> list[Layout]:
-        offered = self.backend.layouts if self.strided else {"offset"} & {*self.backend.layouts}
-        if self.kernel.memory.align > 1:
-            offered = [layout for layout in offered if layout != "offset"]
-        return [layout for layout in offered if layout != DEFAULT_LAYOUT]
+        takes_offset = self.kernel.memory.align <= 1
+        others = (layout for layout in self.backend.layouts if layout != DEFAULT_LAYOUT)
+        return [each for each in others if (takes_offset if each == "offset" else self.strided)]
 
     def _broadcasts(self) -> list[Shape]:
         if not self.strided or self.kernel.memory.inplace:

@@ -148,5 +148,5 @@ def broadcast_shapes(op: Op) -> list[Shape]:
         for full, small in pairs
         for chosen in names
     ]
-    crossed = {name: (1, 9) if position else (7, 1) for position, name in enumerate(names)}
+    crossed: dict[str, tuple[int, ...]] = {**dict.fromkeys(names, (1, 9)), names[0]: (7, 1)}
     return [*shapes, Shape((7, 9), crossed)]

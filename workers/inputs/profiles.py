@@ -42,7 +42,8 @@ class Request:
         rows, columns = self.shape
         shape = {"elements": (rows, columns), "rows": (rows, 1), "operand": (1, 1)}[self.role]
         turns = np.arange(math.prod(shape)) + self.rng.integers(len(rungs))
-        return np.array(rungs)[self.rng.permutation(turns % len(rungs))].reshape(shape)
+        chosen: Array = np.array(rungs)[self.rng.permutation(turns % len(rungs))].reshape(shape)
+        return chosen
 
 
 def _positive(request: Request) -> Array:
@@ -85,7 +86,7 @@ def _special(request: Request) -> Array:
     if request.role == "rows":
         struck = np.flatnonzero(rng.random(rows) < 0.85)
     else:
-        struck = rng.choice([0, rows - 1, rng.integers(rows)], rng.integers(0, 3))
+        struck = rng.choice([0, rows - 1, int(rng.integers(rows))], rng.integers(0, 3))
     for share in (1.0, 0.2):
         hit = struck[rng.random(struck.size) < share]
         place = rng.choice(4, hit.size)
@@ -106,8 +107,10 @@ def _edges(request: Request) -> Array:
     neighbours = rng.integers(-3, 4, shape) * 2 * request.dtype.unit * centres
     reach = np.exp2(-rng.uniform(0, request.dtype.digits, shape) * rng.integers(0, 2, shape))
     around = rng.uniform(-1, 1, shape) * reach * np.maximum(np.abs(centres) / 16, 1)
-    steps: Array = np.choose(rng.integers(0, 4, shape), [0.0, neighbours, around, around])
-    return centres + steps
+    values: Array = centres + np.choose(
+        rng.integers(0, 4, shape), [0.0, neighbours, around, around]
+    )
+    return values
 
 
 def _shifted(request: Request) -> Array:

@@ -123,7 +123,8 @@ def set_position(generator: Any, seed: int, offset: int) -> None:
     """Paddle has no call that sets the offset, but a generator's state can be pickled."""
     state = generator.get_state()
     device, _, _, *engine = state.__getstate__()
-    moved = type(state).__new__(type(state))
+    kind: Any = type(state)
+    moved = kind.__new__(kind)
     moved.__setstate__((device, seed, offset, *engine))
     generator.set_state(moved)
 

@@ -4,7 +4,7 @@ import os
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.framework import Framework
-from workers.devices import Device
+from workers.devices import Device, DeviceKind
 from workers.files import cache_dir
 
 
@@ -12,7 +12,7 @@ class TorchBackend(Framework):
     name = "torch"
     packages: tuple[str, ...] = ("torch",)
     distributions: tuple[str, ...] = ("torch",)
-    runs_on = ("cpu", "cuda")
+    runs_on: tuple[DeviceKind, ...] = ("cpu", "cuda")
     modes: tuple[str, ...] = ("eager", "compiled")
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
     autodiff = True

@@ -26,7 +26,8 @@ _ROUNDING_FUNCTIONS = {"einsum", "dot", "tensordot", "inner", "norm", "convolve"
 @cache
 def _table() -> Array:
     rng = np.random.default_rng(0)
-    return rng.uniform(0.5, 1, 2 * TABLE) * rng.choice((-1, 1), 2 * TABLE)
+    errors: Array = rng.uniform(0.5, 1, 2 * TABLE) * rng.choice((-1, 1), 2 * TABLE)
+    return errors
 
 
 class Noise:
