@@ -32,6 +32,12 @@ def _bce_with_logits(logits: Array, target: Array) -> Array:
     return loss
 
 
+def _bce_loss(v: Values) -> Loss:
+    """As (1 − target)·logits − logsigmoid(logits), whose terms cancel."""
+    largest = np.maximum(finite_size(v.logits), finite_size(v.y))
+    return Loss(FEW * largest, stored=3 * largest)
+
+
 def _labels(draw: Draw) -> dict[str, Array]:
     """Certain targets meet confident logits, the right ones and the wrong ones."""
     rng, shape = draw.rng, draw.shapes["logits"]
@@ -91,8 +97,9 @@ OPS = (
         "−target·ln(sigmoid(logits)) − (1 − target)·ln(1 − sigmoid(logits)), where 0·inf is 0",
         _bce_with_logits,
         Bound(
-            "a few ulp of the logit or the result, whichever is larger",
-            lambda v: FEW * np.maximum(finite_size(v.logits), finite_size(v.y)),
+            "a few ulp of the logit or the result, whichever is larger; "
+            "its two terms may be rounded to 16 bits",
+            _bce_loss,
         ),
         {"logits": Slope(lambda v: sigmoid(v.logits) - v.target, terms=lambda v: 1.0)},
         domains={"logits": Domain(points=EXP_LIMITS), "target": _PROBABILITY},
