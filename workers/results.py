@@ -54,7 +54,7 @@ class Result(Struct, array_like=True, gc=False):
     status: Status
     seconds: float
     bound_used: float | None = None
-    """The largest error as a share of what was allowed for its element."""
+    """The largest error beyond the final rounding, as a share of what was allowed there."""
     unjudged: int = 0
     """Elements whose value the op leaves open."""
     failure: Failure | None = None
