@@ -1,14 +1,7 @@
 """One run for each back end, whose results many tests share: a framework is slow to import."""
 
-import pytest
-
+from tests.devices.helpers import need
 from tests.support import run_suite, write_files
-from workers.backends import find_backend
-
-
-def need(backend):
-    if missing := find_backend(backend).missing():
-        pytest.skip(missing)
 
 
 class Outcome:

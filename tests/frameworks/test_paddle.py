@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from tests.frameworks.running import need, run_kernels
+from tests.devices.helpers import need
+from tests.frameworks.running import run_kernels
 from tests.support import SUITES
 
 pytestmark = pytest.mark.extras

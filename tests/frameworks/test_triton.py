@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests.frameworks.running import need, run_kernels
+from tests.devices.helpers import need
+from tests.frameworks.running import run_kernels
 from tests.support import SUITES, run_suite
 
 pytestmark = pytest.mark.extras
@@ -34,6 +35,12 @@ def autotuned(x):
     tuned[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
     return y
 
+class OverrunsInBackward(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: neg(x))
+    backward = staticmethod(lambda ctx, dy: neg(dy, "writes"))
+
+overruns_in_backward = OverrunsInBackward.apply
+
 def beside_its_output(x):
     y = torch.zeros(x.shape)
     y.as_strided([1], [1], y.storage_offset() + y.numel()).fill_(1)
@@ -59,6 +66,11 @@ where = ["n in (61, 8191)"]
 name = "named"
 directions = ["forward"]
 shapes = [[8191]]
+
+[[kernel]]
+name = "backward"
+entry = "overruns_in_backward"
+shapes = [[70], [71]]
 
 [[kernel]]
 name = "margin"
@@ -112,6 +124,7 @@ def test_a_large_grid_is_interpreted_only_if_the_suite_names_its_shape(kernels):
     [
         ("reads", "read 1 element past the end of the [70] input"),
         ("writes", "wrote 1 element past the end of the [70] tensor from `empty_like`"),
+        ("backward", "wrote 1 element past the end of the [71] tensor from `empty_like`"),
         ("margin", "wrote 1 element past the end of the [70] tensor from `zeros`"),
         ("tail", "y[69]"),
     ],

@@ -74,7 +74,7 @@ class TorchProgram(FrameworkProgram):
                 require_array(output, torch.Tensor, "torch.Tensor")
             pairs = zip(outputs, upstream, strict=True)
             tracked = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
-            self.require_graph([y for y, _ in tracked])
+            self.before_backward([y for y, _ in tracked])
             gradients: Sequence[Any] = torch.autograd.grad(
                 [y for y, _ in tracked],
                 [leaves[i] for i in wanted],
@@ -83,7 +83,7 @@ class TorchProgram(FrameworkProgram):
             )
         return gradients
 
-    def require_graph(self, tracked: Sequence[Any]) -> None:
+    def before_backward(self, tracked: Sequence[Any]) -> None:
         if not tracked:
             raise self.no_gradient("autograd does not track what it returns")
 

@@ -75,6 +75,8 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         made = function(*args, **(kwargs or {}))
         if function not in UNINITIALISED and function not in INITIALISED:
             return made
+        if not made.numel():
+            return made
         if made.requires_grad or made.device != self._device or "out" in (kwargs or {}):
             return made
         label = f"the {list(made.shape)} tensor from `{function.__name__}`"

@@ -1,7 +1,7 @@
 """Calling a Triton wrapper: a torch function whose memory is guarded."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -36,29 +36,40 @@ class TritonProgram(TorchProgram):
         self.guards.poison = self.poison
         kernel = self.request.kernel
         any_grid = kernel.axes.shapes is not None or bool(kernel.goldens)
-        with (
-            super().launching(),
-            interpreting(self.guards, self.request.watch, any_grid)
-            if self.interpreted
-            else nullcontext(),
-            nullcontext() if self.timing else self.guards,
-        ):
+        with super().launching(), ExitStack() as stack:
+            if self.interpreted:
+                stack.enter_context(interpreting(self.guards, self.request.watch, any_grid))
+            if not self.timing:
+                stack.enter_context(self.guards)
             yield
         if not self.timing:
             self.guards.check_margins()
 
-    def require_graph(self, tracked: Sequence[Any]) -> None:
-        """Autograd sees the torch calls around a kernel, and would take them for all there is."""
-        seen: set[Any] = set()
-        nodes = [tensor.grad_fn for tensor in tracked]
-        while nodes:
-            node = nodes.pop()
+    def before_backward(self, tracked: Sequence[Any]) -> None:
+        custom = list(_custom_nodes(tracked))
+        # Autograd sees the torch calls around a kernel, and would take them for all there is.
+        if not custom:
+            raise self.no_gradient("its kernels are not wrapped in a torch.autograd.Function")
+        if self.timing:
+            return
+        for node in custom:  # Torch leaves a function mode while its engine runs.
+            node.register_prehook(self._guard)
+            node.register_hook(lambda *_: self.guards.__exit__(None, None, None))
+
+    def _guard(self, *_: Any) -> None:
+        self.guards.__enter__()
+
+
+def _custom_nodes(tensors: Sequence[Any]) -> Iterator[Any]:
+    seen: set[Any] = set()
+    nodes = [tensor.grad_fn for tensor in tensors]
+    while nodes:
+        node = nodes.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            nodes += [following for following, _ in node.next_functions]
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                return
-            if node is not None and node not in seen:
-                seen.add(node)
-                nodes += [following for following, _ in node.next_functions]
-        raise self.no_gradient("its kernels are not wrapped in a torch.autograd.Function")
+                yield node
 
 
 def _require_interpreter(request: BuildRequest) -> None:
