@@ -24,7 +24,9 @@ def _gradient_losses(v: Values) -> tuple[Loss, Loss]:
     products = v.eps * v.dy
     dscale = terms_loss(v, products, 0, roundings=1)
     kept_in = storage(v)
-    if kept_in is not v.compute and not is_whole(products):
+    # Every large float is whole, but only small whole numbers survive a rounding.
+    kept_exactly = is_whole(products) and finite_size(products).max(initial=0) <= 1 / kept_in.unit
+    if kept_in is not v.compute and not kept_exactly:
         # Products that are rounded to 16 bits err independently, so the sum grows like a walk.
         sizes = finite_size(products) + kept_in.tiny
         walk = 8 * np.sqrt((sizes * sizes).sum(0))
