@@ -167,3 +167,36 @@ def test_kernels_of_one_op_share_a_reference_and_get_their_own_verdicts(
         "pass",
     ]
     assert computed == [DTYPES["float32"], DTYPES["float64"]]
+
+
+@pytest.mark.parametrize(
+    "takes_other_path",
+    [lambda x: x.size > 2**16, lambda x: not x.flags.c_contiguous],
+    ids=["large", "strided"],
+)
+def test_a_nan_that_only_one_path_loses_is_found(causes, takes_other_path):
+    def relu6(x):
+        return np.clip(np.fmax(x, 0) if takes_other_path(x) else x, 0, 6)
+
+    assert {check for check, _ in causes(relu6, "relu6", effort="standard")} == {"value"}
+
+
+@pytest.mark.parametrize("name", ["relu6", "var", "softmax", "matmul"])
+def test_a_shape_of_whole_tiles_gets_every_profile(name):
+    op = all_ops()[name]
+    kernel, variant = bare_kernel(op)
+    cases = Matrix(kernel, variant, "standard")
+    tried = {case.inputs for case in cases if case.shape.sizes in ((1024,), (16, 128), (32,) * 3)}
+    assert tried >= set(profiles_of(op, variant))
+
+
+@pytest.mark.parametrize("accumulator", [np.float16, np.float32])
+def test_a_weight_gradient_summed_in_sixteen_bits_is_found(runner_for, accumulator):
+    runner = runner_for(np.exp, "layer_norm", dtypes="float16")
+    case = Case(Shape((4_099, 8)), inputs="alike", attrs={"eps": 1e-5}, direction="backward")
+    problem = runner.problem(case)
+    x, dy = (problem.inputs[name].astype(np.float32) for name in ("x", "dy"))
+    unit = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    got = np.cumsum((dy * unit).astype(accumulator), axis=0)[-1]
+    expected = problem.expected["dweight"]
+    assert (np.abs(got - expected.value) <= expected.allowed).all() == (accumulator is np.float32)

@@ -25,7 +25,7 @@ from workers.cases import (
 )
 from workers.dtypes import DTYPES
 from workers.hunting.fitting import ShapeFitter
-from workers.hunting.shapes import EdgeShapes, broadcast_shapes, edge_shapes
+from workers.hunting.shapes import LONG_SIZES, EdgeShapes, broadcast_shapes, edge_shapes
 from workers.inputs.profiles import profiles_of
 from workers.kernel import Kernel
 from workers.ops.op import Op
@@ -107,6 +107,8 @@ class _Planner:
             self._add(shape, [DEFAULT_PROFILE], self._other_layouts())
         for shape in shapes.long:
             self._add(shape, self._long_profiles())
+        if self.effort != "quick":
+            self._add_other_paths(shapes)
         for shape in shapes.huge:
             self._add(shape, [DEFAULT_PROFILE], limited=False)
         for shape, inputs in self.op.extra_cases:
@@ -116,6 +118,16 @@ class _Planner:
             return exhaustive
         hunts = [hunt for hunt in self.found.values() if hunt.data] + exhaustive
         return hunts or [self._unsupported(shapes.probes[0])]
+
+    def _add_other_paths(self, shapes: EdgeShapes) -> None:
+        """A kernel's code for whole tiles, views or large tensors must meet hard values too."""
+        for shape in shapes.tiled:
+            self._add(shape, self.profiles)
+        for shape in shapes.strided:
+            self._add(shape, self._among("special"), self._other_layouts())
+        if self.op.parsed.form == "elementwise" and not self.op.law:
+            for shape in shapes.long[: len(LONG_SIZES)][-1:]:
+                self._add(shape, self._among("special", "wide"))
 
     def _add(
         self,

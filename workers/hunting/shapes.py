@@ -34,6 +34,8 @@ class EdgeShapes:
     """Each gets all layouts. One fits the tile, where a vector path may assume alignment."""
     essential: list[Shape] = field(default_factory=list)
     """The few edges that are kept where each shape costs a compilation."""
+    tiled: list[Shape] = field(default_factory=list)
+    """Whole tiles only, for which a kernel may have a path of its own. Each gets all profiles."""
 
 
 def edge_shapes(op: Op, effort: Effort) -> EdgeShapes:
@@ -73,6 +75,7 @@ def _elementwise(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) 
         huge=_plain((PAST_FLOAT32_INDEX,), (PAST_INT32_INDEX,)) if effort == "thorough" else [],
         strided=_plain((37,), (5, 7), (33, 18), (3, 4, 5), (4, 64)),
         essential=_plain((0,), (1,)),
+        tiled=_plain((1_024,)),
     )
 
 
@@ -89,6 +92,7 @@ def _rows(sizes: tuple[int, ...], long: tuple[int, ...], effort: Effort) -> Edge
         huge=_plain((2049, 4099), (1, PAST_FLOAT32_INDEX)) if effort == "thorough" else [],
         strided=_plain((5, 7), (33, 18), (3, 4, 5), (4, 64)),
         essential=_plain((0, 5), (3, 0), (3, 1)),
+        tiled=_plain((16, 128)),
     )
 
 
@@ -99,6 +103,7 @@ def _add_inner_axes(shapes: EdgeShapes, sizes: tuple[int, ...], long: tuple[int,
     shapes.edges += _along(0, (5, 3), (70, 33), (3, 4, 5)) + _along(2, (2, 3, 5, 4))
     shapes.edges += _along(-2, (3, 6, 5))
     shapes.probes += _along(1, (3, 21, 13))
+    shapes.tiled += _along(1, (2, 16, 64))
     shapes.long += _along(0, *((k, 2) for k in long[::2]), (2, LONG_SIZES[-1]))
     shapes.strided += _along(1, (3, 7, 5)) + _along(0, (18, 5))
 
@@ -134,6 +139,7 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
         huge=_plain(cycled(259, 515, 261, 2)) if effort == "thorough" else [],
         strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2), cycled(16, 32, 32, 2)),
         essential=_plain(*varied(small, (0,)), cycled(1)),
+        tiled=_plain(cycled(32, 32, 32, 2)),
     )
 
 

@@ -7,6 +7,7 @@ from workers.cases import Inputs, Scalar, Shape
 Cases = list[tuple[Shape, Inputs]]
 
 LONG_ZEROS: Cases = [(Shape((1, 100_003)), "zeros")]
+MANY_ALIKE_ROWS: Cases = [(Shape(sizes), "alike") for sizes in ((4_099, 8), (1_100, 37))]
 
 
 def long_rows(*profiles: str) -> Cases:

@@ -93,6 +93,14 @@ def _rising(draw: Draw, rows: int, k: int) -> Array:
     return values
 
 
+def _alike(draw: Draw) -> Mapping[str, Array]:
+    """Rows that nearly repeat, upstream too, so that a sum over rows has terms of one sign."""
+    rng, shape = draw.rng, draw.shapes["x"]
+    return {
+        name: rng.standard_normal(shape[-1]) * rng.uniform(0.9, 1.1, shape) for name in ("x", "dy")
+    }
+
+
 def spikes(name: str) -> dict[str, Recipe]:
     return {"spikes": along_rows(_spikes, name)}
 
@@ -134,5 +142,6 @@ SPARSE = {"sparse": along_rows(_sparse)}
 BALANCED = {"whole": along_rows(_balanced)}
 ZEROS = {"zeros": along_rows(lambda draw, rows, k: np.zeros((rows, k)))}
 FLAT = {"flat": along_rows(_flat)}
+ALIKE = {"alike": _alike}
 RISING = {"rising": along_rows(_rising)}
 FACTORS = {"normal": along_rows(_factors), "whole": along_rows(_signs)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.cases import Shape
 from workers.dtypes import Array
-from workers.ops.extra_cases import long_rows, split_rows, varied
+from workers.ops.extra_cases import MANY_ALIKE_ROWS, long_rows, split_rows, varied
 from workers.ops.inexact import Axes, Inexact, exact
 from workers.ops.moments import (
     around_stored_mean,
@@ -18,7 +18,7 @@ from workers.ops.moments import (
     mean,
 )
 from workers.ops.op import Attr, Loss, Op, Values
-from workers.ops.recipes import FLAT, NO_MASKS, SPARSE, SPIKES
+from workers.ops.recipes import ALIKE, FLAT, NO_MASKS, SPARSE, SPIKES
 from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}
@@ -189,16 +189,16 @@ OPS = [
         "x[*m,k], weight[k], bias[k] -> y[*m,k]",
         "(x − mean) / √(var + eps) · weight + bias along the last axis; var divides by k",
         Norm(over=1, shared=(0,)),
-        recipes=SPIKES | FLAT,
-        extra_cases=long_rows("spikes") + split_rows("shifted", "small"),
+        recipes=SPIKES | FLAT | ALIKE,
+        extra_cases=long_rows("spikes") + split_rows("shifted", "small") + MANY_ALIKE_ROWS,
     ),
     _norm(
         "rms_norm",
         "x[*m,k], weight[k] -> y[*m,k]",
         "x / √(mean(x²) + eps) · weight along the last axis",
         Norm(over=1, shared=(0,), centres=False),
-        recipes=SPIKES | SPARSE,
-        extra_cases=long_rows("sparse") + split_rows("large", "small"),
+        recipes=SPIKES | SPARSE | ALIKE,
+        extra_cases=long_rows("sparse") + split_rows("large", "small") + MANY_ALIKE_ROWS,
     ),
     _norm(
         "batch_norm",
