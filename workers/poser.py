@@ -70,9 +70,10 @@ class Poser:
         for attempt in range(MAX_TINY_DRAWS):
             random = self._reseed(case, attempt)
             numerics = self.precision.numerics
-            maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng)
+            spares = attempt + 1 >= MAX_DRAWS
+            maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng, spares)
             problem = self._problem(case, geometry, maker.make(names), random)
-            is_last = attempt + 1 >= MAX_DRAWS and not 0 < problem.largest <= TINY_ELEMENTS
+            is_last = spares and not 0 < problem.largest <= TINY_ELEMENTS
             if not problem.has_nothing_to_judge or is_last:
                 break
         return problem

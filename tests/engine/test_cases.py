@@ -200,3 +200,23 @@ def test_a_weight_gradient_summed_in_sixteen_bits_is_found(runner_for, accumulat
     got = np.cumsum((dy * unit).astype(accumulator), axis=0)[-1]
     expected = problem.expected["dweight"]
     assert (np.abs(got - expected.value) <= expected.allowed).all() == (accumulator is np.float32)
+
+
+def test_special_values_leave_a_gradient_something_to_judge(runner_for):
+    runner = runner_for(np.exp, "rms_norm")
+    for k in range(20, 40):
+        case = Case(Shape((3, k)), inputs="special", attrs={"eps": 1e-5}, direction="backward")
+        assert not runner.problem(case).has_nothing_to_judge
+
+
+def test_a_variance_gradient_may_overflow_before_it_is_divided(runner_for):
+    runner = runner_for(np.exp, "var", dtypes="bfloat16")
+    for draw in range(10):
+        case = Case(
+            Shape((40, 3)), inputs="special", attrs={"axis": -1}, direction="backward", draw=draw
+        )
+        problem = runner.problem(case)
+        x, dy = (problem.inputs[name].astype(np.float32) for name in ("x", "dy"))
+        with np.errstate(all="ignore"):
+            dx = 2 * dy[:, None] * (x - x.mean(1, keepdims=True)) / 3
+        assert np.isinf(problem.expected["dx"].allowed.reshape(x.shape)[np.isinf(dx)]).all()

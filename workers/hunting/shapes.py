@@ -131,12 +131,15 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
     # Several cache blocks along one dim, while the others still fill a register tile.
     blocked = [*varied(cycled(7, 6, 5, 2), (4_099,)), *varied(cycled(19, 18, 35, 2), (521,))]
     blocked += [cycled(131, 67, 133, 1), cycled(128, 64, 128, 1)] if effort != "quick" else []
+    # Past a block along every dim at once, which is too much work for more than one profile.
+    huge = [cycled(67, 259, 69, 1)] if effort != "quick" else []
+    huge += [cycled(259, 515, 261, 2)] if effort == "thorough" else []
     on_tile = [cycled(size) for size in (1, 2, 4, 8, 16, 32, 64)]
     return EdgeShapes(
         edges=_plain(*varied(small, (0, *steps)), *off_tile, *on_tile, *corners),
         probes=_plain(cycled(11, 37, 9, 3), cycled(7, 3, 5, 2)),
         long=_plain(*varied(cycled(2), long), *blocked),
-        huge=_plain(cycled(259, 515, 261, 2)) if effort == "thorough" else [],
+        huge=_plain(*huge),
         strided=_plain(cycled(5, 7, 3, 2), cycled(18, 33, 9, 2), cycled(16, 32, 32, 2)),
         essential=_plain(*varied(small, (0,)), cycled(1)),
         tiled=_plain(cycled(32, 32, 32, 2)),

@@ -26,6 +26,8 @@ class Request:
     domain: Domain
     role: Role
     draw: int
+    spares_a_row: bool = False
+    """Earlier draws left nothing to judge, so special values keep out of the first row."""
 
     @property
     def max_exponent(self) -> int:
@@ -87,6 +89,8 @@ def _special(request: Request) -> Array:
         struck = np.flatnonzero(rng.random(rows) < 0.85)
     else:
         struck = rng.choice([0, rows - 1, int(rng.integers(rows))], rng.integers(0, 3))
+    if request.spares_a_row:
+        struck = struck[struck > 0]
     for share in (1.0, 0.2):
         hit = struck[rng.random(struck.size) < share]
         place = rng.choice(4, hit.size)

@@ -32,6 +32,7 @@ class TensorMaker:
     dtypes: Mapping[str, Dtype]
     numerics: Numerics
     rng: np.random.Generator
+    spares_a_row: bool = False
 
     def make(self, names: Sequence[str]) -> dict[str, Array]:
         """Each in its dtype and its own shape."""
@@ -98,7 +99,8 @@ class TensorMaker:
         along_middle = self.op.parsed.form == "axis" and len(shape) == 3
         length = shape[1] if along_middle else (shape or (1,))[-1]
         matrix = (size // length, length)
-        request = Request(self.rng, matrix, dtype, domain, self._role(name), self.case.draw)
+        role = self._role(name)
+        request = Request(self.rng, matrix, dtype, domain, role, self.case.draw, self.spares_a_row)
         values = PROFILES[profile](request) if dtype.kind == "float" else None
         if values is None:
             values = draw_integers(profile, request)

@@ -20,6 +20,8 @@ LARGE_RATES = (4e4, 2e5, 1.5e6, 1e7, 3e7, 1e9, 3e9, 1e10, 1e12, 1e14, 1e15, 1e16
 HOSTILE_RATES = (math.nan, math.inf, -math.inf, -1, -1e-3, -50, -1e30, 0, -0.0, 1e-42, 1e20, 1e38)
 SINGLE_RATE = 9.5
 """Below the usual switch at 10, yet high enough that 2^20 draws show a rate that is 0.3% off."""
+SKEWED_RATE = 1050
+"""Past the usual switches to a normal approximation, yet 2^20 draws show the skew that it lacks."""
 LARGEST_JUDGED_RATE = 1e18
 """Counts must fit an int64."""
 NEARLY_NORMAL_FROM = 2000.0
@@ -101,6 +103,7 @@ _RECIPES = {
     "large": lambda draw: _among(draw, LARGE_RATES),
     "wide": lambda draw: _between(draw, 1e-3, 1e5),
     "single": lambda draw: _among(draw, (SINGLE_RATE,)),
+    "skewed": lambda draw: _among(draw, (SKEWED_RATE,)),
 }
 
 OPS = (
@@ -119,6 +122,7 @@ OPS = (
         recipes=_RECIPES,
         extra_cases=[
             (Shape((2**20,)), "single"),
+            (Shape((2**20,)), "skewed"),
             (Shape((2**19,)), DEFAULT_PROFILE),
             (Shape((2**17,)), "small"),
             (Shape((2**17,)), "large"),

@@ -78,7 +78,11 @@ def _moments_in_backward(v: Values) -> tuple[Inexact, Inexact]:
 
 def _variance_gradient_error(v: Values) -> Loss:
     centred, _ = _moments_in_backward(v)
-    return (centred.stored() * exact(v, 2 * v.dy[:, None]).over(v.k).stored()).loss(v.dx)
+    dx = centred.stored() * exact(v, 2 * v.dy[:, None]).over(v.k).stored()
+    # A kernel may as well divide by k last.
+    undivided = 2 * centred.size * np.maximum(np.abs(v.dy[:, None]), 1)
+    error = np.where(undivided > v.compute.largest / 2, np.inf, dx.error)
+    return Inexact(dx.value, error, dx.precision).loss(v.dx)
 
 
 def _std_gradient_error(v: Values) -> Loss:
