@@ -33,11 +33,11 @@ from workers.dtypes import DTYPES, round_to
 from workers.expressions import TensorFacts, parse
 from workers.hunting.fitting import ShapeFitter
 from workers.jobs import Settings
+from workers.judging.runner import Runner
 from workers.kernel import Kernel
 from workers.node import cpu_devices
 from workers.ops import find_op
 from workers.results import FAILING, Failed
-from workers.runner import Runner
 
 ROOT = Path(__file__).parent.parent
 VERDICTS = ROOT / "tests" / "verdicts"

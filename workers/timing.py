@@ -10,8 +10,8 @@ from workers.calls.arguments import read_and_written
 from workers.cases import Case
 from workers.dtypes import DTYPES
 from workers.expressions import parse
+from workers.judging.runner import Runner
 from workers.results import Timing
-from workers.runner import Runner
 from workers.watch import REFERENCE_SECONDS, Phase, Watch
 
 SAMPLE_SECONDS = 0.002

@@ -9,13 +9,13 @@ from workers.backends import find_backend
 from workers.cases import Case, Variant
 from workers.devices import Device
 from workers.jobs import Diagnose, Job, Reply, RunCases, Settings, TimeCase
+from workers.judging.poser import problems_key
+from workers.judging.shelf import create_shelf
 from workers.kernel import Kernel
-from workers.poser import problems_key
 from workers.process.host import Host, WorkerLost
 from workers.process.messages import Build, Hello
 from workers.process.session import OpUnavailable, Session
 from workers.results import FAILING, Result
-from workers.shelf import create_shelf
 
 __all__ = ["Worker", "WorkerLost"]
 

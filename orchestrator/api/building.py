@@ -14,9 +14,9 @@ from orchestrator.suite.shapes import from_inputs
 from workers.cases import Case, Scalar
 from workers.dtypes import DTYPES, Array, round_to
 from workers.jobs import Settings
+from workers.judging.runner import Runner
 from workers.ops.op import Op
 from workers.results import CaseEnded, Failed, Timing
-from workers.runner import Runner
 from workers.timing import time_case
 from workers.watch import Watch
 

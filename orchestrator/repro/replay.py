@@ -18,11 +18,11 @@ from orchestrator.repro.subject import Subject
 from workers.backends import find_backend
 from workers.cases import Case
 from workers.environment import forget_heap_checks, heap_checks, visible_gpus, without_secrets
+from workers.judging.runner import Runner
 from workers.process.linux import unbuffer_stdout
 from workers.process.messages import Verdict
 from workers.replay.unsupervised import LastWords
 from workers.results import FAILING, Failed, Failure, Result, Skipped
-from workers.runner import Runner
 
 
 def replay(subject: Subject, case: Case, save: Path | None, deadlines: bool) -> NoReturn:

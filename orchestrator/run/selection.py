@@ -76,7 +76,7 @@ class Build(NamedTuple):
     @property
     def problems(self) -> bytes:
         """Equal for builds whose cases can share inputs and references."""
-        from workers.poser import problems_key
+        from workers.judging.poser import problems_key
 
         return problems_key(self.kernel, self.variant)
 

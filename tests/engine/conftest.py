@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.api.subjects import find_device, make_kernel
 from workers.jobs import Settings
-from workers.runner import Runner
+from workers.judging.runner import Runner
 
 
 @pytest.fixture

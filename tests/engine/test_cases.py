@@ -6,18 +6,18 @@ import shlex
 import numpy as np
 import pytest
 
-from workers import problem as problems
 from workers.cases import Case, Shape
 from workers.devices import Device
 from workers.dtypes import DTYPES
 from workers.inputs.profiles import profiles_of
 from workers.jobs import Settings
+from workers.judging import problem as problems
+from workers.judging.poser import Poser
+from workers.judging.runner import Runner
+from workers.judging.shelf import Shelf, create_shelf
 from workers.kernel import Kernel, Launch
 from workers.matrix import Matrix
 from workers.ops import all_ops
-from workers.poser import Poser
-from workers.runner import Runner
-from workers.shelf import Shelf, create_shelf
 
 
 def bare_kernel(op):

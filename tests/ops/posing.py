@@ -1,9 +1,9 @@
 """Problems of the catalogue's ops, with no kernel behind them."""
 
 from workers.cases import Case, Shape
+from workers.judging.poser import Poser
 from workers.kernel import Kernel, Launch
 from workers.matrix import Matrix
-from workers.poser import Poser
 
 
 def _kernel(op, dtype):

@@ -11,9 +11,9 @@ from orchestrator.suite import load_suites
 from tests.process.workbench import FEW_CASES, bench_for, write_suite
 from tests.support import write_files
 from workers.jobs import Settings
+from workers.judging.runner import Runner
 from workers.node import cpu_devices
 from workers.results import Failed
-from workers.runner import Runner
 
 PARAMETERS = "(const float *x, float *y, long n)"
 LOOP = "for (long i = 0; i < n; i++)"

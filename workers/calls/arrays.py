@@ -13,9 +13,9 @@ from workers.calls.caller import Caller, Tensors, Trial, check_unchanged, choose
 from workers.cases import Direction, Variant
 from workers.dtypes import DTYPES, Array
 from workers.expressions import TensorFacts, parse
+from workers.judging.problem import Problem
 from workers.kernel import Kernel
 from workers.ops.op import Op
-from workers.problem import Problem
 from workers.results import CaseEnded, Check, Failed, Failure
 from workers.scope import dense_strides
 from workers.watch import Watch

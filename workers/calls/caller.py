@@ -12,8 +12,8 @@ from workers.calls.layouts import Form, arrange
 from workers.cases import Direction, Layout
 from workers.checks.evidence import element_text, number_text, unravel
 from workers.dtypes import Array
+from workers.judging.problem import Problem
 from workers.kernel import Kernel
-from workers.problem import Problem
 from workers.results import Failed, Failure
 from workers.watch import REFERENCE_SECONDS, Phase, Placed, Watch
 

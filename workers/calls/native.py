@@ -6,10 +6,10 @@ from workers.backends.base import NativeProgram, Timer
 from workers.calls.caller import Caller, Tensors, Trial, check_unchanged
 from workers.calls.staging import Stage, Stager
 from workers.cases import Direction, Variant
+from workers.judging.problem import Problem
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import Geometry
-from workers.problem import Problem
 from workers.watch import Watch
 
 AROUND_OUTPUTS = 0xA5

@@ -18,10 +18,10 @@ from workers.calls.views import Views
 from workers.cases import Direction, Variant
 from workers.dtypes import DTYPES
 from workers.expressions import TensorFacts, parse
+from workers.judging.problem import Problem
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import Sizes
-from workers.problem import Problem
 from workers.results import Failed, Failure
 from workers.scope import dense_strides
 from workers.watch import Placed

@@ -11,7 +11,7 @@ from workers.checks.bounds import Expected
 from workers.checks.maps import draw_map
 from workers.checks.patterns import describe_errors, describe_inputs, describe_place
 from workers.dtypes import Array, Dtype, round_to
-from workers.problem import Problem
+from workers.judging.problem import Problem
 from workers.results import Check, Failed, Failure, Sample
 
 MAX_SAMPLES = 4

@@ -14,9 +14,9 @@ from workers.checks.golden import check_golden
 from workers.checks.ties import check_shares
 from workers.checks.values import compare, rms_excess
 from workers.dtypes import Array
+from workers.judging.problem import Problem
+from workers.judging.reference import widen
 from workers.kernel import Golden
-from workers.problem import Problem
-from workers.reference import widen
 from workers.results import Check, Failed, Failure
 
 

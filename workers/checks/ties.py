@@ -6,7 +6,7 @@ import numpy as np
 
 from workers.checks.evidence import Evidence, number_text
 from workers.dtypes import Array
-from workers.problem import Problem
+from workers.judging.problem import Problem
 from workers.results import Failed, Failure
 
 ROUNDINGS = 4

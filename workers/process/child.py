@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from workers.backends import find_backend
 from workers.cases import Case
+from workers.judging.runner import Runner
+from workers.judging.shelf import Shelf
 from workers.matrix import Matrix
 from workers.process import faults, linux
 from workers.process.messages import (
@@ -30,8 +32,6 @@ from workers.process.messages import (
 )
 from workers.process.traces import OUTPUT_TAIL_BYTES, Board, MemoryFile, Note, Slot, as_text
 from workers.results import CaseEnded, DeviceLost, Failed, Failure, Result, Skipped
-from workers.runner import Runner
-from workers.shelf import Shelf
 from workers.timing import time_case
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Placed, Watch
 

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from workers.devices import Device
 from workers.jobs import Settings
+from workers.judging.runner import Runner
 from workers.process.host import Host, Outcome
 from workers.process.messages import Build, Done, Fetch, Run, Task, Try, Verdict
 from workers.results import Failed, Skipped
-from workers.runner import Runner
 from workers.worker import Worker
 
 

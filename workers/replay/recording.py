@@ -12,8 +12,8 @@ from workers.calls.native import NativeCaller
 from workers.calls.staging import Stage
 from workers.cases import Direction
 from workers.dtypes import Array
-from workers.problem import Problem
-from workers.runner import Runner
+from workers.judging.problem import Problem
+from workers.judging.runner import Runner
 from workers.watch import Watch
 
 Record = dict[str, Any]

@@ -18,12 +18,12 @@ from workers.checks.bounds import Expected
 from workers.checks.golden import written_error
 from workers.dtypes import Array, round_to
 from workers.environment import HEAP_CHECKS
-from workers.examination import AT_END, AT_START, PADDED
 from workers.files import unpack
-from workers.problem import Problem
+from workers.judging.examination import AT_END, AT_START, PADDED
+from workers.judging.problem import Problem
+from workers.judging.runner import Runner
 from workers.replay.recording import Record, record_launch
 from workers.results import Failure
-from workers.runner import Runner
 
 FORMAT = 1
 CASE_FILE = "case.json"

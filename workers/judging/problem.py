@@ -10,9 +10,9 @@ from workers.calls.arguments import read_and_written
 from workers.cases import Case, Scalar
 from workers.checks.bounds import Expected, Precision
 from workers.dtypes import Array, Dtype
+from workers.judging.reference import evaluate, gather_values, summed_over_broadcast
 from workers.ops.op import Loss, Op, Values
 from workers.ops.signature import Geometry
-from workers.reference import evaluate, gather_values, summed_over_broadcast
 from workers.results import Failed, Failure
 
 PIECE = 2**21

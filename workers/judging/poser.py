@@ -12,11 +12,11 @@ from workers.checks.bounds import Expected, Precision
 from workers.dtypes import DTYPES, Array, round_to
 from workers.files import digest
 from workers.inputs.tensors import TensorMaker
+from workers.judging.problem import Problem
+from workers.judging.shelf import Shelf
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import Geometry
-from workers.problem import Problem
-from workers.shelf import Shelf
 
 MAX_DRAWS = 3
 """How often a case is drawn before it is accepted that the op leaves all its values open."""

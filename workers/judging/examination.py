@@ -16,7 +16,7 @@ from workers.checks.custom import CustomCheck
 from workers.checks.evidence import Evidence
 from workers.checks.outputs import Verdict, check_custom, check_goldens, check_values
 from workers.dtypes import round_to
-from workers.problem import Problem
+from workers.judging.problem import Problem
 from workers.results import Failed, Failure
 
 PADDED = Trial("padded", poison=0xFF, around=0xFF)

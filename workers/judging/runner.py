@@ -19,17 +19,17 @@ from workers.checks.custom import CustomCheck
 from workers.checks.outputs import Verdict
 from workers.devices import Device
 from workers.dtypes import Array
-from workers.examination import PADDED, Examination
 from workers.expressions import DoesNotFitError, ExpressionError
 from workers.jobs import Settings
+from workers.judging.examination import PADDED, Examination
+from workers.judging.poser import Poser
+from workers.judging.problem import Problem, rows_per_piece
+from workers.judging.shelf import Shelf
 from workers.kernel import Kernel
 from workers.matrix import Matrix
 from workers.ops.signature import Geometry, ShapeError
-from workers.poser import Poser
-from workers.problem import Problem, rows_per_piece
 from workers.results import DeviceLost, Failed, Failure, Result, Skipped, Status
 from workers.scope import case_scope, matching_rule, unmet_condition
-from workers.shelf import Shelf
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watch
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"

@@ -1,0 +1,1 @@
+"""One case from its description to its result. `runner.py` is the way in."""
