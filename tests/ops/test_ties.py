@@ -15,8 +15,10 @@ def passes(name, inputs, outputs, **attrs):
     values = {key: np.array(value, np.float32).tobytes() for key, value in inputs.items()}
     shape = Shape(np.shape(inputs["x"]))
     problem = pose(op, Case(shape, op.default_attrs | attrs, direction=direction, values=values))
+    arrays = {name: np.array(each, problem.dtypes[name].numpy) for name, each in outputs.items()}
     try:
-        check_values(problem, {k: np.array(v, problem.dtypes[k].numpy) for k, v in outputs.items()})
+        with np.errstate(all="ignore"):
+            check_values(problem, arrays)
     except Failed:
         return False
     return True
