@@ -18,9 +18,8 @@ import textwrap
 import time
 from pathlib import Path
 
-KERNELS = Path(__file__).resolve().parent.parent / "suites" / "kernels" / "c"
 ORCHESTRATE = str(Path(sys.executable).with_name("orchestrate"))
-RELU6 = f'[[kernel]]\nop = "relu6"\nsource = "{KERNELS / "relu6.c"}"\n'
+RELU6 = '[[kernel]]\nop = "relu6"\nsource = "relu6.c"\n'
 PLAIN = 'inputs = ["normal"]\nlayouts = ["contiguous"]\n'
 
 BASELINE = """
@@ -63,10 +62,12 @@ LOOPBACK = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 
-SLOW_RELU6 = """
+RELU6_SOURCE = """
     #include <stdint.h>
     void relu6(const float *x, float *y, int64_t n) {
+    #ifdef SLOW
         for (volatile int spin = 0; spin < 20000000; spin++) {}
+    #endif
         for (int64_t i = 0; i < n; i++) y[i] = x[i] < 0 ? 0 : x[i] > 6 ? 6 : x[i];
     }
 """
@@ -99,14 +100,14 @@ def show(what: str, figure: str) -> None:
 
 def small() -> None:
     suite = write("small.toml", f'{RELU6}{PLAIN}shapes = [["1..50", "1..100"]]\nseeds = 10')
-    build = ("cc", "-O2", "-shared", "-fPIC", "-DDTYPE=float", "-DDTYPE_FLOAT32=1")
-    timed(*build, str(KERNELS / "relu6.c"), "-o", "relu6.so")
+    timed("cc", "-O2", "-shared", "-fPIC", "relu6.c", "-o", "relu6.so")
     test = write("test_baseline.py", BASELINE)
-    xdist = timed(sys.executable, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider", test)
+    pytest = (sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider")
+    xdist = timed(*pytest, "-n", "2", test)
     show("50,000 small cases: pytest -n 2, allclose", f"{xdist:.1f} s")
     show("50,000 small cases: a bare loop on one core", f"{timed(sys.executable, test):.1f} s")
     for label, flags in (("through Ray", ()), ("--no-ray", ("--no-ray",))):
-        ours = run(suite, "-j", "2", *flags, repeats=3)
+        ours = run(suite, "-j", "2", *flags)
         show(f"50,000 small cases: {label}", f"{ours:.1f} s, {xdist / ours:.1f} times as fast")
 
 
@@ -121,11 +122,9 @@ def start() -> None:
 
 
 def scaling() -> None:
-    kernel = f'[[kernel]]\nop = "relu6"\nsource = "{write("slow.c", SLOW_RELU6)}"\n'
-    suite = write("heavy.toml", f'{kernel}{PLAIN}shapes = [["1..500"]]')
-    for label, flags in (("through Ray", ()), ("--no-ray", ("--no-ray",))):
-        one, two = (run(suite, "-j", workers, *flags) for workers in "12")
-        show(f"two workers against one, {label}", f"{one:.1f} s / {two:.1f} s = {one / two:.2f}")
+    suite = write("heavy.toml", f'{RELU6}{PLAIN}defines = {{ SLOW = 1 }}\nshapes = [["1..1000"]]')
+    one, two = (run(suite, "--no-ray", "-j", workers) for workers in "12")
+    show("two workers against one, --no-ray", f"{one:.1f} s / {two:.1f} s = {one / two:.2f}")
 
 
 def million() -> None:
@@ -205,6 +204,7 @@ def main() -> None:
         parser.error(f"there is no measure {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        write("relu6.c", RELU6_SOURCE)
         for name in options.measures or MEASURES:
             MEASURES[name]()
     return None
