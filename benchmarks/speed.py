@@ -66,7 +66,9 @@ RELU6_SOURCE = """
     #include <stdint.h>
     void relu6(const float *x, float *y, int64_t n) {
     #ifdef SLOW
-        for (volatile int spin = 0; spin < 20000000; spin++) {}
+        double chain = n;
+        for (int i = 0; i < 2000000; i++) chain = chain * 0.5 + 1;
+        volatile double kept = chain;
     #endif
         for (int64_t i = 0; i < n; i++) y[i] = x[i] < 0 ? 0 : x[i] > 6 ? 6 : x[i];
     }
@@ -122,7 +124,7 @@ def start() -> None:
 
 
 def scaling() -> None:
-    suite = write("heavy.toml", f'{RELU6}{PLAIN}defines = {{ SLOW = 1 }}\nshapes = [["1..1000"]]')
+    suite = write("heavy.toml", f'{RELU6}{PLAIN}defines = {{ SLOW = 1 }}\nshapes = [["1..2000"]]')
     one, two = (run(suite, "--no-ray", "-j", workers) for workers in "12")
     show("two workers against one, --no-ray", f"{one:.1f} s / {two:.1f} s = {one / two:.2f}")
 
