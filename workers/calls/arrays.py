@@ -82,9 +82,7 @@ class ArrayCaller(Caller):
     ) -> Tensors:
         laid = self._lay(problem, trial, given)
         with _blaming_the_kernel():
-            arrays = {
-                n: self._program.to_device(e.bits.view(e.dtype.numpy)) for n, e in laid.items()
-            }
+            arrays = self._on_device(laid)
         call = self._bind(problem, direction, arrays, laid, random)
         self._program.poison = trial.poison
         self.begin(problem, [each.placed for each in laid.values()])
@@ -108,9 +106,13 @@ class ArrayCaller(Caller):
 
     def timer(self, problem: Problem, given: Tensors) -> Timer:
         laid = self._lay(problem, Trial("padded", 0, 0), given)
-        arrays = {n: self._program.to_device(e.bits.view(e.dtype.numpy)) for n, e in laid.items()}
+        arrays = self._on_device(laid)
         call = self._bind(problem, problem.case.direction, arrays, laid, problem.random)
         return self._program.timer(call)
+
+    def _on_device(self, laid: dict[str, Laid]) -> dict[str, Any]:
+        to_device = self._program.to_device
+        return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in laid.items()}
 
     def _lay(self, problem: Problem, trial: Trial, given: Tensors) -> dict[str, Laid]:
         memory, laid = self.kernel.memory, {}

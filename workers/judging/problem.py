@@ -39,7 +39,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.largest = self.geometry.largest
-        self.work = self.op.work(self.geometry, self.case.attrs) if self.op.flops else self.largest
+        self.work = self.op.work(self.geometry, self.case.attrs)
 
     @property
     def expected(self) -> dict[str, Expected]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from workers.dtypes import Array, Dtype
 from workers.ops.op import Loss, Values
+from workers.ops.pointwise import storage
 
 STEP = 2.0
 """Units of u charged for one step, which leaves room for a reciprocal or a truncating adder."""
@@ -33,9 +34,7 @@ class Precision:
 
     @classmethod
     def of(cls, values: Values) -> "Precision":
-        floats = [dtype for dtype in values.dtypes.values() if dtype.kind == "float"]
-        storage = min((values.compute, *floats), key=lambda dtype: dtype.digits)
-        return cls(values.compute, storage, values.operands)
+        return cls(values.compute, storage(values), values.operands)
 
     def exact(self, value: Array | float) -> "Inexact":
         # A bound needs no long double, which is slow.
