@@ -62,6 +62,13 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """An index into the kernel's `goldens`."""
     values: dict[str, bytes] | None = None
     """The dense bytes of each input, in place of generated data. Shrinking sets them."""
+    example: int | None = None
+    """The index of the `xfail` rule whose example gives those values."""
+
+    @property
+    def is_from_suite(self) -> bool:
+        """Whether the suite spells out its values, so that they are not ours to change."""
+        return self.golden is not None or self.example is not None
 
 
 def _sizes_label(sizes: tuple[int, ...]) -> str:
@@ -101,6 +108,8 @@ def case_label(case: Case, default_attrs: dict[str, Scalar]) -> str:
             parts.append(_setting(name, value))
     if case.golden is not None:
         parts.append(f"golden={case.golden}")
+    elif case.example is not None:
+        parts.append(f"example={case.example}")
     elif case.inputs != DEFAULT_PROFILE:
         parts.append(_inputs_label(case.inputs))
     if case.layout != DEFAULT_LAYOUT:

@@ -36,3 +36,7 @@ class NodeReport(Struct, frozen=True):
     """For each back end that is installed but fails its self-test, what happened."""
     versions: dict[str, str] = {}
     """Of Python, the compilers and the libraries."""
+
+
+def memory_text(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.0f} MiB"

@@ -4,6 +4,7 @@ Python's parser reads the text, and only the node types listed here are turned i
 """
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -80,6 +81,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "abs": abs,
+    "isnan": math.isnan,
+    "isinf": math.isinf,
     "next_power_of_2": lambda n: 1 << max(n - 1, 0).bit_length(),
     "sizeof": lambda tensor: tensor.itemsize,
     **{name: _cast(name) for name in (*INTEGER_CASTS, *FLOAT_CASTS)},

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from workers.cases import Direction, Inputs, Layout, Scalar, Shape, Variant
+from workers.results import Check
 
 
 class Launch(Struct, frozen=True, omit_defaults=True):
@@ -87,7 +88,16 @@ class Rule(Struct, frozen=True):
     reason: str
     when: str = "true"
     strict: bool = True
-    """Whether a pass under an `xfail` rule is an `xpass`."""
+    """Whether a pass under an `xfail` rule is an `xpass`. That of its example always is."""
+    checks: tuple[Check, ...] = ()
+    """The only checks whose failures are known. None at all means any."""
+    elements: str | None = None
+    """The condition under which an element of an output is known to be wrong."""
+    example: Golden | None = None
+    """One more case, which shows the fault. It is held to the op's reference."""
+
+    def expects(self, check: Check | None) -> bool:
+        return not self.checks or check in self.checks
 
 
 class Axes(Struct, frozen=True, omit_defaults=True):

@@ -4,6 +4,9 @@ from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
 
+import numpy as np
+from msgspec.structs import replace
+
 from workers.backends import find_backend
 from workers.calls.views import can_broadcast
 from workers.cases import (
@@ -16,9 +19,10 @@ from workers.cases import (
     case_label,
     variant_label,
 )
-from workers.dtypes import DTYPES
+from workers.dtypes import DTYPES, round_to
 from workers.hunting.plan import Hunt, plan_hunts
-from workers.kernel import Kernel
+from workers.inputs.profiles import UPSTREAM_EXPONENTS
+from workers.kernel import Golden, Kernel
 from workers.ops import find_op
 from workers.ops.signature import ShapeError
 from workers.results import Failure, Result, Status
@@ -34,16 +38,7 @@ class Matrix:
         self._backend = find_backend(kernel.backend)
         self._directions = kernel.axes.directions or self._possible_directions()
         self._hunts = plan_hunts(kernel, variant, self.op, effort)
-        self._goldens = [
-            Case(
-                golden.shape,
-                self.op.default_attrs | golden.shape.attrs | golden.attrs,
-                direction=golden.direction,
-                golden=number,
-            )
-            for number, golden in enumerate(kernel.goldens)
-            if golden.dtype in (None, variant.dtype) and golden.direction in self._directions
-        ]
+        self._given = list(self._given_cases())
         self._crossings: dict[Hashable, list[_Crossed]] = {}
         self._crossed = [self._cross(hunt) for hunt in self._hunts]
         counts = (
@@ -52,19 +47,43 @@ class Matrix:
         )
         self._starts = [0, *accumulate(counts)]
 
+    def _given_cases(self) -> Iterator[Case]:
+        """Those whose values the suite spells out."""
+        for number, golden in enumerate(self.kernel.goldens):
+            if case := self._case_of(golden):
+                yield replace(case, golden=number)
+        for number, rule in enumerate(self.kernel.xfail):
+            if rule.example and (case := self._case_of(rule.example)):
+                values = {
+                    name: round_to(np.array(numbers), DTYPES[self.variant.dtypes[name]]).tobytes()
+                    for name, numbers in rule.example.inputs.items()
+                }
+                yield replace(case, values=values, example=number)
+
+    def _case_of(self, golden: Golden) -> Case | None:
+        """None if it is not for this build."""
+        if golden.dtype in (None, self.variant.dtype) and golden.direction in self._directions:
+            attrs = self.op.default_attrs | golden.shape.attrs | golden.attrs
+            return Case(golden.shape, attrs, direction=golden.direction)
+        return None
+
     def _cross(self, hunt: Hunt) -> list[_Crossed]:
         """Named shapes share their data, and there may be a million of them."""
         directions = self._directions_of(hunt)
         key = (id(hunt.data), directions)
         if key not in self._crossings:
-            judged = None if self.kernel.axes.inputs else self.op.gradient_profiles
             self._crossings[key] = [
                 (inputs, layout, direction)
                 for inputs, layout in hunt.data
                 for direction in directions
-                if direction == "forward" or judged is None or inputs in judged
+                if self.kernel.axes.inputs or self._is_telling(inputs, direction)
             ]
         return self._crossings[key]
+
+    def _is_telling(self, inputs: Inputs, direction: Direction) -> bool:
+        if direction == "forward":
+            return inputs not in tuple(UPSTREAM_EXPONENTS)
+        return self.op.gradient_profiles is None or inputs in self.op.gradient_profiles
 
     def _possible_directions(self) -> tuple[Direction, ...]:
         dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.primal_of]
@@ -85,11 +104,11 @@ class Matrix:
         )
 
     def __len__(self) -> int:
-        return self._starts[-1] + len(self._goldens)
+        return self._starts[-1] + len(self._given)
 
     def __getitem__(self, index: int) -> Case:
         if index >= self._starts[-1]:
-            return self._goldens[index - self._starts[-1]]
+            return self._given[index - self._starts[-1]]
         position = bisect_right(self._starts, index) - 1
         hunt = self._hunts[position]
         rest, draw = divmod(index - self._starts[position], hunt.draws * self.kernel.axes.seeds)

@@ -7,6 +7,7 @@ from workers.cases import Case, Variant
 from workers.devices import Device
 from workers.dtypes import DTYPES
 from workers.expressions import ExpressionError, Names, TensorFacts, parse
+from workers.inputs.profiles import PROFILES
 from workers.kernel import Kernel, Rule
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError, Sizes
@@ -37,6 +38,7 @@ def case_scope(
         "mode": variant.mode or _default_mode(kernel),
         "backend": kernel.backend,
         "device_model": device.model if device else "",
+        "device_kind": device.kind if device else "",
         "rank": len(case.shape.sizes),
         "shape": case.shape.sizes,
         **kernel.constants(variant),
@@ -59,8 +61,26 @@ def holds(condition: str, scope: Names) -> bool:
         return False
 
 
-def matching_rule(rules: Iterable[Rule], scope: Names) -> Rule | None:
-    return next((rule for rule in rules if holds(rule.when, scope)), None)
+def why_left_out(kernel: Kernel, scope: Names) -> str | None:
+    """The reason for a skip, if `skip` or `where` gives one."""
+    for rule in kernel.skip:
+        if holds(rule.when, scope):
+            return rule.reason
+    condition = unmet_condition(kernel.where, scope)
+    return condition and f"outside the kernel's `where`: {condition}"
+
+
+def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[Rule, bool]]:
+    """Those whose `when` holds, each with whether the case must then fail."""
+    found = []
+    for number, rule in enumerate(kernel.xfail):
+        is_example = number == case.example
+        # Any profile might have drawn the values of an example.
+        profiles = (*PROFILES, *op.recipes) if case.example is not None else (scope["inputs"],)
+        if any(holds(rule.when, {**scope, "inputs": profile}) for profile in profiles):
+            is_strict = rule.strict and not rule.elements and case.example is None
+            found.append((rule, is_example or is_strict))
+    return found
 
 
 def unmet_condition(conditions: Iterable[str], scope: Names) -> str | None:

@@ -107,10 +107,15 @@ def _perform(session: Session, job: Job) -> Reply:
 
 
 def _apply_xfail(session: Session, case: Case, result: Result) -> None:
+    """The child has applied the rules with `elements`, since only it sees the outputs."""
     if result.status != "pass" and result.status not in FAILING:
         return
-    rule = session.rule_for(case, session.kernel.xfail)
-    if rule and result.status != "pass":
-        result.status, result.reason = "xfail", rule.reason
-    elif rule and rule.strict:
-        result.status, result.reason = "xpass", rule.reason
+    for rule, must_fail in session.xfail_rules(case):
+        if result.status == "pass":
+            if must_fail:
+                result.status, result.reason = "xpass", rule.reason
+            if rule.elements is None and case.example is None:
+                return
+        elif result.failure and not rule.elements and rule.expects(result.failure.check):
+            result.status, result.reason = "xfail", rule.reason
+            return

@@ -35,7 +35,8 @@ def timed_kernel(kernel: Kernel, shapes: Sequence[Shape] = ()) -> Kernel:
         layouts=(_usual(axes.layouts or (DEFAULT_LAYOUT,), DEFAULT_LAYOUT),),
         seeds=1,
     )
-    return replace(kernel, axes=plain, goldens=())
+    without_examples = tuple(replace(rule, example=None) for rule in kernel.xfail)
+    return replace(kernel, axes=plain, goldens=(), xfail=without_examples)
 
 
 def edge_kernel(kernel: Kernel) -> Kernel:

@@ -75,6 +75,8 @@ def _run(subject: Subject, case: Case, watch: LastWords, save: Path | None) -> E
     if save and not _save(runner, case, subject.stored.failure, save):
         return ExitStatus.USAGE
     result = runner.run(case)
+    if result.status == "xfail":
+        result.status, result.reason = "fail", f"known: {result.reason}"
     _print_result(subject, result)
     if result.status == "pass":
         return ExitStatus.OK

@@ -1,4 +1,4 @@
-"""Checking a kernel's expressions, so that none first fails on a worker. `where` and the rules."""
+"""Checking a kernel's expressions, so that none first fails on a worker. And `where`."""
 
 import ast
 import re
@@ -8,18 +8,19 @@ from typing import Any, get_args
 
 from orchestrator.suite.axes import read_dtype
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.format import Expression, RuleTable
+from orchestrator.suite.format import Expression
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
 from workers.cases import Direction, Layout, Scalar
+from workers.devices import DeviceKind
 from workers.dtypes import SPELLINGS
 from workers.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
-from workers.kernel import Rule
 from workers.ops.op import Op
 
 SAMPLE_SIZE = 12
 CASE_NAMES = {
     **dict.fromkeys(("dtype", "direction", "inputs", "layout", "mode", "backend"), ""),
     "device_model": "",
+    "device_kind": "",
     "rank": 1,
     "shape": (SAMPLE_SIZE,),
 }
@@ -40,6 +41,7 @@ _VALUES: dict[str, Callable[[str], str]] = {
     "dtype": lambda text: text if "=" in text else read_dtype(text),
     "direction": partial(choose, choices=get_args(Direction), what="direction"),
     "layout": partial(choose, choices=get_args(Layout), what="layout"),
+    "device_kind": partial(choose, choices=get_args(DeviceKind), what="kind of device"),
 }
 
 
@@ -97,23 +99,10 @@ def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, f
 
 
 def read_where(draft: Draft, names: Names) -> tuple[str, ...]:
-    return draft.each(draft.table.where, partial(_condition, names=names), "where")
+    return draft.each(draft.table.where, partial(read_condition, names=names), "where")
 
 
-def read_rules(draft: Draft, key: str, names: Names) -> tuple[Rule, ...]:
-    """The rules under `xfail` or `skip`."""
-    rules = []
-    for index, table in enumerate(getattr(draft.table, key)):
-        rule = RuleTable(reason=table) if isinstance(table, str) else table
-        with draft.at(key, index, "when"):
-            when = _condition(rule.when, names)
-            if rule.device_model:
-                when = _condition(f"{rule.device_model!r} in device_model and ({when})", names)
-            rules.append(Rule(rule.reason, when, rule.strict))
-    return tuple(rules)
-
-
-def _condition(written: str | bool, names: Names) -> str:
+def read_condition(written: str | bool, names: Names) -> str:
     """With values spelled as cases spell them: `dtype == 'fp16'` would otherwise never hold."""
     text = checked(written, {**CASE_NAMES, **names})
     tree = ast.parse(text, mode="eval")

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from workers.cases import Direction, Layout, Scalar
+from workers.devices import DeviceKind
+from workers.results import Check
 
 MAX_BYTES_OF_PADDING = 4096
 MAX_TIMEOUT = 7 * 24 * 3600
@@ -56,17 +58,29 @@ class RuleTable(Table):
     reason: Annotated[Text, _doc("Shown in reports.")]
     when: Annotated[str | bool, _doc("The cases that it covers; by default, all.")] = True
     device_model: Annotated[Text, _doc("Only on models whose name contains this.")] | None = None
+    device_kind: Annotated[DeviceKind, _doc("Only on this kind of device.")] | None = None
     strict: Annotated[bool, _doc("Whether a pass under an `xfail` rule is an `xpass`.")] = True
 
 
-class GoldenTable(Table, kw_only=True):
+class ExampleTable(Table, kw_only=True):
     inputs: Annotated[dict[str, Any], _doc("Each input as nested lists, or one fill value.")] = {}
-    expect: Annotated[
-        dict[str, Any], _doc("Each output whole, or as slices: [{ start = [0], values = [1] }].")
-    ]
     shape: Annotated[ShapeForm, _doc("By default, what the nested lists show.")] | None = None
     attrs: dict[str, Scalar] = {}
     dtype: Annotated[DtypeForm, _doc("By default, every dtype of the kernel.")] | None = None
+
+
+class XfailTable(RuleTable):
+    check: Annotated[
+        list[Check], _doc("The checks that it is known to fail; by default, any.")
+    ] = []
+    elements: Annotated[Text, _doc("The elements that are known to be wrong.")] | None = None
+    example: Annotated[ExampleTable, _doc("Inputs on which it must fail.")] | None = None
+
+
+class GoldenTable(ExampleTable, kw_only=True):
+    expect: Annotated[
+        dict[str, Any], _doc("Each output whole, or as slices: [{ start = [0], values = [1] }].")
+    ]
     seed: Unsigned = 0
     offset: Unsigned = 0
 
@@ -131,7 +145,7 @@ class KernelTable(LaunchTable):
     checks: Annotated[list[Text], _doc("Your own checks, each FILE.py:FUNCTION.")] = []
     timeout: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT), _doc("Seconds per launch.")] | None = None
     requires: Annotated[list[Text], _doc("Device features, such as `avx2` or `sm_90`.")] = []
-    xfail: Annotated[list[Text | RuleTable], _doc("Known failures.")] = []
+    xfail: Annotated[list[Text | XfailTable], _doc("Known failures.")] = []
     skip: Annotated[list[Text | RuleTable], _doc("Cases not to run.")] = []
 
 

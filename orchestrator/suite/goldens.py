@@ -9,7 +9,7 @@ import msgspec
 from orchestrator.suite.axes import read_attr, read_variant
 from orchestrator.suite.conform import INVALID
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.format import GoldensFile, GoldenTable
+from orchestrator.suite.format import ExampleTable, GoldensFile, GoldenTable
 from orchestrator.suite.mistakes import MistakeError, Place, choose
 from orchestrator.suite.paths import find_file, read_table
 from orchestrator.suite.shapes import expand, fitting, from_inputs
@@ -29,14 +29,25 @@ def read_goldens(
     goldens = []
     for table, place in _tables(draft):
         with draft.mistakes.at(place):
-            golden = _golden(table, op)
-            if golden.direction == "backward" and why_no_backward:
-                raise MistakeError(f"it expects a gradient, but {why_no_backward}")
-            dtypes = [variant.dtype for variant in variants]
-            if golden.dtype and dtypes and golden.dtype not in dtypes:
-                raise MistakeError(f"it would never run: {golden.dtype} is not among the `dtypes`")
-            goldens.append(golden)
+            goldens.append(_runnable(_golden(table, op), variants, why_no_backward))
     return tuple(goldens)
+
+
+def read_example(
+    table: ExampleTable, op: Op, variants: Sequence[Variant], why_no_backward: str | None
+) -> Golden:
+    """That of an `xfail` rule. It is a backward case if it gives an upstream gradient."""
+    backward = any(name.lower() in op.primal_of for name in table.inputs)
+    return _runnable(_given(table, op, backward), variants, why_no_backward)
+
+
+def _runnable(golden: Golden, variants: Sequence[Variant], why_no_backward: str | None) -> Golden:
+    if golden.direction == "backward" and why_no_backward:
+        raise MistakeError(f"it expects a gradient, but {why_no_backward}")
+    dtypes = [variant.dtype for variant in variants]
+    if golden.dtype and dtypes and golden.dtype not in dtypes:
+        raise MistakeError(f"it would never run: {golden.dtype} is not among the `dtypes`")
+    return golden
 
 
 def _tables(draft: Draft) -> list[tuple[GoldenTable, Place]]:
@@ -64,7 +75,16 @@ def _golden(table: GoldenTable, op: Op) -> Golden:
     backward = not expect.keys().isdisjoint(gradients)
     if backward and not expect.keys().isdisjoint(outputs):
         raise MistakeError("give outputs and gradients in goldens of their own")
+    golden = _given(table, op, backward)
+    sizes = op.geometry(golden.shape, golden.attrs).own_shapes
+    parts = (part for name, v in expect.items() for part in _expected(name, v, sizes[name]))
+    return msgspec.structs.replace(
+        golden, expect=tuple(parts), seed=table.seed, offset=table.offset
+    )
 
+
+def _given(table: ExampleTable, op: Op, backward: bool) -> Golden:
+    """All but what is expected."""
     primal = [tensor.name for tensor in op.parsed.inputs]
     needed = primal + [f"d{tensor.name}" for tensor in op.upstream if backward]
     what = f"input of {op.name}"
@@ -86,25 +106,21 @@ def _golden(table: GoldenTable, op: Op) -> Golden:
     return Golden(
         shape=shape,
         inputs={name: values for name, (_, values) in given.items()},
-        expect=tuple(
-            part for name, v in expect.items() for part in _expected(name, v, sizes[name])
-        ),
+        expect=(),
         attrs=attrs,
         dtype=None if table.dtype is None else read_variant(table.dtype, op).dtype,
         direction="backward" if backward else "forward",
-        seed=table.seed,
-        offset=table.offset,
     )
 
 
-def _shape(table: GoldenTable, op: Op, nested: dict[str, Sizes]) -> Shape:
+def _shape(table: ExampleTable, op: Op, nested: dict[str, Sizes]) -> Shape:
     if table.shape is None:
         if not nested and op.parsed.form != "elementwise":
             raise MistakeError("`shape` is missing, and no input is a list that shows it")
         return from_inputs(nested, op)
     shape, *others = expand(table.shape, op)
     if others:
-        raise MistakeError("a golden has one shape, not a range")
+        raise MistakeError("it has one shape, not a range")
     return shape
 
 

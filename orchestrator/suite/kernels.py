@@ -12,12 +12,13 @@ from orchestrator.suite.axes import (
     why_no_backward,
 )
 from orchestrator.suite.backend import check_keys, read_backend, unused_keys
-from orchestrator.suite.conditions import read_rules, read_where, sample_names, well_formed
+from orchestrator.suite.conditions import read_where, sample_names, well_formed
 from orchestrator.suite.constants import default_constants, read_defines, read_tune
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
+from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
 from orchestrator.suite.sources import Local, Package, read_package
 from orchestrator.suite.user_ops import read_op
@@ -132,6 +133,6 @@ def _assemble(
     return replace(
         kernel,
         where=read_where(draft, names),
-        xfail=read_rules(draft, "xfail", names),
-        skip=read_rules(draft, "skip", names),
+        xfail=read_xfail(draft, op, variants, why_no_backward(draft, op, backend), names),
+        skip=read_skip(draft, names),
     )

@@ -12,7 +12,7 @@ from workers.cases import Shape
 from workers.devices import Device
 from workers.kernel import Buffer, GoldenValues, Launch, MemoryContract, Numerics, Tolerance
 from workers.matrix import Matrix
-from workers.scope import case_scope, matching_rule
+from workers.scope import case_scope, xfail_rules
 
 
 def dtypes_of(kernel):
@@ -152,19 +152,21 @@ def test_the_first_values_of_tune_satisfy_the_restrictions(kernel):
     assert loaded.tune == {"A": (2, 1, 4), "B": (4, 3)}
 
 
-def test_a_rule_may_use_a_dtype_alias_and_name_a_device_model(kernel):
-    rule = """{ when = "dtype in ['FP16']", device_model = "H100", reason = "known" }"""
+def test_a_rule_may_use_a_dtype_alias_and_name_a_device(kernel):
+    device = 'device_model = "H100", device_kind = "CUDA"'
+    rule = f"""{{ when = "dtype in ['FP16']", {device}, reason = "known" }}"""
     loaded = kernel(f'dtypes = ["f16", "f32"]\nxfail = {rule}')
 
-    def applies(variant, model):
+    def applies(variant, model, kind="cuda"):
         matrix = Matrix(loaded, loaded.variants[variant], "quick")
-        device = Device("node", "cuda", 0, model, 0)
+        device = Device("node", kind, 0, model, 0)
         scope = case_scope(loaded, matrix.variant, matrix.op, matrix[0], device)
-        return matching_rule(loaded.xfail, scope) is not None
+        return bool(xfail_rules(loaded, matrix.op, matrix[0], scope))
 
     assert applies(0, "NVIDIA H100 PCIe")
     assert not applies(1, "NVIDIA H100 PCIe")
     assert not applies(0, "NVIDIA A100")
+    assert not applies(0, "NVIDIA H100 PCIe", "opencl")
 
 
 def test_goldens_inline_and_from_a_file(kernel):

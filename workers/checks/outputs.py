@@ -40,18 +40,13 @@ def check_goldens(problem: Problem, outputs: dict[str, Array], golden: Golden) -
 
 def check_values(problem: Problem, outputs: dict[str, Array]) -> Verdict:
     verdict = Verdict(0.0)
-    done = dict.fromkeys(outputs, 0)
-    for piece in problem.pieces():
-        for name, expected in piece.items():
-            if name not in outputs:
-                continue
-            start, done[name] = done[name], done[name] + expected.value.size
-            got = outputs[name].reshape(-1)[start : done[name]]
-            used = _check_piece(Evidence(problem, name, got, start), expected)
-            unjudged = expected.unjudged
-            verdict.bound_used = max(verdict.bound_used or 0.0, used)
-            verdict.judged += got.size - unjudged
-            verdict.unjudged += unjudged
+    for name, start, expected in problem.stretches(outputs):
+        got = outputs[name].reshape(-1)[start : start + expected.value.size]
+        used = _check_piece(Evidence(problem, name, got, start), expected)
+        unjudged = expected.unjudged
+        verdict.bound_used = max(verdict.bound_used or 0.0, used)
+        verdict.judged += got.size - unjudged
+        verdict.unjudged += unjudged
     if problem.op.shares_ties:
         check_shares(problem, outputs)
     return verdict

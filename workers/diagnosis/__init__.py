@@ -48,5 +48,5 @@ def diagnose(
 
 
 def _is_awkward(case: Case) -> tuple[bool, bool]:
-    """A golden case cannot shrink, and an empty or scalar one often has a cause of its own."""
-    return case.golden is not None, not case.shape.sizes or 0 in case.shape.sizes
+    """The suite's own cannot shrink, and an empty or scalar one often has a cause of its own."""
+    return case.is_from_suite, not case.shape.sizes or 0 in case.shape.sizes

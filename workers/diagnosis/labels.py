@@ -22,6 +22,8 @@ def describe(matrix: Matrix, case: Case) -> str:
         parts.append(f"{case.layout} layout")
     if case.golden is not None:
         parts.append(f"golden {case.golden}")
+    elif case.example is not None:
+        parts.append(f"example {case.example}")
     elif case.values is not None:
         for name, array in as_tensors(matrix, case, case.values).items():
             parts.append(_tensor(name, array, dtype_of(matrix, name)))

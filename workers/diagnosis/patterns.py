@@ -109,7 +109,7 @@ def _facts(trials: Trials, case: Case) -> Facts | None:
     except ShapeError:
         return None
     inputs = case.inputs if isinstance(case.inputs, str) else "custom"
-    axes = {"inputs": "golden" if case.golden is not None else inputs, "layout": case.layout}
+    axes = {"inputs": "golden" if case.is_from_suite else inputs, "layout": case.layout}
     return {"case": case, "operands": case.shape.operands, **axes, **case.attrs, **dims}
 
 
@@ -199,7 +199,7 @@ def needed_values(trials: Trials, failed: Sequence[Case]) -> str | None:
     """The special values without which the failures pass. Raises `OutOfTime`."""
     suspects = list(_SPECIAL)
     for case in (trials.best, *spread(failed, SPOT_CHECKS)):
-        if case.golden is None and (tensors := tensors_of(trials, case)):
+        if not case.is_from_suite and (tensors := tensors_of(trials, case)):
             while suspects and not _passes_without(trials, case, tensors, suspects[0]):
                 suspects.pop(0)
         elif case is trials.best:

@@ -19,7 +19,7 @@ TIED_TO_THEIR_DATA = ("distribution", "golden", "custom")
 
 def shrink(trials: Trials) -> None:
     """Leaves the outcome in `trials.best`. Raises `OutOfTime`."""
-    if trials.failure.check in TIED_TO_THEIR_DATA or trials.best.golden is not None:
+    if trials.failure.check in TIED_TO_THEIR_DATA or trials.best.is_from_suite:
         return
     _plain_axes(trials)
     # With new data for each shape, which is cheap, and enough if the shape is the cause.

@@ -99,7 +99,10 @@ class Trials:
             least = HANG_SECONDS[find_backend(self.kernel.backend).convention]
             seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
             trial = Try(trial.case, trial.numerics, trial.memory, seconds)
-        return self.session.attempt(trial)
+        result = self.session.attempt(trial)
+        if result.status == "xfail":  # Only known elements are wrong, and we look for others.
+            result.status, result.failure = "pass", None
+        return result
 
 
 def _kind(result: Result) -> Hashable:

@@ -26,7 +26,7 @@ from workers.cases import (
 from workers.dtypes import DTYPES
 from workers.hunting.fitting import ShapeFitter
 from workers.hunting.shapes import LONG_SIZES, EdgeShapes, broadcast_shapes, edge_shapes
-from workers.inputs.profiles import profiles_of
+from workers.inputs.profiles import UPSTREAM_EXPONENTS, profiles_of
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
@@ -80,7 +80,8 @@ class _Planner:
 
     def named(self) -> list[Hunt]:
         hunts = []
-        light, heavy = self._data(self.profiles), self._data(self._long_profiles())
+        light = self._data([*self.profiles, *self._scaled_upstream()])
+        heavy = self._data(self._long_profiles())
         light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
         for shape in self.axes.shapes or ():
             for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
@@ -123,6 +124,7 @@ class _Planner:
         """A kernel's code for whole tiles, views or large tensors must meet hard values too."""
         for shape in shapes.tiled:
             self._add(shape, self.profiles)
+        self._add(shapes.probes[0], self._scaled_upstream())
         for shape in shapes.strided:
             self._add(shape, self._among("special"), self._other_layouts())
         if self.op.parsed.form == "elementwise" and not self.op.law:
@@ -184,6 +186,10 @@ class _Planner:
         if self.op.parsed.form == "elementwise":
             return self._among(DEFAULT_PROFILE)
         return self._among(DEFAULT_PROFILE, "whole", "ones")
+
+    def _scaled_upstream(self) -> list[str]:
+        """The matrix tries them only backward."""
+        return list(UPSTREAM_EXPONENTS) if DEFAULT_PROFILE in self.profiles else []
 
     def _among(self, *wanted: str) -> list[str]:
         return [name for name in wanted if name in self.profiles] or [self.profiles[0]]

@@ -194,10 +194,19 @@ PROFILES: dict[str, Callable[[Request], Array]] = {
     "shifted": _shifted,
     "masked": _masked,
     "every": lambda request: every_value(request).astype(np.float64),
+    "tiny_dy": Request.normal,
+    "huge_dy": Request.normal,
 }
+UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
+    "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),
+    "huge_dy": lambda dtype: min(math.frexp(dtype.largest)[1] // 2, 30),
+}
+"""These scale only the upstream gradients, as a mean over a batch or a scaled loss does."""
 
 _ELEMENTWISE = (DEFAULT_PROFILE, "special", "wide", "edges", "ties", "large", "small")
-_STRUCTURED = tuple(name for name in PROFILES if name not in ("edges", "every"))
+_STRUCTURED = tuple(
+    name for name in PROFILES if name not in ("edges", "every", *UPSTREAM_EXPONENTS)
+)
 _FLOAT_ONLY = ("small", "masked", "shifted")
 
 

@@ -11,7 +11,7 @@ from workers.dtypes import Array, Dtype
 from workers.inputs.distributions import parse_distribution
 from workers.inputs.domains import fold, narrowed, representable, store
 from workers.inputs.integers import draw_integers
-from workers.inputs.profiles import PROFILES, Request, Role
+from workers.inputs.profiles import PROFILES, UPSTREAM_EXPONENTS, Request, Role
 from workers.kernel import Numerics
 from workers.ops.op import Domain, Draw, Op
 from workers.ops.signature import Geometry
@@ -38,12 +38,17 @@ class TensorMaker:
         """Each in its dtype and its own shape."""
         inputs = self.case.inputs
         profile = inputs if isinstance(inputs, str) else DEFAULT_PROFILE
+        if profile in UPSTREAM_EXPONENTS:
+            profile = DEFAULT_PROFILE
         recipe = self.op.recipes.get(profile)
         prepared = recipe(self._draw(profile)) if recipe else {}
         tensors = {}
         for name in names:
             dtype = self.dtypes[name]
-            chosen = profile if isinstance(inputs, str) else inputs.get(name, profile)
+            if isinstance(inputs, str):
+                chosen = inputs if name in self.op.primal_of else profile
+            else:
+                chosen = inputs.get(name, profile)
             values = self._make(name, chosen, prepared.get(name))
             values = representable(values, dtype, self.numerics)
             tensors[name] = values.reshape(self.geometry.own_shapes[name])
@@ -95,6 +100,10 @@ class TensorMaker:
             if profile in ("special", "edges") and self.op.parsed.form == "elementwise":
                 # Few distinct values, so that equal inputs meet equal upstream gradients.
                 return self.rng.choice(self.rng.uniform(0.5, 2, 2) * (1, -1), shape)
+            if exponent := UPSTREAM_EXPONENTS.get(profile):
+                gradients = (self.dtypes[each] for each in self.op.primal_of)
+                narrowest = min(gradients, key=lambda each: each.largest)
+                return np.ldexp(self.rng.standard_normal(shape), exponent(narrowest))
             profile = _UPSTREAM_PROFILES.get(profile, DEFAULT_PROFILE)
         along_middle = self.op.parsed.form == "axis" and len(shape) == 3
         length = shape[1] if along_middle else (shape or (1,))[-1]

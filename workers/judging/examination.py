@@ -16,6 +16,7 @@ from workers.checks.custom import CustomCheck
 from workers.checks.evidence import Evidence
 from workers.checks.outputs import Verdict, check_custom, check_goldens, check_values
 from workers.dtypes import round_to
+from workers.judging.known import KnownElements, KnownFailure
 from workers.judging.problem import Problem
 from workers.results import Failed, Failure
 
@@ -38,7 +39,9 @@ class Examination:
     caller: Caller
     checks: Sequence[CustomCheck]
     false_alarm: float
+    known: KnownElements | None = None
     given: Tensors = field(default_factory=dict)
+    excused: KnownFailure | None = None
 
     def run(self) -> Verdict:
         """Raises `CaseEnded`."""
@@ -58,6 +61,8 @@ class Examination:
                 raise
             verdict = verdict or passed
         self._check_accumulation(first)
+        if self.excused:
+            raise self.excused
         return verdict or Verdict()
 
     def prepare(self) -> None:
@@ -89,6 +94,15 @@ class Examination:
         return self.caller.launch(problem, trial, direction, self.given, random or problem.random)
 
     def _judge(self, outputs: Tensors, in_full: bool = True) -> Verdict:
+        try:
+            return self._check(outputs, in_full)
+        except Failed as failed:
+            if self.known is None or failed.status != "fail":
+                raise
+            self.excused = self.known.excuse(failed, outputs, self._check)
+            return Verdict()
+
+    def _check(self, outputs: Tensors, in_full: bool = True) -> Verdict:
         problem, case = self.problem, self.problem.case
         law = problem.op.law if case.direction == "forward" else None
         if case.golden is not None:

@@ -1,7 +1,8 @@
 """A case made concrete: its inputs, and what a right kernel makes of them."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,6 +67,15 @@ class Problem:
             }
             part = {n: (count, *s[1:]) if n in split else s for n, s in shapes.items()}
             yield self._evaluate(self._values(tensors, {dim: count}), part)
+
+    def stretches(self, names: Container[str]) -> Iterator[tuple[str, int, Expected]]:
+        """The pieces of these outputs, each with its output and how far into it it starts."""
+        done: Counter[str] = Counter()
+        for piece in self.pieces():
+            for name, expected in piece.items():
+                if name in names:
+                    yield name, done[name], expected
+                    done[name] += expected.value.size
 
     @property
     def has_nothing_to_judge(self) -> bool:

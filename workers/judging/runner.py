@@ -17,11 +17,12 @@ from workers.calls.native import NativeCaller
 from workers.cases import Case, Variant
 from workers.checks.custom import CustomCheck
 from workers.checks.outputs import Verdict
-from workers.devices import Device
+from workers.devices import Device, memory_text
 from workers.dtypes import Array
 from workers.expressions import DoesNotFitError, ExpressionError
 from workers.jobs import Settings
 from workers.judging.examination import PADDED, Examination
+from workers.judging.known import KnownElements, KnownFailure
 from workers.judging.poser import Poser
 from workers.judging.problem import Problem, rows_per_piece
 from workers.judging.shelf import Shelf
@@ -29,7 +30,7 @@ from workers.kernel import Kernel
 from workers.matrix import Matrix
 from workers.ops.signature import Geometry, ShapeError
 from workers.results import DeviceLost, Failed, Failure, Result, Skipped, Status
-from workers.scope import case_scope, matching_rule, unmet_condition
+from workers.scope import case_scope, why_left_out, xfail_rules
 from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watch
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
@@ -91,6 +92,7 @@ class Runner:
             raise
         except Failed as failed:
             status, failure = failed.status, failed.failure
+            reason = failed.reason if isinstance(failed, KnownFailure) else None
         except ExpressionError as error:
             if isinstance(error, DoesNotFitError):
                 status, reason = "skip", str(error)
@@ -137,7 +139,15 @@ class Runner:
         return self._poser.pose(case, last[1])
 
     def _examination(self, problem: Problem) -> Examination:
-        return Examination(problem, self._caller, self._checks, self.settings.false_alarm)
+        false_alarm = self.settings.false_alarm
+        return Examination(problem, self._caller, self._checks, false_alarm, self._known(problem))
+
+    def _known(self, problem: Problem) -> KnownElements | None:
+        if not any(rule.elements for rule in self.kernel.xfail):
+            return None
+        scope = case_scope(self.kernel, self.variant, self.op, problem.case, self.device)
+        covering = xfail_rules(self.kernel, self.op, problem.case, scope)
+        return KnownElements(problem, [rule for rule, _ in covering if rule.elements], scope)
 
     def _examine(self, case: Case) -> Verdict:
         self._require_support(case)
@@ -157,10 +167,8 @@ class Runner:
         kernel = self.kernel
         if kernel.where or kernel.skip:
             scope = case_scope(kernel, self.variant, self.op, case, self.device)
-            if rule := matching_rule(kernel.skip, scope):
-                raise Skipped(rule.reason)
-            if condition := unmet_condition(kernel.where, scope):
-                raise Skipped(f"outside the kernel's `where`: {condition}")
+            if reason := why_left_out(kernel, scope):
+                raise Skipped(reason)
         if case.layout == "contiguous":
             return
         if case.layout not in self._backend.layouts:
@@ -185,10 +193,6 @@ class Runner:
         for need, limit, whose in needs:
             if need > limit:
                 raise Skipped(
-                    f"its tensors take {_size(stored)}, so the case needs {_size(need)} of "
-                    f"memory; {whose} has {_size(limit)}"
+                    f"its tensors take {memory_text(stored)}, so the case needs "
+                    f"{memory_text(need)} of memory; {whose} has {memory_text(limit)}"
                 )
-
-
-def _size(count: int) -> str:
-    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.0f} MiB"

@@ -26,14 +26,14 @@ Axes = int | tuple[int, ...]
 
 
 @dataclass(slots=True)
-class Precision:
+class Formats:
     compute: Dtype
     storage: Dtype
     """The narrowest float among the tensors, or the compute type."""
     operands: Dtype | None
 
     @classmethod
-    def of(cls, values: Values) -> "Precision":
+    def of(cls, values: Values) -> "Formats":
         return cls(values.compute, storage(values), values.operands)
 
     def exact(self, value: Array | float) -> "Inexact":
@@ -46,7 +46,7 @@ class Inexact:
     value: Array
     error: Array | float
     """Absolute. It broadcasts to the value."""
-    precision: Precision
+    precision: Formats
     _size: Array | None = field(default=None, repr=False)
 
     @property
@@ -172,7 +172,7 @@ Operand = Inexact | Array | float
 
 def exact(values: Values, array: Array) -> Inexact:
     """An input of the case, from which a formula starts."""
-    return Precision.of(values).exact(array)
+    return Formats.of(values).exact(array)
 
 
 def _rounding(size: Any, units: Any, dtype: Dtype) -> Array:

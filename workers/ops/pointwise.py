@@ -197,11 +197,14 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Loss
     terms = np.maximum(size, upstream * finite_size(slope.terms(v))) if slope.terms else size
     exponent = finite_size(slope.exponent(v)) if slope.exponent else 0.0
     near_overflow = size > np.minimum(upstream, 1) * (kept_in.largest / 4)
+    # A tiny dy underflows in its first product, as in -0.5·dy, before the rest of the slope.
+    steepness = size / np.maximum(upstream, v.dtypes["dy"].smallest_subnormal)
+    underflows = 1 + upstream + steepness
     return Loss(
         scale=2 * FEW * terms + 4 * exponent * size,  # Many slopes square a library's result.
         # An exp that underflows is often multiplied by its own argument, as in silu.
-        underflow=1 + (2 + exponent) * upstream,
-        stored=STORED_STEPS * (terms + (upstream + 1) * kept_in.tiny) + exponent * size,
+        underflow=underflows + (1 + exponent) * upstream,
+        stored=STORED_STEPS * (terms + underflows * kept_in.tiny) + exponent * size,
         unjudged=unjudged | near_overflow,
         between=between,
     )

@@ -5,6 +5,7 @@ import signal
 from functools import lru_cache
 
 from workers.building.symbols import Owner, source_line
+from workers.devices import memory_text
 from workers.process.messages import Death, Fault, Verdict
 from workers.results import Check, Failure, Status
 from workers.watch import Phase
@@ -31,7 +32,7 @@ def verdict_on(death: Death) -> Verdict:
     if not death.built:
         return _verdict(death, "error", "build", cause, f"building or loading the kernel {event}")
     if death.why == "size":
-        return Verdict("skip", reason=f"it needs more than {_size(death.number)} of memory")
+        return Verdict("skip", reason=f"it needs more than {memory_text(death.number)} of memory")
     if not death.launched:
         return _verdict(death, "error", None, cause, f"making the inputs and reference {event}")
     if death.phase != Phase.LAUNCH:
@@ -47,7 +48,7 @@ def verdict_on(death: Death) -> Verdict:
         return _verdict(death, "crash", "memory", cause, message, fault.tensor)
     message = f"the kernel {event}{_place(death)}"
     if death.printed > FLOOD_BYTES:
-        message += f"; it had printed {_size(death.printed)}"
+        message += f"; it had printed {memory_text(death.printed)}"
     if death.why == "timeout":
         return _verdict(death, "timeout", "launch", cause, message)
     check: Check = "memory" if death.why == "runaway" else "launch"
@@ -85,7 +86,7 @@ def _event(death: Death) -> tuple[str, str]:
     if death.why == "timeout":
         return "timeout", f"did not return within {death.limit:.3g} s"
     if death.why in ("runaway", "size"):
-        return "out_of_memory", f"kept allocating, and was stopped at {_size(death.number)}"
+        return "out_of_memory", f"kept allocating, and was stopped at {memory_text(death.number)}"
     if death.why == "exit":
         return "exit", f"called exit({death.number})"
     try:
@@ -125,7 +126,3 @@ def _place(death: Death) -> str:
 @lru_cache(maxsize=256)
 def _source_line(library: str, offset: int) -> str | None:
     return source_line(Owner(library, offset))
-
-
-def _size(size: int) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

@@ -18,7 +18,7 @@ from workers.process.deaths import blame_sequence, came_from_outside, verdict_on
 from workers.process.host import Host, Outcome
 from workers.process.messages import Build, Death, Done, Fetch, Run, Task, Time, Try, Verdict
 from workers.results import Failure, Result, Timing
-from workers.scope import case_scope, matching_rule, unmet_condition
+from workers.scope import case_scope, why_left_out, xfail_rules
 from workers.watch import Phase
 
 QUICK_SHARE = 0.1
@@ -143,21 +143,17 @@ class Session:
 
     def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
         """A case that the suite leaves out is a skip, whether or not its kernel builds."""
-        if rule := self.rule_for(case, self.kernel.skip):
-            verdict = Verdict("skip", reason=rule.reason)
-        elif self.kernel.where:
+        if self.kernel.skip or self.kernel.where:
             with suppress(ShapeError, ExpressionError):
-                if condition := unmet_condition(self.kernel.where, self._scope(case)):
-                    verdict = Verdict("skip", reason=f"outside the kernel's `where`: {condition}")
+                if reason := why_left_out(self.kernel, self._scope(case)):
+                    verdict = Verdict("skip", reason=reason)
         return self._result(case, index, verdict)
 
-    def rule_for(self, case: Case, rules: Sequence[Rule]) -> Rule | None:
-        """A condition that cannot be evaluated, such as `m % k` with an empty k, does not hold."""
-        for rule in rules:
-            with suppress(ShapeError, ExpressionError):
-                if matching_rule([rule], self._scope(case)):
-                    return rule
-        return None
+    def xfail_rules(self, case: Case) -> list[tuple[Rule, bool]]:
+        """Those that cover the case, each with whether it must then fail."""
+        with suppress(ShapeError, ExpressionError):
+            return xfail_rules(self.kernel, self.matrix.op, case, self._scope(case))
+        return []
 
     def _scope(self, case: Case) -> Names:
         return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)

@@ -15,6 +15,20 @@ void relu6_leaks_backward(const float *x, const float *dy, float *dx, int64_t n)
     EACH dx[i] = x[i] > 0 ? dy[i] : 0;
 }
 
+void relu_clips(const float *x, float *y, int64_t n) { EACH y[i] = x[i] < 0 ? 0 : x[i]; }
+
+/* A guard against overflow in float16, left in the float32 build. */
+void relu_clips_backward(const float *x, const float *dy, float *dx, int64_t n) {
+    EACH dx[i] = x[i] > 0 ? fmaxf(fminf(dy[i], 65504), -65504) : 0;
+}
+
+void relu_prunes(const float *x, float *y, int64_t n) { EACH y[i] = x[i] < 0 ? 0 : x[i]; }
+
+/* The mean over a large batch makes every gradient this small. */
+void relu_prunes_backward(const float *x, const float *dy, float *dx, int64_t n) {
+    EACH dx[i] = x[i] > 0 && fabsf(dy[i]) > 1e-10f ? dy[i] : 0;
+}
+
 void relu_uneven(const float *x, float *y, int64_t n) { EACH y[i] = x[i] < 0 ? 0 : x[i]; }
 
 /* Either slope is right at 0, but not one in the blocks and the other in the tail. */

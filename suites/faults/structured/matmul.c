@@ -10,6 +10,7 @@ enum fault {
     NARROW_ACCUMULATOR,
     NARROW_PARTIALS,
     SKIPS_ZEROS,
+    SKIPS_ZEROS_WHEN_LARGE,
     LOSES_ONE_TERM,
     EMPTY_UNWRITTEN,
     SCALES_OLD_OUTPUT,
@@ -34,6 +35,7 @@ INLINE real product(enum fault fault, real p, real q, int64_t k) {
 
 static void matmul(enum fault fault, const DTYPE *a, const DTYPE *b, DTYPE *y, SIZES) {
     if (FAULT(EMPTY_UNWRITTEN) && k == 0) return;
+    if (FAULT(SKIPS_ZEROS_WHEN_LARGE) && m * k * n > 500000) fault = SKIPS_ZEROS;
     if (FAULT(ASSUMES_ALIGNMENT) && k * n % 4 == 0)
         b = (const DTYPE *)((uintptr_t)b & ~(uintptr_t)15);
     for (int64_t i = 0; i < m; i++)
@@ -83,6 +85,7 @@ ENTRY(tf32_when_deep, TF32_WHEN_DEEP)
 ENTRY(narrow_accumulator, NARROW_ACCUMULATOR)
 ENTRY(narrow_partials, NARROW_PARTIALS)
 ENTRY(skips_zeros, SKIPS_ZEROS)
+ENTRY(skips_zeros_when_large, SKIPS_ZEROS_WHEN_LARGE)
 ENTRY(loses_one_term, LOSES_ONE_TERM)
 ENTRY(empty_unwritten, EMPTY_UNWRITTEN)
 ENTRY(scales_old_output, SCALES_OLD_OUTPUT)

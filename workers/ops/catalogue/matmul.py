@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from workers.ops.inexact import STEP, exact
 from workers.ops.op import Domain, Draw, Loss, Op, Values
 from workers.ops.recipes import cancelling_pairs, whole_numbers
 from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
+
+PRUNED_INFINITIES = 2
 
 
 def _turned(matrix: Array) -> Array:
@@ -39,6 +42,18 @@ def _balanced(draw: Draw) -> Mapping[str, Array]:
     first, second = cancelling_pairs(draw, draw.dims["k"])
     a[..., ::2, second], b[..., second, :] = a[..., ::2, first], -b[..., first, :]
     return {"a": a, "b": b}
+
+
+def _pruned(first: str, second: str, draw: Draw) -> Mapping[str, Array]:
+    """Zeros meet a few infinities, which a kernel that passes over zeros fails to turn into NaN."""
+    operands = {}
+    for name in (first, second):
+        shape = draw.shapes[name]
+        values = whole_numbers(draw, shape, name) * draw.rng.integers(0, 2, shape).astype(float)
+        if draw.dtypes[name].has_infinity and values.size > PRUNED_INFINITIES:
+            values.flat[draw.rng.integers(values.size, size=PRUNED_INFINITIES)] = np.inf
+        operands[name] = values
+    return operands
 
 
 def _linear_error(v: Values) -> Loss:
@@ -81,33 +96,30 @@ def _scales(name: str) -> Domain:
     return Domain(low=0, nan=False, make=make)
 
 
+_BLOCKED = [(Shape(sizes), "pruned") for sizes in ((131, 67, 133), (128, 64, 128), (67, 259, 69))]
+_MATMUL = Op(
+    name="matmul",
+    signature="a[m,k], b[k,n] -> y[m,n]",
+    summary="a @ b",
+    reference=np.matmul,
+    error=_error,
+    bound=SUM_BOUND,
+    kinds=("float", "int"),
+    differentiable=("a", "b"),
+    gradient=_gradient,
+    gradient_error=_gradient_error,
+    recipes={"whole": _balanced, "pruned": partial(_pruned, "a", "b")},
+    extra_cases=_BLOCKED,
+    flops="2 * m * k * n",
+)
+
 OPS = [
-    Op(
-        name="matmul",
-        signature="a[m,k], b[k,n] -> y[m,n]",
-        summary="a @ b",
-        reference=np.matmul,
-        error=_error,
-        bound=SUM_BOUND,
-        kinds=("float", "int"),
-        differentiable=("a", "b"),
-        gradient=_gradient,
-        gradient_error=_gradient_error,
-        recipes={"whole": _balanced},
-        flops="2 * m * k * n",
-    ),
-    Op(
+    _MATMUL,
+    replace(
+        _MATMUL,
         name="batched_matmul",
         signature="a[batch,m,k], b[batch,k,n] -> y[batch,m,n]",
         summary="a[i] @ b[i] for each i",
-        reference=np.matmul,
-        error=_error,
-        bound=SUM_BOUND,
-        kinds=("float", "int"),
-        differentiable=("a", "b"),
-        gradient=_gradient,
-        gradient_error=_gradient_error,
-        recipes={"whole": _balanced},
         shapes=[Shape((2, 7, 3, 5)), Shape((3, 11, 37, 9))],
         extra_cases=[
             *varied(
@@ -118,6 +130,7 @@ OPS = [
             *varied((2, 35, 33, 37), (64, 67), positions=(1, 2, 3)),
             *varied((2, 1, 2, 2), (66_001,), ("whole",)),
             *varied((2, 3, 5, 4), (4_099,), ("normal", "ones"), positions=(2,)),
+            (Shape((2, 67, 65, 69)), "pruned"),
         ],
         timed_sizes=(16, 128, 128, 128),
         flops="2 * batch * m * k * n",
@@ -132,6 +145,8 @@ OPS = [
         differentiable=("x", "weight", "bias"),
         gradient=lambda v: (v.dy @ v.weight, v.dy.T @ v.x, v.dy.sum(0)),
         gradient_error=_linear_gradient_error,
+        recipes={"pruned": partial(_pruned, "x", "weight")},
+        extra_cases=_BLOCKED,
         flops="2 * m * k * n",
     ),
     Op(
