@@ -8,6 +8,7 @@ SOURCE = """
 import time
 import jax
 import jax.numpy as jnp
+from jax.experimental import pallas
 
 def right_only_if_traced(x):
     return -x + (0 if isinstance(x, jax.core.Tracer) else 1)
@@ -27,6 +28,15 @@ def sort(x, descending):
 
 def bernoulli(probs, key):
     return jax.random.bernoulli(key, probs).astype(probs.dtype)
+
+def in_pallas(x):
+    def kernel(x, y):
+        y[...] = -x[...]
+
+    return pallas.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), interpret=True)(x)
+
+def on_the_host(x):
+    return jax.pure_callback(lambda x: -x, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
 
 def slow_to_trace(x):
     time.sleep(4)
@@ -66,6 +76,14 @@ op = "bernoulli"
 shapes = [[4096]]
 
 [[kernel]]
+name = "in_pallas"
+entry = "in_pallas"
+
+[[kernel]]
+name = "on_the_host"
+entry = "on_the_host"
+
+[[kernel]]
 name = "slow"
 entry = "slow_to_trace"
 modes = ["jit"]
@@ -96,6 +114,14 @@ def test_jit_traces_the_entry_and_eager_does_not(kernels):
 def test_a_wrong_custom_gradient_fails_in_both_modes(kernels):
     outcome = kernels["wrong_sign"].only("backward")
     assert [result["check"] for result in outcome.results] == ["gradient", "gradient"]
+
+
+@pytest.mark.parametrize("name", ["in_pallas", "on_the_host"])
+def test_an_op_without_a_derivative_is_judged_forward_only(kernels, name):
+    assert {(r["direction"], r["status"]) for r in kernels[name].results} == {
+        ("forward", "pass"),
+        ("backward", "skip"),
+    }
 
 
 def test_attrs_are_constants_and_an_integer_output_takes_no_gradient(kernels):

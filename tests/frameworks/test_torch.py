@@ -26,6 +26,19 @@ half_slope = HalfSlope.apply
 def untracked(x):
     return x.detach().exp()
 
+library = torch.library.Library("tests", "DEF")
+library.define("extension(Tensor x) -> Tensor")
+library.impl("extension", untracked, "CPU")
+extension = torch.ops.tests.extension
+custom_op = torch.library.custom_op(
+    "tests::custom", untracked, mutates_args=(), schema="(Tensor x) -> Tensor"
+)
+
+class ForwardOnly(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.exp())
+
+forward_only = ForwardOnly.apply
+
 def scaled(x, gain, STEP):
     return torch.relu(x) * gain * STEP
 
@@ -103,6 +116,27 @@ entry = "untracked"
 name = "untracked-asked"
 op = "exp"
 entry = "untracked"
+directions = ["backward"]
+
+[[kernel]]
+name = "extension"
+op = "exp"
+entry = "extension"
+
+[[kernel]]
+name = "custom_op"
+op = "exp"
+entry = "custom_op"
+
+[[kernel]]
+name = "forward_only"
+op = "exp"
+entry = "forward_only"
+
+[[kernel]]
+name = "extension-asked"
+op = "exp"
+entry = "extension"
 directions = ["backward"]
 
 [[kernel]]
@@ -219,6 +253,19 @@ def test_no_gradient_is_a_skip_unless_the_suite_asks_for_it(kernels):
     assert kernels["untracked"].only("backward").statuses == {"skip"}
     assert kernels["untracked-asked"].statuses == {"error"}
     assert "autograd does not track" in kernels["untracked-asked"].messages
+
+
+@pytest.mark.parametrize("name", ["extension", "custom_op", "forward_only"])
+def test_an_op_without_a_derivative_is_judged_forward_only(kernels, name):
+    assert {(r["direction"], r["status"]) for r in kernels[name].results} == {
+        ("forward", "pass"),
+        ("backward", "skip"),
+    }
+    assert "autodiff has no rule for it" in kernels[name].messages
+
+
+def test_the_zeros_that_torch_makes_up_fail_if_the_suite_asks_for_a_gradient(kernels):
+    assert kernels["extension-asked"].checks == {"gradient"}
 
 
 def test_writing_to_an_input_must_be_declared(kernels):

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -104,10 +105,25 @@ class FrameworkProgram(ArrayProgram):
         kept = {name: value for name, value in keywords.items() if name not in unwanted}
         return (keywords["seed"], keywords["offset"]), kept
 
-    def no_gradient(self, why: str) -> Exception:
+    @property
+    def needs_gradient(self) -> bool:
         """A forward-only kernel is not wrong, unless its suite asks for the backward."""
-        asked = "backward" in (self.request.kernel.axes.directions or ())
-        return (RuntimeError if asked else Skipped)(f"it has no `backward`, and {why}")
+        return "backward" in (self.request.kernel.axes.directions or ())
+
+    def no_gradient(self, why: str) -> Exception:
+        return (RuntimeError if self.needs_gradient else Skipped)(
+            f"it has no `backward`, and {why}"
+        )
+
+    @contextmanager
+    def differentiating(self, no_derivative: re.Pattern[str]) -> Iterator[None]:
+        """Frameworks say that an op has no derivative in words, with no exception type for it."""
+        try:
+            yield
+        except Exception as error:
+            if self.needs_gradient or not (found := no_derivative.search(str(error))):
+                raise
+            raise self.no_gradient(f"autodiff has no rule for it: {found[0]}") from None
 
 
 def _parameter_names(entry: Entry) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """Calling a function of JAX arrays: 64-bit types, random keys, `vjp` and `jit`."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +16,11 @@ from workers.dtypes import DTYPES, Array
 from workers.results import Skipped
 
 COMPILE_EVENTS = "/jax/core/compile/"
+NO_DERIVATIVE = re.compile(
+    r"Differentiation rule for \S+ not implemented|FFI call to \S+ cannot be differentiated"
+    r"|\w+ callbacks do not support JVP|Reverse-mode differentiation does not work for [\w.]+"
+    "|an operation that does not support reverse-mode autodiff"
+)
 
 
 class JaxProgram(FrameworkProgram):
@@ -59,7 +65,8 @@ class JaxProgram(FrameworkProgram):
             return transposed([dy for dy in upstream if dy is not None])
 
         arrays = (list(inputs), list(upstream))
-        return as_tuple(self._launch("forward", pull_back, arrays, keywords, f"vjp {wanted}"))
+        with self.differentiating(NO_DERIVATIVE):
+            return as_tuple(self._launch("forward", pull_back, arrays, keywords, f"vjp {wanted}"))
 
     def _launch(
         self,

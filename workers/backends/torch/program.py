@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -24,6 +25,12 @@ from workers.results import DeviceLost, Failure, Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '\w+'")
 """How torch's dispatch says so. The exception's type is that of any unfinished function."""
+UNREGISTERED = r"\S+: an autograd kernel was not registered"
+"""Torch only warns of an extension's op that has no derivative, and takes that to be zero."""
+NO_DERIVATIVE = re.compile(
+    rf"{UNREGISTERED}|\S+ but no autograd formula was registered|derivative for \S+ is not "
+    "implemented|You must implement either the backward or vjp method"
+)
 PHILOX_WORDS = 4
 """The CUDA generator moves in blocks of this many words."""
 
@@ -66,7 +73,7 @@ class TorchProgram(FrameworkProgram):
         keywords = self._seed("forward", keywords)
         leaves = [tensor.detach().requires_grad_(i in wanted) for i, tensor in enumerate(inputs)]
         memory = self.request.kernel.memory
-        with self.launching(), torch.enable_grad():
+        with self._differentiating(), self.launching(), torch.enable_grad():
             # Autograd refuses a write to a leaf.
             given = map(torch.clone, leaves) if memory.inplace or memory.clobbers else leaves
             outputs = as_tuple(self.entries["forward"](*given, **keywords))
@@ -82,6 +89,13 @@ class TorchProgram(FrameworkProgram):
                 materialize_grads=True,
             )
         return gradients
+
+    @contextmanager
+    def _differentiating(self) -> Iterator[None]:
+        with self.differentiating(NO_DERIVATIVE), warnings.catch_warnings():
+            if not self.needs_gradient:
+                warnings.filterwarnings("error", UNREGISTERED)
+            yield
 
     def before_backward(self, tracked: Sequence[Any]) -> None:
         if not tracked:
