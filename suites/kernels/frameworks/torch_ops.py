@@ -113,6 +113,13 @@ def grouped_query_attention(q, k, v, causal):
     return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
 
 
+def rope(x, cos, sin, interleaved):
+    positions = torch.arange(x.shape[1], device=x.device).expand(x.shape[0], -1)
+    heads_first = x.transpose(1, 2)
+    y = torch.onnx.ops.rotary_embedding(heads_first, cos, sin, positions, interleaved=interleaved)
+    return y.transpose(1, 2)
+
+
 def transpose(x):
     return x.T.contiguous()
 
