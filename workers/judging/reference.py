@@ -30,7 +30,9 @@ def gather_values(
 ) -> Values:
     wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
     types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
-    return Values(**numbers, **wide, **types, saturates=precision.numerics.saturate)
+    numerics = precision.numerics
+    declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
+    return Values(**numbers, **wide, **types, **declared)
 
 
 def evaluate(

@@ -31,6 +31,8 @@ class Values(SimpleNamespace):
     dtypes: Mapping[str, Dtype]
     saturates: bool
     """Whether it declares that overflow gives the nearest end of the output's range."""
+    flushes: bool
+    """Whether it declares that subnormal numbers count as zero."""
 
 
 @dataclass(frozen=True, slots=True)

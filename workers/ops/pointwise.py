@@ -14,6 +14,7 @@ from workers.ops.summation import finite_size
 
 FEW = 12.0
 """'A few ulp' in units of u, of which an ulp is one to two. Vector libraries promise 3.5 to 5."""
+DIVISION = 6.0
 STORED_STEPS = 5.0
 """Roundings to 16 bits in a gradient that autodiff puts together, as in dy·(1 + y·y)."""
 
@@ -100,7 +101,7 @@ def relative(ulps: float) -> Callable[[Values], Array]:
 
 SELECTED = Bound("exact", lambda v: EXACT)
 ROUNDED = Bound("correctly rounded; integers wrap", correctly_rounded)
-DIVIDED = Bound("3 ulp, as a product with the reciprocal may lose", relative(6))
+DIVIDED = Bound("3 ulp, as a product with the reciprocal may lose", relative(DIVISION))
 LIBRARY = Bound("a few ulp of the result", relative(FEW))
 
 

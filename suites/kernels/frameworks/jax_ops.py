@@ -24,5 +24,15 @@ def cvm_grad(x, cvm, offsets, dy, use_cvm):
     return jnp.concatenate([cvm[sequence], dy[:, 2:] if use_cvm else dy], axis=1)
 
 
+def swiglu(a, b):
+    return jax.nn.silu(a) * b
+
+
+def attention(q, k, v, causal):
+    """JAX has the heads on axis 2."""
+    turned = (tensor.swapaxes(1, 2) for tensor in (q, k, v))
+    return jax.nn.dot_product_attention(*turned, is_causal=causal).swapaxes(1, 2)
+
+
 def layer_norm(x, weight, bias, eps, algorithm):
     return jax.nn.standardize(x, epsilon=eps, algorithm=algorithm) * weight + bias

@@ -35,3 +35,28 @@ def normal(mean, std, seed, offset):
 def bernoulli(probs, seed, offset):
     unit = np.random.default_rng([seed, offset]).random(probs.shape, np.float32)
     return np.asarray(unit < probs, probs.dtype)
+
+
+def rsqrt(x):
+    return np.asarray(1 / np.sqrt(x))
+
+
+def rsqrt_grad(x, dy):
+    """As autodiff puts it together, with every step in the dtype of x."""
+    return np.asarray(-0.5 * dy * rsqrt(x) ** 3)
+
+
+def softplus(x):
+    return np.asarray(np.logaddexp(x, 0))
+
+
+def softplus_grad(x, dy):
+    return np.asarray(dy * np.where(x == np.inf, 1, np.exp(x - softplus(x))))
+
+
+def hardsigmoid(x):
+    return np.asarray(np.clip(x + 3, 0, 6) / 6)
+
+
+def hardsigmoid_grad(x, dy):
+    return np.asarray(dy / 6 * ((x + 3 > 0) & (x + 3 < 6)))

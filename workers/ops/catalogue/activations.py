@@ -1,5 +1,7 @@
 """Smooth activations, and the gated units that are built from them."""
 
+import math
+
 import numpy as np
 
 from workers.dtypes import Array
@@ -15,6 +17,7 @@ from workers.ops.pointwise import (
     exp_ulps,
     exponential,
     gate_overflows,
+    out_of_range,
     overflows,
     storage,
     unary,
@@ -50,6 +53,21 @@ def _gated_loss(v: Values, x: Array, ulps: float = 0.0) -> Loss:
         underflow=1 + finite_size(x),
         nan_allowed=x == -np.inf,
     )
+
+
+def _softplus_slope(argument: Formula) -> Slope:
+    """As 1 − exp(−y) it cancels. As exp(x − y) it has the rounding of y, until y equals x."""
+    return Slope(
+        lambda v: sigmoid(argument(v)),
+        terms=lambda v: 1.0,
+        exponent=lambda v: np.clip(argument(v), 0, -math.log(storage(v).unit)) / 4,
+    )
+
+
+def _softsign_is_open(v: Values) -> Array:
+    square = (1 + np.abs(v.x)) ** 2
+    found: Array = np.isinf(v.x) | out_of_range(v, square, v.dy / square)
+    return found
 
 
 def _softsign_loss(v: Values) -> Loss:
@@ -112,6 +130,12 @@ def _gate_vanishes(v: Values) -> Array:
     return vanishes
 
 
+def _gate_gradient_overflows(v: Values) -> Array:
+    """The gate's own upstream gradient is dy·b."""
+    found: Array = overflows(storage(v), v.dy * v.b * np.maximum(finite_size(2 * v.a), 1))
+    return found
+
+
 _GELU = Bound("a few ulp of x, since 1 + erf cancels; 0 or NaN at −inf", _gelu_loss)
 _GATED = "a few ulp of the result, and |x| more below 0; 0 or NaN at −inf"
 _EXPONENTIAL_TAIL = exponential(_below_zero, "below 0 |x|")
@@ -130,7 +154,7 @@ OPS = (
         "log(1 + exp(x))",
         softplus,
         _EXPONENTIAL_TAIL,
-        Slope(lambda v: sigmoid(v.x), terms=lambda v: 1.0),  # As 1 − exp(−y).
+        _softplus_slope(lambda v: v.x),
         points=SWITCHES,
     ),
     unary(
@@ -138,7 +162,7 @@ OPS = (
         "log(sigmoid(x))",
         lambda x: -softplus(-x),
         exponential(lambda v: np.maximum(v.x, 0), "above 0 |x|"),
-        Slope(lambda v: sigmoid(-v.x), terms=lambda v: 1.0),
+        _softplus_slope(lambda v: -v.x),
         points=SWITCHES,
     ),
     unary(
@@ -149,7 +173,7 @@ OPS = (
         Slope(
             lambda v: 1 / (1 + np.abs(v.x)) ** 2,
             terms=lambda v: 1 / (1 + np.abs(v.x)),
-            unjudged=lambda v: np.isinf(v.x),
+            unjudged=_softsign_is_open,
         ),
     ),
     unary(
@@ -201,7 +225,7 @@ OPS = (
             lambda v: silu_slope(v.a) * v.b,
             terms=lambda v: _silu_terms(v.a) * v.b,
             exponent=lambda v: np.minimum(v.a, 0),
-            unjudged=lambda v: _gate_vanishes(v) | overflows(storage(v), v.dy * v.b),
+            unjudged=lambda v: _gate_vanishes(v) | _gate_gradient_overflows(v),
         ),
         Slope(lambda v: silu(v.a), exponent=lambda v: v.a, unjudged=lambda v: np.isinf(v.a)),
         domains={"a": Domain(points=SWITCHES)},

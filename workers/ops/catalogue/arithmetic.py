@@ -1,6 +1,7 @@
 """Arithmetic on one or two numbers, and the ways of rounding to a whole one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from workers.dtypes import Array
 from workers.ops.op import EXACT, Domain, Loss, Op, Values
 from workers.ops.pointwise import (
     DIVIDED,
+    DIVISION,
     EXP_LIMITS,
     FEW,
     FLAT,
@@ -19,6 +21,7 @@ from workers.ops.pointwise import (
     Slope,
     binary,
     both_signs,
+    correctly_rounded,
     out_of_range,
     storage,
     unary,
@@ -59,6 +62,27 @@ def _floor_divide_loss(v: Values) -> Loss:
     return Loss(underflow=0.0, between=between, nan_allowed=np.isinf(v.a))
 
 
+def _division_loss(v: Values) -> Loss:
+    """The reciprocal of one of the largest values is subnormal, and may be flushed."""
+    flushed = finite_size(v.a) * (finite_size(v.b) * v.compute.tiny > 1) if v.flushes else 0.0
+    return Loss(DIVISION * finite_size(v.y), underflow=1 + flushed)
+
+
+def _quotient_is_open(v: Values) -> Array:
+    """Autodiff forms dy·a / b² in any order."""
+    square = v.b * v.b
+    return out_of_range(v, square, v.y, v.dy * v.a, v.dy * v.y, v.dy / square)
+
+
+def _remainder_loss(v: Values) -> Loss:
+    """The sign of fmod decides whether b is added, and a flush loses that sign."""
+    loss = correctly_rounded(v)
+    if not v.flushes or v.y.dtype.kind != "f":
+        return loss
+    rest = np.abs(np.fmod(v.a, v.b))
+    return replace(loss, unjudged=(rest > 0) & (rest < storage(v).tiny))
+
+
 def _by_divisor(whole_part: Callable[[Array], Array]) -> Slope:
     """The slope of a − whole_part(a / b)·b. It jumps where the quotient is whole."""
 
@@ -83,7 +107,11 @@ def _power_is_open(v: Values) -> Array:
 
 
 def _angle_is_open(v: Values) -> Array:
-    return out_of_range(v, v.a * v.a + v.b * v.b, v.dy * v.a, v.dy * v.b)
+    squares = v.a * v.a + v.b * v.b
+    # A square that is flushed would still have counted in such a sum.
+    loses_one = v.flushes & (squares < v.compute.tiny / v.compute.unit)
+    found: Array = out_of_range(v, squares, v.dy * v.a, v.dy * v.b) | loses_one
+    return found
 
 
 def _has_nan(v: Values) -> Array:
@@ -146,11 +174,11 @@ OPS = (
         "div",
         "a / b",
         np.divide,
-        DIVIDED,
+        Bound(DIVIDED.text, _division_loss),
         Slope(lambda v: 1 / v.b),
         Slope(
             lambda v: -v.y / v.b,
-            unjudged=lambda v: out_of_range(v, v.b * v.b, v.y, v.dy * v.a, v.dy * v.y),
+            unjudged=_quotient_is_open,
         ),
     ),
     binary(
@@ -167,7 +195,7 @@ OPS = (
         "remainder",
         "a − floor(a / b)·b, which has the sign of b",
         np.remainder,
-        ROUNDED,
+        Bound(ROUNDED.text, _remainder_loss),
         _ONE,
         _by_divisor(np.floor),
         kinds=NUMBERS,

@@ -13,6 +13,7 @@ from workers.ops.exponentials import Exponentials, growth, softmax
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import Inexact, exact
 from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.summation import finite_size
 
 CAUSAL = {"causal": Attr(False, others=(True,))}
 LENGTHS = (0, 1, 2, 7, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257)
@@ -53,6 +54,9 @@ class Heads:
         slack = errors + errors.max(-1, keepdims=True)
         moved = np.where(np.isfinite(slack), growth(p.value, slack) * self.visible, np.inf)
         overflows = (scores.size / self.scale > v.compute.largest).any(-1, keepdims=True)
+        # A fused score·scale − max keeps the rounding of the maximum, and exp magnifies that.
+        top = np.where(self.visible, scores.value, -np.inf).max(-1, keepdims=True)
+        overflows |= finite_size(top) * v.compute.unit > 1
         return replace(p, error=np.where(overflows, np.inf, p.error + moved)).stored()
 
 

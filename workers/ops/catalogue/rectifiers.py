@@ -14,6 +14,7 @@ from workers.ops.pointwise import (
     Slope,
     gate_overflows,
     overflows,
+    storage,
     unary,
 )
 from workers.ops.special import constant
@@ -52,6 +53,12 @@ def _selu_slope(v: Values) -> Array:
 def _hardsigmoid(x: Array) -> Array:
     result: Array = np.clip(x + 3, 0, 6) / 6
     return result
+
+
+def _at_kink(v: Values, kink: float) -> Array:
+    """A neighbour of ±3 reaches the kink as x + 3 or x / 6 + 1/2 is rounded."""
+    near: Array = np.abs(v.x - kink) <= 6 * storage(v).unit
+    return near
 
 
 def _hardswish_loss(v: Values) -> Loss:
@@ -145,7 +152,7 @@ OPS = (
         Bound("2 ulp of 1 from −3 to 3, exact outside", lambda v: 4.0 * (np.abs(v.x) <= 3)),
         Slope(
             lambda v: _window(v, -3, 3) / constant(v.x, "6"),
-            kinks=lambda v: [(np.abs(v.x) == 3, 0, 1 / 6)],
+            kinks=lambda v: [(_at_kink(v, -3) | _at_kink(v, 3), 0, 1 / 6)],
         ),
         points=(-3, 3),
     ),
@@ -157,7 +164,7 @@ OPS = (
         Slope(
             lambda v: np.where(_window(v, -3, 3), v.x / 3 + 0.5, v.x >= 3),
             terms=lambda v: 1.0 * (np.abs(v.x) <= 3),
-            kinks=lambda v: [(v.x == -3, 0, -0.5), (v.x == 3, 1.5, 1)],
+            kinks=lambda v: [(_at_kink(v, -3), 0, -0.5), (_at_kink(v, 3), 1.5, 1)],
             unjudged=lambda v: np.isinf(v.x) | gate_overflows(v),
         ),
         points=(-3, -1.5, 3),
