@@ -113,7 +113,7 @@ def _introduce(subject: Subject) -> None:
 
 def _print_result(subject: Subject, result: Result) -> None:
     words = "every check held" if result.status == "pass" else message(result)
-    print(f"\n{result.status.upper()}: {printable(words)}")
+    _say(f"\n{result.status.upper()}: {printable(words)}")
     details = case_details(Example(subject.target, subject.device, result), None)
     _print([detail for detail in details if detail.label not in ("case", "next")])
     failure = subject.stored.failure
@@ -123,4 +123,9 @@ def _print_result(subject: Subject, result: Result) -> None:
 
 def _print(details: list[Detail]) -> None:
     if details:
-        print(in_plain_text(details), flush=True)
+        _say(in_plain_text(details))
+
+
+def _say(text: str) -> None:
+    with suppress(BrokenPipeError):  # As under `| head`. The exit status still tells.
+        print(text, flush=True)

@@ -74,13 +74,17 @@ def _quotient_is_open(v: Values) -> Array:
     return out_of_range(v, square, v.y, v.dy * v.a, v.dy * v.y, v.dy / square)
 
 
-def _remainder_loss(v: Values) -> Loss:
+def _rest_is_flushed(v: Values) -> Array | bool:
     """The sign of fmod decides whether b is added, and a flush loses that sign."""
-    loss = correctly_rounded(v)
     if not v.flushes or v.y.dtype.kind != "f":
-        return loss
+        return False
     rest = np.abs(np.fmod(v.a, v.b))
-    return replace(loss, unjudged=(rest > 0) & (rest < storage(v).tiny))
+    found: Array = (rest > 0) & (rest < storage(v).tiny)
+    return found
+
+
+def _remainder_loss(v: Values) -> Loss:
+    return replace(correctly_rounded(v), unjudged=_rest_is_flushed(v))
 
 
 def _by_divisor(whole_part: Callable[[Array], Array]) -> Slope:
@@ -89,7 +93,7 @@ def _by_divisor(whole_part: Callable[[Array], Array]) -> Slope:
     def near_jump(v: Values) -> Array:
         quotient = v.a / v.b
         near = np.abs(quotient - np.rint(quotient)) <= 4 * storage(v).unit * np.abs(quotient)
-        jumps: Array = near | out_of_range(v, quotient) | np.isinf(v.b)
+        jumps: Array = near | out_of_range(v, quotient) | np.isinf(v.b) | _rest_is_flushed(v)
         return jumps
 
     return Slope(lambda v: -whole_part(v.a / v.b), unjudged=near_jump)
@@ -102,7 +106,7 @@ def _power_exponent(v: Values) -> Array:
 
 def _power_is_open(v: Values) -> Array:
     extreme = out_of_range(v, v.y, v.y / v.a, v.a) | np.isinf(v.a) | np.isinf(v.b)
-    found: Array = extreme | (v.a == 0) | (v.y == 0) | (np.abs(v.b) > 1 / storage(v).unit)
+    found: Array = extreme | (v.a == 0) | (v.y == 0) | (np.abs(v.b) >= 1 / storage(v).unit)
     return found
 
 

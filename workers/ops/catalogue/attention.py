@@ -125,6 +125,13 @@ def _opposed(draw: Draw) -> Mapping[str, Array]:
     return {"q": q, "k": k}
 
 
+def _spoilt(draw: Draw) -> Mapping[str, Array]:
+    """All scores of one query are NaN, which must not be taken for a row that sees no key."""
+    q = draw.rng.standard_normal(draw.shapes["q"])
+    q.flat[-1:] = np.nan
+    return {"q": q}
+
+
 def _variant(name: str, summary: str, heads: tuple[int, ...], **more: Any) -> Op:
     """`heads` are the sizes of the dims before s, t and d in most cases."""
     s, t, d = range(len(heads), len(heads) + 3)
@@ -141,7 +148,7 @@ def _variant(name: str, summary: str, heads: tuple[int, ...], **more: Any) -> Op
         differentiable=("q", "k", "v"),
         gradient=_gradient,
         gradient_error=_gradient_error,
-        recipes={"opposed": _opposed},
+        recipes={"opposed": _opposed, "spoilt": _spoilt},
         shapes=[Shape((*heads, 5, 7, 3)), Shape((1, *heads[1:], 19, 35, 16))],
         extra_cases=[
             *varied((*heads, 3, 5, 4), (0, 1, 3, 6), positions=range(len(heads))),
