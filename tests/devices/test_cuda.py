@@ -87,6 +87,16 @@ def test_a_build_that_fails_says_why(tmp_path, no_gpu):
 
 
 @pytest.mark.extras
+def test_arguments_are_checked_even_without_a_gpu(tmp_path, no_gpu):
+    files = {"k.cu": "__global__ void relu6(const float *x, float *y, int n) {}"}
+    kernels = {"wide": {}, "cast": {"args": ["x", "y", "int32(n)"]}}
+    results = run_kernels(tmp_path, no_gpu, kernels, files, source="k.cu", **ONE_CASE)
+
+    assert "argument 3 of `relu6` is 32-bit" in message_of(results["wide"], "error", "launch")
+    assert statuses(results["cast"]) == {"built"}
+
+
+@pytest.mark.extras
 @needs_nvcc
 def test_nvcc_names_the_host_functions_when_the_entry_is_not_one(tmp_path, no_gpu):
     source = """

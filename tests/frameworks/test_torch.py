@@ -48,6 +48,12 @@ def ignores_seed(rate):
 def own_generator(rate, seed, offset):
     return torch.poisson(rate, torch.Generator().manual_seed(hash((seed, offset)) % 2**32))
 
+def miscast(x):
+    return x.long().softmax(-1)
+
+def misspelt(x):
+    return x & x
+
 def unfinished(x):
     raise NotImplementedError("later")
 
@@ -178,6 +184,14 @@ name = "unfinished"
 entry = "unfinished"
 
 [[kernel]]
+name = "miscast"
+entry = "miscast"
+
+[[kernel]]
+name = "misspelt"
+entry = "misspelt"
+
+[[kernel]]
 name = "as_numpy"
 entry = "as_numpy"
 directions = ["forward"]
@@ -240,8 +254,9 @@ def test_a_dtype_that_torch_has_no_kernel_for_is_a_skip(kernels):
     assert "Float8_e5m2" in kernels["lacking"].messages
 
 
-def test_an_unfinished_function_is_not_taken_for_a_missing_dtype(kernels):
-    assert kernels["unfinished"].statuses == {"error"}
+@pytest.mark.parametrize("name", ["unfinished", "miscast", "misspelt"])
+def test_a_mistake_of_the_entry_is_not_taken_for_a_missing_dtype(kernels, name):
+    assert kernels[name].statuses == {"error"}
 
 
 def test_a_wrong_custom_gradient_fails_backward_only(kernels):

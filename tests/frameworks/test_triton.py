@@ -41,6 +41,21 @@ class OverrunsInBackward(torch.autograd.Function):
 
 overruns_in_backward = OverrunsInBackward.apply
 
+def from_a_product(x):
+    y = x * 0
+    negate[(2,)](x, y, x.numel(), 64, "writes")
+    return y
+
+@triton.jit
+def negate_in_turn(x, y, n):
+    for at in range(n):
+        tl.store(y + at, -tl.load(x + at))
+
+def persistent(x):
+    y = torch.empty_like(x)
+    negate_in_turn[(1,)](x, y, x.numel())
+    return y
+
 def beside_its_output(x):
     y = torch.zeros(x.shape)
     y.as_strided([1], [1], y.storage_offset() + y.numel()).fill_(1)
@@ -61,6 +76,18 @@ dtypes = ["float32", "bfloat16"]
 name = "generated"
 directions = ["forward"]
 where = ["n in (61, 8191)"]
+
+[[kernel]]
+name = "persistent"
+entry = "persistent"
+directions = ["forward"]
+where = ["n in (61, 8191)"]
+
+[[kernel]]
+name = "product"
+entry = "from_a_product"
+directions = ["forward"]
+shapes = [[70]]
 
 [[kernel]]
 name = "named"
@@ -119,6 +146,11 @@ def test_a_large_grid_is_interpreted_only_if_the_suite_names_its_shape(kernels):
     assert kernels["named"].statuses == {"pass"}
 
 
+def test_a_long_loop_in_a_small_grid_is_not_interpreted_either(kernels):
+    assert kernels["persistent"].only("61").statuses == {"pass"}
+    assert kernels["persistent"].only("8191").statuses == {"skip"}
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [
@@ -126,6 +158,7 @@ def test_a_large_grid_is_interpreted_only_if_the_suite_names_its_shape(kernels):
         ("writes", "wrote 1 element past the end of the [70] tensor from `empty_like`"),
         ("backward", "wrote 1 element past the end of the [71] tensor from `empty_like`"),
         ("margin", "wrote 1 element past the end of the [70] tensor from `zeros`"),
+        ("product", "wrote 1 element past the end of the [70] tensor from `mul`"),
         ("tail", "y[69]"),
     ],
 )

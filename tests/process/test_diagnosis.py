@@ -151,3 +151,12 @@ def test_with_no_time_the_failure_stands_as_it_is(bench):
         Diagnose(*bench.build("short_scratch"), [failed.index], 0)
     ).diagnosis
     assert (diagnosis.case.shape.sizes, diagnosis.failure) == (failed.shape, failed.failure)
+
+
+def test_the_hint_names_every_input_that_is_overwritten(tmp_path):
+    (tmp_path / "k.py").write_text(
+        "def add(a, b):\n    y = a + b\n    a[:] = b[:] = 0\n    return y"
+    )
+    keys = {"op": "add", "source": "k.py", "shapes": [[5]], "inputs": ["normal"]}
+    with bench_for(tmp_path, {"add": keys | {"layouts": ["contiguous"]}}) as bench:
+        assert 'clobbers = ["a", "b"]' in bench.diagnose("add").hint

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.suite import load_suites
 from tests.support import run_suite, write_files
 from workers.diagnosis.prototype import parameter_mismatch
 from workers.matrix import Matrix
@@ -60,3 +61,14 @@ def test_the_hint_is_in_the_report(tmp_path):
     finished = run_suite(tmp_path, "s.toml", "-j", "1")
     assert finished.status == 1
     assert "it is passed (x, y, n); give its own arguments in `args`" in finished.text
+
+
+def test_a_device_kernel_gets_the_hint_too(tmp_path):
+    files = {
+        "s.toml": '[[kernel]]\nop = "neg"\nsource = "k.cl"\ndtypes = "float16"',
+        "k.cl": "kernel void neg(local int *t, global const float *x, global float *y, long n) {}",
+    }
+    write_files(tmp_path, files)
+    (kernel,) = load_suites([tmp_path / "s.toml"])
+    matrix = Matrix(kernel, kernel.variants[0], "quick")
+    assert "`global const float *x`, but `x` is float16" in parameter_mismatch(matrix, matrix[0])

@@ -114,7 +114,7 @@ def _range_conventions(trials: Trials, inputs: list[str]) -> Iterator[Convention
 
 def _memory_conventions(trials: Trials) -> Iterator[Convention]:
     failure, memory = trials.failure, trials.kernel.memory
-    written = read_and_written(trials.op, trials.best.direction)[1]
+    read, written = read_and_written(trials.op, trials.best.direction)
     if failure.cause == "overread":
         steps = [{"overread": size} for size in OVERREADS if size > memory.overread]
         yield Convention("may read past the end of a tensor", steps)
@@ -124,6 +124,9 @@ def _memory_conventions(trials: Trials) -> Iterator[Convention]:
     elif failure.cause == "input_changed":
         clobbers = (*memory.clobbers, failure.tensor)
         yield Convention("may overwrite that input", [{"clobbers": clobbers}])
+        others = [name for name in read if name not in clobbers]
+        for more in dict.fromkeys([*((name,) for name in others), tuple(others)] if others else ()):
+            yield Convention("may overwrite these inputs", [{"clobbers": (*clobbers, *more)}])
     elif failure.cause in ("reads_output", "unwritten") and failure.tensor:
         choices = dict.fromkeys([(*memory.accumulates, failure.tensor), tuple(written)])
         for names in choices:

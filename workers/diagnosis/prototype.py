@@ -1,4 +1,4 @@
-"""Finds where a C entry's parameters disagree with the arguments that it is passed.
+"""Finds where a native entry's parameters disagree with the arguments that it is passed.
 
 The source is read as text, so only plainly written parameters are understood. That is enough for a
 hint about a kernel that has failed; no verdict depends on it.
@@ -33,7 +33,7 @@ class Parameter(NamedTuple):
 def parameter_mismatch(matrix: Matrix, case: Case) -> str | None:
     kernel = matrix.kernel
     launch = kernel.launch(case.direction)
-    if kernel.backend != "c" or launch is None:
+    if kernel.backend not in ("c", "opencl", "cuda") or launch is None:
         return None
     texts = (kernel.files[path].decode(errors="replace") for path in kernel.sources)
     parameters = _parameters(_COMMENT.sub(" ", "\n".join(texts)), launch.entry)
@@ -53,6 +53,8 @@ def _parameters(source: str, entry: str) -> list[Parameter] | None:
         if not (found := _PARAMETER.fullmatch(text)):
             return None
         words = found[1].replace("std::", "").split()
+        if not {"local", "__local"}.isdisjoint(words):  # OpenCL's are not among `args`.
+            continue
         last = next((word for word in reversed(words) if word != "const"), "")
         real = None if "long" in words else _REALS.get(last)
         kind = "an integer" if _INTEGER.fullmatch(last) else real

@@ -8,6 +8,7 @@ from typing import Any
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
+from workers.backends.device.parameters import check_unlaunched
 from workers.backends.device.program import DeviceProgram, entries_of
 from workers.building.cache import build_error
 from workers.kernel import Kernel
@@ -53,6 +54,8 @@ def _target_flags(kernel: Kernel, architecture: int) -> list[str]:
 def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:
     built = nvrtc.build(request, target)
     if gpu is None:
+        for direction, name in entries_of(request.kernel).items():
+            check_unlaunched(request, direction, name, built.parameters(name))
         return BuiltOnly(built.folder)
     if (installed := driver.major_version()) < (needed := nvrtc.major_version()):
         message = (

@@ -1,14 +1,18 @@
 """Checking a launch's arguments against the parameters that the kernel declares."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from workers.backends.base import Argument, Number
+from workers.backends.base import Argument, BuildRequest, Number
 from workers.backends.device.errors import launch_error
+from workers.calls.arguments import RANDOM_ARGS, argument_expressions, as_number
+from workers.cases import Direction
+from workers.expressions import ExpressionError, TensorFacts
 
 POINTER_BYTES = 8
+MAX_RANK = 32
 
 Kind = Literal["pointer", "integer", "float"]
 
@@ -37,6 +41,26 @@ def check_arguments(name: str, parameters: Sequence[Parameter], args: Sequence[A
                 f"argument {position} of `{name}` is {wanted.text} but is given {arg.text}; "
                 "`args` sets the order and the types, as in `int32(n)` or `float32(eps)`",
             )
+
+
+def check_unlaunched(
+    request: BuildRequest, direction: Direction, name: str, parameters: Sequence[Parameter]
+) -> None:
+    """With no device, made-up sizes still show the number and the types of the arguments."""
+    kernel, op, sizes = request.kernel, request.op, (1,) * MAX_RANK
+    tensors = (*request.variant.dtypes, *kernel.buffers)
+    scope: dict[str, Any] = dict.fromkeys((*op.parsed.dims, *RANDOM_ARGS), 1)
+    scope |= {each: TensorFacts(each, 1, sizes, sizes) for each in tensors}
+    scope |= op.default_attrs | kernel.constants(request.variant)
+    args: list[Argument] = []
+    try:
+        for expression in argument_expressions(kernel, op, direction):
+            value = expression(scope)
+            is_pointer = value is None or isinstance(value, TensorFacts)
+            args.append(None if is_pointer else as_number(expression, value))
+    except ExpressionError:  # Perhaps only for these sizes.
+        return
+    check_arguments(name, parameters, args)
 
 
 def _describe(arg: Argument) -> Parameter:

@@ -4,7 +4,7 @@ A Triton kernel works on raw pointers, so it needs the checks that a native kern
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +20,6 @@ FILL = 0xFF
 """Reads as NaN in every float type."""
 
 UNINITIALISED = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
-INITIALISED = {
-    *(torch.zeros, torch.zeros_like, torch.Tensor.new_zeros),
-    *(torch.ones, torch.ones_like, torch.Tensor.new_ones),
-    *(torch.full, torch.full_like, torch.Tensor.new_full),
-    *(torch.clone, torch.Tensor.clone),
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class Block:
 
 
 class Guards(TorchFunctionMode):  # type: ignore[misc]
-    """While it is entered, the tensors that torch's factory functions make are guarded."""
+    """While it is entered, the new tensors that torch's functions return are guarded."""
 
     def __init__(self, device: Any, overread: int) -> None:
         super().__init__()
@@ -73,11 +67,9 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         made = function(*args, **(kwargs or {}))
-        if function not in UNINITIALISED and function not in INITIALISED:
+        if function.__name__ == "__get__" or not _is_new(made, (*args, *(kwargs or {}).values())):
             return made
-        if not made.numel():
-            return made
-        if made.requires_grad or made.device != self._device or "out" in (kwargs or {}):
+        if made.requires_grad or made.device != self._device:
             return made
         label = f"the {list(made.shape)} tensor from `{function.__name__}`"
         count = made.untyped_storage().nbytes() // made.element_size()
@@ -118,3 +110,13 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         alive = [(block, block.storage()) for block in self._blocks]
         self._blocks = [block for block, storage in alive if storage is not None]
         return ((block, storage) for block, storage in alive if storage is not None)
+
+
+def _is_new(made: Any, given: Sequence[Any]) -> bool:
+    """Whether it is a plain tensor whose memory is its own."""
+    if type(made) is not torch.Tensor or made.layout != torch.strided or not made.numel():
+        return False
+    if made._base is not None or made.storage_offset():
+        return False
+    dense = (each for each in given if torch.is_tensor(each) and each.layout == torch.strided)
+    return all(each.untyped_storage().data_ptr() != made.data_ptr() for each in dense)

@@ -1,5 +1,6 @@
 """Triton's interpreter, adapted: its accesses are checked, and it wastes less time per program."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ from workers.watch import Watch
 
 MAX_PROGRAMS = 100
 """In one launch of a generated case. Each takes milliseconds."""
+MAX_ACCESSES = 4000
+"""Loads and stores in such a launch, since a few programs may loop over all rows."""
 MAX_LAUNCH_SECONDS = 600.0
 UNFAITHFUL_DTYPES = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
 """It keeps them as integers: arithmetic works on their bits, and conversion to them misrounds."""
@@ -38,9 +41,11 @@ def interpreting(guards: Guards, watch: Watch, any_grid: bool) -> Iterator[None]
     _speed_up()
     builder = interpreter.interpreter_builder
     hooks = {name: _checked(getattr(builder, name), guards, *how) for name, how in ACCESSES.items()}
-    hooks["set_grid_idx"] = _timed_apart(builder.set_grid_idx, watch)
     if not any_grid:
+        accesses = itertools.count()
+        hooks = {name: _counted(hook, accesses) for name, hook in hooks.items()}
         hooks["set_grid_dim"] = _limited(builder.set_grid_dim)
+    hooks["set_grid_idx"] = _timed_apart(builder.set_grid_idx, watch)
     with swapped(builder, **hooks), swapped(Autotuner, _bench=_all_equally_fast):
         try:
             yield
@@ -80,13 +85,25 @@ def _all_equally_fast(*_: Any, **__: Any) -> list[float]:
 def _limited(begin_grid: Callable[..., None]) -> Callable[..., None]:
     def begin(*sizes: int) -> None:
         if math.prod(sizes) > MAX_PROGRAMS:
-            raise Skipped(
-                f"a grid of over {MAX_PROGRAMS} programs is slow in Triton's interpreter; "
-                "name the shape in `shapes` to run it there"
-            )
+            raise _too_slow(f"a grid of over {MAX_PROGRAMS} programs")
         begin_grid(*sizes)
 
     return begin
+
+
+def _counted(method: Callable[..., Any], accesses: Iterator[int]) -> Callable[..., Any]:
+    def access(*args: Any, **kwargs: Any) -> Any:
+        if next(accesses) == MAX_ACCESSES:
+            raise _too_slow(f"a launch with over {MAX_ACCESSES:,} loads and stores")
+        return method(*args, **kwargs)
+
+    return access
+
+
+def _too_slow(what: str) -> Skipped:
+    return Skipped(
+        f"{what} is slow in Triton's interpreter; name the shape in `shapes` to run it there"
+    )
 
 
 def _timed_apart(begin_program: Callable[..., None], watch: Watch) -> Callable[..., None]:
