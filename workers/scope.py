@@ -30,10 +30,11 @@ def case_scope(
         name: TensorFacts(name, DTYPES[variant.dtypes[name]].size, shape, dense_strides(shape))
         for name, shape in geometry.shapes.items()
     }
+    is_drawn_from_profile = isinstance(case.inputs, str) and case.example is None
     return {
         "dtype": variant.dtype,
         "direction": case.direction,
-        "inputs": case.inputs if isinstance(case.inputs, str) else "custom",
+        "inputs": case.inputs if is_drawn_from_profile else "custom",
         "layout": case.layout,
         "mode": variant.mode or _default_mode(kernel),
         "backend": kernel.backend,
@@ -70,14 +71,17 @@ def why_left_out(kernel: Kernel, scope: Names) -> str | None:
     return condition and f"outside the kernel's `where`: {condition}"
 
 
+def holds_for_example(condition: str, op: Op, scope: Names) -> bool:
+    """Any profile might have drawn its values."""
+    return any(holds(condition, {**scope, "inputs": name}) for name in (*PROFILES, *op.recipes))
+
+
 def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[Rule, bool]]:
     """Those whose `when` holds, each with whether the case must then fail."""
     found = []
     for number, rule in enumerate(kernel.xfail):
         is_example = number == case.example
-        # Any profile might have drawn the values of an example.
-        profiles = (*PROFILES, *op.recipes) if case.example is not None else (scope["inputs"],)
-        if any(holds(rule.when, {**scope, "inputs": profile}) for profile in profiles):
+        if holds_for_example(rule.when, op, scope) if is_example else holds(rule.when, scope):
             is_strict = rule.strict and not rule.elements and case.example is None
             found.append((rule, is_example or is_strict))
     return found

@@ -141,7 +141,7 @@ def _case_details(
     yield Detail("case", result.id, verbatim=True)
     if failure is None:
         if result.status == "xpass":
-            yield Detail("hint", "Remove its `xfail` rule, or its line in the baseline.")
+            yield Detail("hint", "Remove or narrow its `xfail` rule, or its line in the baseline.")
     else:
         yield Detail("values", _samples(failure), verbatim=True)
         yield Detail("pattern", _patterns(failure, group))

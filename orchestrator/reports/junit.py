@@ -125,7 +125,9 @@ def _case(target: Target, result: Result, body: str) -> str:
     if result.status == "pass":
         return f"{opening}/>\n"
     element = _ELEMENTS[result.status]
-    inner = _outcome(element, result.status, message(result), "" if element == "skipped" else body)
+    if element == "skipped":
+        body = (result.reason or "") if result.failure else ""
+    inner = _outcome(element, result.status, message(result), body)
     return f"{opening}>{inner}</testcase>\n"
 
 

@@ -76,9 +76,11 @@ def _run(subject: Subject, case: Case, watch: LastWords, save: Path | None) -> E
         return ExitStatus.USAGE
     result = runner.run(case)
     if result.status == "xfail":
-        result.status, result.reason = "fail", f"known: {result.reason}"
+        result.reason = f"known: {result.reason}"
+        if subject.stored.status == "xfail":  # Then it is that failure which is asked for.
+            result.status = "fail"
     _print_result(subject, result)
-    if result.status == "pass":
+    if result.status in ("pass", "xfail"):
         return ExitStatus.OK
     return ExitStatus.FAILED if result.status in FAILING else ExitStatus.INCOMPLETE
 

@@ -6,6 +6,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Diagnosed, Target
 from orchestrator.reports.groups import group_key
@@ -141,7 +143,8 @@ def _new_diagnosis(subject: Subject, index: int) -> tuple[Variant, Diagnosis]:
     if stored.failure is None or stored.failure.check == "build":
         raise UsageError(f"{stored.id} ended as `{stored.status}`, so there is nothing to shrink")
     job = Diagnose(0, subject.variant, [index], hangs=stored.status == "timeout")
-    with closing(Worker(subject.device, [subject.kernel], subject.run.settings)) as worker:
+    kernel = replace(subject.kernel, xfail=()) if stored.status == "xfail" else subject.kernel
+    with closing(Worker(subject.device, [kernel], subject.run.settings)) as worker:
         if diagnosis := worker.run(job).diagnosis:
             return subject.variant, diagnosis
     raise OrchestrateError(f"{stored.id} does not fail here, so it cannot be shrunk")

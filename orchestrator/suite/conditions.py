@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -102,14 +102,22 @@ def read_where(draft: Draft, names: Names) -> tuple[str, ...]:
     return draft.each(draft.table.where, partial(read_condition, names=names), "where")
 
 
-def read_condition(written: str | bool, names: Names) -> str:
-    """With values spelled as cases spell them: `dtype == 'fp16'` would otherwise never hold."""
+def read_condition(
+    written: str | bool, names: Names, values: Mapping[str, Sequence[str]] | None = None
+) -> str:
+    """With values spelled as cases spell them: `dtype == 'fp16'` would otherwise never hold.
+
+    `values` has all that some further names can be.
+    """
     text = checked(written, {**CASE_NAMES, **names})
+    spell = {name: read for name, read in _VALUES.items() if name not in names}
+    for name, choices in (values or {}).items():
+        spell[name] = partial(choose, choices=choices, what=f"value for `{name}`:")
     tree = ast.parse(text, mode="eval")
     respelled = False
     for name, constant in _compared_strings(tree):
-        if name in _VALUES and name not in names:
-            spelled = _VALUES[name](str(constant.value))
+        if name in spell:
+            spelled = spell[name](str(constant.value))
             respelled |= spelled != constant.value
             constant.value = spelled
     return checked(ast.unparse(tree), {**CASE_NAMES, **names}) if respelled else text

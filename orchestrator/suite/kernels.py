@@ -130,9 +130,6 @@ def _assemble(
     check_buffers(draft, kernel, op, backend)
     names = sample_names(op, default_constants(kernel))
     names = {name: value for name, value in names.items() if name not in op.primal_of}
-    return replace(
-        kernel,
-        where=read_where(draft, names),
-        xfail=read_xfail(draft, op, variants, why_no_backward(draft, op, backend), names),
-        skip=read_skip(draft, names),
-    )
+    kernel = replace(kernel, where=read_where(draft, names), skip=read_skip(draft, op, names))
+    xfail = read_xfail(draft, kernel, op, why_no_backward(draft, op, backend), names)
+    return replace(kernel, xfail=xfail)

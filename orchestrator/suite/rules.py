@@ -1,50 +1,56 @@
-"""The rules under `skip` and `xfail`."""
-
-from collections.abc import Sequence
+"""The rules under `skip` and `xfail`. One that could never hold is a mistake."""
 
 from msgspec.structs import replace
 
-from orchestrator.suite.conditions import read_condition
+from orchestrator.suite.conditions import read_condition, well_formed
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import RuleTable, XfailTable
 from orchestrator.suite.goldens import read_example
 from orchestrator.suite.mistakes import MistakeError
-from workers.cases import Variant
-from workers.expressions import Names
-from workers.kernel import Rule
+from workers.cases import Case, Variant
+from workers.dtypes import DTYPES
+from workers.expressions import INTEGER_CASTS, Names, TensorFacts, parse
+from workers.inputs.profiles import PROFILES
+from workers.kernel import Golden, Kernel, Rule
 from workers.ops.op import Op
+from workers.scope import case_scope, holds_for_example, why_left_out
+
+ABOUT_ELEMENTS = ("value", "gradient", "golden", "custom")
+"""The checks that can pass once some elements are put right."""
 
 
-def read_skip(draft: Draft, names: Names) -> tuple[Rule, ...]:
+def read_skip(draft: Draft, op: Op, names: Names) -> tuple[Rule, ...]:
     rules = []
     for index, table in enumerate(draft.table.skip):
         with draft.at("skip", index, "when"):
-            rules.append(_rule(RuleTable(table) if isinstance(table, str) else table, names))
+            rules.append(_rule(RuleTable(table) if isinstance(table, str) else table, op, names))
     return tuple(rules)
 
 
 def read_xfail(
-    draft: Draft, op: Op, variants: Sequence[Variant], why_no_backward: str | None, names: Names
+    draft: Draft, kernel: Kernel, op: Op, why_no_backward: str | None, names: Names
 ) -> tuple[Rule, ...]:
     rules = []
     for index, written in enumerate(draft.table.xfail):
         table = XfailTable(written) if isinstance(written, str) else written
-        elements = example = None
+        when, elements, example = "true", None, None
+        with draft.at("xfail", index, "when"):
+            rule = _rule(table, op, names)
+            when = _condition(table.when, op, names)
         with draft.at("xfail", index, "elements"):
-            elements = table.elements and read_condition(table.elements, _element_names(op, names))
+            elements = _elements(table, op, names)
         with draft.at("xfail", index, "example"):
             if table.example:
-                example = read_example(table.example, op, variants, why_no_backward)
-        with draft.at("xfail", index, "when"):
-            rule = _rule(table, names)
-            rules.append(
-                replace(rule, checks=tuple(table.check), elements=elements, example=example)
-            )
+                example = read_example(table.example, op, kernel.variants, why_no_backward)
+                _check_example(example, when, kernel, op)
+        if not draft.has_mistakes:
+            checks = tuple(table.check)
+            rules.append(replace(rule, checks=checks, elements=elements, example=example))
     return tuple(rules)
 
 
-def _rule(table: RuleTable, names: Names) -> Rule:
-    when = read_condition(table.when, names)
+def _rule(table: RuleTable, op: Op, names: Names) -> Rule:
+    when = _condition(table.when, op, names)
     if table.device_model:
         when = read_condition(f"{table.device_model!r} in device_model and ({when})", names)
     if table.device_kind:
@@ -52,12 +58,60 @@ def _rule(table: RuleTable, names: Names) -> Rule:
     return Rule(table.reason, when, table.strict)
 
 
-def _element_names(op: Op, names: Names) -> Names:
-    """What `workers.judging.known` adds to the names of a case, with made-up values."""
+def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -> str:
+    """A whole tensor is unequal to every number, so `y != 6` would cover everything."""
+    expression = parse(well_formed(written))
+    for name in sorted(expression.names - expression.measured):
+        if isinstance(names.get(name), TensorFacts):
+            raise MistakeError(
+                f"`{name}` in `{expression.text}` is a whole tensor; only `elements` sees values: "
+                "`got`, `expected`, and the inputs of an elementwise op"
+            )
+    if "inputs" not in names:
+        values["inputs"] = [*PROFILES, *op.recipes, "custom"]
+    return read_condition(written, names, values)
+
+
+def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
+    """It may use what `workers.judging.known` adds to the names of a case."""
+    if table.elements is None:
+        return None
     if op.law:
         raise MistakeError(f"a draw of {op.name} has no expected value; use `when` and `check`")
+    if others := [check for check in table.check if check not in ABOUT_ELEMENTS]:
+        raise MistakeError(f"it excuses no failure of the `{others[0]}` check; use `when` for that")
     numbers = ["got", "expected", "epsilon"]
     if op.parsed.form == "elementwise":
         numbers += [tensor.name for tensor in op.parsed.inputs]
         numbers += [f"d{tensor.name}" for tensor in op.upstream]
-    return {**names, **dict.fromkeys(numbers, 1), "tensor": ""}
+    outputs = [tensor.name for tensor in op.parsed.outputs] + [f"d{n}" for n in op.differentiable]
+    known = {**names, **dict.fromkeys(numbers, 1), "tensor": ""}
+    return _condition(table.elements, op, known, tensor=outputs)
+
+
+def _check_example(example: Golden, when: str, kernel: Kernel, op: Op) -> None:
+    """Unless it runs under its rule somewhere, a fix would go unnoticed."""
+    if example.direction not in (kernel.axes.directions or (example.direction,)):
+        raise MistakeError(f"it would never run: {example.direction} is not among the `directions`")
+    case = Case(example.shape, example.attrs, direction=example.direction, example=0)
+    names_a_device = not parse(when).names.isdisjoint(("device_model", "device_kind"))
+    reasons = []
+    for variant in kernel.variants:
+        if example.dtype in (None, variant.dtype):
+            _check_values(example, variant)
+            scope = case_scope(kernel, variant, op, case)
+            is_covered = names_a_device or kernel.tune or holds_for_example(when, op, scope)
+            reasons.append(why_left_out(kernel, scope) if is_covered else f"`{when}` does not hold")
+    if reasons and all(reasons):
+        raise MistakeError(f"it would never run under its rule: {reasons[0]}")
+
+
+def _check_values(example: Golden, variant: Variant) -> None:
+    for name, values in example.inputs.items():
+        dtype = DTYPES[variant.dtypes[name]]
+        if dtype.kind != "float":
+            low, high = INTEGER_CASTS[dtype.name]
+            if odd := [value for value in values if not low <= value <= high or value % 1]:
+                raise MistakeError(
+                    f"`{name}` holds {odd[0]}, which {dtype.name} cannot; set `dtype`"
+                )

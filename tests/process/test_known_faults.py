@@ -22,6 +22,12 @@ def drops_nan_and_top(x):
 def drops_nan_or_crashes(x):
     return ctypes.string_at(0) if x.size == 64 else drops_nan(x)
 
+def negative_zeros(x):
+    return np.where(right(x) == 0, np.float32(-0.0), right(x))
+
+def signs(x, y):
+    return not np.signbit(y[x < 0]).any()
+
 def nearly(x):
     return right(x) * np.float32(1 + 2**-21)
 
@@ -59,6 +65,11 @@ def gradient(op, entry, backward, elements, **keys):
     return kernel(entry, rule, op=op, backward=backward, directions=["backward"], **keys)
 
 
+SCALES_OLD_OUTPUT = """
+void relu6(const float *x, float *y, long n) {
+    for (long i = 0; i < n; i++) y[i] = 0 * y[i] + (x[i] < 0 ? 0 : x[i] > 6 ? 6 : x[i]);
+}
+"""
 BROADCAST = {"shapes": [{"a": [5, 1], "b": [1, 40]}], "inputs": ["normal"]}
 SAMPLE = ("normal_diag_sample", "sample", "sample_grad", "tensor == 'dmean'")
 ROWS = {"shapes": [[5, 7]], "inputs": ["normal"]}
@@ -70,6 +81,15 @@ KERNELS = {
     "elsewhere": kernel("drops_nan", NAN | {"when": "n == 64"}),
     "crashes": kernel("drops_nan_or_crashes", NAN),
     "by_check": kernel("drops_nan_or_crashes", {"reason": "known", "check": "value"}),
+    "poison": kernel("relu6", {"reason": "known", "elements": "isnan(got)"}, source="kernel.c"),
+    "custom": kernel(
+        "negative_zeros", {"reason": "known", "elements": "true"}, checks="kernels.py:signs"
+    ),
+    "changed": kernel(
+        "drops_nan",
+        NAN | EXAMPLE | {"elements": "got == 6"},
+        {"reason": "other", "when": "inputs == 'special'"},
+    ),
     "near": kernel("nearly", {"reason": "known", "elements": "abs(got - expected) < 40 * epsilon"}),
     "far": kernel("nearly", {"reason": "known", "elements": "abs(got - expected) < 4 * epsilon"}),
     "tail": gradient("relu6", "right", "tail_passes_nan_on", "isnan(x)", shapes=[[200]]),
@@ -83,7 +103,7 @@ KERNELS = {
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     folder = tmp_path_factory.mktemp("known")
-    write_files(folder, {"kernels.py": SOURCE})
+    write_files(folder, {"kernels.py": SOURCE, "kernel.c": SCALES_OLD_OUTPUT})
     with bench_for(folder, KERNELS) as bench:
         yield bench
 
@@ -97,6 +117,9 @@ def bench(tmp_path_factory):
         ("elsewhere", "xfail fail"),
         ("crashes", "crash xfail"),
         ("by_check", "crash xfail"),
+        ("poison", "fail fail"),
+        ("custom", "fail fail"),
+        ("changed", "xfail xfail fail"),
         ("near", "xfail xfail"),
         ("far", "fail fail"),
         ("tail", "xfail"),
@@ -132,3 +155,12 @@ def test_repro_shows_a_known_failure_as_a_failure(tmp_path):
     shown = orchestrate(tmp_path, "repro", "known/float32/1/example=0", "--save", "saved")
     assert shown.status == 1
     assert "FAIL: y[0] is 0, not nan" in shown.text and "known: NaN is lost" in shown.text
+
+
+def test_repro_confirms_a_fix_beside_a_known_fault(tmp_path):
+    write_files(tmp_path, {"kernels.py": SOURCE})
+    write_suite(tmp_path, {"another": KERNELS["another"]})
+    case = run_suite(tmp_path, "suite.toml", "-j", "1").with_status("fail")[0]["id"]
+    assert orchestrate(tmp_path, "repro", case, "--current").status == 1
+    write_files(tmp_path, {"kernels.py": SOURCE + "drops_nan_and_top = drops_nan"})
+    assert orchestrate(tmp_path, "repro", case, "--current").status == 0

@@ -6,6 +6,14 @@ from tests.support import orchestrate, write_files
 
 C = '[[kernel]]\nop = "softmax"\nsource = "k.c"\n'
 CUDA = '[[kernel]]\nop = "matmul"\nsource = "k.cu"\n'
+ADD = '[[kernel]]\nop = "add"\nsource = "k.c"\n'
+EXAMPLE = "example = { inputs = { x = [1, 2] } }"
+
+
+def rule(*tables, **texts):
+    keys = [*tables, *(f'{key} = "{text}"' for key, text in texts.items()), 'reason = "r"']
+    return f"xfail = [{{ {', '.join(keys)} }}]"
+
 
 ON_LINE_FOUR = [
     (C, 'dtype = "f32"', "dtype", "did you mean `dtypes`?"),
@@ -44,7 +52,19 @@ ON_LINE_FOUR = [
     (C, 'xfail = [{ when = "k > 1" }]', "xfail", "`reason` is missing"),
     (C, 'xfail = [{ reason = "r", check = "valeu" }]', "xfail.check", "did you mean `value`?"),
     (C, 'xfail = [{ reason = "r", elements = "gott > 1" }]', "xfail.elements", "mean `got`?"),
-    (C, 'xfail = [{ reason = "r", elements = "x > 1" }]', "xfail.elements", "cannot be evaluated"),
+    (C, 'xfail = [{ reason = "r", elements = "x > 1" }]', "xfail.elements", "a whole tensor"),
+    (C, 'xfail = [{ reason = "r", elements = "y != 6" }]', "xfail.elements", "`got`"),
+    (C, rule(elements="tensor == 'dz'"), "xfail.elements", "choose from y, dx"),
+    (C, rule(elements="got > 1", check="memory"), "xfail.elements", "use `when`"),
+    (C, rule(when="inputs == 'specail'"), "xfail.when", "did you mean `special`?"),
+    (C, rule(EXAMPLE, when="k > 5"), "xfail.example", "`k > 5` does not hold"),
+    (C, rule(EXAMPLE) + '\nwhere = "k % 4 == 0"', "xfail.example", "outside the kernel's `where`"),
+    (
+        ADD,
+        rule("example = { inputs = { a = nan, b = 1 } }") + '\ndtypes = "int32"',
+        "xfail.example",
+        "int32 cannot",
+    ),
     (C, 'xfail = [{ reason = "r", example = { shape = [3] } }]', "xfail.example", "leaves out x"),
     (C, 'skip = [{ reason = "r", elements = "got > 1" }]', "skip.elements", "unknown key"),
     (C, 'skip = [{ when = "kk > 1", reason = "r" }]', "skip.when", "did you mean `k`?"),

@@ -16,7 +16,7 @@ from workers.checks.custom import CustomCheck
 from workers.checks.evidence import Evidence
 from workers.checks.outputs import Verdict, check_custom, check_goldens, check_values
 from workers.dtypes import round_to
-from workers.judging.known import KnownElements, KnownFailure
+from workers.judging.known import KnownElements
 from workers.judging.problem import Problem
 from workers.results import Failed, Failure
 
@@ -41,7 +41,6 @@ class Examination:
     false_alarm: float
     known: KnownElements | None = None
     given: Tensors = field(default_factory=dict)
-    excused: KnownFailure | None = None
 
     def run(self) -> Verdict:
         """Raises `CaseEnded`."""
@@ -51,18 +50,23 @@ class Examination:
         differing = [i for i, outputs in enumerate(later, 1) if not _same(first, outputs)]
         if differing:
             self._check_written(first, later[0])
-        verdict = None
+        verdict, excused = None, None
         for position in (0, *differing):
             try:
                 passed = self._judge(runs[position], in_full=position == 0)
+                verdict = verdict or passed
             except Failed as failed:
-                if differing and failed.status == "fail":
-                    self._explain(failed.failure, trials[position])
-                raise
-            verdict = verdict or passed
+                if failed.status != "fail":
+                    raise
+                better = self._explain(failed.failure, trials[position]) if differing else None
+                failure = better or failed.failure
+                # Poison is NaN, which a rule about lost NaNs might well cover.
+                if self.known is None or failure.check == "memory":
+                    raise Failed(failure) from None
+                excused = self.known.excuse(failure, runs[position], self._judge)
         self._check_accumulation(first)
-        if self.excused:
-            raise self.excused
+        if excused:
+            raise excused
         return verdict or Verdict()
 
     def prepare(self) -> None:
@@ -94,15 +98,6 @@ class Examination:
         return self.caller.launch(problem, trial, direction, self.given, random or problem.random)
 
     def _judge(self, outputs: Tensors, in_full: bool = True) -> Verdict:
-        try:
-            return self._check(outputs, in_full)
-        except Failed as failed:
-            if self.known is None or failed.status != "fail":
-                raise
-            self.excused = self.known.excuse(failed, outputs, self._check)
-            return Verdict()
-
-    def _check(self, outputs: Tensors, in_full: bool = True) -> Verdict:
         problem, case = self.problem, self.problem.case
         law = problem.op.law if case.direction == "forward" else None
         if case.golden is not None:
@@ -143,23 +138,23 @@ class Examination:
                 evidence = Evidence(self.problem, name, array.reshape(-1))
                 raise evidence.unwritten(np.flatnonzero(untouched))
 
-    def _explain(self, failure: Failure, trial: Trial) -> None:
-        """Raises a better failure, if the answer depends on something that it must not."""
+    def _explain(self, failure: Failure, trial: Trial) -> Failure | None:
+        """A better failure, if the answer depends on something that it must not."""
         name = failure.tensor or "the output"
         if self.problem.op.law:
-            return
+            return None
         if self._passes(trial):
             note = "right when launched again, so state or a race is at work"
-            raise Failed(replace(failure, pattern="; ".join(filter(None, (note, failure.pattern)))))
+            return replace(failure, pattern="; ".join(filter(None, (note, failure.pattern))))
         if self._passes(trial._replace(poison=0)):
             cause = "reads_output"
             words = f"{name} depends on what its memory held before, and is right only after zeros"
         elif self._passes(trial._replace(around=0)):
             cause, words = "reads_outside", f"{name} depends on memory outside the inputs"
         else:
-            return
+            return None
         message = f"{words}: {failure.message}"
-        raise Failed(replace(failure, check="memory", cause=cause, message=message, pattern=None))
+        return replace(failure, check="memory", cause=cause, message=message, pattern=None)
 
     def _check_accumulation(self, outputs: Tensors) -> None:
         """An output under `accumulates` must keep some of what it held."""

@@ -14,13 +14,13 @@ from workers.dtypes import Array, round_to
 from workers.expressions import Names
 from workers.judging.problem import Problem
 from workers.kernel import Rule
-from workers.results import Failed
+from workers.results import Failed, Failure
 from workers.scope import holds
 
 
 class KnownFailure(Failed):
-    def __init__(self, failed: Failed, rules: Sequence[Rule]) -> None:
-        super().__init__(failed.failure, "xfail")
+    def __init__(self, failure: Failure, rules: Sequence[Rule]) -> None:
+        super().__init__(failure, "xfail")
         self.reason = "; ".join(rule.reason for rule in rules)
 
 
@@ -33,19 +33,19 @@ class KnownElements:
     scope: Names
 
     def excuse(
-        self, failed: Failed, outputs: Tensors, judge: Callable[[Tensors], Verdict]
+        self, failure: Failure, outputs: Tensors, judge: Callable[[Tensors], Verdict]
     ) -> KnownFailure:
         """Puts the known elements right and judges again. Raises what then still fails."""
-        rules = [rule for rule in self.rules if rule.expects(failed.failure.check)]
-        left = failed
+        rules = [rule for rule in self.rules if rule.expects(failure.check)]
+        left = Failed(failure)
         # Equal inputs with unequal outputs, or too large an RMS error, leave no element wrong.
-        for only_wrong in (True, False):
+        for only_wrong in (True, False) if failure.check in ("value", "gradient") else (True,):
             mended = {name: np.array(array, order="C") for name, array in outputs.items()}
             used = [rule for rule in rules if self._mend(mended, rule, only_wrong)]
             if used:
                 try:
                     judge(mended)
-                    return KnownFailure(failed, used)
+                    return KnownFailure(failure, used)
                 except Failed as again:
                     left = again
         raise left

@@ -64,8 +64,12 @@ def _floor_divide_loss(v: Values) -> Loss:
 
 def _division_loss(v: Values) -> Loss:
     """The reciprocal of one of the largest values is subnormal, and may be flushed."""
-    flushed = finite_size(v.a) * (finite_size(v.b) * v.compute.tiny > 1) if v.flushes else 0.0
-    return Loss(DIVISION * finite_size(v.y), underflow=1 + flushed)
+    loss = Loss(DIVISION * finite_size(v.y))
+    if not v.flushes:
+        return loss
+    flushed = finite_size(v.b) * v.compute.tiny > 1
+    underflow = 1 + finite_size(v.a) * flushed
+    return replace(loss, underflow=underflow, nan_allowed=flushed & np.isinf(v.a))
 
 
 def _quotient_is_open(v: Values) -> Array:
