@@ -101,6 +101,8 @@ _RECIPES = {
     "special": lambda draw: _among(draw, (*HOSTILE_RATES, 0.5, 5, 50)),
     "small": lambda draw: _among(draw, (0, 1e-9, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.9)),
     "large": lambda draw: _among(draw, LARGE_RATES),
+    # Apart from `special`, which a library refuses for its negative rates before it meets these.
+    "overflowing": lambda draw: _among(draw, (1e19, 1e20, 1e38, math.inf)),
     "wide": lambda draw: _between(draw, 1e-3, 1e5),
     "single": lambda draw: _among(draw, (SINGLE_RATE,)),
     "skewed": lambda draw: _among(draw, (SKEWED_RATE,)),
