@@ -59,15 +59,19 @@ def _floor_divide_loss(v: Values) -> Loss:
         low[doubtful] -= np.fmod(v.a[doubtful], v.b[doubtful]) != 0
     vanishing = (size < v.compute.tiny) & (v.a != 0) & (np.signbit(v.a) != np.signbit(v.b))
     between = np.where(vanishing, -1, low), np.where(vanishing, 0, high)
-    return Loss(underflow=0.0, between=between, nan_allowed=np.isinf(v.a))
+    unjudged = _rest_is_flushed(v) | _reciprocal_is_flushed(v)
+    return Loss(underflow=0.0, between=between, nan_allowed=np.isinf(v.a), unjudged=unjudged)
+
+
+def _reciprocal_is_flushed(v: Values) -> Array | bool:
+    """That of one of the largest divisors is subnormal."""
+    return v.flushes and finite_size(v.b) * v.compute.tiny > 1
 
 
 def _division_loss(v: Values) -> Loss:
-    """The reciprocal of one of the largest values is subnormal, and may be flushed."""
     loss = Loss(DIVISION * finite_size(v.y))
-    if not v.flushes:
+    if (flushed := _reciprocal_is_flushed(v)) is False:
         return loss
-    flushed = finite_size(v.b) * v.compute.tiny > 1
     underflow = 1 + finite_size(v.a) * flushed
     return replace(loss, underflow=underflow, nan_allowed=flushed & np.isinf(v.a))
 
@@ -79,7 +83,7 @@ def _quotient_is_open(v: Values) -> Array:
 
 
 def _rest_is_flushed(v: Values) -> Array | bool:
-    """The sign of fmod decides whether b is added, and a flush loses that sign."""
+    """The sign of fmod decides whether to step down, and a flush loses that sign."""
     if not v.flushes or v.y.dtype.kind != "f":
         return False
     rest = np.abs(np.fmod(v.a, v.b))
