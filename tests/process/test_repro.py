@@ -1,5 +1,6 @@
 """`orchestrate repro`, and the scripts that it saves."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -146,5 +147,8 @@ def test_each_back_ends_script_tells_wrong_from_right(tmp_path, backend):
     finished = orchestrate(tmp_path, "repro", failed["id"], "--save", "out")
     assert (finished.status, failed["message"] in finished.text.partition("FAIL:")[2]) == (1, True)
     assert "15 of 15 elements" in run_script(tmp_path / "out").stdout
-    (tmp_path / "out/kernel" / path).write_text(source.replace("SCALE", "1"))
+    saved = tmp_path / "out/kernel" / path
+    written = saved.stat().st_mtime
+    saved.write_text(source.replace("SCALE", "1"))
+    os.utime(saved, (written, written))  # As after an edit within the same second.
     assert run_script(tmp_path / "out").returncode == 0

@@ -139,6 +139,7 @@ def main() -> int:
     )
     os.environ.update(case["environment"])
     np.seterr(all="ignore")
+    sys.dont_write_bytecode = True  # It would outlive a quick edit that keeps a file's size.
     sys.path.insert(0, str(HERE))
     launcher = importlib.import_module("launcher")
     is_native = hasattr(launcher, "load")
