@@ -143,7 +143,9 @@ def _new_diagnosis(subject: Subject, index: int) -> tuple[Variant, Diagnosis]:
     if stored.failure is None or stored.failure.check == "build":
         raise UsageError(f"{stored.id} ended as `{stored.status}`, so there is nothing to shrink")
     job = Diagnose(0, subject.variant, [index], hangs=stored.status == "timeout")
-    kernel = replace(subject.kernel, xfail=()) if stored.status == "xfail" else subject.kernel
+    kernel = subject.kernel
+    if stored.status == "xfail":  # The rules stay, since their examples are among the cases.
+        kernel = replace(kernel, xfail=tuple(replace(rule, elements=None) for rule in kernel.xfail))
     with closing(Worker(subject.device, [kernel], subject.run.settings)) as worker:
         if diagnosis := worker.run(job).diagnosis:
             return subject.variant, diagnosis

@@ -164,3 +164,11 @@ def test_repro_confirms_a_fix_beside_a_known_fault(tmp_path):
     assert orchestrate(tmp_path, "repro", case, "--current").status == 1
     write_files(tmp_path, {"kernels.py": SOURCE + "drops_nan_and_top = drops_nan"})
     assert orchestrate(tmp_path, "repro", case, "--current").status == 0
+
+
+def test_the_smallest_case_of_an_example_is_the_example(tmp_path):
+    write_files(tmp_path, {"kernels.py": SOURCE})
+    write_suite(tmp_path, {"known": KERNELS["known"]})
+    run_suite(tmp_path, "suite.toml", "-j", "1")
+    shown = orchestrate(tmp_path, "repro", "known/float32/1/example=0", "--smallest")
+    assert (shown.status, "FAIL: y[0] is 0, not nan" in shown.text) == (1, True)
