@@ -21,9 +21,10 @@ ABOUT_ELEMENTS = ("value", "gradient", "golden", "custom")
 
 def read_skip(draft: Draft, op: Op, names: Names) -> tuple[Rule, ...]:
     rules = []
-    for index, table in enumerate(draft.table.skip):
+    for index, written in enumerate(draft.table.skip):
+        table = RuleTable(written) if isinstance(written, str) else written
         with draft.at("skip", index, "when"):
-            rules.append(_rule(RuleTable(table) if isinstance(table, str) else table, op, names))
+            rules.append(_rule(table, _condition(table.when, op, names), names))
     return tuple(rules)
 
 
@@ -35,8 +36,8 @@ def read_xfail(
         table = XfailTable(written) if isinstance(written, str) else written
         when, elements, example = "true", None, None
         with draft.at("xfail", index, "when"):
-            rule = _rule(table, op, names)
             when = _condition(table.when, op, names)
+            rule = _rule(table, when, names)
         with draft.at("xfail", index, "elements"):
             elements = _elements(table, op, names)
         with draft.at("xfail", index, "example"):
@@ -49,8 +50,7 @@ def read_xfail(
     return tuple(rules)
 
 
-def _rule(table: RuleTable, op: Op, names: Names) -> Rule:
-    when = _condition(table.when, op, names)
+def _rule(table: RuleTable, when: str, names: Names) -> Rule:
     if table.device_model:
         when = read_condition(f"{table.device_model!r} in device_model and ({when})", names)
     if table.device_kind:

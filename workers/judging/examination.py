@@ -4,7 +4,7 @@ The kernel is launched under several conditions. If the answers differ, further 
 which condition it depends on, so that a fault of memory is reported as one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,7 +39,7 @@ class Examination:
     caller: Caller
     checks: Sequence[CustomCheck]
     false_alarm: float
-    known: KnownElements | None = None
+    find_known: Callable[[Problem], KnownElements | None]
     given: Tensors = field(default_factory=dict)
 
     def run(self) -> Verdict:
@@ -61,9 +61,10 @@ class Examination:
                 better = self._explain(failed.failure, trials[position]) if differing else None
                 failure = better or failed.failure
                 # Poison is NaN, which a rule about lost NaNs might well cover.
-                if self.known is None or failure.check == "memory":
+                known = None if failure.check == "memory" else self.find_known(self.problem)
+                if known is None:
                     raise Failed(failure) from None
-                excused = self.known.excuse(failure, runs[position], self._judge)
+                excused = known.excuse(failure, runs[position], self._judge)
         self._check_accumulation(first)
         if excused:
             raise excused

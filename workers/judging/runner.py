@@ -140,7 +140,7 @@ class Runner:
 
     def _examination(self, problem: Problem) -> Examination:
         false_alarm = self.settings.false_alarm
-        return Examination(problem, self._caller, self._checks, false_alarm, self._known(problem))
+        return Examination(problem, self._caller, self._checks, false_alarm, self._known)
 
     def _known(self, problem: Problem) -> KnownElements | None:
         if not any(rule.elements for rule in self.kernel.xfail):

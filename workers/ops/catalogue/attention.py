@@ -48,15 +48,15 @@ class Heads:
     ) -> Inexact:
         """An error in one score moves its own probability, and through the total all others."""
         scores = (exact(v, self.q) * self.scale).stored() @ _turned(self.k)
-        p = choose(Exponentials(exact(v, np.where(self.visible, scores.value, -np.inf))))
+        masked = np.where(self.visible, scores.value, -np.inf)
+        p = choose(Exponentials(exact(v, masked)))
         # Multiplying keeps the NaN of a hidden score, as a kernel that adds its mask would.
         errors = scores.error * self.visible
         slack = errors + errors.max(-1, keepdims=True)
         moved = np.where(np.isfinite(slack), growth(p.value, slack) * self.visible, np.inf)
         overflows = (scores.size / self.scale > v.compute.largest).any(-1, keepdims=True)
         # A fused score·scale − max keeps the rounding of the maximum, and exp magnifies that.
-        top = np.where(self.visible, scores.value, -np.inf).max(-1, keepdims=True)
-        overflows |= finite_size(top) * v.compute.unit > 1
+        overflows |= finite_size(masked.max(-1, keepdims=True)) * v.compute.unit > 1
         return replace(p, error=np.where(overflows, np.inf, p.error + moved)).stored()
 
 
