@@ -68,5 +68,6 @@ def assert_all_pass(results):
 
 def message_of(results, status, check):
     """Of a kernel whose cases all end in one way."""
-    assert {(each["status"], each.get("check")) for each in results} == {(status, check)}
+    ends = {(each["status"], each.get("check")) for each in results}
+    assert ends == {(status, check)}, [each.get("message") for each in results]
     return results[0]["message"]

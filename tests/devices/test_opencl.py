@@ -183,6 +183,25 @@ def test_a_missing_barrier_and_an_unguarded_tile_are_caught(tmp_path, opencl):
         assert "past the end of b" in message_of(results["corner"], "crash", "memory")
 
 
+def test_work_groups_that_fault_together_still_name_the_tensor(tmp_path, opencl):
+    source = """
+        #define IO __global const float *x, __global float *y, long n
+        __kernel void together(IO) { y[get_global_id(0)] = x[n]; }
+        __kernel void divides(IO) {
+            volatile int zero = n < 0, unspecified = 7 / zero;
+            y[get_global_id(0)] = clamp(x[get_global_id(0)], 0.0f, 6.0f);
+        }"""
+    kernels = {name: {"entry": name} for name in ("together", "divides")}
+    sizes = [[64 * groups] for groups in range(2, 22)]
+    defaults = {"op": "relu6", "source": "k.cl", "shapes": sizes, "inputs": ["normal"]}
+    results = run_kernels(tmp_path, opencl, kernels, {"k.cl": source}, **defaults)
+
+    assert statuses(results["divides"]) == {"pass"}  # The driver's own handler is left alone.
+    if results["together"][0]["device_model"].startswith(POCL_MODELS):
+        said = {each["message"].partition(",")[0] for each in results["together"]}
+        assert said == {"the kernel read 4 bytes past the end of x"}
+
+
 def test_the_bundled_kernels_pass(tmp_path, opencl):
     flags = ("--effort", "quick", "-j", "1")
     finished = run_suite(tmp_path, SUITES / "opencl.toml", *flags, env=opencl, timeout=1800)

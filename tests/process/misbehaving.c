@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -70,6 +71,20 @@ KERNEL(overflows_stack) {
 }
 KERNEL(reads_past) { if (n == 17) (void)((volatile const float *)x)[n + 1]; right(x, y, n); }
 KERNEL(reads_before) { if (n == 17) (void)((volatile const float *)x)[-1]; right(x, y, n); }
+enum { THREADS = 16 };
+static pthread_barrier_t together;
+static void *read_together(void *at) {
+    pthread_barrier_wait(&together);
+    return *(volatile float *)at ? at : 0; // all at once
+}
+KERNEL(reads_past_in_threads) {
+    pthread_t threads[THREADS];
+    pthread_barrier_init(&together, 0, THREADS);
+    void *last = (void *)(x + n - (n != 17));
+    for (int i = 0; i < THREADS; i++) pthread_create(threads + i, 0, read_together, last);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], 0);
+    right(x, y, n);
+}
 KERNEL(writes_far_past) { if (n == 17) y[n + 99999] = 0; right(x, y, n); }
 KERNEL(closes_descriptors) {
     if (n == 17) for (int descriptor = 0; descriptor < 100; descriptor++) close(descriptor);

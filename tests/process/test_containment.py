@@ -101,7 +101,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_bench(folder):
-    kernels = {name: kernel(name) for name in (*OTHERS, *HARMLESS)}
+    kernels = {name: kernel(name) for name in (*OTHERS, *HARMLESS, "reads_past_in_threads")}
     rules = [{"when": "n > 5", "reason": "known"}]
     kernels["expected"] = kernel("aborts", xfail=rules)
     kernels["tolerated"] = kernel("aborts", xfail=[rules[0] | {"strict": False}])
@@ -124,6 +124,14 @@ def test_a_misbehaviour_is_pinned_on_its_case(bench, name):
     assert words in guilty.failure.message
     assert printed in guilty.failure.output
     assert "n is 5" not in guilty.failure.output
+
+
+def test_threads_that_fault_together_still_name_the_tensor_and_the_line(bench):
+    messages = {bench.run("reads_past_in_threads")[1].failure.message for _ in range(20)}
+    place = line_with("// all at once")
+    assert messages == {
+        f"the kernel read 4 bytes past the end of x at {place}, and was stopped by SIGSEGV"
+    }
 
 
 @pytest.mark.parametrize("name", HARMLESS)

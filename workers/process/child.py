@@ -147,6 +147,7 @@ class Child:
             )
         except Exception as error:
             return self._verdict(error, Phase.BUILD)
+        faults.reclaim_handlers()
         self._board.write(Note.BUILD_DIR, self._runner.program.build_dir or "")
         return None
 

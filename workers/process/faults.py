@@ -27,7 +27,7 @@ NEAR_BYTES = 2**20
 HANDLER_STACK_BYTES = 2**19
 MAX_FRAMES = 48
 
-SA_SIGINFO, SA_ONSTACK, SI_KERNEL = 0x4, 0x08000000, 0x80
+SA_SIGINFO, SA_ONSTACK, SA_RESETHAND, SI_KERNEL = 0x4, 0x08000000, 0x80000000, 0x80
 AT_RANDOM = 25
 """Asks for the address of some bytes at the very top of the main thread's stack."""
 _PACKAGE = str(Path(__file__).parents[1])
@@ -66,12 +66,26 @@ class _Stack(ctypes.Structure):
 
 
 _set_handler, _raise = LIBC["signal"], LIBC["raise"]
+_handlers: dict[int, Any] = {}
 
 
 def handle(number: int, handler: Any) -> None:
-    """The caller keeps the `Handler` alive."""
+    _handlers[number] = handler
     action = _Action(handler=handler, flags=SA_SIGINFO | SA_ONSTACK)
     LIBC.sigaction(number, ctypes.byref(action), None)
+
+
+def reclaim_handlers() -> None:
+    """After a build, which may have loaded LLVM, as PoCL does.
+
+    LLVM puts one-shot handlers before ours, so a second thread that faults ends the process
+    unheard. A lasting handler stays: PoCL's lets OpenCL divide an integer by zero.
+    """
+    for number, handler in _handlers.items():
+        current = _Action()
+        LIBC.sigaction(number, None, ctypes.byref(current))
+        if current.flags & SA_RESETHAND:
+            handle(number, handler)
 
 
 def warm_up() -> None:
@@ -115,6 +129,7 @@ class FaultReporter:
         self._builds = str(cache_dir())
         self._process = os.getpid()
         self._in_python = self._has_reported = False
+        self._reporting = threading.RLock()
         self._stack_top = ctypes.CFUNCTYPE(ctypes.c_size_t)(("getauxval", LIBC))(AT_RANDOM)
         self._handler = Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
@@ -131,8 +146,7 @@ class FaultReporter:
 
     def _handle(self, number: int, info: Any, context: Any) -> None:
         try:
-            if os.getpid() == self._process and not self._has_reported:
-                self._has_reported = True
+            if os.getpid() == self._process and self._is_first():
                 stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
                 fault = self._explain(number, info.contents, stack_pointer, _access(context))
                 self._report(fault)  # First, since unwinding a smashed stack may crash.
@@ -145,6 +159,12 @@ class FaultReporter:
         finally:
             _set_handler(number, None)
             _raise(number)  # Delivered when the handler returns.
+
+    def _is_first(self) -> bool:
+        """Threads often fault together. The later ones wait here for the process to end."""
+        self._reporting.acquire()  # Never released: they would end it before the report is out.
+        is_first, self._has_reported = not self._has_reported, True
+        return is_first
 
     def _explain(
         self,

@@ -44,6 +44,8 @@ class LastWords(Watch):
         self._on_abort = faults.Handler(self._aborted)
 
     def enter(self, phase: Phase, seconds: float) -> None:
+        if self._phase == Phase.BUILD:
+            faults.reclaim_handlers()
         self._phase, self._limit, self._deadline = phase, seconds, time.monotonic() + seconds
         self._built |= phase != Phase.BUILD
         self._launched |= phase == Phase.LAUNCH
