@@ -18,6 +18,9 @@ def right_only_if_static(x):
 def right_only_if_dense(x):
     return -x + float(not x.is_contiguous())
 
+def casts_by_mistake(x):
+    return paddle.erf(x.astype("bool"))
+
 def half_slope(x):
     frozen = x * 1
     frozen.stop_gradient = True
@@ -58,6 +61,12 @@ name = "lacking"
 op = "tanh"
 entry = "paddle:tanh"
 dtypes = ["float8_e5m2"]
+
+[[kernel]]
+name = "mistaken"
+op = "erf"
+entry = "casts_by_mistake"
+directions = ["forward"]
 
 [[kernel]]
 name = "poisson"
@@ -101,6 +110,11 @@ def test_a_wrong_gradient_fails_in_both_graphs(kernels):
 def test_a_dtype_that_paddle_has_no_kernel_for_is_a_skip(kernels):
     assert kernels["lacking"].statuses == {"skip"}
     assert "float8_e5m2" in kernels["lacking"].messages
+
+
+def test_a_dtype_that_the_entry_chose_by_mistake_is_no_skip(kernels):
+    assert kernels["mistaken"].statuses == {"error"}
+    assert "bool" in kernels["mistaken"].messages
 
 
 @pytest.mark.parametrize("name", ["poisson", "cvm"])

@@ -105,6 +105,14 @@ class FrameworkProgram(ArrayProgram):
         kept = {name: value for name, value in keywords.items() if name not in unwanted}
         return (keywords["seed"], keywords["offset"]), kept
 
+    def may_lack(self, dtype: str) -> bool:
+        """Whether an op with no kernel for `dtype` is a skip, and not the entry's own mistake.
+
+        It must be a dtype that the suite chose, and not float32, which every op on floats has.
+        """
+        dtypes, tensors = self.request.variant.dtypes, self.request.op.parsed.tensors
+        return dtype != "float32" and dtype in {dtypes[t.name] for t in tensors if t.dtype is None}
+
     @property
     def needs_gradient(self) -> bool:
         """A forward-only kernel is not wrong, unless its suite asks for the backward."""

@@ -20,7 +20,9 @@ from workers.cases import Direction
 from workers.dtypes import DTYPES, Array
 from workers.results import DeviceLost, Failure, Skipped
 
-NO_KERNEL_FOR_DTYPE = re.compile(r"kernel `(\w+)` is not registered\. Selected wrong DataType")
+NO_KERNEL_FOR_DTYPE = re.compile(
+    r"kernel `(\w+)` is not registered\. Selected wrong DataType `(\w+)`"
+)
 """How Paddle's dispatch says so. The exception's type is a plain `RuntimeError`."""
 
 
@@ -50,10 +52,11 @@ class PaddleProgram(FrameworkProgram):
         try:
             yield
         except RuntimeError as error:
-            if not (found := NO_KERNEL_FOR_DTYPE.search(str(error))):
+            found = NO_KERNEL_FOR_DTYPE.search(str(error))
+            if not (found and self.may_lack(found[2])):
                 raise
-            dtype = self.request.variant.dtype
-            raise Skipped(f"Paddle has no `{found[1]}` kernel for {dtype} on this device") from None
+            name, dtype = found.groups()
+            raise Skipped(f"Paddle has no `{name}` kernel for {dtype} on this device") from None
         finally:
             if self.on_gpu:
                 _synchronize()

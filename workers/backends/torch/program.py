@@ -25,9 +25,9 @@ from workers.results import DeviceLost, Failure, Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '(\w+)'")
 """How torch's dispatch says so. The exception's type is that of any unfinished function."""
-C_NAMES = {"Half": "float16", "Double": "float64", "Byte": "uint8", "Char": "int8"}
-C_NAMES |= {"Short": "int16", "Int": "int32", "Long": "int64"}
-"""Torch's words for dtypes, where they are not ours. Every op has float32, so it is not here."""
+C_NAMES = {"Half": "float16", "Float": "float32", "Double": "float64", "Byte": "uint8"}
+C_NAMES |= {"Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"}
+"""Torch's words for dtypes, where they are not ours."""
 UNREGISTERED = r"\S+: an autograd kernel was not registered"
 """Torch only warns of an extension's op that has no derivative, and takes that to be zero."""
 NO_DERIVATIVE = re.compile(
@@ -118,11 +118,8 @@ class TorchProgram(FrameworkProgram):
             raise
 
     def _lacks_our_dtype(self, message: str) -> bool:
-        """To hand an op any other dtype is the entry's own mistake."""
         found = NO_KERNEL_FOR_DTYPE.fullmatch(message)
-        dtypes = self.request.variant.dtypes
-        chosen = {dtypes[t.name] for t in self.request.op.parsed.tensors if t.dtype is None}
-        return bool(found and C_NAMES.get(found[1], found[1].lower()) in chosen)
+        return bool(found and self.may_lack(C_NAMES.get(found[1], found[1].lower())))
 
     @contextmanager
     def _compile_hooks(self) -> Iterator[None]:
