@@ -17,6 +17,7 @@ Inputs = str | dict[str, str]
 
 MAX_CASES = 100_000_000
 """In one run."""
+MAX_RANK = 32
 DEFAULT_PROFILE = "normal"
 DEFAULT_LAYOUT: Layout = "contiguous"
 

@@ -10,11 +10,10 @@ from orchestrator.suite.constants import default_constants
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import Expression, LaunchTable
 from orchestrator.suite.mistakes import MistakeError
-from orchestrator.suite.shapes import MAX_RANK
 from orchestrator.suite.sources import Local, Package, function_named
 from workers.backends.base import Backend
 from workers.calls.arguments import launch_names, read_and_written
-from workers.cases import Direction
+from workers.cases import MAX_RANK, Direction
 from workers.expressions import Names, TensorFacts, parse
 from workers.kernel import Kernel, Launch
 from workers.ops.op import Op

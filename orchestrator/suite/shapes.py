@@ -10,12 +10,11 @@ import numpy as np
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ShapeForm, Size
 from orchestrator.suite.mistakes import MistakeError, choose
-from workers.cases import Scalar, Shape
+from workers.cases import MAX_RANK, Scalar, Shape
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
 
 MAX_SHAPES = 1_000_000
-MAX_RANK = 32
 MAX_SIZE = 2**63 - 1
 
 _SIZE = re.compile(r"\s*([0-9]{1,30})\s*(?:\.\.\s*([0-9]{1,30})\s*)?")

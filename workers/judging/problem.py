@@ -89,10 +89,7 @@ class Problem:
     def may_be_refused(self) -> bool:
         """Whether a function may raise instead: a softmax over no elements has no maximum."""
         signature = self.op.parsed
-        if self.op.law and self.case.inputs in (
-            "special",
-            "overflowing",
-        ):  # As for a negative rate.
+        if self.case.inputs in self.op.refusable:
             return True
         if signature.form in ("rows", "axis") and self.geometry.dims[signature.dims[1]] == 0:
             return all(each.value.size == each.unjudged for each in self.expected.values())

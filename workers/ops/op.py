@@ -163,6 +163,8 @@ class Op:
     """Profiles of its form that would tell little, such as rows of −inf for a variance."""
     recipes: Mapping[str, Callable[[Draw], Mapping[str, Array]]] = field(default_factory=dict)
     """Profiles of its own. An input that one leaves out is drawn as under `normal`."""
+    refusable: tuple[str, ...] = ()
+    """Profiles with values on which a function may raise, such as a negative rate."""
     shapes: Sequence[Shape] | None = None
     """Edge shapes to use in place of generated ones, each crossed with the profiles."""
     extra_cases: Sequence[tuple[Shape, Inputs]] = ()

@@ -8,11 +8,10 @@ import numpy as np
 from workers.backends.base import Argument, BuildRequest, Number
 from workers.backends.device.errors import launch_error
 from workers.calls.arguments import RANDOM_ARGS, argument_expressions, as_number
-from workers.cases import Direction
+from workers.cases import MAX_RANK, Direction
 from workers.expressions import ExpressionError, TensorFacts
 
 POINTER_BYTES = 8
-MAX_RANK = 32
 
 Kind = Literal["pointer", "integer", "float"]
 

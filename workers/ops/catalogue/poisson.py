@@ -122,6 +122,7 @@ OPS = (
         gradient_error=lambda v: EXACT,
         profiles=tuple(_RECIPES),
         recipes=_RECIPES,
+        refusable=("special", "overflowing"),
         extra_cases=[
             (Shape((2**20,)), "single"),
             (Shape((2**20,)), "skewed"),

@@ -143,6 +143,7 @@ def _sampler(
         error=lambda v: EXACT,
         bound="the draws fit the distribution, tails included, and are independent",
         law=law,
+        refusable=("special",),
         recipes=recipes,
         **fields | more,
     )
