@@ -6,6 +6,7 @@ from functools import partial
 from orchestrator.suite.axes import read_dtype, read_precision
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
+from workers.calls.arguments import read_and_written
 from workers.kernel import Buffer, MemoryContract, Numerics, Tolerance
 from workers.ops.op import Op
 
@@ -35,21 +36,19 @@ def read_buffers(draft: Draft, op: Op) -> dict[str, Buffer]:
 
 def read_memory(draft: Draft, op: Op) -> MemoryContract:
     table = draft.table
-    inputs = [tensor.name for tensor in op.parsed.inputs]
-    outputs = [tensor.name for tensor in op.parsed.outputs]
-    upstream = [f"d{tensor.name}" for tensor in op.upstream]
-    gradients = [f"d{name}" for name in op.differentiable]
+    inputs, outputs = read_and_written(op, "forward")
+    given, gradients = read_and_written(op, "backward")
     inplace: dict[str, str] = {}
     for written, source in table.inplace.items():
         with draft.at("inplace", written):
             if written in inputs and source in outputs:
                 raise MistakeError(f'the output comes first: {{ {source} = "{written}" }}')
             output = choose(written, outputs + gradients, f"output of {op.name}")
-            readable = inputs + upstream + outputs if output in gradients else inputs
+            readable = given + outputs if output in gradients else inputs
             inplace[output] = choose(source, readable, f"input of {op.name}")
     if table.align & (table.align - 1):
         draft.add(f"it must be a power of two, not {table.align}", "align")
-    read = [*inputs, *upstream, *outputs, *table.buffers]
+    read = [*given, *outputs, *table.buffers]
     clobbered = partial(choose, choices=read, what=f"input of {op.name}")
     added_to = partial(choose, choices=outputs + gradients, what=f"output of {op.name}")
     return MemoryContract(

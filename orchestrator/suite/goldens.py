@@ -13,7 +13,8 @@ from orchestrator.suite.format import ExampleTable, GoldensFile, GoldenTable
 from orchestrator.suite.mistakes import MistakeError, Place, choose
 from orchestrator.suite.paths import find_file, read_table
 from orchestrator.suite.shapes import expand, fitting, from_inputs
-from workers.cases import Shape, Variant
+from workers.calls.arguments import read_and_written
+from workers.cases import Direction, Shape, Variant
 from workers.kernel import Golden, GoldenValues
 from workers.ops.op import Op
 
@@ -66,8 +67,8 @@ def _tables(draft: Draft) -> list[tuple[GoldenTable, Place]]:
 
 
 def _golden(table: GoldenTable, op: Op) -> Golden:
-    outputs = [tensor.name for tensor in op.parsed.outputs]
-    gradients = [f"d{name}" for name in op.differentiable]
+    _, outputs = read_and_written(op, "forward")
+    _, gradients = read_and_written(op, "backward")
     what = f"output of {op.name}"
     expect = {choose(name, outputs + gradients, what): v for name, v in table.expect.items()}
     if not expect:
@@ -86,7 +87,8 @@ def _golden(table: GoldenTable, op: Op) -> Golden:
 def _given(table: ExampleTable, op: Op, backward: bool) -> Golden:
     """All but what is expected."""
     primal = [tensor.name for tensor in op.parsed.inputs]
-    needed = primal + [f"d{tensor.name}" for tensor in op.upstream if backward]
+    direction: Direction = "backward" if backward else "forward"
+    needed, _ = read_and_written(op, direction)
     what = f"input of {op.name}"
     given = {choose(name, needed, what): _array(name, v) for name, v in table.inputs.items()}
     if missing := [name for name in needed if name not in given]:
@@ -109,7 +111,7 @@ def _given(table: ExampleTable, op: Op, backward: bool) -> Golden:
         expect=(),
         attrs=attrs,
         dtype=None if table.dtype is None else read_variant(table.dtype, op).dtype,
-        direction="backward" if backward else "forward",
+        direction=direction,
     )
 
 

@@ -7,6 +7,7 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import RuleTable, XfailTable
 from orchestrator.suite.goldens import read_example
 from orchestrator.suite.mistakes import MistakeError
+from workers.calls.arguments import read_and_written
 from workers.cases import Case, Variant
 from workers.dtypes import DTYPES
 from workers.expressions import INTEGER_CASTS, Names, TensorFacts, parse
@@ -80,13 +81,13 @@ def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
         raise MistakeError(f"a draw of {op.name} has no expected value; use `when` and `check`")
     if others := [check for check in table.check if check not in ABOUT_ELEMENTS]:
         raise MistakeError(f"it excuses no failure of the `{others[0]}` check; use `when` for that")
+    _, outputs = read_and_written(op, "forward")
+    given, gradients = read_and_written(op, "backward")
     numbers = ["got", "expected", "epsilon"]
     if op.parsed.form == "elementwise":
-        numbers += [tensor.name for tensor in op.parsed.inputs]
-        numbers += [f"d{tensor.name}" for tensor in op.upstream]
-    outputs = [tensor.name for tensor in op.parsed.outputs] + [f"d{n}" for n in op.differentiable]
+        numbers += given
     known = {**names, **dict.fromkeys(numbers, 1), "tensor": ""}
-    return _condition(table.elements, op, known, tensor=outputs)
+    return _condition(table.elements, op, known, tensor=outputs + gradients)
 
 
 def _check_example(example: Golden, when: str, kernel: Kernel, op: Op) -> None:
