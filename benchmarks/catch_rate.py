@@ -95,9 +95,9 @@ def exit_unless_allclose(kernel: Kernel, seed: int) -> None:
     for variant in kernel.variants:
         runner = Runner(kernel, variant, cpu_devices("here")[0], Settings(seed=seed))
         for case in usual_cases(runner):
-            problem = runner.problem(case)
-            arrays = launch_plainly(runner, case, problem.inputs)
-            for name, expected in problem.expected.items():
+            case_data = runner.case_data(case)
+            arrays = launch_plainly(runner, case, case_data.inputs)
+            for name, expected in case_data.expected.items():
                 got, wanted = arrays[name].ravel(), round_to(expected.value, expected.dtype).ravel()
                 if tolerance := TOLERANCES.get(expected.dtype.name):
                     got, wanted = got.astype(np.float64), wanted.astype(np.float64)
@@ -134,7 +134,7 @@ def failed_by_orchestrate(suites: list[str], seed: int) -> set[str]:
 
 def comparable(suites: list[str]) -> list[Kernel]:
     kernels = load_suites(suites)
-    return [k for k in kernels if k.backend == "c" and not find_op(k.op, k.files).law]
+    return [k for k in kernels if k.backend == "c" and not find_op(k.op, k.files).distribution]
 
 
 def main() -> None:

@@ -22,10 +22,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import msgpack
 
-from orchestrator.pools.base import Answered, NodeFound, Pool, Surveyed, WorkerReady
+from orchestrator.pools.base import DiscoveryDone, JobAnswered, NodeFound, Pool, WorkerReady
 from orchestrator.reports.terminal import open_terminal_report
 from orchestrator.run.execute import Run
-from orchestrator.run.request import Request
+from orchestrator.run.request import RunRequest
 from workers import __version__
 from workers.devices import Device, NodeReport
 from workers.jobs import Reply
@@ -77,9 +77,9 @@ class SimulatedPool(Pool):
             cores = range(min(CORES_PER_NODE, self._workers - first))
             devices = tuple(Device(node, "cpu", index, "simulated", 2**30) for index in cores)
             self._inbox.put(NodeFound(NodeReport(node, __version__, devices)))
-        self._inbox.put(Surveyed())
+        self._inbox.put(DiscoveryDone())
 
-    def hire(self, device):
+    def start_worker(self, device):
         self._inbox.put(WorkerReady(device))
 
     def submit(self, device, job):
@@ -106,7 +106,7 @@ class SimulatedPool(Pool):
                 self.now = max(self.now, self._due[0][0])
         while self._due and self._due[0][0] <= self.now:
             _, _, device, reply = heapq.heappop(self._due)
-            arrived.append(Answered(device, self._decode(reply)))
+            arrived.append(JobAnswered(device, self._decode(reply)))
         return arrived
 
     def close(self):
@@ -154,7 +154,7 @@ def simulate(scenario, cases):
     pool = SimulatedPool(scenario, seeds * SHAPES)
     with tempfile.TemporaryDirectory() as folder:
         suite = write_suite(Path(folder), scenario.kernels, seeds)
-        run = Run(Request(suites=(suite,), store=Path(folder)))
+        run = Run(RunRequest(suites=(suite,), store=Path(folder)))
         with terminal(), open_terminal_report() as dashboard:
             ended = run.execute(pool, [dashboard])
         pool.close()

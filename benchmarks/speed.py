@@ -144,7 +144,7 @@ def watch(suite: str) -> None:
     from orchestrator.pools.opening import open_pool
     from orchestrator.reports.terminal import open_terminal_report
     from orchestrator.run.execute import Run
-    from orchestrator.run.request import Request
+    from orchestrator.run.request import RunRequest
 
     began, first = time.perf_counter(), {}
 
@@ -154,7 +154,7 @@ def watch(suite: str) -> None:
                 first.setdefault(type(event), time.perf_counter())
 
     with open_pool() as pool, open_terminal_report() as terminal:
-        ended = Run(Request(suites=(suite,))).execute(pool, [Clock(), terminal])
+        ended = Run(RunRequest(suites=(suite,))).execute(pool, [Clock(), terminal])
     if ended.status:
         sys.exit(ended.status)
     seen = {

@@ -96,7 +96,7 @@ def c_prototype(op: Op, direction: Direction) -> str:
 
 def _python_prototype(op: Op) -> str:
     inputs, outputs = read_and_written(op, "forward")
-    keywords = [*op.all_attrs, *(RANDOM_ARGS if op.law else ())]
+    keywords = [*op.all_attrs, *(RANDOM_ARGS if op.distribution else ())]
     parameters = [*inputs, *(["*", *keywords] if keywords else [])]
     return f"def {op.name}({', '.join(parameters)}): return {', '.join(outputs)}"
 

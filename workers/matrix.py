@@ -20,7 +20,7 @@ from workers.cases import (
     variant_label,
 )
 from workers.dtypes import DTYPES, round_to
-from workers.hunting.plan import Hunt, plan_hunts
+from workers.hunting.plan import CaseGroup, plan_groups
 from workers.inputs.profiles import UPSTREAM_EXPONENTS
 from workers.kernel import Golden, Kernel
 from workers.ops import find_op
@@ -37,13 +37,13 @@ class Matrix:
         self._prefix = variant_label(kernel.name, variant)
         self._backend = find_backend(kernel.backend)
         self._directions = kernel.axes.directions or self._possible_directions()
-        self._hunts = plan_hunts(kernel, variant, self.op, effort)
+        self._groups = plan_groups(kernel, variant, self.op, effort)
         self._given = list(self._given_cases())
         self._crossings: dict[Hashable, list[_Crossed]] = {}
-        self._crossed = [self._cross(hunt) for hunt in self._hunts]
+        self._crossed = [self._cross(group) for group in self._groups]
         counts = (
-            len(crossed) * hunt.draws * kernel.axes.seeds
-            for hunt, crossed in zip(self._hunts, self._crossed, strict=True)
+            len(crossed) * group.draws * kernel.axes.seeds
+            for group, crossed in zip(self._groups, self._crossed, strict=True)
         )
         self._starts = [0, *accumulate(counts)]
 
@@ -67,14 +67,14 @@ class Matrix:
             return Case(golden.shape, attrs, direction=golden.direction)
         return None
 
-    def _cross(self, hunt: Hunt) -> list[_Crossed]:
+    def _cross(self, group: CaseGroup) -> list[_Crossed]:
         """Named shapes share their data, and there may be a million of them."""
-        directions = self._directions_of(hunt)
-        key = (id(hunt.data), directions)
+        directions = self._directions_of(group)
+        key = (id(group.data), directions)
         if key not in self._crossings:
             self._crossings[key] = [
                 (inputs, layout, direction)
-                for inputs, layout in hunt.data
+                for inputs, layout in group.data
                 for direction in directions
                 if self.kernel.axes.inputs or self._is_telling(inputs, direction)
             ]
@@ -92,15 +92,15 @@ class Matrix:
             return ("forward", "backward")
         return ("forward",)
 
-    def _directions_of(self, hunt: Hunt) -> tuple[Direction, ...]:
+    def _directions_of(self, group: CaseGroup) -> tuple[Direction, ...]:
         """A generated broadcast goes only to launches that take the strides for it."""
         named = self.kernel.axes.shapes is not None
-        if named or hunt.shape.operands is None or self._backend.convention == "array":
+        if named or group.shape.operands is None or self._backend.convention == "array":
             return self._directions
         return tuple(
             direction
             for direction in self._directions
-            if can_broadcast(self.kernel, self.op, direction, hunt.shape)
+            if can_broadcast(self.kernel, self.op, direction, group.shape)
         )
 
     def __len__(self) -> int:
@@ -110,9 +110,9 @@ class Matrix:
         if index >= self._starts[-1]:
             return self._given[index - self._starts[-1]]
         position = bisect_right(self._starts, index) - 1
-        hunt = self._hunts[position]
-        rest, draw = divmod(index - self._starts[position], hunt.draws * self.kernel.axes.seeds)
-        return Case(hunt.shape, hunt.attrs, *self._crossed[position][rest], draw)
+        group = self._groups[position]
+        rest, draw = divmod(index - self._starts[position], group.draws * self.kernel.axes.seeds)
+        return Case(group.shape, group.attrs, *self._crossed[position][rest], draw)
 
     def __iter__(self) -> Iterator[Case]:
         return map(self.__getitem__, range(len(self)))

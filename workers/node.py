@@ -23,7 +23,7 @@ PROBED_IN_PLACE = ("c", "python")
 """These load no driver, so they need no process that is thrown away."""
 
 
-class Findings(Struct, frozen=True):
+class ProbeResult(Struct, frozen=True):
     missing: str | None = None
     broken: str | None = None
     devices: list[Device] = []
@@ -34,7 +34,9 @@ def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
     """Only these back ends are looked at."""
     names = list(dict.fromkeys(backends))
     with ThreadPoolExecutor(len(names) or 1) as threads:
-        found = dict(zip(names, threads.map(lambda name: _survey(name, node), names), strict=True))
+        found = dict(
+            zip(names, threads.map(lambda name: _probe_backend(name, node), names), strict=True)
+        )
     devices = {device.name: device for device in cpu_devices(node)}
     versions = {"python": platform.python_version()}
     for findings in found.values():
@@ -53,29 +55,29 @@ def cpu_devices(node: str) -> list[Device]:
     return [Device(node, "cpu", index, model, memory, features) for index in range(cores)]
 
 
-def _survey(name: str, node: str) -> Findings:
+def _probe_backend(name: str, node: str) -> ProbeResult:
     try:
         missing = find_backend(name).missing()
     except KeyError:
-        return Findings(missing=f"install the package that provides the back end `{name}`")
+        return ProbeResult(missing=f"install the package that provides the back end `{name}`")
     except Exception as error:
-        return Findings(broken=f"it cannot be loaded: {error!r}")
+        return ProbeResult(broken=f"it cannot be loaded: {error!r}")
     if missing:
-        return Findings(missing=missing)
+        return ProbeResult(missing=missing)
     return _probe(name, node) if name in PROBED_IN_PLACE else _probe_apart(name, node)
 
 
-def _probe(name: str, node: str) -> Findings:
+def _probe(name: str, node: str) -> ProbeResult:
     backend = find_backend(name)
     try:
         if broken := backend.self_test():
-            return Findings(broken=broken)
-        return Findings(devices=backend.find_devices(node), versions=backend.versions())
+            return ProbeResult(broken=broken)
+        return ProbeResult(devices=backend.find_devices(node), versions=backend.versions())
     except Exception as error:
-        return Findings(broken=f"{type(error).__name__}: {error}")
+        return ProbeResult(broken=f"{type(error).__name__}: {error}")
 
 
-def _probe_apart(name: str, node: str) -> Findings:
+def _probe_apart(name: str, node: str) -> ProbeResult:
     """A driver starts threads, holds its card, and may crash or hang."""
     try:
         done = subprocess.run(
@@ -85,14 +87,14 @@ def _probe_apart(name: str, node: str) -> Findings:
             capture_output=True,
             timeout=PROBE_SECONDS,
         )
-        return msgpack.decode(done.stdout, type=Findings)
+        return msgpack.decode(done.stdout, type=ProbeResult)
     except subprocess.TimeoutExpired:
-        return Findings(broken=f"looking for its devices took more than {PROBE_SECONDS:.0f} s")
+        return ProbeResult(broken=f"looking for its devices took more than {PROBE_SECONDS:.0f} s")
     except DecodeError:
         status = done.returncode
         end = signal.strsignal(-status) if status < 0 else f"status {status}"
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return Findings(broken=f"looking for its devices ended with {end}. {said}".strip())
+        return ProbeResult(broken=f"looking for its devices ended with {end}. {said}".strip())
 
 
 def main(name: str, node: str, parent: str) -> None:

@@ -12,7 +12,7 @@ from workers.dtypes import DTYPES
 from workers.expressions import parse
 from workers.judging.runner import Runner
 from workers.results import Timing
-from workers.watch import REFERENCE_SECONDS, Phase, Watch
+from workers.watch import REFERENCE_SECONDS, Phase, Watchdog
 
 SAMPLE_SECONDS = 0.002
 """Short launches are timed in batches this long, far above any clock's resolution."""
@@ -32,7 +32,7 @@ MIN_DEADLINE_SECONDS = 10.0
 DEADLINE_FACTOR = 10
 
 
-def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: Watch) -> Timing:
+def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: Watchdog) -> Timing:
     """`judged` is how long the case took with its checks, which no one launch should exceed."""
     timer = runner.timer(case)
     deadline = max(runner.matrix.kernel.timeout or MIN_DEADLINE_SECONDS, DEADLINE_FACTOR * judged)

@@ -16,7 +16,7 @@ class Phase(IntEnum):
     LAUNCH = 3
 
 
-class Placed(NamedTuple):
+class TensorSpan(NamedTuple):
     """Where a tensor lies during a launch, so that a faulting address can be explained."""
 
     name: str
@@ -25,7 +25,7 @@ class Placed(NamedTuple):
     itemsize: int
 
 
-class Watch:
+class Watchdog:
     """Does nothing, which suits a case that runs in the caller's own process."""
 
     def enter(self, phase: Phase, seconds: float) -> None:
@@ -34,5 +34,5 @@ class Watch:
     def extend(self, seconds: float) -> None:
         """The current phase gets longer, as when a launch has to compile first."""
 
-    def placed(self, tensors: Sequence[Placed]) -> None:
+    def placed(self, tensors: Sequence[TensorSpan]) -> None:
         """The tensors of the launch that follows."""

@@ -9,12 +9,12 @@ from workers.backends import find_backend
 from workers.cases import Case, Variant
 from workers.devices import Device
 from workers.jobs import Diagnose, Job, Reply, RunCases, Settings, TimeCase
-from workers.judging.poser import problems_key
-from workers.judging.shelf import create_shelf
+from workers.judging.poser import reference_key
+from workers.judging.shelf import create_reference_cache
 from workers.kernel import Kernel
-from workers.process.host import Host, WorkerLost
-from workers.process.messages import Build, Hello
-from workers.process.session import OpUnavailable, Session
+from workers.process.host import ServerClient, WorkerLost
+from workers.process.messages import LoadBuild, ServerConfig
+from workers.process.session import OpUnavailable, SupervisedRunner
 from workers.results import FAILING, Result
 
 __all__ = ["Worker", "WorkerLost"]
@@ -25,16 +25,18 @@ KEPT_SESSIONS = 64
 class Worker:
     def __init__(self, device: Device, kernels: Sequence[Kernel], settings: Settings) -> None:
         self._device, self._kernels, self._settings = device, kernels, settings
-        self._hosts: dict[str, Host] = {}
-        self._sessions: dict[tuple[int, str], Session] = {}
+        self._clients: dict[str, ServerClient] = {}
+        self._sessions: dict[tuple[int, str], SupervisedRunner] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self._shelf = create_shelf(device)
-        self._builds_by_problems = Counter(problems_key(k, v) for k in kernels for v in k.variants)
+        self._references = create_reference_cache(device)
+        self._builds_by_references = Counter(
+            reference_key(k, v) for k in kernels for v in k.variants
+        )
         backends = dict.fromkeys(kernel.backend for kernel in kernels)
         for name in backends:
             if device.kind in find_backend(name).runs_on:
-                self._host(name)  # It starts up while the driver plans.
+                self._client(name)  # It starts up while the driver plans.
                 break
 
     def wait_until_up(self) -> None:
@@ -42,8 +44,8 @@ class Worker:
 
         Raises `WorkerLost`.
         """
-        for host in list(self._hosts.values()):
-            host.wait_until_up()
+        for client in list(self._clients.values()):
+            client.wait_until_up()
 
     def run(self, job: Job) -> Reply:
         """Raises `WorkerLost`."""
@@ -57,34 +59,38 @@ class Worker:
         """Returns when its processes have ended. Another thread may be inside `run`."""
         with self._lock:
             if not self._closed:
-                os.close(self._shelf)
+                os.close(self._references)
             self._closed = True
-        for host in self._hosts.values():
-            host.close()
+        for client in self._clients.values():
+            client.close()
 
-    def _host(self, backend: str) -> Host:
+    def _client(self, backend: str) -> ServerClient:
         with self._lock:
             if self._closed:
                 raise WorkerLost("the worker is closed")
-            if backend not in self._hosts:
-                hello = Hello(backend, self._device, self._settings)
-                self._hosts[backend] = Host(hello, self._shelf)
-            return self._hosts[backend]
+            if backend not in self._clients:
+                config = ServerConfig(backend, self._device, self._settings)
+                self._clients[backend] = ServerClient(config, self._references)
+            return self._clients[backend]
 
-    def _session(self, index: int, variant: Variant) -> Session:
+    def _session(self, index: int, variant: Variant) -> SupervisedRunner:
         key, kernel = (index, repr(variant)), self._kernels[index]
         session = self._sessions.pop(key, None)
         if session is None:
-            is_shared = kernel.tune or self._builds_by_problems[problems_key(kernel, variant)] > 1
-            build = Build(kernel, variant, bool(is_shared))
-            session = Session(self._host(kernel.backend), build, self._device, self._settings)
+            is_shared = (
+                kernel.tune or self._builds_by_references[reference_key(kernel, variant)] > 1
+            )
+            build = LoadBuild(kernel, variant, bool(is_shared))
+            session = SupervisedRunner(
+                self._client(kernel.backend), build, self._device, self._settings
+            )
         self._sessions[key] = session
         if len(self._sessions) > KEPT_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         return session
 
 
-def _perform(session: Session, job: Job) -> Reply:
+def _perform(session: SupervisedRunner, job: Job) -> Reply:
     match job:
         case RunCases():
             if job.build_only:
@@ -106,7 +112,7 @@ def _perform(session: Session, job: Job) -> Reply:
             return Reply([result], timing=timing)
 
 
-def _apply_xfail(session: Session, case: Case, result: Result) -> None:
+def _apply_xfail(session: SupervisedRunner, case: Case, result: Result) -> None:
     """The child has applied the rules with `elements`, since only it sees the outputs."""
     if result.status != "pass" and result.status not in FAILING:
         return

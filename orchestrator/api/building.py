@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from orchestrator.api.checking import CheckFailed
-from orchestrator.api.subjects import Subject, find_device, make_kernel
+from orchestrator.api.subjects import KernelSource, find_device, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import from_inputs
@@ -18,7 +18,7 @@ from workers.judging.runner import Runner
 from workers.ops.op import Op
 from workers.results import CaseEnded, Failed, Timing
 from workers.timing import time_case
-from workers.watch import Watch
+from workers.watch import Watchdog
 
 Outputs = Array | tuple[Array, ...]
 
@@ -28,10 +28,10 @@ class BuiltKernel:
 
     def __init__(self, runner: Runner, case: Case) -> None:
         self._runner, self._case = runner, case
-        problem = runner.problem(case)
-        self.inputs: tuple[Array, ...] = tuple(array.copy() for array in problem.inputs.values())
+        case_data = runner.case_data(case)
+        self.inputs: tuple[Array, ...] = tuple(array.copy() for array in case_data.inputs.values())
         self.attrs: Mapping[str, Scalar] = case.attrs
-        expected = problem.expected.values()
+        expected = case_data.expected.values()
         self.expected = _one_or_all([round_to(each.value, each.dtype) for each in expected])
         """The reference, rounded to the outputs' dtypes. Empty for a sampler."""
         self.allowed = _one_or_all([each.allowed for each in expected])
@@ -69,11 +69,11 @@ class BuiltKernel:
     def time(self, seconds: float = 1.0) -> Timing:
         """Seconds per launch on `inputs`, as `orchestrate bench` takes them, after a `check`."""
         self.check()
-        return time_case(self._runner, self._case, seconds, 0.0, Watch())
+        return time_case(self._runner, self._case, seconds, 0.0, Watchdog())
 
 
 def build(
-    kernel: Subject,
+    kernel: KernelSource,
     op: str | Op,
     *,
     shape: Any,

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from rich.console import Console
 
 from orchestrator.api.results import CaseResult, ResultReader
-from orchestrator.api.subjects import Subject, find_device, is_live, make_kernel
+from orchestrator.api.subjects import KernelSource, find_device, is_live, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.events import Diagnosed, Event, ResultsArrived, RunStarted, Target, TargetsAdded
 from orchestrator.reports.console import print_lines
@@ -40,7 +40,7 @@ class CheckFailed(AssertionError):
 
 
 def check(
-    kernel: Subject,
+    kernel: KernelSource,
     op: str | Op,
     *,
     effort: Effort = "standard",

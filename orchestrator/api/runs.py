@@ -10,7 +10,7 @@ from orchestrator.api.results import CaseResult, ResultReader
 from orchestrator.events import RunEnded
 from orchestrator.pools.opening import open_pool
 from orchestrator.run.execute import Run
-from orchestrator.run.request import Request, Resources
+from orchestrator.run.request import Resources, RunRequest
 from orchestrator.run.selection import Selection
 from workers.cases import Effort
 
@@ -75,7 +75,7 @@ def run_suite(
     """
     filters = ([names] if isinstance(names, str) else names for names in (k, op, backend, dtype))
     patterns, ops, backends, dtypes = filters
-    request = Request(
+    request = RunRequest(
         suites=tuple(os.fspath(suite) for suite in suites),
         selection=Selection.parse(patterns, ops, backends, dtypes),
         seed=seed,

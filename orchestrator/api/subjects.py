@@ -19,7 +19,7 @@ from workers.kernel import Kernel
 from workers.node import cpu_devices, describe_node
 from workers.ops.op import Op
 
-Subject = Callable[..., Any] | str | os.PathLike[str]
+KernelSource = Callable[..., Any] | str | os.PathLike[str]
 
 live = SimpleNamespace()
 """Functions and ops of this process, under names that a kernel can refer to."""
@@ -27,7 +27,7 @@ _numbers = itertools.count()
 FRAMEWORKS = ("triton", "tvm", "paddle", "jax", "torch")
 
 
-def make_kernel(subject: Subject, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
+def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
     """Raises `UsageError`."""
     table: dict[str, Any]
     if callable(subject):

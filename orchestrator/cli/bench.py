@@ -33,7 +33,7 @@ def bench(
 
     with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
         from orchestrator.performance.bench import Bench
-        from orchestrator.performance.request import Request, Scope
+        from orchestrator.performance.request import TimingRequest, TimingScope
         from orchestrator.performance.tuned import Tuned
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.previous import comparable_run
@@ -45,9 +45,9 @@ def bench(
 
         selection = Selection.parse(patterns, ops, backends, dtypes)
         required = tuple(map(Requirement.parse, require or ()))
-        request = Request(
+        request = TimingRequest(
             suites=tuple(suites),
-            scope=Scope(selection=selection, shapes=tuple(shapes or ()), seconds=seconds),
+            scope=TimingScope(selection=selection, shapes=tuple(shapes or ()), seconds=seconds),
             seed=seed,
             effort=effort,
             resources=Resources(workers, require=required, wait=wait),

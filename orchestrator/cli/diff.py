@@ -24,7 +24,7 @@ def diff(
 ) -> None:
     """What broke, what was fixed, what got slower, and what no longer runs."""
     from orchestrator.reports.change_tables import print_comparison
-    from orchestrator.reports.changes import Comparison, Outcomes
+    from orchestrator.reports.changes import Outcomes, RunDiff
     from orchestrator.reports.console import open_console
     from orchestrator.reports.previous import run_before
     from orchestrator.store import Store
@@ -39,7 +39,7 @@ def diff(
             f"{later.name} is the first `{later.command}` in {store}, so there is nothing to "
             "compare it with. `orchestrate history` lists the runs"
         )
-    comparison = Comparison(Outcomes.of(earlier), Outcomes.of(later))
+    comparison = RunDiff(Outcomes.of(earlier), Outcomes.of(later))
     print_comparison(open_console(), comparison)
     if exit_code:
         raise Exit(comparison.status)

@@ -37,9 +37,9 @@ def repro(
 ) -> None:
     """Run one case again in this process, where a debugger can see it."""
     from orchestrator.repro.replay import adopt_environment, replay
-    from orchestrator.repro.subject import choose_case, find_subject
+    from orchestrator.repro.subject import choose_case, find_stored_case
     from orchestrator.store import Store
 
-    subject = find_subject(Store(store), case_id, run, device)
+    subject = find_stored_case(Store(store), case_id, run, device)
     adopt_environment(subject)
     replay(subject, choose_case(subject, smallest, current), save, deadline)

@@ -80,13 +80,13 @@ def run(
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.terminal import open_terminal_report
         from orchestrator.run.execute import Run
-        from orchestrator.run.request import Request, Resources
+        from orchestrator.run.request import Resources, RunRequest
         from orchestrator.run.requirements import Requirement
         from orchestrator.run.selection import Selection
         from orchestrator.run.signals import stop_on_signals
 
         required = tuple(map(Requirement.parse, require or ()))
-        request = Request(
+        request = RunRequest(
             suites=tuple(suites or ()),
             selection=Selection.parse(patterns, ops, backends, dtypes, shard),
             seed=seed,

@@ -57,7 +57,7 @@ def tune(
     if not suites and not resume:
         raise UsageError("name a suite to tune, or finish the last search with --resume")
     with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
-        from orchestrator.performance.request import Request, Scope
+        from orchestrator.performance.request import TimingRequest, TimingScope
         from orchestrator.performance.tune import Tune
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.terminal import open_terminal_report
@@ -67,9 +67,9 @@ def tune(
 
         selection = Selection.parse(patterns, ops, backends, dtypes)
         required = tuple(map(Requirement.parse, require or ()))
-        request = Request(
+        request = TimingRequest(
             suites=tuple(suites or ()),
-            scope=Scope(
+            scope=TimingScope(
                 selection=selection,
                 shapes=tuple(shapes or ()),
                 seconds=seconds,

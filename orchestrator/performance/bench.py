@@ -7,18 +7,18 @@ from functools import partial
 from orchestrator.events import Listener, ResultsArrived, RunEnded, Timed
 from orchestrator.performance.lab import (
     ROUNDS,
-    Findings,
-    Trial,
+    TimedCase,
+    TimingState,
     skip,
     time_each,
     timeable,
-    trials_of,
+    timed_cases_of,
 )
-from orchestrator.performance.request import Request, Workload
+from orchestrator.performance.request import TimingRequest, Workload
 from orchestrator.performance.tuned import Tuned
 from orchestrator.pools.base import Pool
-from orchestrator.run.diagnoses import Diagnoses
-from orchestrator.run.record import Record, settings_for
+from orchestrator.run.diagnoses import TriageQueue
+from orchestrator.run.record import RunRecord, settings_for
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
 from orchestrator.store import Store
@@ -32,13 +32,13 @@ SECONDS_PER_ROUND = 0.3
 class Bench:
     """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
 
-    def __init__(self, request: Request, tuned: Tuned | None = None) -> None:
+    def __init__(self, request: TimingRequest, tuned: Tuned | None = None) -> None:
         self._request, self._tuned = request, tuned
         kernels = load_suites(request.suites)
         if tuned:
             tuned.check(kernels)
         self._workload = Workload(kernels, request.scope, request.effort or "standard")
-        self._findings = Findings()
+        self._findings = TimingState()
         self._rounds: dict[tuple[int, str], list[Timed]] = defaultdict(list)
         self._answered: set[tuple[int, str]] = set()
 
@@ -51,8 +51,8 @@ class Bench:
             workload.timed * ROUNDS + checks, request.seed or 0, workload.effort
         )
         described = request.suites, workload.kernels, settings, request.scope
-        record = Record.begin(Store(request.store), "bench", *described)
-        diagnoses = Diagnoses(workload.effort)
+        record = RunRecord.begin(Store(request.store), "bench", *described)
+        diagnoses = TriageQueue(workload.effort)
         hearing = [*listeners, self._findings, diagnoses]
         with open_session(
             pool,
@@ -78,22 +78,22 @@ class Bench:
             return self._tuned.split(build, model, self._workload.effort)
         return [build]
 
-    def _check(self, session: Session) -> list[Trial]:
+    def _check(self, session: Session) -> list[TimedCase]:
         """The cases to time: those of the builds that pass the rest of their suite."""
         candidates = []
         for planned in timeable(session, self._workload.timed, self._findings):
             candidates.append((planned, checks := self._workload.checks(planned.build)))
             session.check(checks, only=planned.place)
         session.finish()
-        trials: list[Trial] = []
+        trials: list[TimedCase] = []
         for planned, checks in candidates:
             if self._findings.has_cleared(planned.target, checks):
-                trials += trials_of(planned)
+                trials += timed_cases_of(planned)
             else:
                 skip(session, planned, "not timed: it did not pass all of its other cases")
         return trials
 
-    def _heard(self, session: Session, trial: Trial, device: Device, reply: Reply) -> None:
+    def _heard(self, session: Session, trial: TimedCase, device: Device, reply: Reply) -> None:
         """A case gets its result after its last round, and keeps its times only if all passed."""
         (result,), rounds = reply.results, self._rounds[trial.key]
         if reply.timing:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded, Timed
 from orchestrator.reports.rounds import Timings
-from orchestrator.run.crew import Errand
-from orchestrator.run.plan import NOWHERE, Planned
+from orchestrator.run.crew import FollowUpJob
+from orchestrator.run.plan import NOWHERE, PlannedTarget
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session
 from workers.cases import variant_label
@@ -19,10 +19,10 @@ from workers.results import FAILING, Timing
 ROUNDS = 3
 
 
-class Trial(NamedTuple):
+class TimedCase(NamedTuple):
     """One case of a build, on one device model."""
 
-    planned: Planned
+    planned: PlannedTarget
     position: int
     """In the build's matrix."""
 
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
         return Timed(self.planned.target, device, self.case_id, shape, timing)
 
 
-class Findings:
+class TimingState:
     """A listener. Since a resumed run is replayed to it, nothing is found out twice."""
 
     def __init__(self) -> None:
@@ -83,11 +83,13 @@ class Findings:
         return self._answered[target.number] >= target.cases
 
 
-def trials_of(planned: Planned) -> Iterator[Trial]:
-    return (Trial(planned, position) for position in planned.build.indices)
+def timed_cases_of(planned: PlannedTarget) -> Iterator[TimedCase]:
+    return (TimedCase(planned, position) for position in planned.build.indices)
 
 
-def timeable(session: Session, builds: Sequence[Build], findings: Findings) -> list[Planned]:
+def timeable(
+    session: Session, builds: Sequence[Build], findings: TimingState
+) -> list[PlannedTarget]:
     """Their targets on real devices. The others are skipped: an interpreter's time says nothing."""
     found = []
     for planned in session.place(builds):
@@ -100,7 +102,7 @@ def timeable(session: Session, builds: Sequence[Build], findings: Findings) -> l
     return found
 
 
-def skip(session: Session, planned: Planned, reason: str) -> None:
+def skip(session: Session, planned: PlannedTarget, reason: str) -> None:
     target, build, _ = planned
     results = [build.matrix.result(index, "skip", reason=reason) for index in build.indices]
     session.emit(ResultsArrived(target, None, results))
@@ -108,20 +110,20 @@ def skip(session: Session, planned: Planned, reason: str) -> None:
 
 def time_each(
     session: Session,
-    trials: Iterable[Trial],
+    trials: Iterable[TimedCase],
     seconds: float,
-    then: Callable[[Trial, Device, Reply], None],
+    then: Callable[[TimedCase, Device, Reply], None],
 ) -> None:
     """One round. Each case is judged again first, and has its device to itself."""
     for trial in trials:
         target, build, place = trial.planned
         job = TimeCase(target.kernel_index, target.variant, build.matrix[trial.position], seconds)
         give_up = partial(_give_up, session, trial)
-        session.ask(Errand(target, place, job, partial(then, trial), give_up, alone=True))
+        session.ask(FollowUpJob(target, place, job, partial(then, trial), give_up, alone=True))
     session.finish()
 
 
-def _give_up(session: Session, trial: Trial, why: str) -> None:
+def _give_up(session: Session, trial: TimedCase, why: str) -> None:
     session.incomplete.append(f"{trial.case_id} could not be timed: {why}")
 
 

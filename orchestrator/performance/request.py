@@ -19,7 +19,7 @@ from workers.matrix import Matrix
 from workers.ops import find_op
 
 
-class Scope(Struct, frozen=True, kw_only=True):
+class TimingScope(Struct, frozen=True, kw_only=True):
     """The flags that decide what is measured. They are stored, so that a search can resume."""
 
     selection: Selection = Selection()
@@ -31,9 +31,9 @@ class Scope(Struct, frozen=True, kw_only=True):
     output: str | None = None
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class TimingRequest(Struct, frozen=True, kw_only=True):
     suites: tuple[str, ...]
-    scope: Scope = Scope()
+    scope: TimingScope = TimingScope()
     seed: int | None = None
     effort: Effort | None = None
     resources: Resources = Resources()
@@ -43,7 +43,7 @@ class Request(Struct, frozen=True, kw_only=True):
 class Workload:
     """Workers get each kernel three times: to be timed, on edge shapes, and as it is written."""
 
-    def __init__(self, kernels: Sequence[Kernel], scope: Scope, effort: Effort) -> None:
+    def __init__(self, kernels: Sequence[Kernel], scope: TimingScope, effort: Effort) -> None:
         self.effort = effort
         self._count = len(kernels)
         shapes = [_shapes_for(kernel, scope.shapes) for kernel in kernels]

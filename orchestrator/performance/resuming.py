@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.performance.request import Request, Scope
+from orchestrator.performance.request import TimingRequest, TimingScope
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
 
@@ -16,12 +16,14 @@ def find_search(store: Store, name: str) -> StoredRun:
     return run
 
 
-def as_resumed(request: Request, run: StoredRun) -> Request:
+def as_resumed(request: TimingRequest, run: StoredRun) -> TimingRequest:
     """The request as it was first made. Only where its winners go can be changed."""
-    scope, settings = run.scope(Scope), run.settings
+    scope, settings = run.scope(TimingScope), run.settings
     given = [(request.seed, settings.seed, None), (request.effort, settings.effort, None)]
-    for name in set(Scope.__struct_fields__) - {"output"}:
-        given.append((getattr(request.scope, name), getattr(scope, name), getattr(Scope(), name)))
+    for name in set(TimingScope.__struct_fields__) - {"output"}:
+        given.append(
+            (getattr(request.scope, name), getattr(scope, name), getattr(TimingScope(), name))
+        )
     if any(now not in (then, unset) for now, then, unset in given):
         raise UsageError(
             f"cannot resume {run.name} with other flags than it had: leave them out, or start a "

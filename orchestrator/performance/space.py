@@ -63,7 +63,7 @@ def broken_restriction(kernel: Kernel, params: dict[str, Scalar]) -> str | None:
     return None
 
 
-class Search:
+class SearchOrder:
     """Everything, if the budget allows. Otherwise half at random, and half next to the fastest."""
 
     def __init__(self, space: Space, budget: int | None, seed: int) -> None:

@@ -12,18 +12,18 @@ from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener, Notice, RunEnded
-from orchestrator.performance.contest import Contest
-from orchestrator.performance.lab import ROUNDS, Findings, Trial, time_each, timeable
-from orchestrator.performance.request import Request, Workload
+from orchestrator.performance.contest import TuningSearch
+from orchestrator.performance.lab import ROUNDS, TimedCase, TimingState, time_each, timeable
+from orchestrator.performance.request import TimingRequest, Workload
 from orchestrator.performance.resuming import as_resumed, find_search
-from orchestrator.performance.space import Search, Space
+from orchestrator.performance.space import SearchOrder, Space
 from orchestrator.performance.tuned import Tuned
 from orchestrator.pools.base import Pool
 from orchestrator.reports.details import message
 from orchestrator.reports.files import check_writable
 from orchestrator.reports.text import settings_text
 from orchestrator.run.earlier import refuse_if_changed
-from orchestrator.run.record import Record, settings_for
+from orchestrator.run.record import RunRecord, settings_for
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
 from orchestrator.store import Store
@@ -38,7 +38,7 @@ DEFAULT_OUTPUT = "tuned.json"
 class Tune:
     """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
 
-    def __init__(self, request: Request, resume: str | None = None) -> None:
+    def __init__(self, request: TimingRequest, resume: str | None = None) -> None:
         self._resumed = find_search(Store(request.store), resume) if resume else None
         if self._resumed:
             request = as_resumed(request, self._resumed)
@@ -53,10 +53,12 @@ class Tune:
         self._workload = Workload(tunable, scope, request.effort or "standard")
         if self._resumed:
             refuse_if_changed(self._resumed, tunable)
-        self._findings = Findings()
-        self._contests = [
-            Contest(
-                build, Search(Space(build.kernel), scope.budget, request.seed or 0), self._findings
+        self._findings = TimingState()
+        self._searches = [
+            TuningSearch(
+                build,
+                SearchOrder(Space(build.kernel), scope.budget, request.seed or 0),
+                self._findings,
             )
             for build in self._workload.timed
         ]
@@ -73,23 +75,23 @@ class Tune:
         ) as session:
             session.failed = False
             while self._screen(session):
-                self._time(session, [t for contest in self._contests for t in contest.untimed()])
+                self._time(session, [t for contest in self._searches for t in contest.untimed()])
             self._choose(session, self._final(session))
         return session.ended
 
-    def _record(self) -> Record:
+    def _record(self) -> RunRecord:
         if self._resumed:
-            return Record.resume(self._resumed)
+            return RunRecord.resume(self._resumed)
         request, workload = self._request, self._workload
         checks = [check for build in workload.timed for check in workload.checks(build, edges=True)]
         settings = settings_for(checks * ROUNDS, request.seed or 0, workload.effort)
         described = request.suites, workload.kernels, settings, request.scope
-        return Record.begin(Store(request.store), "tune", *described)
+        return RunRecord.begin(Store(request.store), "tune", *described)
 
     def _screen(self, session: Session) -> bool:
         """Build the next configurations and judge them on the timed cases, on all workers."""
         proposed = False
-        for contest in self._contests:
+        for contest in self._searches:
             for point in contest.search.propose(contest.leaders()):
                 proposed = True
                 build = self._workload.configured(contest.build, contest.search.space.params(point))
@@ -112,7 +114,7 @@ class Tune:
         checks: dict[int, list[Build]] = {}
         asked: Counter[tuple[int, str]] = Counter()
         while True:
-            finalists = [trial for contest in self._contests for trial in contest.finalists()]
+            finalists = [trial for contest in self._searches for trial in contest.finalists()]
             builds = {trial.planned.target.number: trial.planned for trial in finalists}
             short = [
                 trial
@@ -130,11 +132,11 @@ class Tune:
             else:
                 return {n for n in builds if findings.has_cleared(builds[n].target, checks[n])}
 
-    def _time(self, session: Session, trials: list[Trial]) -> None:
+    def _time(self, session: Session, trials: list[TimedCase]) -> None:
         seconds = self._request.scope.seconds or SECONDS_PER_ROUND
         time_each(session, trials, seconds, partial(self._heard, session))
 
-    def _heard(self, session: Session, trial: Trial, device: Device, reply: Reply) -> None:
+    def _heard(self, session: Session, trial: TimedCase, device: Device, reply: Reply) -> None:
         target = trial.planned.target
         if reply.timing:
             session.emit(trial.timed(device, reply.timing))
@@ -150,7 +152,7 @@ class Tune:
     def _choose(self, session: Session, verified: set[int]) -> None:
         if session.incomplete:  # With a device gone, the fastest so far is not the fastest.
             return
-        searches = [each for contest in self._contests for each in contest.outcomes(verified)]
+        searches = [each for contest in self._searches for each in contest.outcomes(verified)]
         if not searches:
             session.incomplete.append("nothing was timed")
             return

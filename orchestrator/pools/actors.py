@@ -9,7 +9,7 @@ import sys
 from contextlib import nullcontext
 
 
-class Scout:
+class NodeProbe:
     """One on each node. It describes the node, and answers for as long as the node lives."""
 
     def ping(self) -> None:
@@ -33,7 +33,7 @@ class Scout:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
 
-class WorkerShell(Scout):
+class WorkerActor(NodeProbe):
     """One for each device."""
 
     def open(self, device: bytes, setup: bytes, home: tuple[str, str] | None) -> None:

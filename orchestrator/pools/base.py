@@ -11,7 +11,7 @@ from workers.jobs import Job, Reply, Settings
 from workers.kernel import Kernel
 
 
-class Setup(Struct, frozen=True, tag=True):
+class PoolSetup(Struct, frozen=True, tag=True):
     """What every node and worker of a run needs to know."""
 
     kernels: list[Kernel]
@@ -31,7 +31,7 @@ class NodeLost(Struct, frozen=True, tag=True):
     why: str
 
 
-class Surveyed(Struct, frozen=True, tag=True):
+class DiscoveryDone(Struct, frozen=True, tag=True):
     """The nodes that were there at the start have been found, or left out."""
 
 
@@ -59,12 +59,12 @@ class WorkerGone(Struct, frozen=True, tag=True):
     why: str
 
 
-class Answered(Struct, frozen=True, tag=True):
+class JobAnswered(Struct, frozen=True, tag=True):
     device: Device
     reply: Reply
 
 
-class Remark(Struct, frozen=True, tag=True):
+class PoolNotice(Struct, frozen=True, tag=True):
     """Something that the user should know."""
 
     text: str
@@ -76,16 +76,16 @@ class PoolLost(Struct, frozen=True, tag=True):
     why: str
 
 
-News = (
+PoolEvent = (
     NodeFound
     | NodeLost
-    | Surveyed
+    | DiscoveryDone
     | WorkerReady
     | WorkerDelayed
     | WorkerReplaced
     | WorkerGone
-    | Answered
-    | Remark
+    | JobAnswered
+    | PoolNotice
     | PoolLost
 )
 
@@ -97,9 +97,9 @@ class Pool(ABC):
     """Seconds to wait for a node to come, or come back, when no worker can do what is left."""
 
     def __init__(self) -> None:
-        self._inbox: SimpleQueue[News] = SimpleQueue()
+        self._inbox: SimpleQueue[PoolEvent] = SimpleQueue()
 
-    def news(self, seconds: float) -> list[News]:
+    def news(self, seconds: float) -> list[PoolEvent]:
         """All that has happened, after waiting this long for anything to."""
         arrived = []
         with suppress(Empty):
@@ -108,11 +108,11 @@ class Pool(ABC):
         return arrived
 
     @abstractmethod
-    def start(self, setup: Setup) -> None:
+    def start(self, setup: PoolSetup) -> None:
         """Begin to look for nodes."""
 
     @abstractmethod
-    def hire(self, device: Device) -> None:
+    def start_worker(self, device: Device) -> None:
         """Start a worker for a device of a node that was found."""
 
     @abstractmethod

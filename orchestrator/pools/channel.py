@@ -6,13 +6,13 @@ from typing import IO
 
 from msgspec import Raw, Struct, msgpack
 
-from orchestrator.pools.base import Setup
+from orchestrator.pools.base import PoolSetup
 from workers.devices import Device
 
 _LENGTH = struct.Struct("<Q")
 
 
-class Hire(Struct, frozen=True, tag=True):
+class StartWorker(Struct, frozen=True, tag=True):
     device: Device
 
 
@@ -22,7 +22,7 @@ class Submit(Struct, frozen=True, tag=True):
     """The relay passes jobs and replies on without reading them."""
 
 
-Order = Setup | Hire | Submit
+PoolCommand = PoolSetup | StartWorker | Submit
 
 
 def send(pipe: IO[bytes], message: object) -> None:

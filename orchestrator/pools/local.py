@@ -5,12 +5,12 @@ import threading
 from queue import SimpleQueue
 
 from orchestrator.pools.base import (
-    Answered,
+    DiscoveryDone,
+    JobAnswered,
     NodeFound,
     Pool,
     PoolLost,
-    Setup,
-    Surveyed,
+    PoolSetup,
     WorkerGone,
     WorkerReady,
     WorkerReplaced,
@@ -31,13 +31,15 @@ class LocalPool(Pool):
         self._threads: list[threading.Thread] = []
         self._closed = False
 
-    def start(self, setup: Setup) -> None:
+    def start(self, setup: PoolSetup) -> None:
         self._setup = setup
         threading.Thread(target=self._survey, daemon=True).start()
 
-    def hire(self, device: Device) -> None:
+    def start_worker(self, device: Device) -> None:
         self._jobs[device] = SimpleQueue()
-        self._threads.append(threading.Thread(target=self._staff, args=(device,), daemon=True))
+        self._threads.append(
+            threading.Thread(target=self._keep_worker, args=(device,), daemon=True)
+        )
         self._threads[-1].start()
 
     def submit(self, device: Device, job: Job) -> None:
@@ -55,11 +57,11 @@ class LocalPool(Pool):
     def _survey(self) -> None:
         try:
             self._inbox.put(NodeFound(describe_node(socket.gethostname(), self._setup.backends)))
-            self._inbox.put(Surveyed())
+            self._inbox.put(DiscoveryDone())
         except Exception as error:
             self._inbox.put(PoolLost(f"this machine's devices cannot be listed: {error!r}"))
 
-    def _staff(self, device: Device) -> None:
+    def _keep_worker(self, device: Device) -> None:
         """Keep a worker on the device until the pool closes."""
         hello: WorkerReady | WorkerReplaced = WorkerReady(device)
         while not self._closed:
@@ -74,7 +76,7 @@ class LocalPool(Pool):
             self._inbox.put(hello)
             try:
                 while (job := self._jobs[device].get()) is not None:
-                    self._inbox.put(Answered(device, worker.run(job)))
+                    self._inbox.put(JobAnswered(device, worker.run(job)))
             except Exception as error:
                 hello = WorkerReplaced(device, repr(error))
             finally:

@@ -21,11 +21,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.pools import actors
 from orchestrator.pools.addresses import make_socket_folder, refusal
-from orchestrator.pools.base import News, PoolLost, Remark, Setup, Surveyed
-from orchestrator.pools.channel import Hire, Order, Submit, receive, send
+from orchestrator.pools.base import DiscoveryDone, PoolEvent, PoolLost, PoolNotice, PoolSetup
+from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
 from orchestrator.pools.liveness import TICK_SECONDS, Actor
 from orchestrator.pools.nodes import RayNode, node_name, offered
-from orchestrator.pools.station import Station
+from orchestrator.pools.station import NodeMonitor
 from workers import hardware
 from workers.devices import Device, NodeReport
 from workers.process.linux import adopt_orphans, end_descendants, starved_seconds
@@ -44,13 +44,13 @@ _RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_gpus": 1}, "opencl": {}}
 
 def main(address: str) -> NoReturn:
     """Reads orders from standard input until it closes, and writes news to standard output."""
-    orders = map(msgpack.Decoder(Order).decode, receive(os.fdopen(os.dup(0), "rb")))
+    orders = map(msgpack.Decoder(PoolCommand).decode, receive(os.fdopen(os.dup(0), "rb")))
     relay = Relay(address)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     try:
         setup = next(orders, None)
-        if isinstance(setup, Setup):
+        if isinstance(setup, PoolSetup):
             asyncio.run(relay.serve(setup, orders))
     except Exception as error:
         traceback.print_exc()
@@ -70,10 +70,10 @@ class Relay:
         self._connected = False
         self._silent_ticks = 0
         self._starved = starved_seconds(os.getpid())
-        self._stations: dict[str, Station] = {}
-        self._attending: dict[str, tuple[Station, asyncio.Task[None]]] = {}
+        self._monitors: dict[str, NodeMonitor] = {}
+        self._attending: dict[str, tuple[NodeMonitor, asyncio.Task[None]]] = {}
 
-    async def serve(self, setup: Setup, orders: Iterator[Order]) -> None:
+    async def serve(self, setup: PoolSetup, orders: Iterator[PoolCommand]) -> None:
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._take_orders, args=(orders, loop), daemon=True).start()
         threading.Thread(target=self._watch_head, daemon=True).start()
@@ -86,16 +86,16 @@ class Relay:
             self._start_private_ray()
         self._connected, self._silent_ticks = True, 0
         ray.cloudpickle.register_pickle_by_value(actors)
-        self._scout, self._worker = ray.remote(actors.Scout), ray.remote(actors.WorkerShell)
+        self._probe, self._worker = ray.remote(actors.NodeProbe), ray.remote(actors.WorkerActor)
         self.setup = ray.put(msgpack.encode((setup.kernels, setup.settings)))
         await self._follow_nodes(local)
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: PoolEvent) -> None:
         with self._telling, suppress(BrokenPipeError):
             send(self._news, news)
 
-    def start_scout(self, node: RayNode) -> Actor:
-        return self._scout.options(**_on(node), max_restarts=-1).remote()
+    def start_probe(self, node: RayNode) -> Actor:
+        return self._probe.options(**_on(node), max_restarts=-1).remote()
 
     def start_worker(self, node: RayNode, device: Device) -> Actor:
         return self._worker.options(**_on(node) | _RESOURCES[device.kind]).remote()
@@ -140,8 +140,8 @@ class Relay:
                 os._exit(0)
 
     def _close_workers(self) -> None:
-        stations = list(self._stations.values())
-        closing = [actor.close.remote() for s in stations for actor in list(s.workers.values())]
+        monitors = list(self._monitors.values())
+        closing = [actor.close.remote() for s in monitors for actor in list(s.workers.values())]
         ray.wait(closing, num_returns=len(closing), timeout=FAREWELL_SECONDS)
 
     def _connect(self) -> None:
@@ -179,10 +179,10 @@ class Relay:
             report = await asyncio.wrap_future(local)
             (node,) = ray.nodes()
             if (seen := offered(node, "GPU")) < sum(d.kind == "cuda" for d in report.devices):
-                self.tell(Remark(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
-            self._stations[report.node] = station = Station(self, node, report.node)
-            station.visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-            station.found(report)
+                self.tell(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
+            self._monitors[report.node] = monitor = NodeMonitor(self, node, report.node)
+            monitor.visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            monitor.found(report)
         else:
             self._update(ray.nodes())
         surveying = asyncio.create_task(self._announce_survey())
@@ -199,36 +199,36 @@ class Relay:
     def _update(self, nodes: list[RayNode]) -> None:
         alive = {node["NodeID"]: node for node in nodes if node["Alive"]}
         for gone in self._attending.keys() - alive.keys():
-            station, task = self._attending.pop(gone)
+            monitor, task = self._attending.pop(gone)
             task.cancel()
-            station.lost("it left the cluster")
-            del self._stations[station.name]
+            monitor.lost("it left the cluster")
+            del self._monitors[monitor.name]
         # Nodes of one host get the same numbers in every run, for as long as they live.
         for key in sorted(alive.keys() - self._attending.keys()):
-            name = node_name(alive[key], taken=self._stations)
-            self._stations[name] = station = Station(self, alive[key], name)
-            self._attending[key] = station, asyncio.create_task(station.attend())
+            name = node_name(alive[key], taken=self._monitors)
+            self._monitors[name] = monitor = NodeMonitor(self, alive[key], name)
+            self._attending[key] = monitor, asyncio.create_task(monitor.attend())
 
     async def _announce_survey(self) -> None:
-        first = list(self._stations.values())
-        while not all(station.settled for station in first):
+        first = list(self._monitors.values())
+        while not all(monitor.settled for monitor in first):
             await asyncio.sleep(SURVEY_POLL_SECONDS)
-        self.tell(Surveyed())
+        self.tell(DiscoveryDone())
 
-    def _take_orders(self, orders: Iterator[Order], loop: asyncio.AbstractEventLoop) -> None:
+    def _take_orders(self, orders: Iterator[PoolCommand], loop: asyncio.AbstractEventLoop) -> None:
         try:
             for order in orders:
                 loop.call_soon_threadsafe(self._obey, order)
         finally:
             self.leave()  # The run is over, or the driver has died.
 
-    def _obey(self, order: Order) -> None:
-        if not isinstance(order, Setup) and (station := self._stations.get(order.device.node)):
+    def _obey(self, order: PoolCommand) -> None:
+        if not isinstance(order, PoolSetup) and (monitor := self._monitors.get(order.device.node)):
             match order:
-                case Hire(device):
-                    station.hire(device)
+                case StartWorker(device):
+                    monitor.start_worker(device)
                 case Submit(device, job):
-                    station.submit(device, bytes(job))
+                    monitor.submit(device, bytes(job))
 
     def _watch_head(self) -> None:
         """On a thread of its own, because every call to a head that is away blocks."""

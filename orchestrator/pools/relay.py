@@ -15,8 +15,8 @@ from msgspec import Raw, msgpack
 
 from orchestrator.errors import UsageError
 from orchestrator.pools.addresses import ray_environment
-from orchestrator.pools.base import News, Pool, PoolLost, Setup
-from orchestrator.pools.channel import Hire, Order, Submit, receive, send
+from orchestrator.pools.base import Pool, PoolEvent, PoolLost, PoolSetup
+from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
 from workers.devices import Device
 from workers.jobs import Job
 from workers.process.spawning import python_command
@@ -53,12 +53,12 @@ class RelayPool(Pool):
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def start(self, setup: Setup) -> None:
+    def start(self, setup: PoolSetup) -> None:
         self._started = True
         self._send(setup)
 
-    def hire(self, device: Device) -> None:
-        self._send(Hire(device))
+    def start_worker(self, device: Device) -> None:
+        self._send(StartWorker(device))
 
     def submit(self, device: Device, job: Job) -> None:
         self._send(Submit(device, Raw(msgpack.encode(job))))
@@ -72,12 +72,12 @@ class RelayPool(Pool):
         self._relay.wait()
         self._listener.join(CLOSE_SECONDS)
 
-    def _send(self, order: Order) -> None:
+    def _send(self, order: PoolCommand) -> None:
         with suppress(BrokenPipeError):  # `_listen` reports it.
             send(self._orders, order)
 
     def _listen(self) -> None:
-        decode = msgpack.Decoder(News).decode
+        decode = msgpack.Decoder(PoolEvent).decode
         try:
             with self._answers:
                 for message in receive(self._answers):

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 from msgspec import Raw, msgpack
 
 from orchestrator.pools.base import (
-    Answered,
-    News,
+    JobAnswered,
     NodeFound,
     NodeLost,
-    Remark,
+    PoolEvent,
+    PoolNotice,
     WorkerDelayed,
     WorkerGone,
     WorkerReady,
@@ -35,14 +35,14 @@ class Cluster(Protocol):
     backends: list[str]
     home: tuple[str, str] | None
 
-    def tell(self, news: News) -> None: ...
-    def start_scout(self, node: RayNode) -> Actor: ...
+    def tell(self, news: PoolEvent) -> None: ...
+    def start_probe(self, node: RayNode) -> Actor: ...
     def start_worker(self, node: RayNode, device: Device) -> Actor: ...
     def kill(self, actor: Actor) -> None: ...
     def explain(self, error: Exception) -> str: ...
 
 
-class Station:
+class NodeMonitor:
     def __init__(self, cluster: Cluster, node: RayNode, name: str) -> None:
         self.name = name
         self.settled = False
@@ -51,7 +51,7 @@ class Station:
         self._cluster, self._node = cluster, node
         self._up = False
         self._jobs: dict[Device, asyncio.Queue[bytes]] = {}
-        self._staffing: list[asyncio.Task[None]] = []
+        self._worker_tasks: list[asyncio.Task[None]] = []
         self.visible_gpus = ""
         self._cards: dict[int, Actor] = {}
         self._choosing_card = asyncio.Lock()
@@ -65,18 +65,20 @@ class Station:
         if self._up:
             self._up = False
             self._cluster.tell(NodeLost(self.name, why))
-        for task in self._staffing:
+        for task in self._worker_tasks:
             task.cancel()
         for actor in (*self.workers.values(), *self._cards.values()):
             self._cluster.kill(actor)
-        self._staffing, self._jobs, self.workers, self._cards = [], {}, {}, {}
+        self._worker_tasks, self._jobs, self.workers, self._cards = [], {}, {}, {}
 
-    def hire(self, device: Device) -> None:
+    def start_worker(self, device: Device) -> None:
         if device in self.workers:
             self._cluster.tell(WorkerReady(device))
         elif self._up and device not in self._jobs:
             self._jobs[device] = asyncio.Queue()
-            self._staffing.append(asyncio.create_task(self._staff(device, self._jobs[device])))
+            self._worker_tasks.append(
+                asyncio.create_task(self._keep_worker(device, self._jobs[device]))
+            )
 
     def submit(self, device: Device, job: bytes) -> None:
         if device in self._jobs:  # Otherwise the news of its loss is on its way.
@@ -84,51 +86,51 @@ class Station:
 
     async def attend(self) -> None:
         """Until it is cancelled. A node that thaws is found again."""
-        scout = self._cluster.start_scout(self._node)
-        if not await answers(scout, SURVEY_TICKS):
+        probe = self._cluster.start_probe(self._node)
+        if not await answers(probe, SURVEY_TICKS):
             self._leave_out("it does not answer")
-            while not await answers(scout, SURVEY_TICKS):
+            while not await answers(probe, SURVEY_TICKS):
                 pass
-        report = await self._survey(scout)
+        report = await self._survey(probe)
         while report:
             self.found(report)
-            while await answers(scout, FROZEN_NODE_TICKS):
+            while await answers(probe, FROZEN_NODE_TICKS):
                 await asyncio.sleep(TICK_SECONDS)
             self.lost(f"it has not answered for {FROZEN_NODE_TICKS * TICK_SECONDS:.0f} s")
-            while not await answers(scout, FROZEN_NODE_TICKS):
+            while not await answers(probe, FROZEN_NODE_TICKS):
                 pass
 
-    async def _survey(self, scout: Actor) -> NodeReport | None:
+    async def _survey(self, probe: Actor) -> NodeReport | None:
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
-                version = await while_alive(scout, scout.version.remote())
+                version = await while_alive(probe, probe.version.remote())
                 if version != __version__:
                     has = f"version {version} of" if version else "no"
                     self._leave_out(f"it has {has} kernel-orchestrate; install {__version__} there")
                     return None
-                self.visible_gpus = await while_alive(scout, scout.visible_gpus.remote())
-                asked = scout.describe.remote(self.name, self._cluster.backends)
-                return msgpack.decode(await while_alive(scout, asked), type=NodeReport)
+                self.visible_gpus = await while_alive(probe, probe.visible_gpus.remote())
+                asked = probe.describe.remote(self.name, self._cluster.backends)
+                return msgpack.decode(await while_alive(probe, asked), type=NodeReport)
             except Exception as error:
-                if not attempts_left or not await answers(scout, FROZEN_NODE_TICKS):
+                if not attempts_left or not await answers(probe, FROZEN_NODE_TICKS):
                     self._leave_out(f"it cannot be surveyed: {self._cluster.explain(error)}")
                     break
         return None
 
     def _leave_out(self, why: str) -> None:
         self.settled = True
-        self._cluster.tell(Remark(f"node {self.name} is left out: {why}"))
+        self._cluster.tell(PoolNotice(f"node {self.name} is left out: {why}"))
 
-    async def _staff(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
+    async def _keep_worker(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
         tell = self._cluster.tell
-        hello: News = WorkerReady(device)
+        hello: PoolEvent = WorkerReady(device)
         while actor := await self._start(device):
             self.workers[device] = actor
             tell(hello)
             try:
                 while True:
                     reply = await while_alive(actor, actor.run.remote(await jobs.get()))
-                    tell(Answered(device, Raw(reply)))  # type: ignore[arg-type]
+                    tell(JobAnswered(device, Raw(reply)))  # type: ignore[arg-type]
             except Exception as error:
                 hello = WorkerReplaced(device, self._cluster.explain(error))
             self._cluster.kill(self.workers.pop(device))

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.reports.changes import Comparison, Kind, SpeedChange
+from orchestrator.reports.changes import ChangeKind, RunDiff, SpeedChange
 from orchestrator.reports.console import print_lines, print_tables
 from orchestrator.reports.overview import identity
 from orchestrator.reports.statuses import VERDICTS
@@ -12,17 +12,17 @@ from orchestrator.reports.text import counted, launch_time, listed, one_line
 from workers.results import Status
 
 _SELECTING_FLAGS = ("-k", "--op", "--backend", "--dtype", "--shard", "--shape", "--failed")
-_SECTIONS: dict[Kind, tuple[str, Status | None]] = {
-    Kind.BROKE: ("Broke", "fail"),
-    Kind.NEW: ("New failures, in cases that did not run before", "fail"),
-    Kind.LOST: ("Coverage lost", "xfail"),
-    Kind.FIXED: ("Fixed", "pass"),
-    Kind.KNOWN: ("Now marked as known failures", "xfail"),
-    Kind.STILL: ("Still failing", None),
+_SECTIONS: dict[ChangeKind, tuple[str, Status | None]] = {
+    ChangeKind.BROKE: ("Broke", "fail"),
+    ChangeKind.NEW: ("New failures, in cases that did not run before", "fail"),
+    ChangeKind.LOST: ("Coverage lost", "xfail"),
+    ChangeKind.FIXED: ("Fixed", "pass"),
+    ChangeKind.KNOWN: ("Now marked as known failures", "xfail"),
+    ChangeKind.STILL: ("Still failing", None),
 }
 
 
-def print_comparison(console: Console, comparison: Comparison) -> None:
+def print_comparison(console: Console, comparison: RunDiff) -> None:
     sides = {"before": comparison.before, "after": comparison.after}
     heads = [f"{label:<8}{identity(side.started)}" for label, side in sides.items()]
     print_lines(console, [Text(head, "dim") for head in heads])
@@ -33,26 +33,26 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     print_lines(console, [Text(), *remarks, closing])
 
 
-def change_in_words(comparison: Comparison) -> str:
+def change_in_words(comparison: RunDiff) -> str:
     parts = {
-        "broke": comparison.count(Kind.BROKE),
-        "new and failing": comparison.count(Kind.NEW),
+        "broke": comparison.count(ChangeKind.BROKE),
+        "new and failing": comparison.count(ChangeKind.NEW),
         "slower": len(comparison.slower),
-        "no longer run": comparison.count(Kind.LOST),
-        "fixed": comparison.count(Kind.FIXED),
+        "no longer run": comparison.count(ChangeKind.LOST),
+        "fixed": comparison.count(ChangeKind.FIXED),
         "faster": len(comparison.faster),
-        "now known to fail": comparison.count(Kind.KNOWN),
-        "newly run": comparison.count(Kind.GAINED),
+        "now known to fail": comparison.count(ChangeKind.KNOWN),
+        "newly run": comparison.count(ChangeKind.GAINED),
     }
     said = [f"{count:,} {words}" for words, count in parts.items() if count] or ["no change"]
-    if still := comparison.count(Kind.STILL):
+    if still := comparison.count(ChangeKind.STILL):
         said.append(f"{still:,} still failing")
     if steady := len(comparison.timed) - len(comparison.slower) - len(comparison.faster):
         said.append(f"{counted(steady, 'timing')} within the noise")
     return ", ".join(said)
 
 
-def change_remarks(comparison: Comparison) -> list[str]:
+def change_remarks(comparison: RunDiff) -> list[str]:
     """What a reader must know to weigh the changes."""
     remarks = []
     if comparison.models_lost:
@@ -64,21 +64,21 @@ def change_remarks(comparison: Comparison) -> list[str]:
             if old != new:
                 remarks.append(f"The {name} changed from {old} to {new}, and the inputs with it.")
         flags = [word for word in after.argv if word.partition("=")[0] in _SELECTING_FLAGS]
-        if flags and comparison.count(Kind.LOST):
+        if flags and comparison.count(ChangeKind.LOST):
             remarks.append(f"The later run chose its cases with {listed(flags)}.")
     if comparison.before.timings and comparison.after.timings and not comparison.timed:
         remarks.append("No case was timed on the same device model in both runs.")
     return [one_line(remark) for remark in remarks]
 
 
-def change_tables(comparison: Comparison) -> list[Table]:
+def change_tables(comparison: RunDiff) -> list[Table]:
     tables = [_cases(comparison, kind) for kind in _SECTIONS]
     tables.insert(2, _speeds("Slower", comparison.slower, "fail"))
     tables.append(_speeds("Faster", comparison.faster, "pass"))
     return [table for table in tables if table.rows]
 
 
-def _cases(comparison: Comparison, kind: Kind) -> Table:
+def _cases(comparison: RunDiff, kind: ChangeKind) -> Table:
     title, status = _SECTIONS[kind]
     rows = [
         [

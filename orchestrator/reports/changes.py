@@ -31,7 +31,7 @@ Statuses = dict[str, Status]
 """By case id."""
 
 
-class Kind(Enum):
+class ChangeKind(Enum):
     BROKE = "broke"
     NEW = "new failure"
     LOST = "coverage lost"
@@ -45,7 +45,7 @@ class Kind(Enum):
 class Change:
     """The cases of one kernel, on one device model, that changed in one way."""
 
-    kind: Kind
+    kind: ChangeKind
     kernel: str
     model: str
     why: str
@@ -105,10 +105,10 @@ class Outcomes:
         return {(timed.case_id, timed.device.model): timed.timing for timed in self._timings}
 
 
-class Comparison:
+class RunDiff:
     def __init__(self, before: Outcomes, after: Outcomes) -> None:
         self.before, self.after = before, after
-        found: dict[tuple[Kind, str, str], Change] = {}
+        found: dict[tuple[ChangeKind, str, str], Change] = {}
         for kernel in {**after.kernels, **before.kernels}:
             sides = _line_up(before.kernels.get(kernel, {}), after.kernels.get(kernel, {}))
             for model, old, new in sides:
@@ -119,7 +119,7 @@ class Comparison:
                             found[key] = Change(*key, why)
                         found[key].ids.append(case_id)
         self.changes = list(found.values())
-        lost = {change.model for change in self.of_kind(Kind.LOST)}
+        lost = {change.model for change in self.of_kind(ChangeKind.LOST)}
         self.models_lost = sorted(lost - _models(after) - {ANY_SLOT, NO_DEVICE})
         self.timed = [
             SpeedChange(*key, before.timings[key], timing)
@@ -131,18 +131,18 @@ class Comparison:
 
     @property
     def status(self) -> ExitStatus:
-        if self.count(Kind.BROKE, Kind.NEW) or self.slower:
+        if self.count(ChangeKind.BROKE, ChangeKind.NEW) or self.slower:
             return ExitStatus.FAILED
-        return ExitStatus.INCOMPLETE if self.count(Kind.LOST) else ExitStatus.OK
+        return ExitStatus.INCOMPLETE if self.count(ChangeKind.LOST) else ExitStatus.OK
 
-    def of_kind(self, *kinds: Kind) -> list[Change]:
+    def of_kind(self, *kinds: ChangeKind) -> list[Change]:
         return [change for change in self.changes if change.kind in kinds]
 
-    def count(self, *kinds: Kind) -> int:
+    def count(self, *kinds: ChangeKind) -> int:
         return sum(len(change.ids) for change in self.of_kind(*kinds))
 
-    def _why(self, kind: Kind, case_id: str, old: Status | None, new: Status | None) -> str:
-        if kind == Kind.FIXED and old:
+    def _why(self, kind: ChangeKind, case_id: str, old: Status | None, new: Status | None) -> str:
+        if kind == ChangeKind.FIXED and old:
             return f"before, {self.before.messages[case_id, old]}"
         return self.after.messages.get((case_id, new), "") if new else "not in this run"
 
@@ -175,16 +175,16 @@ def _merged(models: dict[str, Statuses]) -> Statuses:
     return merged
 
 
-def _classify(old: Status | None, new: Status | None) -> Kind | None:
+def _classify(old: Status | None, new: Status | None) -> ChangeKind | None:
     if new in WRONG and new != "xfail":
         if old in WRONG:
-            return Kind.STILL
-        return Kind.BROKE if old in RIGHT or old == "built" else Kind.NEW
+            return ChangeKind.STILL
+        return ChangeKind.BROKE if old in RIGHT or old == "built" else ChangeKind.NEW
     if old in WRONG and (new in RIGHT or (old, new) == ("error", "built")):
-        return Kind.FIXED
+        return ChangeKind.FIXED
     if _depth(new) != _depth(old):
-        return Kind.LOST if _depth(new) < _depth(old) else Kind.GAINED
-    return Kind.KNOWN if new == "xfail" and old != "xfail" else None
+        return ChangeKind.LOST if _depth(new) < _depth(old) else ChangeKind.GAINED
+    return ChangeKind.KNOWN if new == "xfail" and old != "xfail" else None
 
 
 def _depth(status: Status | None) -> int:

@@ -54,7 +54,7 @@ class Detail(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class FailureReport:
     """One group of failures, ready to print."""
 
     group: Group
@@ -87,7 +87,7 @@ def message(result: Result) -> str:
     return result.failure.message if result.failure else result.reason or result.status
 
 
-def entries(tally: Tally, lasting: bool = False) -> list[Entry]:
+def entries(tally: Tally, lasting: bool = False) -> list[FailureReport]:
     """Of a search, only those of kernels that are left without a winner.
 
     Commands that are `lasting` name their run, since there may be later ones when they are read.
@@ -101,7 +101,7 @@ def entries(tally: Tally, lasting: bool = False) -> list[Entry]:
     ]
 
 
-def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: bool) -> Entry:
+def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: bool) -> FailureReport:
     target, _, result = group.example
     only_on = _only_on(group, cells)
     params = settings_text(target.variant.params)
@@ -109,7 +109,7 @@ def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: boo
     details = [Detail(label, one_line(text)) for label, text in about if text]
     details += case_details(group.example, run, group, lasting)
     total = sum(cell.counts.total() for cell in cells)
-    return Entry(
+    return FailureReport(
         group,
         result.status,
         one_line(labelled(target.kernel, target)),

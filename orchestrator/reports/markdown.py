@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO
 from orchestrator.events import Event, RunEnded
 from orchestrator.reports import overview
 from orchestrator.reports.change_tables import change_in_words, change_remarks, change_tables
-from orchestrator.reports.changes import Comparison, Outcomes
-from orchestrator.reports.details import Entry, entries, in_plain_text
+from orchestrator.reports.changes import Outcomes, RunDiff
+from orchestrator.reports.details import FailureReport, entries, in_plain_text
 from orchestrator.reports.tables import Table
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import counted, one_line
@@ -44,7 +44,7 @@ class Markdown:
         yield _text(overview.identity(tally.started))
         yield from (f"> **Warning:** {_text(warning)}" for warning in overview.warnings(tally))
         if self._previous:
-            comparison = Comparison(Outcomes.of(self._previous), self._outcomes)
+            comparison = RunDiff(Outcomes.of(self._previous), self._outcomes)
             yield f"### Since {self._previous.name}: {change_in_words(comparison)}"
             yield from map(_text, change_remarks(comparison))
             yield from (_table(table, "####") for table in change_tables(comparison))
@@ -70,7 +70,7 @@ def _table(table: Table, level: str) -> str:
     return "\n\n".join(filter(None, [f"{level} {_text(table.title)}", "\n".join(lines), *notes]))
 
 
-def _entry(number: int, entry: Entry) -> str:
+def _entry(number: int, entry: FailureReport) -> str:
     body = f"{entry.message}\n{in_plain_text(entry.details)}"
     fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", body)))
     title = f"{number}. {entry.status.upper()} {entry.kernel} {entry.headline}: {entry.extent}"

@@ -4,7 +4,7 @@ from collections import Counter
 
 from orchestrator.errors import ExitStatus
 from orchestrator.events import RunStarted
-from orchestrator.reports.details import Entry
+from orchestrator.reports.details import FailureReport
 from orchestrator.reports.searches import search_in_words
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
 from orchestrator.reports.tables import Field, Table
@@ -63,7 +63,7 @@ def tables(tally: Tally) -> list[Table]:
     return [table for table in (*found, *timing_tables(tally)) if table.rows]
 
 
-def failure_index(found: list[Entry]) -> Table:
+def failure_index(found: list[FailureReport]) -> Table:
     digits = len(str(len(found)))
     rows = [
         [
@@ -77,7 +77,7 @@ def failure_index(found: list[Entry]) -> Table:
     return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows, one_line_each=True)
 
 
-def _in_a_line(entry: Entry) -> str:
+def _in_a_line(entry: FailureReport) -> str:
     place = f" only on {entry.only_on.partition(';')[0]}" if entry.only_on else ""
     return one_line(f"{entry.headline}{place}: {entry.message}")
 

@@ -12,7 +12,7 @@ RUNS_SEARCHED = 50
 """For one with the same selection flags."""
 
 
-class _Scope(Struct):
+class _StoredSelection(Struct):
     """The part of what every command stores that says which cases it selected."""
 
     selection: Raw = Raw()
@@ -31,12 +31,12 @@ def comparable_run(
     """One with the same selection if there is one: last night's, and not a `--failed` since."""
     wanted = msgpack.encode(selection)
     runs = islice(_earlier(store, command, suites, before), RUNS_SEARCHED)
-    same = (run for run in runs if bytes(run.scope(_Scope).selection) == wanted)
+    same = (run for run in runs if bytes(run.scope(_StoredSelection).selection) == wanted)
     return next(same, None) or previous_run(store, command, suites, before)
 
 
 def run_before(store: Store, later: StoredRun, any_suite: bool = False) -> StoredRun | None:
-    selection = later.scope(_Scope).selection
+    selection = later.scope(_StoredSelection).selection
     alike = comparable_run(store, later.command, later.start.suites, selection, later.name)
     return alike or (previous_run(store, later.command, (), later.name) if any_suite else None)
 

@@ -9,7 +9,7 @@ from workers.results import FAILING, Status
 Counts = Counter[Status]
 
 
-class Look(NamedTuple):
+class StatusStyle(NamedTuple):
     words: str
     """What follows a number of cases."""
     mark: str
@@ -17,17 +17,17 @@ class Look(NamedTuple):
     style: str
 
 
-LOOKS: dict[Status, Look] = {
-    "crash": Look("crashed", "!", "!", "bold red"),
-    "timeout": Look("timed out", "T", "T", "bold red"),
-    "error": Look("did not build or launch", "E", "E", "bold red"),
-    "fail": Look("failed", "✗", "X", "bold red"),
-    "flaky": Look("flaky", "~", "~", "bold magenta"),
-    "xpass": Look("passed unexpectedly", "U", "U", "bold magenta"),
-    "xfail": Look("failed as known", "k", "k", "yellow"),
-    "pass": Look("passed", "✓", "+", "green"),
-    "built": Look("built but not run", "b", "b", "blue"),
-    "skip": Look("skipped", "-", "-", "dim"),
+LOOKS: dict[Status, StatusStyle] = {
+    "crash": StatusStyle("crashed", "!", "!", "bold red"),
+    "timeout": StatusStyle("timed out", "T", "T", "bold red"),
+    "error": StatusStyle("did not build or launch", "E", "E", "bold red"),
+    "fail": StatusStyle("failed", "✗", "X", "bold red"),
+    "flaky": StatusStyle("flaky", "~", "~", "bold magenta"),
+    "xpass": StatusStyle("passed unexpectedly", "U", "U", "bold magenta"),
+    "xfail": StatusStyle("failed as known", "k", "k", "yellow"),
+    "pass": StatusStyle("passed", "✓", "+", "green"),
+    "built": StatusStyle("built but not run", "b", "b", "blue"),
+    "skip": StatusStyle("skipped", "-", "-", "dim"),
 }
 """Worst first: the first status that a set of cases has stands for the set."""
 

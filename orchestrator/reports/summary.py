@@ -6,7 +6,7 @@ from rich.text import Text
 from orchestrator.errors import ExitStatus
 from orchestrator.reports import overview
 from orchestrator.reports.console import is_watched, print_lines, table_lines, wrapped
-from orchestrator.reports.details import LABEL_COLUMNS, Detail, Entry, command, entries
+from orchestrator.reports.details import LABEL_COLUMNS, Detail, FailureReport, command, entries
 from orchestrator.reports.statuses import LOOKS, VERDICTS
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import counted
@@ -36,7 +36,7 @@ def print_summary(
     print_lines(console, lines)
 
 
-def failure_lines(console: Console, found: list[Entry]) -> list[Text]:
+def failure_lines(console: Console, found: list[FailureReport]) -> list[Text]:
     lines = []
     outputs: dict[str, int] = {}
     for number, entry in enumerate(found, 1):
@@ -64,7 +64,7 @@ def _detail_lines(console: Console, detail: Detail) -> list[Text]:
     ]
 
 
-def _closing(tally: Tally, found: list[Entry], cut_short: bool) -> list[Text]:
+def _closing(tally: Tally, found: list[FailureReport], cut_short: bool) -> list[Text]:
     status, run = overview.exit_status(tally), tally.started
     lines = [Text(overview.identity(tally.started), "dim")]
     steps = []

@@ -14,18 +14,18 @@ from orchestrator.errors import ExitStatus
 from orchestrator.reports.details import Detail, case_details, in_plain_text, message
 from orchestrator.reports.groups import Example
 from orchestrator.reports.text import printable
-from orchestrator.repro.subject import Subject
+from orchestrator.repro.subject import StoredCase
 from workers.backends import find_backend
 from workers.cases import Case
 from workers.environment import forget_heap_checks, heap_checks, visible_gpus, without_secrets
 from workers.judging.runner import Runner
 from workers.process.linux import unbuffer_stdout
 from workers.process.messages import Verdict
-from workers.replay.unsupervised import LastWords
+from workers.replay.unsupervised import InProcessWatchdog
 from workers.results import FAILING, Failed, Failure, Result, Skipped
 
 
-def replay(subject: Subject, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
+def replay(subject: StoredCase, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
     """Ends the process, which the kernel may have damaged."""
     _introduce(subject)
 
@@ -35,7 +35,7 @@ def replay(subject: Subject, case: Case, save: Path | None, deadlines: bool) -> 
             subject, replace(subject.stored, status=status, failure=failure, reason=reason)
         )
 
-    watch = LastWords(report, ExitStatus.FAILED, deadlines)
+    watch = InProcessWatchdog(report, ExitStatus.FAILED, deadlines)
     status = ExitStatus.INCOMPLETE
     try:
         with watch.watching(find_backend(subject.kernel.backend).convention == "array"):
@@ -55,7 +55,7 @@ def replay(subject: Subject, case: Case, save: Path | None, deadlines: bool) -> 
         os._exit(status)
 
 
-def adopt_environment(subject: Subject) -> None:
+def adopt_environment(subject: StoredCase) -> None:
     """That of a worker's child. It must come before a user's op or a framework is imported."""
     backend, failure = find_backend(subject.kernel.backend), subject.stored.failure
     aborted = failure is not None and failure.cause == "SIGABRT"
@@ -70,7 +70,9 @@ def adopt_environment(subject: Subject) -> None:
     unbuffer_stdout()
 
 
-def _run(subject: Subject, case: Case, watch: LastWords, save: Path | None) -> ExitStatus:
+def _run(
+    subject: StoredCase, case: Case, watch: InProcessWatchdog, save: Path | None
+) -> ExitStatus:
     runner = Runner(subject.kernel, subject.variant, subject.device, subject.run.settings, watch)
     if save and not _save(runner, case, subject.stored.failure, save):
         return ExitStatus.USAGE
@@ -100,7 +102,7 @@ def _save(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> 
     return True
 
 
-def _introduce(subject: Subject) -> None:
+def _introduce(subject: StoredCase) -> None:
     stored, settings, device = subject.stored, subject.run.settings, subject.device
     before = stored.status if stored.status == "pass" else f"{stored.status}: {message(stored)}"
     lines = [
@@ -113,7 +115,7 @@ def _introduce(subject: Subject) -> None:
     _print([Detail(label, printable(text)) for label, text in lines])
 
 
-def _print_result(subject: Subject, result: Result) -> None:
+def _print_result(subject: StoredCase, result: Result) -> None:
     words = "every check held" if result.status == "pass" else message(result)
     _say(f"\n{result.status.upper()}: {printable(words)}")
     details = case_details(Example(subject.target, subject.device, result), None)

@@ -26,7 +26,7 @@ MAX_SUGGESTED_FROM = 5000
 
 
 @dataclass
-class Subject:
+class StoredCase:
     run: StoredRun
     target: Target
     stored: Result
@@ -37,20 +37,20 @@ class Subject:
     """Labelled lines for the user."""
 
 
-def find_subject(
+def find_stored_case(
     store: Store, case_id: str, run_name: str | None, device_name: str | None
-) -> Subject:
+) -> StoredCase:
     """Loads none of the user's code."""
     run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
     kernel = run.kernels()[target.kernel_index]
     device = _choose_device(kernel, ran_on, device_name)
-    subject = Subject(run, target, stored, kernel, target.variant, device)
+    subject = StoredCase(run, target, stored, kernel, target.variant, device)
     if ran_on and ran_on.model != device.model:
         subject.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
     return subject
 
 
-def choose_case(subject: Subject, smallest: bool, current: bool) -> Case:
+def choose_case(subject: StoredCase, smallest: bool, current: bool) -> Case:
     """Changes the subject's build to the one that the case is for."""
     matrix = Matrix(subject.kernel, subject.variant, subject.run.settings.effort)
     index = _index_of(matrix, subject.stored)
@@ -125,7 +125,7 @@ def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> D
     return chosen
 
 
-def _stored_diagnosis(subject: Subject) -> tuple[Variant, Diagnosis] | None:
+def _stored_diagnosis(subject: StoredCase) -> tuple[Variant, Diagnosis] | None:
     """That of the case's group, which the report showed."""
     wanted = group_key(subject.target, subject.stored)
     for event in subject.run.events():
@@ -136,7 +136,7 @@ def _stored_diagnosis(subject: Subject) -> tuple[Variant, Diagnosis] | None:
     return None
 
 
-def _new_diagnosis(subject: Subject, index: int) -> tuple[Variant, Diagnosis]:
+def _new_diagnosis(subject: StoredCase, index: int) -> tuple[Variant, Diagnosis]:
     from workers.worker import Worker
 
     stored = subject.stored

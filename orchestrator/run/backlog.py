@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from orchestrator.events import ResultsArrived
-from orchestrator.run.plan import Planned
+from orchestrator.run.plan import PlannedTarget
 from workers.devices import Device
 from workers.results import Failure, Result
 
@@ -54,10 +54,10 @@ class Batch:
     """Calls of `overdue` that it has seen."""
 
 
-class Backlog:
+class CaseQueue:
     def __init__(
         self,
-        planned: Planned,
+        planned: PlannedTarget,
         indices: Sequence[int],
         done: Iterable[int] = (),
         timeouts: int = 0,
@@ -70,7 +70,7 @@ class Backlog:
         self.repeats = True
         """Whether its failures are repeated."""
         self.repeated_crashes = 0
-        self.problems = self.build.problems
+        self.reference_key = self.build.reference_key
         self.workers = 0
         self._skip_device: Device | None = None
         self._timeouts = 0

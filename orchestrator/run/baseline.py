@@ -21,7 +21,7 @@ _PASSES_NOW = "the baseline lists it, and it passes now: take it out of the base
 _LINE = re.compile(r"(?P<id>\S+)(?:\s+(?!on\s)(?P<status>\S+))?(?:\s+on\s+(?P<model>.+))?")
 
 
-class Entry(NamedTuple):
+class BaselineEntry(NamedTuple):
     pattern: str
     status: str = ""
     model: str = ""
@@ -46,7 +46,7 @@ class Baseline:
         """Raises `UsageError` with every line that is wrong."""
         self.text = text
         self.entries, self.closing = _parse(text, source)
-        self._exact: dict[str, list[Entry]] = defaultdict(list)
+        self._exact: dict[str, list[BaselineEntry]] = defaultdict(list)
         self._globs = [(compile_globs([e.pattern]), e) for e in self.entries if is_glob(e.pattern)]
         for entry in self.entries:
             if not is_glob(entry.pattern):
@@ -75,7 +75,7 @@ class Baseline:
             elif result.status == "pass" and result.id in self._exact:
                 self._revise_pass(result, model)
 
-    def expecting(self, case_id: str, status: str, model: str) -> Entry | None:
+    def expecting(self, case_id: str, status: str, model: str) -> BaselineEntry | None:
         globs = (entry for matches, entry in self._globs if matches(case_id))
         entries = (*self._exact.get(case_id, ()), *globs)
         return next((e for e in entries if e.applies_to(model) and e.expects(status)), None)
@@ -96,7 +96,7 @@ def status_without_baseline(result: Result) -> str:
     return "pass" if result.reason == _PASSES_NOW else result.status
 
 
-def _parse(text: str, source: str) -> tuple[list[Entry], list[str]]:
+def _parse(text: str, source: str) -> tuple[list[BaselineEntry], list[str]]:
     entries, mistakes = [], []
     comments: list[str] = []
     for number, written in enumerate(text.splitlines(), 1):
@@ -113,7 +113,7 @@ def _parse(text: str, source: str) -> tuple[list[Entry], list[str]]:
             )
             continue
         status, model = found["status"] or "", found["model"] or ""
-        entries.append(Entry(found["id"], status, model, reason, tuple(comments)))
+        entries.append(BaselineEntry(found["id"], status, model, reason, tuple(comments)))
         comments = []
     if mistakes:
         raise UsageError("\n".join(mistakes))

@@ -6,7 +6,13 @@ from pathlib import Path
 
 from orchestrator.errors import OrchestrateError
 from orchestrator.events import Event, ResultsArrived
-from orchestrator.run.baseline import HEADER, STATUSES, Baseline, Entry, status_without_baseline
+from orchestrator.run.baseline import (
+    HEADER,
+    STATUSES,
+    Baseline,
+    BaselineEntry,
+    status_without_baseline,
+)
 from orchestrator.run.selection import is_glob
 
 
@@ -42,14 +48,14 @@ class BaselineWriter:
         except OSError as error:
             raise OrchestrateError(f"cannot write {self._path}: {error.strerror}") from None
 
-    def _still_holds(self, entry: Entry) -> bool:
+    def _still_holds(self, entry: BaselineEntry) -> bool:
         if is_glob(entry.pattern) or entry.status == "flaky":
             return True
         models = self._outcomes.get(entry.pattern, {})
         seen = {s for model, found in models.items() if entry.applies_to(model) for s in found}
         return all(status != "pass" and entry.expects(status) for status in seen)
 
-    def _new_entries(self, known: Baseline) -> Iterator[Entry]:
+    def _new_entries(self, known: Baseline) -> Iterator[BaselineEntry]:
         old = {entry.pattern: entry for entry in self._old.entries}
         for case_id, models in self._outcomes.items():
             statuses = {model: _one_status(found) for model, found in models.items()}
@@ -57,7 +63,7 @@ class BaselineWriter:
             alike = everywhere and len(set(statuses.values())) == 1
             for model, status in statuses.items():
                 if status != "pass" and not known.expecting(case_id, status, model):
-                    entry = old.get(case_id, Entry(case_id))
+                    entry = old.get(case_id, BaselineEntry(case_id))
                     yield entry._replace(status=status, model="" if alike else _literal(model))
 
 

@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from orchestrator.events import Target
-from orchestrator.run.backlog import Backlog, Span
-from orchestrator.run.placement import Hardware, Place
+from orchestrator.run.backlog import CaseQueue, Span
+from orchestrator.run.placement import DeviceGroup, Hardware
 from workers.devices import Device
 from workers.jobs import Job, Reply
 
@@ -17,11 +17,11 @@ MIN_WORKERS = 2
 
 
 @dataclass(eq=False)
-class Errand:
+class FollowUpJob:
     """A follow-up job: a repeat, a diagnosis, a timing."""
 
     target: Target
-    place: Place
+    place: DeviceGroup
     job: Job
     then: Callable[[Device, Reply], None]
     give_up: Callable[[str], None] = lambda why: None
@@ -33,108 +33,108 @@ class Errand:
     losses: int = 0
 
 
-class Cases(NamedTuple):
-    backlog: Backlog
+class AssignedCases(NamedTuple):
+    queue: CaseQueue
     span: Span
 
 
 @dataclass(eq=False)
-class Lane:
+class GroupQueue:
     """The work for one place."""
 
     demand: int = 0
     """Cases and errands that it was ever given. It never needs more workers than that."""
-    untouched: deque[tuple[int, Backlog]] = field(default_factory=deque)
+    untouched: deque[tuple[int, CaseQueue]] = field(default_factory=deque)
     """With their ranks, ascending."""
-    begun: dict[Backlog, None] = field(default_factory=dict)
+    begun: dict[CaseQueue, None] = field(default_factory=dict)
     devices: set[Device] = field(default_factory=set)
     """Those with a worker."""
 
 
 @dataclass(eq=False)
-class Hand:
+class WorkerState:
     """One worker."""
 
     device: Device
     state: Literal["starting", "delayed", "ready"] = "starting"
-    task: Cases | Errand | None = None
-    backlog: Backlog | None = None
+    task: AssignedCases | FollowUpJob | None = None
+    queue: CaseQueue | None = None
     """What it last took cases from, and so has built and loaded."""
-    claimed: deque[Backlog] = field(default_factory=deque)
+    claimed: deque[CaseQueue] = field(default_factory=deque)
     """What it takes next, unless a worker with nothing else to do gets there first."""
-    lanes: list[Lane] = field(default_factory=list)
+    lanes: list[GroupQueue] = field(default_factory=list)
 
 
-class Crew:
+class WorkerTable:
     def __init__(self, hardware: Hardware, limit: int | None) -> None:
         self.hardware = hardware
-        self.hands: dict[Device, Hand] = {}
-        self.idle: dict[Hand, None] = {}
-        self.lanes: dict[Place, Lane] = {}
+        self.workers: dict[Device, WorkerState] = {}
+        self.idle: dict[WorkerState, None] = {}
+        self.lanes: dict[DeviceGroup, GroupQueue] = {}
         self.busy = 0
-        self.awaited: set[Hand] = set()
+        self.awaited: set[WorkerState] = set()
         """The busy workers whose answer is still wanted."""
         self._limit = limit
         self._busy_on: Counter[str] = Counter()
         self._reserved: set[str] = set()
 
-    def lane(self, place: Place) -> Lane:
-        return self.lanes.get(place) or self.lanes.setdefault(place, Lane())
+    def lane(self, place: DeviceGroup) -> GroupQueue:
+        return self.lanes.get(place) or self.lanes.setdefault(place, GroupQueue())
 
-    def restaff(self) -> list[Device]:
+    def assign_workers(self) -> list[Device]:
         """The devices to start workers for. Even under a limit, every place gets one."""
         wanted = [
             self.hardware.at(place)[: max(MIN_WORKERS, lane.demand)]
             for place, lane in self.lanes.items()
         ]
-        before = len(self.hands)
+        before = len(self.workers)
         for devices in wanted:
             if devices and not any(map(self.is_coming, devices)):
-                self._hire(next((d for d in devices if d not in self.hands), devices[0]))
+                self._add(next((d for d in devices if d not in self.workers), devices[0]))
         for rank in zip_longest(*wanted):
             for device in filter(None, rank):
-                if self._limit is None or len(self.hands) < self._limit:
-                    self._hire(device)
+                if self._limit is None or len(self.workers) < self._limit:
+                    self._add(device)
         self._assign_lanes()
-        return list(self.hands)[before:]
+        return list(self.workers)[before:]
 
     def is_coming(self, device: Device) -> bool:
         """Whether the device has a worker, or will in a moment."""
-        return device in self.hands and self.hands[device].state != "delayed"
+        return device in self.workers and self.workers[device].state != "delayed"
 
-    def may_start(self, hand: Hand) -> bool:
+    def may_start(self, worker: WorkerState) -> bool:
         below_limit = self._limit is None or self.busy < self._limit
-        return below_limit and hand.device.node not in self._reserved
+        return below_limit and worker.device.node not in self._reserved
 
-    def suits(self, hand: Hand, errand: Errand) -> bool:
-        device = hand.device
-        if errand.alone and _shares_its_node(device) and self._busy_on[device.node]:
+    def suits(self, worker: WorkerState, follow_up: FollowUpJob) -> bool:
+        device = worker.device
+        if follow_up.alone and _shares_its_node(device) and self._busy_on[device.node]:
             return False
-        if device in errand.prefer:
+        if device in follow_up.prefer:
             return True
-        in_place = device in self.lane(errand.place).devices
-        return in_place and not any(map(self.is_coming, errand.prefer))
+        in_place = device in self.lane(follow_up.place).devices
+        return in_place and not any(map(self.is_coming, follow_up.prefer))
 
-    def occupy(self, hand: Hand, task: Cases | Errand) -> None:
-        del self.idle[hand]
-        hand.task = task
+    def occupy(self, worker: WorkerState, task: AssignedCases | FollowUpJob) -> None:
+        del self.idle[worker]
+        worker.task = task
         self.busy += 1
-        self.awaited.add(hand)
-        self._busy_on[hand.device.node] += 1
-        if isinstance(task, Errand) and task.alone and _shares_its_node(hand.device):
-            self._reserved.add(hand.device.node)
+        self.awaited.add(worker)
+        self._busy_on[worker.device.node] += 1
+        if isinstance(task, FollowUpJob) and task.alone and _shares_its_node(worker.device):
+            self._reserved.add(worker.device.node)
 
-    def relieve(self, hand: Hand) -> Cases | Errand | None:
+    def relieve(self, worker: WorkerState) -> AssignedCases | FollowUpJob | None:
         """The worker is free. Returns what it was doing, if that still matters."""
-        task, hand.task, hand.state = hand.task, None, "ready"
-        self.idle[hand] = None
+        task, worker.task, worker.state = worker.task, None, "ready"
+        self.idle[worker] = None
         if task is not None:
             self.busy -= 1
-            self._busy_on[hand.device.node] -= 1
-            self._reserved.discard(hand.device.node)
-        if hand not in self.awaited:
+            self._busy_on[worker.device.node] -= 1
+            self._reserved.discard(worker.device.node)
+        if worker not in self.awaited:
             return None
-        self.awaited.remove(hand)
+        self.awaited.remove(worker)
         return task
 
     def forget_work(self) -> None:
@@ -142,32 +142,32 @@ class Crew:
         for lane in self.lanes.values():
             lane.untouched.clear()
             lane.begun.clear()
-        for hand in self.hands.values():
-            self.move(hand, None)
-            hand.claimed.clear()
+        for worker in self.workers.values():
+            self.move(worker, None)
+            worker.claimed.clear()
 
-    def dismiss(self, hand: Hand) -> None:
-        del self.hands[hand.device], self.idle[hand]
-        self.move(hand, None)
+    def dismiss(self, worker: WorkerState) -> None:
+        del self.workers[worker.device], self.idle[worker]
+        self.move(worker, None)
 
-    def move(self, hand: Hand, backlog: Backlog | None) -> None:
-        if hand.backlog:
-            hand.backlog.workers -= 1
-        hand.backlog = backlog
-        if backlog:
-            backlog.workers += 1
+    def move(self, worker: WorkerState, queue: CaseQueue | None) -> None:
+        if worker.queue:
+            worker.queue.workers -= 1
+        worker.queue = queue
+        if queue:
+            queue.workers += 1
 
-    def _hire(self, device: Device) -> None:
-        if device not in self.hands:
-            self.hands[device] = Hand(device)
+    def _add(self, device: Device) -> None:
+        if device not in self.workers:
+            self.workers[device] = WorkerState(device)
 
     def _assign_lanes(self) -> None:
-        for hand in self.hands.values():
-            hand.lanes = []
+        for worker in self.workers.values():
+            worker.lanes = []
         for place, lane in self.lanes.items():
-            lane.devices = {device for device in self.hardware.at(place) if device in self.hands}
+            lane.devices = {device for device in self.hardware.at(place) if device in self.workers}
             for device in lane.devices:
-                self.hands[device].lanes.append(lane)
+                self.workers[device].lanes.append(lane)
 
 
 def _shares_its_node(device: Device) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from orchestrator.events import Diagnosed, Event, ResultsArrived, Target
 from orchestrator.reports.groups import group_key
 from orchestrator.run.backlog import is_costly
-from orchestrator.run.crew import Errand
+from orchestrator.run.crew import FollowUpJob
 from orchestrator.run.placement import same_hardware
 from orchestrator.run.session import Session
 from workers.cases import Effort
@@ -24,7 +24,7 @@ GROUPS_IN_BUDGET = 30
 CASES_PER_GROUP = 4096
 
 
-class _Suspects:
+class _FailedCases:
     """The smallest failures of a group in its first target. Empty ones say least, so come last."""
 
     def __init__(self, target: Target, device: Device, hangs: bool) -> None:
@@ -41,12 +41,12 @@ class _Suspects:
         return [(-index, case_id) for _, index, case_id in sorted(self._worst_first, reverse=True)]
 
 
-class Diagnoses:
+class TriageQueue:
     """A listener."""
 
     def __init__(self, effort: Effort) -> None:
         self._seconds = SECONDS_PER_GROUP[effort]
-        self._groups: dict[Hashable, _Suspects] = {}
+        self._groups: dict[Hashable, _FailedCases] = {}
         self._explained: set[tuple[int, str]] = set()
 
     def handle(self, event: Event) -> None:
@@ -59,7 +59,7 @@ class Diagnoses:
 
     def run(self, session: Session) -> None:
         """Kernels take turns, so that one with many causes does not use up the budget."""
-        by_kernel: dict[int, deque[_Suspects]] = {}
+        by_kernel: dict[int, deque[_FailedCases]] = {}
         for group in sorted(self._groups.values(), key=lambda group: group.target.number):
             by_kernel.setdefault(group.target.kernel_index, deque()).append(group)
         while by_kernel:
@@ -73,11 +73,11 @@ class Diagnoses:
         key = group_key(target, result)
         group = self._groups.get(key)
         if group is None or target.number < group.target.number:
-            group = self._groups[key] = _Suspects(target, device, result.status == "timeout")
+            group = self._groups[key] = _FailedCases(target, device, result.status == "timeout")
         if target.number == group.target.number:
             group.add(result)
 
-    def _ask(self, session: Session, group: _Suspects) -> None:
+    def _ask(self, session: Session, group: _FailedCases) -> None:
         target, cases = group.target, group.cases()
         case_id = cases[0][1]
         place = session.planned[target.number].place
@@ -87,7 +87,7 @@ class Diagnoses:
         job = Diagnose(target.kernel_index, target.variant, indices, self._seconds, group.hangs)
         prefer = [d for d in session.hardware.at(place) if same_hardware(d, group.device)]
         then = partial(_announce, session, target, case_id)
-        session.ask(Errand(target, place, job, then, prefer=prefer))
+        session.ask(FollowUpJob(target, place, job, then, prefer=prefer))
 
 
 def _announce(session: Session, target: Target, case_id: str, _: Device, reply: Reply) -> None:

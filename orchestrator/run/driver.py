@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from orchestrator.events import Event, NodeJoined, Notice
 from orchestrator.pools.base import (
-    Answered,
-    News,
+    DiscoveryDone,
+    JobAnswered,
     NodeFound,
     NodeLost,
     Pool,
+    PoolEvent,
     PoolLost,
-    Remark,
-    Surveyed,
+    PoolNotice,
     WorkerDelayed,
     WorkerGone,
     WorkerReady,
@@ -36,7 +36,7 @@ class Driver:
         self._lost_nodes: set[str] = set()
         self._pool, self._hardware, self._scheduler, self._emit = pool, hardware, scheduler, emit
 
-    def hear(self, arrived: list[News]) -> bool:
+    def hear(self, arrived: list[PoolEvent]) -> bool:
         """Returns whether a node has joined."""
         for news in arrived:
             self._hear(news)
@@ -44,8 +44,8 @@ class Driver:
 
     def act(self) -> None:
         """Jobs go out before results are stored and shown, so that no worker waits for that."""
-        for device in self._scheduler.vacancies():
-            self._pool.hire(device)
+        for device in self._scheduler.workers_to_start():
+            self._pool.start_worker(device)
         for device, job in self._scheduler.dispatch():
             self._pool.submit(device, job)
         self.publish()
@@ -54,10 +54,10 @@ class Driver:
         for event in self._scheduler.events():
             self._emit(event)
 
-    def _hear(self, news: News) -> None:
+    def _hear(self, news: PoolEvent) -> None:
         scheduler = self._scheduler
         match news:
-            case Answered(device, reply):
+            case JobAnswered(device, reply):
                 scheduler.answered(device, reply)
             case WorkerReady(device):
                 scheduler.ready(device)
@@ -75,9 +75,9 @@ class Driver:
                 self._add_node(report)
             case NodeLost(node, why):
                 self._remove_node(node, why)
-            case Surveyed():
+            case DiscoveryDone():
                 self.surveyed = True
-            case Remark(text):
+            case PoolNotice(text):
                 self._emit(Notice(text))
             case PoolLost(why):
                 self.lost = self.lost or why

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
 from orchestrator.reports.previous import previous_run
-from orchestrator.run.request import Request, Scope
+from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
@@ -45,9 +45,9 @@ def find_run(store: Store, name: str, suites: Sequence[str], begun: bool = False
     return run
 
 
-def as_resumed(request: Request, run: StoredRun) -> Request:
+def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
     """The request as it was first made. Raises `UsageError` if a flag now says otherwise."""
-    scope, settings = run.scope(Scope), run.settings
+    scope, settings = run.scope(RunScope), run.settings
     resources = request.resources
     given = None if request.selection == Selection() else request.selection
     comparisons = {
@@ -78,7 +78,7 @@ def as_resumed(request: Request, run: StoredRun) -> Request:
     )
 
 
-def as_repeated(request: Request, run: StoredRun) -> Request:
+def as_repeated(request: RunRequest, run: StoredRun) -> RunRequest:
     """Only what failed, with the seed and effort that made it fail."""
     return replace(
         request,
@@ -86,7 +86,7 @@ def as_repeated(request: Request, run: StoredRun) -> Request:
         selection=replace(request.selection, ids=run.failed_ids()),
         seed=run.settings.seed if request.seed is None else request.seed,
         effort=request.effort or run.settings.effort,
-        tuned=request.tuned or run.scope(Scope).tuned,
+        tuned=request.tuned or run.scope(RunScope).tuned,
     )
 
 

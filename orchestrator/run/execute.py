@@ -12,11 +12,11 @@ from orchestrator.reports.files import check_writable
 from orchestrator.reports.previous import comparable_run, run_before
 from orchestrator.run.baseline import Baseline
 from orchestrator.run.baseline_writer import BaselineWriter
-from orchestrator.run.diagnoses import Diagnoses
+from orchestrator.run.diagnoses import TriageQueue
 from orchestrator.run.earlier import as_repeated, as_resumed, find_run, last_run, refuse_if_changed
-from orchestrator.run.progress import LastTime
-from orchestrator.run.record import Record, settings_for
-from orchestrator.run.request import Request, Scope
+from orchestrator.run.progress import RunOrder
+from orchestrator.run.record import RunRecord, settings_for
+from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
 from orchestrator.store import Store, StoredRun
@@ -28,7 +28,7 @@ DEFAULT_SUITE = "suite.toml"
 class Run:
     """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunRequest) -> None:
         if request.resume and request.failed:
             raise UsageError("--resume finishes a run and --failed starts a new one: choose one")
         self.store = Store(request.store)
@@ -59,7 +59,7 @@ class Run:
                 f"nothing failed in run {self.repeated.name}, but it is incomplete: finish it "
                 "with --resume"
             )
-        stored = self.resumed.scope(Scope).baseline if self.resumed else ""
+        stored = self.resumed.scope(RunScope).baseline if self.resumed else ""
         self._baseline = Baseline.read(request.baseline) if request.baseline else Baseline(stored)
         self._baseline_writer = None
         if request.write_baseline:
@@ -79,14 +79,14 @@ class Run:
         interrupted: Callable[[], bool] = lambda: False,
     ) -> RunEnded:
         request = self.request
-        diagnoses = Diagnoses(self.effort)
+        diagnoses = TriageQueue(self.effort)
         hearing = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
         record = self._record()
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         how = request.build_only, split, self.builds
         with open_session(pool, request.resources, record, hearing, interrupted, *how) as session:
             session.journal.revise = self._baseline.revise
-            session.check(self.builds, last_time=LastTime(self.previous))
+            session.check(self.builds, last_time=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
             session.incomplete += self._shortcomings(session)
             diagnoses.run(session)
@@ -94,12 +94,12 @@ class Run:
             self._baseline_writer.write()
         return session.ended
 
-    def _record(self) -> Record:
+    def _record(self) -> RunRecord:
         if self.resumed:
-            return Record.resume(self.resumed)
+            return RunRecord.resume(self.resumed)
         request, resources = self.request, self.request.resources
         settings = settings_for(self.builds, request.seed or 0, self.effort)
-        scope = Scope(
+        scope = RunScope(
             request.selection,
             resources.spread or "model",
             request.build_only,
@@ -107,7 +107,7 @@ class Run:
             request.tuned,
             resources.require,
         )
-        return Record.begin(self.store, "run", request.suites, self.kernels, settings, scope)
+        return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
     def _shortcomings(self, session: Session) -> list[str]:
         counts = session.journal.counts

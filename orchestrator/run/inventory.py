@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from orchestrator.errors import OrchestrateError
-from orchestrator.pools.base import NodeFound, Pool, PoolLost, Remark, Setup, Surveyed
+from orchestrator.pools.base import DiscoveryDone, NodeFound, Pool, PoolLost, PoolNotice, PoolSetup
 from orchestrator.reports.console import open_console, print_tables
 from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.text import one_line
-from orchestrator.run.placement import Hardware, Need
+from orchestrator.run.placement import DeviceNeeds, Hardware
 from workers.backends import backend_names, find_backend
 from workers.devices import Device, NodeReport
 from workers.jobs import Settings
@@ -29,17 +29,17 @@ class Inventory(NamedTuple):
 
 def take_inventory(pool: Pool) -> Inventory:
     found = Inventory([], [])
-    pool.start(Setup([], Settings(), backend_names()))
+    pool.start(PoolSetup([], Settings(), backend_names()))
     while True:
         for news in pool.news(1.0):
             match news:
                 case NodeFound(report):
                     found.nodes.append(report)
-                case Remark(text):
+                case PoolNotice(text):
                     found.remarks.append(text)
                 case PoolLost(why):
                     raise OrchestrateError(why)
-                case Surveyed():
+                case DiscoveryDone():
                     found.nodes.sort(key=attrgetter("node"))
                     return found
 
@@ -86,7 +86,7 @@ def _state(node: NodeReport, name: str) -> tuple[Field, Field]:
         return Field("not installed", "skip"), Field(one_line(node.missing[name]))
     hardware, backend = Hardware("model"), find_backend(name)
     hardware.add(node)
-    need = Need(name, backend.runs_on)
+    need = DeviceNeeds(name, backend.runs_on)
     if models := hardware.slots(need):
         return Field("ready", "pass"), Field(one_line(", ".join(models)))
     detail = "; ".join(

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from orchestrator.errors import OrchestrateError
 from orchestrator.events import Event, Listener, ResultsArrived, RunEnded
-from orchestrator.run.record import Record
+from orchestrator.run.record import RunRecord
 from workers.results import FAILING, Status
 
 FLUSH_SECONDS = 0.25
@@ -16,7 +16,7 @@ _status = attrgetter("status")
 
 
 class Journal:
-    def __init__(self, record: Record, listeners: Sequence[Listener]) -> None:
+    def __init__(self, record: RunRecord, listeners: Sequence[Listener]) -> None:
         self.listeners = list(listeners)
         self.counts: Counter[Status] = Counter()
         self.error: str | None = None

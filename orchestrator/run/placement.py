@@ -20,7 +20,7 @@ _HOW_TO_GET = {
 }
 
 
-class Need(NamedTuple):
+class DeviceNeeds(NamedTuple):
     """All that a kernel asks of a device before any case is looked at."""
 
     backend: str
@@ -28,18 +28,18 @@ class Need(NamedTuple):
     features: frozenset[str] = frozenset()
 
 
-class Place(NamedTuple):
+class DeviceGroup(NamedTuple):
     """Where a target runs. Any device there may take any of its cases."""
 
-    need: Need
+    need: DeviceNeeds
     slot: str
 
 
-def need_of(kernel: Kernel, note: str | None = None) -> Need:
+def need_of(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
     """With a note, what it takes to build or interpret the kernel in place of running it."""
     kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
     features = () if note == BUILT_ONLY else kernel.requires
-    return Need(kernel.backend, kinds, frozenset(name.lower() for name in features))
+    return DeviceNeeds(kernel.backend, kinds, frozenset(name.lower() for name in features))
 
 
 def device_label(device: Device) -> str:
@@ -57,7 +57,7 @@ class Hardware:
     def __init__(self, spread: Spread) -> None:
         self.spread = spread
         self.nodes: dict[str, NodeReport] = {}
-        self._slots: dict[Need, dict[str, list[Device]]] = {}
+        self._slots: dict[DeviceNeeds, dict[str, list[Device]]] = {}
 
     @property
     def has_devices(self) -> bool:
@@ -75,7 +75,7 @@ class Hardware:
         if report := self.nodes.get(device.node):
             self.add(replace(report, devices=tuple(d for d in report.devices if d != device)))
 
-    def devices(self, need: Need) -> list[Device]:
+    def devices(self, need: DeviceNeeds) -> list[Device]:
         """Every node's first comes before any node's second, so a few workers span the cluster."""
         able = [
             device
@@ -86,7 +86,7 @@ class Hardware:
         ]
         return sorted(able, key=lambda device: (device.index, device.node))
 
-    def slots(self, need: Need) -> dict[str, list[Device]]:
+    def slots(self, need: DeviceNeeds) -> dict[str, list[Device]]:
         """Each case runs once in each slot."""
         if need not in self._slots:
             slots: dict[str, list[Device]] = {}
@@ -95,17 +95,19 @@ class Hardware:
             self._slots[need] = dict(sorted(slots.items()))
         return self._slots[need]
 
-    def at(self, place: Place) -> list[Device]:
+    def at(self, place: DeviceGroup) -> list[Device]:
         return self.slots(place.need).get(place.slot, [])
 
     def stand_in(self, kernel: Kernel) -> str | None:
         """The note for what a CPU can do with a kernel whose kind of device is absent."""
         backend = find_backend(kernel.backend)
-        if backend.without_device == "skip" or self.slots(Need(backend.name, backend.runs_on)):
+        if backend.without_device == "skip" or self.slots(
+            DeviceNeeds(backend.name, backend.runs_on)
+        ):
             return None
         return BUILT_ONLY if backend.without_device == "build" else INTERPRETED
 
-    def why_not(self, need: Need) -> str:
+    def why_not(self, need: DeviceNeeds) -> str:
         """Why no device meets the need, and what to install."""
         if others := self.devices(need._replace(features=frozenset())):
             lacking = min((need.features - _features(device, need) for device in others), key=len)
@@ -127,5 +129,5 @@ class Hardware:
         return device.model if self.spread == "model" else device_label(device)
 
 
-def _features(device: Device, need: Need) -> set[str]:
+def _features(device: Device, need: DeviceNeeds) -> set[str]:
     return {name.lower() for name in device.features} if need.features else set()

@@ -7,7 +7,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from orchestrator.events import Target
-from orchestrator.run.placement import Hardware, Place, need_of
+from orchestrator.run.placement import DeviceGroup, Hardware, need_of
 from orchestrator.run.selection import Build
 from workers.cases import Variant
 
@@ -18,13 +18,13 @@ Split = Callable[[Build, str], list[Build]]
 """Shares a build's cases out among the configurations that were tuned for a device model."""
 
 
-class Planned(NamedTuple):
+class PlannedTarget(NamedTuple):
     target: Target
     build: Build
-    place: Place
+    place: DeviceGroup
 
 
-class Plan:
+class TargetTable:
     def __init__(
         self, hardware: Hardware, stored: Iterable[Target] = (), split: Split | None = None
     ) -> None:
@@ -42,7 +42,7 @@ class Plan:
             slots[target.slot, target.note, part] = target
             self._next_number = max(self._next_number, target.number + 1)
 
-    def place(self, build: Build, purpose: int = 0) -> list[Planned]:
+    def place(self, build: Build, purpose: int = 0) -> list[PlannedTarget]:
         """All of its targets, on the hardware so far. Each purpose has targets of its own."""
         key = _key(build.kernel_index, build.variant, purpose)
         known = self._known.setdefault(key, {})
@@ -55,7 +55,9 @@ class Plan:
         planned = []
         for (slot, note, number), target in known.items():
             part = self._parts_of(build, key, slot)[number]
-            planned.append(Planned(target, part, Place(need_of(build.kernel, note), slot)))
+            planned.append(
+                PlannedTarget(target, part, DeviceGroup(need_of(build.kernel, note), slot))
+            )
         return planned
 
     def _parts_of(self, build: Build, key: bytes, slot: str) -> list[Build]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from orchestrator.errors import UsageError
 from orchestrator.events import Event, ResultsArrived, Target
-from orchestrator.run.backlog import Backlog, is_costly
-from orchestrator.run.plan import Planned
+from orchestrator.run.backlog import CaseQueue, is_costly
+from orchestrator.run.plan import PlannedTarget
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
 from workers.cases import variant_label
@@ -17,7 +17,7 @@ MAX_EARLY_CASES = 64
 """Per target."""
 
 
-class Progress:
+class ResumeState:
     """Listens to the replay of a run that is resumed."""
 
     def __init__(self) -> None:
@@ -30,13 +30,13 @@ class Progress:
             self.done[number].extend(result.index for result in event.results)
             self.timeouts[number] += sum(map(is_costly, event.results))
 
-    def backlog(self, planned: Planned, left_out: Sequence[int] = ()) -> Backlog:
+    def queue(self, planned: PlannedTarget, left_out: Sequence[int] = ()) -> CaseQueue:
         number = planned.target.number
         done = self.done.pop(number, None) or left_out
-        return Backlog(planned, planned.build.indices, done, self.timeouts[number])
+        return CaseQueue(planned, planned.build.indices, done, self.timeouts[number])
 
 
-class LastTime:
+class RunOrder:
     """The order that the previous run suggests: its failures first, then the slowest."""
 
     def __init__(self, run: StoredRun | None = None) -> None:
@@ -57,7 +57,7 @@ class LastTime:
         """Builds that can share references stay together."""
         groups: dict[bytes, list[Build]] = defaultdict(list)
         for build in builds:
-            groups[build.problems].append(build)
+            groups[build.reference_key].append(build)
         for group in sorted(groups.values(), key=self._urgency):
             yield from sorted(group, key=lambda build: self._urgency([build]))
 

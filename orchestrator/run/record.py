@@ -20,7 +20,7 @@ FALSE_ALARMS_PER_RUN = 1e-6
 GIT_SECONDS = 5.0
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     started: RunStarted
     kernels: list[Kernel]
     writer: RunWriter
@@ -36,7 +36,7 @@ class Record(NamedTuple):
         kernels: list[Kernel],
         settings: Settings,
         scope: object = None,
-    ) -> "Record":
+    ) -> "RunRecord":
         """`scope` is whatever else the command needs in order to resume."""
         writer = store.create()
         started = RunStarted(
@@ -54,7 +54,7 @@ class Record(NamedTuple):
         return cls(started, kernels, writer)
 
     @classmethod
-    def resume(cls, run: StoredRun) -> "Record":
+    def resume(cls, run: StoredRun) -> "RunRecord":
         """Raises `UsageError` if the run is still going."""
         writer = RunWriter(run.path)
         writer.resume()
@@ -63,7 +63,7 @@ class Record(NamedTuple):
 
 def settings_for(builds: Sequence[Build], seed: int, effort: Effort) -> Settings:
     """The statistical cases share one budget of false alarms."""
-    statistical = sum(len(build.indices) for build in builds if build.matrix.op.law)
+    statistical = sum(len(build.indices) for build in builds if build.matrix.op.distribution)
     return Settings(seed, effort, false_alarm=FALSE_ALARMS_PER_RUN / max(1, statistical))
 
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from orchestrator.events import Notice
-from orchestrator.run.backlog import BATCH_SECONDS, WORKER_LOST, Backlog, Batch, is_costly
-from orchestrator.run.crew import Crew, Errand
+from orchestrator.run.backlog import BATCH_SECONDS, WORKER_LOST, Batch, CaseQueue, is_costly
+from orchestrator.run.crew import FollowUpJob, WorkerTable
 from orchestrator.run.placement import device_label, same_hardware
 from workers.backends import find_backend
 from workers.devices import Device
@@ -25,24 +25,24 @@ MORE_MEMORY = 1.25
 """A device of the same model differs if it has this many times the memory."""
 ENOUGH_CRASHES = 10
 
-Outcomes = Iterable[tuple[int, Result]]
+RetryResults = Iterable[tuple[int, Result]]
 """Offsets into the batch, each with what its case did this time."""
 
 
-class Review:
+class Retry:
     """Follows up the results of one batch, and changes them in place."""
 
     def __init__(
         self,
-        backlog: Backlog,
+        queue: CaseQueue,
         batch: Batch,
-        crew: Crew,
-        ask: Callable[[Errand], None],
+        table: WorkerTable,
+        ask: Callable[[FollowUpJob], None],
         tell: Callable[[Notice], None],
     ) -> None:
-        self._backlog, self._batch = backlog, batch
+        self._queue, self._batch = queue, batch
         self._results = batch.results
-        self._crew, self._ask, self._tell = crew, ask, tell
+        self._table, self._ask, self._tell = table, ask, tell
 
     def begin(self, offsets: list[int], tried: list[Device]) -> None:
         """These results are from the last device of `tried`. The others skipped them."""
@@ -65,34 +65,34 @@ class Review:
         """Whether one more try on the same hardware would cost more than it could tell."""
         if is_costly(result):  # The worker has tried it twice.
             return True
-        enough = self._backlog.repeated_crashes >= ENOUGH_CRASHES
+        enough = self._queue.repeated_crashes >= ENOUGH_CRASHES
         return result.status == "crash" and (result.attempts > 1 or enough)
 
     def _twins(self, first: Device) -> set[Device]:
         return {
             device
-            for devices in self._crew.hardware.slots(self._backlog.place.need).values()
+            for devices in self._table.hardware.slots(self._queue.place.need).values()
             for device in devices
             if device.model == first.model
             and not same_hardware(device, first)
-            and self._crew.is_coming(device)
+            and self._table.is_coming(device)
         }
 
     def _unlike(self, tried: list[Device]) -> set[Device]:
         return {
             device
-            for device in self._crew.lane(self._backlog.place).devices
+            for device in self._table.lane(self._queue.place).devices
             if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
         }
 
     def _repeated(
-        self, first: Device, passed_on: Device | None, device: Device, outcomes: Outcomes
+        self, first: Device, passed_on: Device | None, device: Device, outcomes: RetryResults
     ) -> None:
         doubtful = []
         for at, again in outcomes:
             result = self._results[at]
             result.attempts += again.attempts
-            self._backlog.repeated_crashes += again.status == "crash"
+            self._queue.repeated_crashes += again.status == "crash"
             if again.status == "pass":
                 if passed_on is None and not same_hardware(device, first):
                     doubtful.append(at)
@@ -108,7 +108,7 @@ class Review:
                 self._tell(Notice(f"{where} may be faulty: cases fail there and pass elsewhere"))
         self._again(doubtful, [first], partial(self._repeated, first, device))
 
-    def _offered(self, tried: list[Device], device: Device, outcomes: Outcomes) -> None:
+    def _offered(self, tried: list[Device], device: Device, outcomes: RetryResults) -> None:
         offsets = []
         for at, result in outcomes:
             self._results[at], self._batch.moved[at] = result, device
@@ -120,7 +120,7 @@ class Review:
         self,
         offsets: list[int],
         devices: Collection[Device],
-        then: Callable[[Device, Outcomes], None],
+        then: Callable[[Device, RetryResults], None],
     ) -> None:
         if not offsets:
             return
@@ -134,13 +134,13 @@ class Review:
         def settle(_why: str = "") -> None:
             self._batch.repeats -= 1
 
-        target = self._backlog.target
+        target = self._queue.target
         indices = [self._results[at].index for at in offsets]
         # A new process costs milliseconds where it is a fork, and seconds where it is not.
         fresh = find_backend(target.backend).forkable and next(iter(devices)).kind == "cpu"
         job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
         self._batch.repeats += 1
-        self._ask(Errand(target, self._backlog.place, job, answered, settle, devices))
+        self._ask(FollowUpJob(target, self._queue.place, job, answered, settle, devices))
 
 
 def _lost_its_worker(result: Result) -> bool:

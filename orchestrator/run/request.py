@@ -23,7 +23,7 @@ class Resources(Struct, frozen=True):
     max_time: float | None = None
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class RunRequest(Struct, frozen=True, kw_only=True):
     """The flags of `orchestrate run`. Those that are None follow `resume` or `failed`."""
 
     suites: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Request(Struct, frozen=True, kw_only=True):
     fail_fast: bool = False
 
 
-class Scope(Struct, frozen=True):
+class RunScope(Struct, frozen=True):
     """What is stored so that `--resume` runs the same cases in the same way."""
 
     selection: Selection = Selection()

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from orchestrator.errors import UsageError
-from orchestrator.run.placement import Hardware, Need
+from orchestrator.run.placement import DeviceNeeds, Hardware
 from workers.backends import backend_names, find_backend
 
 
@@ -41,7 +41,7 @@ class Requirement(Struct, frozen=True):
 
     def shortfall(self, hardware: Hardware) -> str | None:
         """What is missing, if anything. Building or interpreting on a CPU does not count."""
-        need = Need(self.backend, find_backend(self.backend).runs_on)
+        need = DeviceNeeds(self.backend, find_backend(self.backend).runs_on)
         models = Counter(device.model for device in hardware.devices(need))
         found = sum(n for model, n in models.items() if self.model.lower() in model.lower())
         if found >= self.count:

@@ -74,11 +74,11 @@ class Build(NamedTuple):
         return variant_label(self.kernel.name, self.variant)
 
     @property
-    def problems(self) -> bytes:
+    def reference_key(self) -> bytes:
         """Equal for builds whose cases can share inputs and references."""
-        from workers.judging.poser import problems_key
+        from workers.judging.poser import reference_key
 
-        return problems_key(self.kernel, self.variant)
+        return reference_key(self.kernel, self.variant)
 
     def case_id(self, index: int) -> str:
         return self.matrix.id(self.matrix[index])

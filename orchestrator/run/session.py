@@ -10,15 +10,15 @@ from contextlib import closing, contextmanager
 
 from orchestrator.errors import ExitStatus
 from orchestrator.events import Event, Listener, RunEnded, Target
-from orchestrator.pools.base import Pool, Setup
-from orchestrator.run.agenda import Agenda, Check
-from orchestrator.run.crew import Errand
+from orchestrator.pools.base import Pool, PoolSetup
+from orchestrator.run.agenda import CheckRequest, Planner
+from orchestrator.run.crew import FollowUpJob
 from orchestrator.run.driver import Driver
 from orchestrator.run.journal import Journal
-from orchestrator.run.placement import Hardware, Place
-from orchestrator.run.plan import Planned, Split
-from orchestrator.run.progress import LastTime
-from orchestrator.run.record import Record
+from orchestrator.run.placement import DeviceGroup, Hardware
+from orchestrator.run.plan import PlannedTarget, Split
+from orchestrator.run.progress import RunOrder
+from orchestrator.run.record import RunRecord
 from orchestrator.run.request import Resources
 from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.selection import Build
@@ -36,7 +36,7 @@ class Session:
         self,
         pool: Pool,
         resources: Resources,
-        record: Record,
+        record: RunRecord,
         listeners: Sequence[Listener],
         interrupted: Callable[[], bool],
         build_only: bool,
@@ -53,8 +53,8 @@ class Session:
         self._scheduler = Scheduler(self.hardware, resources.workers, build_only)
         self._driver = Driver(pool, self.hardware, self._scheduler, self.emit)
         stored = record.earlier.targets.values() if record.earlier else ()
-        self._agenda = Agenda(self.hardware, stored, split, self.emit)
-        self.planned = self._agenda.planned
+        self._planner = Planner(self.hardware, stored, split, self.emit)
+        self.planned = self._planner.planned
         self._record = record
 
     def begin(self, kernels: Iterable[Kernel]) -> None:
@@ -62,8 +62,8 @@ class Session:
         backends = {each.backend for each in kernels}
         backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
-        self._pool.start(Setup(record.kernels, record.started.settings, sorted(backends)))
-        self.journal.replay(self._agenda.progress)
+        self._pool.start(PoolSetup(record.kernels, record.started.settings, sorted(backends)))
+        self.journal.replay(self._planner.progress)
 
     def emit(self, event: Event) -> None:
         self.journal.emit(event)
@@ -81,38 +81,38 @@ class Session:
         if not self.hardware.has_devices:
             raise Stopped("no node of the cluster has a device that can be used")
 
-    def place(self, builds: Sequence[Build], again: bool = False) -> list[Planned]:
+    def place(self, builds: Sequence[Build], again: bool = False) -> list[PlannedTarget]:
         """Their targets. `again` makes new ones even for a build that has some."""
         self.survey()
-        return self._agenda.place(builds, self._agenda.purpose(again), None)
+        return self._planner.place(builds, self._planner.purpose(again), None)
 
     def check(
         self,
         builds: Sequence[Build],
         again: bool = False,
-        only: Place | None = None,
-        last_time: LastTime | None = None,
+        only: DeviceGroup | None = None,
+        last_time: RunOrder | None = None,
         repeats: bool = True,
     ) -> None:
         """Queue all their cases: in every slot, or `only` in one."""
         self.survey()
-        last_time = last_time or LastTime()
+        last_time = last_time or RunOrder()
         ordered = list(last_time.ordered(builds))
-        check = Check(ordered, self._agenda.purpose(again), only, last_time, repeats)
-        self._agenda.checks.append(check)
-        self._scheduler.add(self._agenda.backlogs(check))
+        check = CheckRequest(ordered, self._planner.purpose(again), only, last_time, repeats)
+        self._planner.checks.append(check)
+        self._scheduler.add(self._planner.queues(check))
 
-    def ask(self, errand: Errand) -> None:
-        self._scheduler.ask(errand)
+    def ask(self, follow_up: FollowUpJob) -> None:
+        self._scheduler.ask(follow_up)
 
-    def why_not(self, planned: Planned) -> str:
+    def why_not(self, planned: PlannedTarget) -> str:
         """Why no device can run a target whose slot is empty."""
         return self.hardware.why_not(planned.place.need)
 
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
         """Do all that is queued. Or, as soon as `until` holds, drop what is left."""
         self._work(until)
-        skips = [] if until() else self._agenda.close()
+        skips = [] if until() else self._planner.close()
         broken = {backend for node in self.hardware.nodes.values() for backend in node.broken}
         self.incomplete += [s.skip_reason or "" for s in skips if s.target.backend in broken]
         self._scheduler.add(skips)
@@ -155,8 +155,8 @@ class Session:
         if self._interrupted():  # The signal may have reached workers too, so their news is void.
             raise Stopped("the run was interrupted")
         if self._driver.hear(arrived):
-            for check in self._agenda.checks:
-                self._scheduler.add(self._agenda.backlogs(check))
+            for check in self._planner.checks:
+                self._scheduler.add(self._planner.queues(check))
         self._driver.act()
         self.journal.flush_if_due(self._scheduler.overdue)
 
@@ -164,7 +164,7 @@ class Session:
         return [why for each in self._resources.require if (why := each.shortfall(self.hardware))]
 
     def _abandon(self) -> None:
-        self._agenda.checks.clear()
+        self._planner.checks.clear()
         self._scheduler.abandon()
         self._driver.publish()
 
@@ -173,7 +173,7 @@ class Session:
 def open_session(
     pool: Pool,
     resources: Resources,
-    record: Record,
+    record: RunRecord,
     listeners: Sequence[Listener],
     interrupted: Callable[[], bool] = lambda: False,
     build_only: bool = False,

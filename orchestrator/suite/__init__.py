@@ -15,7 +15,7 @@ from orchestrator.suite.draft import Draft, Layer
 from orchestrator.suite.format import KernelTable
 from orchestrator.suite.includes import Reader
 from orchestrator.suite.kernels import read_kernel
-from orchestrator.suite.mistakes import Document, MistakeError, Mistakes, Place
+from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistakes
 from orchestrator.suite.paths import find_suite
 from orchestrator.suite.user_ops import read_op
 from workers.kernel import Kernel
@@ -47,7 +47,7 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
 
 def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Kernel:
     """One [[kernel]] table that Python code gives. Raises `UsageError`."""
-    mistakes, place = Mistakes(), Place(Document(Path("keywords").absolute(), ""))
+    mistakes, place = Mistakes(), Location(Document(Path("keywords").absolute(), ""))
     table = conform(keys, KernelTable, place, mistakes)
     kernel = read_kernel(Draft([Layer(table, place)], (), mistakes), {}, {}, own_op)
     mistakes.raise_if_any()

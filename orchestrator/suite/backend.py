@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from orchestrator.suite.dependencies import imported_packages
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, choose, folded
-from orchestrator.suite.sources import Package
+from orchestrator.suite.sources import FileBundle
 from workers.backends import BUILT_IN, backend_names, find_backend
 from workers.backends.base import Backend
 
@@ -17,7 +17,7 @@ GRID_KEYS = ("grid", "block", "shared_memory")
 BUILD_KEYS = ("flags", "include_dirs", "libraries", "compiler")
 
 
-def read_backend(draft: Draft, package: Package) -> Backend | None:
+def read_backend(draft: Draft, package: FileBundle) -> Backend | None:
     """None if a mistake that is on record hides it."""
     if "backend" in draft.broken:
         return None
@@ -59,7 +59,7 @@ def _load(name: str) -> Backend:
         raise MistakeError(f"the {name} back end does not load: {reason}") from None
 
 
-def _inferred(draft: Draft, package: Package) -> str | None:
+def _inferred(draft: Draft, package: FileBundle) -> str | None:
     sources, entry = draft.table.source, draft.table.entry or ""
     if any(source.endswith(".py") for source in sources):
         texts = (package.collector.files[path] for path in package.sources)

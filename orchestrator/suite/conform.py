@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from orchestrator.suite.format import KernelTable, SuiteFile
-from orchestrator.suite.mistakes import MistakeError, Mistakes, Place, choose, folded, suggestion
+from orchestrator.suite.mistakes import Location, MistakeError, Mistakes, choose, folded, suggestion
 
 INVALID: Any = object()
 """Stands for a value whose mistake has been recorded."""
@@ -45,7 +45,7 @@ _NEAR_KEYS = {
 _type_info = cache(types.type_info)
 
 
-def conform(value: Any, struct: type, place: Place, mistakes: Mistakes) -> Any:
+def conform(value: Any, struct: type, place: Location, mistakes: Mistakes) -> Any:
     return _Walk(mistakes).value(value, _type_info(struct), place)
 
 
@@ -53,7 +53,7 @@ class _Walk:
     def __init__(self, mistakes: Mistakes) -> None:
         self.mistakes = mistakes
 
-    def value(self, value: Any, expected: types.Type, place: Place) -> Any:
+    def value(self, value: Any, expected: types.Type, place: Location) -> Any:
         options = list(_options(expected))
         try:
             for option in options:
@@ -71,7 +71,7 @@ class _Walk:
             self.mistakes.add(place, str(mistake))
             return INVALID
 
-    def matching(self, value: Any, expected: types.Type, place: Place) -> Any:
+    def matching(self, value: Any, expected: types.Type, place: Location) -> Any:
         match expected:
             case types.StructType():
                 return self.table(value, expected, place)
@@ -93,7 +93,7 @@ class _Walk:
                 raise MistakeError("it holds a NUL character")
         return value
 
-    def table(self, value: dict[str, Any], expected: types.StructType, place: Place) -> Any:
+    def table(self, value: dict[str, Any], expected: types.StructType, place: Location) -> Any:
         fields = {field.name: field for field in expected.fields}
         table: dict[str, Any] = {}
         for key, item in value.items():

@@ -9,7 +9,7 @@ import msgspec
 
 from orchestrator.suite.conform import INVALID
 from orchestrator.suite.format import KernelTable
-from orchestrator.suite.mistakes import MistakeError, Mistakes, Place
+from orchestrator.suite.mistakes import Location, MistakeError, Mistakes
 
 Item = TypeVar("Item")
 Read = TypeVar("Read")
@@ -19,7 +19,7 @@ class Layer(NamedTuple):
     """A [defaults] or [[kernel]] table."""
 
     keys: dict[str, Any]
-    place: Place
+    place: Location
 
 
 class Draft:
@@ -41,10 +41,10 @@ class Draft:
         self.table = msgspec.convert(valid, KernelTable)
         self.has_mistakes = bool(self.broken)
 
-    def place(self, *keys: str | int) -> Place:
+    def place(self, *keys: str | int) -> Location:
         """Where that value was written, or else the kernel's header."""
         layer = self._layer(keys)
-        return Place(layer.place.document, (*layer.place.keys, *keys))
+        return Location(layer.place.document, (*layer.place.keys, *keys))
 
     def is_own(self, *keys: str) -> bool:
         """Whether the kernel itself gives that value, rather than its defaults."""

@@ -31,11 +31,11 @@ DtypeForm = DtypeName | dict[str, DtypeName]
 Range = list[float]
 
 
-class Table(Struct, forbid_unknown_fields=True):
+class StrictTable(Struct, forbid_unknown_fields=True):
     pass
 
 
-class LaunchTable(Table):
+class LaunchTable(StrictTable):
     entry: Annotated[Text, _doc("The function to call.")] | None = None
     args: Annotated[list[Expression], _doc("Its arguments, in order.")] | None = None
     grid: Annotated[list[Expression], _doc("Blocks along each axis.")] | None = None
@@ -43,18 +43,18 @@ class LaunchTable(Table):
     shared_memory: Annotated[Expression, _doc("Bytes of dynamic shared memory.")] | None = None
 
 
-class BufferTable(Table):
+class BufferTable(StrictTable):
     shape: Annotated[list[Expression], _doc("Its sizes.")]
     dtype: Annotated[DtypeName, _doc("By default, the first input's.")] | None = None
     init: Annotated[Literal["poison", "zero"], _doc("What it holds at the start.")] = "poison"
 
 
-class ToleranceTable(Table):
+class ToleranceTable(StrictTable):
     rtol: NonNegative = 0.0
     atol: NonNegative = 0.0
 
 
-class RuleTable(Table):
+class RuleTable(StrictTable):
     reason: Annotated[Text, _doc("Shown in reports.")]
     when: Annotated[str | bool, _doc("The cases that it covers; by default, all.")] = True
     device_model: Annotated[Text, _doc("Only on models whose name contains this.")] | None = None
@@ -62,7 +62,7 @@ class RuleTable(Table):
     strict: Annotated[bool, _doc("Whether a pass under an `xfail` rule is an `xpass`.")] = True
 
 
-class ExampleTable(Table, kw_only=True):
+class ExampleTable(StrictTable, kw_only=True):
     inputs: Annotated[dict[str, Any], _doc("Each input as nested lists, or one fill value.")] = {}
     shape: Annotated[ShapeForm, _doc("By default, what the nested lists show.")] | None = None
     attrs: dict[str, Scalar] = {}
@@ -85,7 +85,7 @@ class GoldenTable(ExampleTable, kw_only=True):
     offset: Unsigned = 0
 
 
-class GoldensFile(Table, kw_only=True):
+class GoldensFile(StrictTable, kw_only=True):
     description: Annotated[str, _doc("Where the values come from.")] = ""
     goldens: list[GoldenTable]
 
@@ -149,7 +149,7 @@ class KernelTable(LaunchTable):
     skip: Annotated[list[Text | RuleTable], _doc("Cases not to run.")] = []
 
 
-class SuiteFile(Table):
+class SuiteFile(StrictTable):
     include: Annotated[list[Text], _doc("Other suite files, or bundled suites' names.")] = []
     ops: Annotated[list[Text], _doc("Python files that declare ops of your own.")] = []
     defaults: KernelTable | None = None

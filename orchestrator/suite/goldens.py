@@ -10,7 +10,7 @@ from orchestrator.suite.axes import read_attr, read_variant
 from orchestrator.suite.conform import INVALID
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ExampleTable, GoldensFile, GoldenTable
-from orchestrator.suite.mistakes import MistakeError, Place, choose
+from orchestrator.suite.mistakes import Location, MistakeError, choose
 from orchestrator.suite.paths import find_file, read_table
 from orchestrator.suite.shapes import expand, fitting, from_inputs
 from workers.calls.arguments import read_and_written
@@ -51,7 +51,7 @@ def _runnable(golden: Golden, variants: Sequence[Variant], why_no_backward: str 
     return golden
 
 
-def _tables(draft: Draft) -> list[tuple[GoldenTable, Place]]:
+def _tables(draft: Draft) -> list[tuple[GoldenTable, Location]]:
     tables = []
     for index, entry in enumerate(draft.table.goldens):
         place = draft.place("goldens", index)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from orchestrator.suite.conform import INVALID
 from orchestrator.suite.draft import Draft, Layer
 from orchestrator.suite.format import SuiteFile
-from orchestrator.suite.mistakes import MistakeError, Mistakes, Place, shown
+from orchestrator.suite.mistakes import Location, MistakeError, Mistakes, shown
 from orchestrator.suite.paths import BUNDLED, find_file, find_suite, read_table
 
 MAX_INCLUDE_DEPTH = 32
 
 
-class Bequest(NamedTuple):
+class IncludedSettings(NamedTuple):
     """What a file passes to the files that include it."""
 
     defaults: tuple[Layer, ...] = ()
@@ -29,9 +29,9 @@ class Reader:
     def __init__(self, mistakes: Mistakes) -> None:
         self.mistakes = mistakes
         self.drafts: list[Draft] = []
-        self._read: dict[Path, Bequest] = {}
+        self._read: dict[Path, IncludedSettings] = {}
 
-    def read(self, path: Path, chain: tuple[Path, ...] = ()) -> Bequest:
+    def read(self, path: Path, chain: tuple[Path, ...] = ()) -> IncludedSettings:
         """Adds the kernels of a file and its includes, unless they have been added before."""
         if path in chain:
             cycle = " -> ".join(map(shown, (*chain[chain.index(path) :], path)))
@@ -42,10 +42,10 @@ class Reader:
             self._read[path] = self._read_new(path, (*chain, path))
         return self._read[path]
 
-    def _read_new(self, path: Path, chain: tuple[Path, ...]) -> Bequest:
+    def _read_new(self, path: Path, chain: tuple[Path, ...]) -> IncludedSettings:
         suite, top = read_table(path, SuiteFile, self.mistakes)
         if suite is INVALID:
-            return Bequest(readable=False)
+            return IncludedSettings(readable=False)
         readable = all(suite.get(key) is not INVALID for key in ("include", "ops", "defaults"))
         suite = {key: value for key, value in suite.items() if value is not INVALID}
         included = [
@@ -68,23 +68,23 @@ class Reader:
                 if not readable:  # What it lacks may be in the defaults that could not be read.
                     draft.broken |= {key for key in ("op", "source") if key not in keys}
                 self.drafts.append(draft)
-        return Bequest(
+        return IncludedSettings(
             _layers([bequest for bequest in included if not bequest.has_kernels], own),
             tuple(op_files),
             "kernel" in suite or any(bequest.has_kernels for bequest in included),
             readable,
         )
 
-    def _include(self, name: str, place: Place, chain: tuple[Path, ...]) -> Bequest:
+    def _include(self, name: str, place: Location, chain: tuple[Path, ...]) -> IncludedSettings:
         with self.mistakes.at(place):
             path = find_suite(name, place.folder)
             bequest = self.read(path, chain)
             by_name = path.parent == BUNDLED and name.isidentifier()
             return bequest._replace(defaults=()) if by_name else bequest
-        return Bequest(readable=False)
+        return IncludedSettings(readable=False)
 
 
-def _layers(included: list[Bequest], own: list[Layer]) -> tuple[Layer, ...]:
+def _layers(included: list[IncludedSettings], own: list[Layer]) -> tuple[Layer, ...]:
     """In order of precedence. A file that is reached twice counts where it is first reached."""
     layers = (*(layer for bequest in included for layer in bequest.defaults), *own)
     return tuple({layer.place: layer for layer in layers}.values())

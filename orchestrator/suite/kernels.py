@@ -20,7 +20,7 @@ from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
 from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
-from orchestrator.suite.sources import Local, Package, read_package
+from orchestrator.suite.sources import FileBundle, LocalPath, read_package
 from orchestrator.suite.user_ops import read_op
 from workers.backends import find_backend
 from workers.backends.base import Backend
@@ -53,7 +53,7 @@ def read_kernel(
     if op is None:
         _check_without_op(draft)
         return None
-    if isinstance(reference, Local):
+    if isinstance(reference, LocalPath):
         package.collector.add_python(reference.path)
     if backend is None:
         # The other keys can still be checked, against the back end that accepts the most.
@@ -84,7 +84,12 @@ def _check_without_op(draft: Draft) -> None:
 
 
 def _assemble(
-    draft: Draft, name: str, op: Op, reference: Local | str, backend: Backend, package: Package
+    draft: Draft,
+    name: str,
+    op: Op,
+    reference: LocalPath | str,
+    backend: Backend,
+    package: FileBundle,
 ) -> Kernel:
     table, relative = draft.table, package.relative
     tables = launch_tables(draft, op)

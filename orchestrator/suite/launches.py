@@ -10,7 +10,7 @@ from orchestrator.suite.constants import default_constants
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import Expression, LaunchTable
 from orchestrator.suite.mistakes import MistakeError
-from orchestrator.suite.sources import Local, Package, function_named
+from orchestrator.suite.sources import FileBundle, LocalPath, function_named
 from workers.backends.base import Backend
 from workers.calls.arguments import launch_names, read_and_written
 from workers.cases import MAX_RANK, Direction
@@ -40,8 +40,8 @@ def read_entry(
     table: LaunchTable,
     op: Op,
     backend: Backend,
-    package: Package,
-) -> Local | str:
+    package: FileBundle,
+) -> LocalPath | str:
     """A symbol for a native kernel. For an array kernel, always `PATH:NAME` or `MODULE:NAME`."""
     keys = (*_keys(direction), "entry")
     entry = (table.entry or op.name).strip()
@@ -58,11 +58,11 @@ def read_entry(
         if backend.convention == "native" and {path.suffix for path in package.sources} == {".py"}:
             draft.add(f"the {backend.name} back end cannot build a Python file", "source")
         if backend.convention == "array" and package.sources:
-            return Local(_defining(entry, package), suffix=f":{entry}")
+            return LocalPath(_defining(entry, package), suffix=f":{entry}")
     return entry
 
 
-def _defining(entry: str, package: Package) -> Path:
+def _defining(entry: str, package: FileBundle) -> Path:
     """The source that seems to define `entry`. If none does, the back end will say what does."""
     sources = [path for path in package.sources if path.suffix == ".py"]
     if not sources:

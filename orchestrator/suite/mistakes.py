@@ -17,7 +17,7 @@ MAX_MESSAGE_LENGTH = 600
 
 
 class MistakeError(Exception):
-    """Something is wrong with a value. Whoever knows its `Place` records it."""
+    """Something is wrong with a value. Whoever knows its `Location` records it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +32,12 @@ class Document:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     document: Document
     keys: KeyPath = ()
 
-    def __truediv__(self, key: str | int) -> "Place":
-        return Place(self.document, (*self.keys, key))
+    def __truediv__(self, key: str | int) -> "Location":
+        return Location(self.document, (*self.keys, key))
 
     @property
     def folder(self) -> Path:
@@ -66,7 +66,7 @@ class Mistakes:
     def __init__(self) -> None:
         self._found: dict[str, tuple[str, int]] = {}
 
-    def add(self, place: Place, message: str) -> None:
+    def add(self, place: Location, message: str) -> None:
         prefix = f"{place}: {place.key}" if place.keys else str(place)
         self.add_line(f"{prefix}: {message}", place.document.path, place.line)
 
@@ -76,7 +76,7 @@ class Mistakes:
         self._found[text] = (str(path), line)
 
     @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
+    def at(self, place: Location) -> Iterator[None]:
         """Records a `MistakeError` that the block raises, and goes on after the block."""
         try:
             yield

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.suite.conform import INVALID, conform
-from orchestrator.suite.mistakes import Document, MistakeError, Mistakes, Place, shown, suggestion
+from orchestrator.suite.mistakes import (
+    Document,
+    Location,
+    MistakeError,
+    Mistakes,
+    shown,
+    suggestion,
+)
 
 MAX_SUITE_BYTES = 4 * 2**20
 MAX_NESTING = 40
@@ -89,10 +96,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise MistakeError(f"`{shown(path)}` cannot be read: {error.strerror}") from None
 
 
-def read_table(path: Path, struct: type, mistakes: Mistakes) -> tuple[Any, Place]:
+def read_table(path: Path, struct: type, mistakes: Mistakes) -> tuple[Any, Location]:
     """A TOML or JSON file's conformed contents, or `INVALID`; and the place of its top."""
     data = read_bytes(path, MAX_SUITE_BYTES)
-    top = Place(Document(path, ""))
+    top = Location(Document(path, ""))
     try:
         text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
         parsed = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
@@ -105,7 +112,7 @@ def read_table(path: Path, struct: type, mistakes: Mistakes) -> tuple[Any, Place
     except ValueError as error:
         _add_syntax_error(error, text, top, mistakes)
     else:
-        top = Place(Document(path, text))
+        top = Location(Document(path, text))
         return conform(parsed, struct, top, mistakes), top
     return INVALID, top
 
@@ -118,7 +125,7 @@ def _check_nesting(value: Any, levels_left: int) -> None:
             _check_nesting(item, levels_left - 1)
 
 
-def _add_syntax_error(error: ValueError, text: str, top: Place, mistakes: Mistakes) -> None:
+def _add_syntax_error(error: ValueError, text: str, top: Location, mistakes: Mistakes) -> None:
     lines = text.rstrip().split("\n")
     position = re.search(r"line (\d+)", str(error))
     line = min(int(position[1]), len(lines)) if position else len(lines)

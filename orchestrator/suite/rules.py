@@ -77,7 +77,7 @@ def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
     """It may use what `workers.judging.known` adds to the names of a case."""
     if table.elements is None:
         return None
-    if op.law:
+    if op.distribution:
         raise MistakeError(f"a draw of {op.name} has no expected value; use `when` and `check`")
     if others := [check for check in table.check if check not in ABOUT_ELEMENTS]:
         raise MistakeError(f"it excuses no failure of the `{others[0]}` check; use `when` for that")

@@ -19,7 +19,7 @@ _FLAGS_WITH_PATHS = ("-I", "-L", "-isystem", "-iquote", "-include")
 
 
 @dataclass(frozen=True)
-class Local:
+class LocalPath:
     """A word that ends in, or starts with, the path of something that travels."""
 
     path: Path
@@ -28,27 +28,29 @@ class Local:
 
 
 @dataclass
-class Package:
+class FileBundle:
     """Absolute paths, until `relative` turns them into keys of the kernel's files."""
 
     home: Path
     collector: Collector
     sources: list[Path] = field(default_factory=list)
-    include_dirs: list[Local | str] = field(default_factory=list)
-    libraries: list[Local | str] = field(default_factory=list)
-    flags: list[Local | str] = field(default_factory=list)
-    checks: list[Local | str] = field(default_factory=list)
+    include_dirs: list[LocalPath | str] = field(default_factory=list)
+    libraries: list[LocalPath | str] = field(default_factory=list)
+    flags: list[LocalPath | str] = field(default_factory=list)
+    checks: list[LocalPath | str] = field(default_factory=list)
     compiler: str | None = None
 
     @cached_property
     def root(self) -> Path:
         """To be read only once everything has been added."""
-        folders = [word.path for word in (*self.include_dirs, *self.flags) if type(word) is Local]
+        folders = [
+            word.path for word in (*self.include_dirs, *self.flags) if type(word) is LocalPath
+        ]
         parents = {path.parent for path in self.collector.files}
         return Path(os.path.commonpath([self.home, *folders, *parents]))
 
-    def relative(self, word: Local | Path | str) -> str:
-        if isinstance(word, Local):
+    def relative(self, word: LocalPath | Path | str) -> str:
+        if isinstance(word, LocalPath):
             return word.prefix + self.relative(word.path) + word.suffix
         return word if isinstance(word, str) else word.relative_to(self.root).as_posix()
 
@@ -56,18 +58,18 @@ class Package:
         return {self.relative(path): text for path, text in sorted(self.collector.files.items())}
 
 
-def read_package(draft: Draft, contents: dict[Path, bytes]) -> Package:
+def read_package(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
     table = draft.table
-    package = Package(draft.place().folder, Collector(contents))
+    package = FileBundle(draft.place().folder, Collector(contents))
 
-    def each(key: str, read: "partial[Local | str]") -> list[Local | str]:
+    def each(key: str, read: "partial[LocalPath | str]") -> list[LocalPath | str]:
         return list(draft.each(getattr(table, key), partial(read, draft.place(key).folder), key))
 
     package.include_dirs = each("include_dirs", partial(_include_dir))
     with draft.at("flags"):
         package.flags = _flags(table.flags, draft.place("flags").folder)
-    flagged = [word.path for word in package.flags if isinstance(word, Local)]
-    folders = [word.path for word in package.include_dirs if isinstance(word, Local)]
+    flagged = [word.path for word in package.flags if isinstance(word, LocalPath)]
+    folders = [word.path for word in package.include_dirs if isinstance(word, LocalPath)]
     folders += filter(is_folder, flagged)
     values = (*table.defines.values(), *(v for values in table.tune.values() for v in values))
     defines = [value for value in values if isinstance(value, str)]
@@ -89,7 +91,7 @@ def read_package(draft: Draft, contents: dict[Path, bytes]) -> Package:
             # One that travels must be found again when the kernel is loaded.
             if found := _add_library_named(flag[2:], folders, package.collector):
                 package.flags.remove(flag)
-                package.libraries.append(Local(found))
+                package.libraries.append(LocalPath(found))
     package.libraries += each("libraries", partial(_library, package.collector, folders))
     package.compiler = table.compiler and _compiler(table.compiler, draft.place("compiler").folder)
     package.checks = each("checks", partial(_check, package.collector))
@@ -117,15 +119,15 @@ def _compiler(command: str, folder: Path) -> str:
     return str(path) if "/" in command and is_file(path) else command.strip()
 
 
-def _include_dir(folder: Path, name: str) -> Local | str:
+def _include_dir(folder: Path, name: str) -> LocalPath | str:
     if name.startswith("/"):
         return name  # It must exist on the worker, which may be another machine.
     if not is_folder(path := locate(name, folder)):
         raise MistakeError(f"there is no folder `{name}`")
-    return Local(path)
+    return LocalPath(path)
 
 
-def _flags(written: list[str], folder: Path) -> list[Local | str]:
+def _flags(written: list[str], folder: Path) -> list[LocalPath | str]:
     """Relative paths in flags mean what they would in the suite's folder."""
     words: list[str] = []
     for text in map(str.strip, written):
@@ -134,27 +136,27 @@ def _flags(written: list[str], folder: Path) -> list[Local | str]:
             words += [text] if is_one or " " not in text else shlex.split(text)
         except ValueError as error:
             raise MistakeError(f"`{text}` cannot be split into flags: {error}") from None
-    flags: list[Local | str] = []
+    flags: list[LocalPath | str] = []
     for before, word in zip(["", *words], words, strict=False):
         prefix = next((flag for flag in _FLAGS_WITH_PATHS if word.startswith(flag)), "")
         name = word.removeprefix(prefix) if prefix or before in _FLAGS_WITH_PATHS else ""
         if name and not name.startswith("/") and os.path.lexists(locate(name, folder)):
-            flags.append(Local(locate(name, folder), prefix))
+            flags.append(LocalPath(locate(name, folder), prefix))
         elif word:
             flags.append(word)
     return flags
 
 
-def _library(collector: Collector, folders: list[Path], folder: Path, name: str) -> Local | str:
+def _library(collector: Collector, folders: list[Path], folder: Path, name: str) -> LocalPath | str:
     if name.startswith("/"):
         return name
     if not name.startswith("-") and ("/" in name or BINARY_NAME.search(name)):
         if "/" not in name and ".so" in name and not is_file(locate(name, folder)):
             return f"-l:{name}"  # The system's, such as libopenblas.so.0.
         collector.add(path := find_file(name, folder))
-        return Local(path)
+        return LocalPath(path)
     found = _add_library_named(name.removeprefix("-l"), [*folders, folder], collector)
-    return Local(found) if found else name
+    return LocalPath(found) if found else name
 
 
 def _add_library_named(name: str, folders: list[Path], collector: Collector) -> Path | None:
@@ -164,20 +166,20 @@ def _add_library_named(name: str, folders: list[Path], collector: Collector) -> 
     return found
 
 
-def function_named(collector: Collector, folder: Path, reference: str) -> Local | str:
+def function_named(collector: Collector, folder: Path, reference: str) -> LocalPath | str:
     """A `FILE.py:FUNCTION`, whose file then travels, or a `MODULE:FUNCTION`."""
     place, _, name = reference.rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         raise MistakeError(f"`{reference}` is neither FILE.py:FUNCTION nor MODULE:FUNCTION")
     if path := _local_module(place, folder):
         collector.add_python(path)
-        return Local(path, suffix=f":{name}")
+        return LocalPath(path, suffix=f":{name}")
     return reference
 
 
-def _check(collector: Collector, folder: Path, reference: str) -> Local | str:
+def _check(collector: Collector, folder: Path, reference: str) -> LocalPath | str:
     found = function_named(collector, folder, reference)
-    if isinstance(found, Local):
+    if isinstance(found, LocalPath):
         text = collector.files[found.path].decode(errors="replace")
         name = found.suffix[1:].partition(".")[0]
         if not re.search(rf"\b{name}\b|import \*", text):

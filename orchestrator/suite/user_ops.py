@@ -11,7 +11,7 @@ from types import ModuleType
 from orchestrator.suite.dependencies import Collector
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
-from orchestrator.suite.sources import Local
+from orchestrator.suite.sources import LocalPath
 from workers.files import import_file, unpack
 from workers.ops import all_ops
 from workers.ops.op import Op
@@ -19,7 +19,7 @@ from workers.ops.op import Op
 
 def read_op(
     written: str, folder: Path, op_files: Sequence[Path], contents: dict[Path, bytes]
-) -> tuple[Op, Local | str]:
+) -> tuple[Op, LocalPath | str]:
     """The op, and how a worker will refer to it."""
     written = written.strip()
     if not written:
@@ -31,12 +31,12 @@ def read_op(
         if not declared:
             raise MistakeError(f"`{place}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
         name = choose(name, declared, f"op of {place}")
-        return declared[name], Local(path, suffix=f":{name}")
+        return declared[name], LocalPath(path, suffix=f":{name}")
     own_names: list[str] = []
     for path in reversed(op_files):
         for name, op in _declared(path, contents).items():
             if folded(written) in (folded(name), folded(op.name)):
-                return op, Local(path, suffix=f":{name}")
+                return op, LocalPath(path, suffix=f":{name}")
             own_names.append(name)
     letters = folded(written).replace("_", "")  # LayerNorm is layer_norm.
     for op in all_ops().values():

@@ -5,14 +5,14 @@ import math
 import pytest
 
 from workers.backends.base import BuildRequest, NativeCall
-from workers.backends.device.extent import Limits, Planner
+from workers.backends.device.extent import GridPlanner, LaunchLimits
 from workers.cases import Shape
 from workers.kernel import Kernel, Launch
 from workers.ops import find_op
 from workers.results import Failed
-from workers.watch import Watch
+from workers.watch import Watchdog
 
-CUDA = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024)
+CUDA = LaunchLimits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024)
 OPENCL = CUDA._replace(exact_blocks=(64, 8, 1))
 SHARING = OPENCL._replace(declares_shared_memory=True)
 
@@ -33,7 +33,9 @@ def plan(limits, op_name, sizes, grid=None, block=None, shared_memory=0):
     threads = max(map(math.prod, shapes.values()))
     counts = grid and tuple(grid.values())
     call = NativeCall("forward", [], counts, block, shared_memory, threads, shapes)
-    return Planner(BuildRequest(kernel, variant, op, None, Watch()), "forward", limits).extent(call)
+    return GridPlanner(
+        BuildRequest(kernel, variant, op, None, Watchdog()), "forward", limits
+    ).extent(call)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from workers.devices import Device
 from workers.dtypes import DTYPES
 from workers.inputs.profiles import profiles_of
 from workers.jobs import Settings
-from workers.judging import problem as problems
-from workers.judging.poser import Poser
+from workers.judging import case_data as problems
+from workers.judging.poser import InputGenerator
 from workers.judging.runner import Runner
-from workers.judging.shelf import Shelf, create_shelf
+from workers.judging.shelf import ReferenceCache, create_reference_cache
 from workers.kernel import Kernel, Launch
 from workers.matrix import Matrix
 from workers.ops import all_ops
@@ -53,7 +53,7 @@ def test_generation_stays_inside_where_and_still_hunts(runner_for):
 def test_data_follows_from_the_seed_and_not_from_the_kernel(runner_for):
     def data(function, seed):
         runner = runner_for(function, "exp", seed=seed, shapes=[[50]], seeds=2, inputs="normal")
-        return [runner.problem(case).inputs["x"].tobytes() for case in list(runner.matrix)[:2]]
+        return [runner.case_data(case).inputs["x"].tobytes() for case in list(runner.matrix)[:2]]
 
     first, second = data(np.exp, 0)
     assert first != second and data(np.log, 0) == [first, second] != data(np.exp, 1)
@@ -62,7 +62,7 @@ def test_data_follows_from_the_seed_and_not_from_the_kernel(runner_for):
 def test_every_sixteen_bit_value_is_tried(runner_for):
     runner = runner_for(np.exp, "exp", dtypes="float16")
     (case,) = [case for case in runner.matrix if case.inputs == "every"]
-    x = runner.problem(case).inputs["x"]
+    x = runner.case_data(case).inputs["x"]
     patterns = np.arange(2**16, dtype=np.uint16)
     assert set(x.view(np.uint16)) >= set(patterns[~np.isnan(patterns.view(np.float16))])
 
@@ -71,23 +71,25 @@ def test_every_sixteen_bit_value_is_tried(runner_for):
 def test_every_profile_stays_in_the_declared_domain(runner_for, dtype):
     runner = runner_for(np.exp, "exp", dtypes=dtype, domain={"x": [0.1, 3.3]}, shapes=[[500]])
     for case in runner.matrix:
-        x = runner.problem(case).inputs["x"].astype(np.float64)
+        x = runner.case_data(case).inputs["x"].astype(np.float64)
         assert x.min() >= 0.1 and x.max() <= 3.3
 
 
 def test_finite_and_flush_leave_out_what_they_name(runner_for):
     runner = runner_for(np.exp, "exp", finite=True, subnormals="flush", shapes=[[2000]])
-    x = np.abs(np.concatenate([runner.problem(case).inputs["x"] for case in runner.matrix]))
+    x = np.abs(np.concatenate([runner.case_data(case).inputs["x"] for case in runner.matrix]))
     assert np.isfinite(x).all() and x.max() == np.finfo(np.float32).max
     assert x[x > 0].min() == np.finfo(np.float32).tiny
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in all_ops().values() if op.with_rows and not op.law], ids=lambda op: op.name
+    "op",
+    [op for op in all_ops().values() if op.with_rows and not op.distribution],
+    ids=lambda op: op.name,
 )
 def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
     kernel, variant = bare_kernel(op)
-    poser = Poser(kernel, variant, op, seed=0)
+    generator = InputGenerator(kernel, variant, op, seed=0)
     profile = profiles_of(op, variant)[0]
     cases = [
         c for c in Matrix(kernel, variant, "quick") if c.inputs == profile and not c.shape.operands
@@ -101,11 +103,11 @@ def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
             and geometry.largest > 16
         )
         with np.errstate(all="ignore"):
-            problem = poser.pose(case, op.geometry(case.shape, case.attrs))
-            whole = problem.expected
+            case_data = generator.generate(case, op.geometry(case.shape, case.attrs))
+            whole = case_data.expected
             with monkeypatch.context() as patch:
                 patch.setattr(problems, "PIECE", 8)
-                pieces = list(problem.pieces())
+                pieces = list(case_data.pieces())
         for name, expected in whole.items():
             joined = np.concatenate([piece[name].value.reshape(-1) for piece in pieces])
             np.testing.assert_allclose(joined, expected.value.reshape(-1), rtol=1e-12)
@@ -135,26 +137,28 @@ def test_a_case_with_nothing_to_judge_is_no_pass(runner_for):
 
 
 @pytest.fixture
-def shelf():
-    descriptor = create_shelf(Device("node", "cpu", 0, "model", memory=2**24))
-    yield Shelf(descriptor)
+def references():
+    descriptor = create_reference_cache(Device("node", "cpu", 0, "model", memory=2**24))
+    yield ReferenceCache(descriptor)
     os.close(descriptor)
 
 
-def test_a_shelf_forgets_its_oldest_entries_and_never_mixes_them_up(shelf):
+def test_a_shelf_forgets_its_oldest_entries_and_never_mixes_them_up(references):
     for number in range(100):
-        shelf.put(b"%d" % number, bytes([number]) * 50_000)
-    kept = {n: entry for n in range(100) if (entry := shelf.get(b"%d" % n)) is not None}
+        references.put(b"%d" % number, bytes([number]) * 50_000)
+    kept = {n: entry for n in range(100) if (entry := references.get(b"%d" % n)) is not None}
     assert all(entry == bytes([number]) * 50_000 for number, entry in kept.items())
     assert sorted(kept) == list(range(100 - len(kept), 100)) and 15 <= len(kept) <= 20
 
 
 def test_kernels_of_one_op_share_a_reference_and_get_their_own_verdicts(
-    runner_for, shelf, monkeypatch
+    runner_for, references, monkeypatch
 ):
     def on_shelf(function, **keys):
         plain = runner_for(function, "exp", shapes=[[100]], inputs="normal", **keys)
-        runner = Runner(plain.kernel, plain.variant, plain.device, Settings(), shelf=shelf)
+        runner = Runner(
+            plain.kernel, plain.variant, plain.device, Settings(), references=references
+        )
         return runner.run(runner.matrix[0]).status
 
     computed, evaluate = [], problems.evaluate
@@ -194,11 +198,11 @@ def test_a_shape_of_whole_tiles_gets_every_profile(name):
 def test_a_weight_gradient_summed_in_sixteen_bits_is_found(runner_for, accumulator):
     runner = runner_for(np.exp, "layer_norm", dtypes="float16")
     case = Case(Shape((4_099, 8)), inputs="alike", attrs={"eps": 1e-5}, direction="backward")
-    problem = runner.problem(case)
-    x, dy = (problem.inputs[name].astype(np.float32) for name in ("x", "dy"))
+    case_data = runner.case_data(case)
+    x, dy = (case_data.inputs[name].astype(np.float32) for name in ("x", "dy"))
     unit = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
     got = np.cumsum((dy * unit).astype(accumulator), axis=0)[-1]
-    expected = problem.expected["dweight"]
+    expected = case_data.expected["dweight"]
     assert (np.abs(got - expected.value) <= expected.allowed).all() == (accumulator is np.float32)
 
 
@@ -206,7 +210,7 @@ def test_special_values_leave_a_gradient_something_to_judge(runner_for):
     runner = runner_for(np.exp, "rms_norm")
     for k in range(20, 40):
         case = Case(Shape((3, k)), inputs="special", attrs={"eps": 1e-5}, direction="backward")
-        assert not runner.problem(case).has_nothing_to_judge
+        assert not runner.case_data(case).has_nothing_to_judge
 
 
 def test_a_variance_gradient_may_overflow_before_it_is_divided(runner_for):
@@ -215,8 +219,8 @@ def test_a_variance_gradient_may_overflow_before_it_is_divided(runner_for):
         case = Case(
             Shape((40, 3)), inputs="special", attrs={"axis": -1}, direction="backward", draw=draw
         )
-        problem = runner.problem(case)
-        x, dy = (problem.inputs[name].astype(np.float32) for name in ("x", "dy"))
+        case_data = runner.case_data(case)
+        x, dy = (case_data.inputs[name].astype(np.float32) for name in ("x", "dy"))
         with np.errstate(all="ignore"):
             dx = 2 * dy[:, None] * (x - x.mean(1, keepdims=True)) / 3
-        assert np.isinf(problem.expected["dx"].allowed.reshape(x.shape)[np.isinf(dx)]).all()
+        assert np.isinf(case_data.expected["dx"].allowed.reshape(x.shape)[np.isinf(dx)]).all()

@@ -11,7 +11,7 @@ from workers.checks.bounds import Expected, Precision
 from workers.checks.values import CHUNK, compare
 from workers.dtypes import DTYPES, round_to
 from workers.kernel import Numerics, Tolerance
-from workers.ops.op import EXACT, Loss
+from workers.ops.op import EXACT, ErrorBound
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 FLOATS = st.sampled_from([dtype for dtype in DTYPES.values() if dtype.kind == "float"])
@@ -54,7 +54,7 @@ def test_the_verdict_agrees_with_exact_arithmetic(value, steps, scale):
     error = abs(Fraction(float(got[0])) - Fraction(value))
     slack = Fraction(scale * value) / 2**24
     ulp = Fraction(float(np.spacing(got[0])))
-    verdict = passes(got, value, F32, Loss(scale * value, underflow=0.0))
+    verdict = passes(got, value, F32, ErrorBound(scale * value, underflow=0.0))
     if error <= slack:
         assert verdict
     if error > slack + ulp:
@@ -65,8 +65,8 @@ def test_the_verdict_agrees_with_exact_arithmetic(value, steps, scale):
 @given(FLOATS, st.floats(-100, 100), st.sampled_from([np.nan, np.inf, -np.inf]))
 def test_no_bound_excuses_an_invented_or_lost_special_value(dtype, finite, special):
     assume(dtype.has_infinity or np.isnan(special))
-    assert not passes(special, finite, dtype, Loss(1e6))
-    assert not passes(finite, special, dtype, Loss(np.inf))
+    assert not passes(special, finite, dtype, ErrorBound(1e6))
+    assert not passes(finite, special, dtype, ErrorBound(np.inf))
 
 
 def test_the_sign_of_zero_is_free_and_that_of_infinity_is_not():
@@ -75,9 +75,9 @@ def test_the_sign_of_zero_is_free_and_that_of_infinity_is_not():
 
 
 def test_overflow_is_right_only_within_reach_of_the_threshold():
-    assert passes(np.inf, 65519.999, F16, Loss(1e6))
-    assert not passes(np.inf, 65400.0, F16, Loss(1e6))
-    assert not passes(65504.0, 70000.0, F16, Loss(1e6))
+    assert passes(np.inf, 65519.999, F16, ErrorBound(1e6))
+    assert not passes(np.inf, 65400.0, F16, ErrorBound(1e6))
+    assert not passes(65504.0, 70000.0, F16, ErrorBound(1e6))
 
 
 def test_saturation_is_required_once_it_is_declared():
@@ -99,7 +99,7 @@ def test_rounding_follows_the_declaration(rounding, down, up):
 def test_a_tie_must_go_to_even_where_the_op_says_so():
     tie = 1 + 2**-11
     assert passes(1 + 2**-10, tie, F16)
-    assert not passes(1 + 2**-10, tie, F16, Loss(underflow=0.0, ties_to_even=True))
+    assert not passes(1 + 2**-10, tie, F16, ErrorBound(underflow=0.0, ties_to_even=True))
 
 
 def test_flushing_must_be_declared_and_covers_subnormals_only():
@@ -111,7 +111,7 @@ def test_flushing_must_be_declared_and_covers_subnormals_only():
 def test_a_tolerance_replaces_the_bound():
     loose, tight = Tolerance(rtol=1e-2), Tolerance(rtol=1e-6)
     assert passes(1.005, 1.0, F32, tolerance=loose)
-    assert not passes(1.005, 1.0, F32, Loss(1e9), tolerance=tight)
+    assert not passes(1.005, 1.0, F32, ErrorBound(1e9), tolerance=tight)
 
 
 def test_integers_are_compared_beyond_the_precision_of_a_double():
@@ -128,5 +128,5 @@ def test_wrong_elements_are_found_in_every_chunk():
 
 
 def test_the_share_of_the_bound_is_recorded():
-    found = comparison(1 + 50.5 * 2**-23 + 2**-30, 1.0, F32, Loss(200.0))
+    found = comparison(1 + 50.5 * 2**-23 + 2**-30, 1.0, F32, ErrorBound(200.0))
     assert found.wrong is None and found.bound_used == pytest.approx(0.5, abs=0.01)

@@ -1,7 +1,7 @@
 """Problems of the catalogue's ops, with no kernel behind them."""
 
 from workers.cases import Case, Shape
-from workers.judging.poser import Poser
+from workers.judging.poser import InputGenerator
 from workers.kernel import Kernel, Launch
 from workers.matrix import Matrix
 
@@ -14,14 +14,14 @@ def _kernel(op, dtype):
     )
 
 
-def pose(op, case, dtype=None, seed=0):
+def generate(op, case, dtype=None, seed=0):
     kernel = _kernel(op, dtype)
-    poser = Poser(kernel, kernel.variants[0], op, seed)
-    return poser.pose(case, op.geometry(case.shape, case.attrs))
+    generator = InputGenerator(kernel, kernel.variants[0], op, seed)
+    return generator.generate(case, op.geometry(case.shape, case.attrs))
 
 
 def pose_flat(op, size, inputs, dtype=None, seed=0, **attrs):
-    return pose(op, Case(Shape((size,)), op.default_attrs | attrs, inputs), dtype, seed)
+    return generate(op, Case(Shape((size,)), op.default_attrs | attrs, inputs), dtype, seed)
 
 
 def small_cases(op, direction, largest_work=5000):

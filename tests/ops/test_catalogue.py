@@ -5,7 +5,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from tests.ops.posing import pose, small_cases
+from tests.ops.posing import generate, small_cases
 from tests.support import SUITES
 from workers.calls.arguments import read_and_written
 from workers.checks.outputs import check_values
@@ -35,21 +35,23 @@ def is_caught(op, direction, make_output):
     """Whether some small case fails a kernel whose outputs have the right shape and dtype."""
     read, written = read_and_written(op, direction)
     for case in small_cases(op, direction):
-        problem = pose(op, case)
+        case_data = generate(op, case)
         outputs = {
             name: round_to(
-                make_output(problem.inputs[read[0]], problem.geometry.own_shapes[name]),
-                problem.dtypes[name],
+                make_output(case_data.inputs[read[0]], case_data.geometry.own_shapes[name]),
+                case_data.dtypes[name],
             )
             for name in written
         }
         try:
-            if op.law and direction == "forward":
-                op.law.judge(problem.values(), outputs, another_stream_differs(outputs), 1e-10)
+            if op.distribution and direction == "forward":
+                op.distribution.judge(
+                    case_data.values(), outputs, another_stream_differs(outputs), 1e-10
+                )
             else:
-                if op.law:
-                    problem.drawn = {"y": np.ones_like(outputs[written[0]])}
-                check_values(problem, outputs)
+                if op.distribution:
+                    case_data.drawn = {"y": np.ones_like(outputs[written[0]])}
+                check_values(case_data, outputs)
         except Failed as failed:
             assert failed.status == "fail", failed
             return True
@@ -95,10 +97,10 @@ def test_the_declared_gradient_is_the_numeric_one(name):
     one_for_each_attr = {repr(case.attrs): case for case in reversed(cases)}
     compared = dict.fromkeys(op.differentiable, 0)
     for case in one_for_each_attr.values():
-        problem = pose(op, case)
-        known = vars(problem.values())
+        case_data = generate(op, case)
+        known = vars(case_data.values())
         for primal in op.differentiable:
-            expected = problem.expected[f"d{primal}"]
+            expected = case_data.expected[f"d{primal}"]
             judged = np.flatnonzero(np.isfinite(expected.allowed) & np.isfinite(expected.value))
             for position in rng.permutation(judged)[:12]:
                 up, down = (weighted_outputs(op, known, primal, position, s) for s in (STEP, -STEP))

@@ -23,18 +23,20 @@ RIGHT = {
 
 
 def failure(name, sample, size, inputs="normal", dtype="float32", seed=0, false_alarm=1e-10):
-    problem = pose_flat(OPS[name], size, inputs, dtype, seed)
-    values = problem.values()
+    case_data = pose_flat(OPS[name], size, inputs, dtype, seed)
+    values = case_data.values()
     narrow = type(values)(
         **{k: v.astype(float) if isinstance(v, np.ndarray) else v for k, v in vars(values).items()}
     )
 
     def redraw(seed, offset):
         drawn = sample(np.random.default_rng([seed, offset]), narrow)
-        return {"y": round_to(np.asarray(drawn), problem.dtypes["y"])}
+        return {"y": round_to(np.asarray(drawn), case_data.dtypes["y"])}
 
     try:
-        OPS[name].law.judge(values, redraw(values.seed, values.offset), redraw, false_alarm)
+        OPS[name].distribution.judge(
+            values, redraw(values.seed, values.offset), redraw, false_alarm
+        )
     except Failed as failed:
         assert failed.failure.check == "distribution"
         return failed.failure

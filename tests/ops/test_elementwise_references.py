@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.ops.posing import pose, pose_flat
+from tests.ops.posing import generate, pose_flat
 from workers.cases import Case, Shape
 from workers.ops import all_ops
 
@@ -103,9 +103,9 @@ def test_a_reference_uses_little_of_its_own_bound(name, dtype):
         pytest.skip("long double is no wider than float64 here")
     op, compared = OPS[name], 0
     for profile in ("normal", "edges", "wide"):
-        problem = pose_flat(op, 16, profile, dtype)
-        expected = problem.expected["y"]
-        rows = zip(expected.value, expected.allowed, *problem.inputs.values(), strict=True)
+        case_data = pose_flat(op, 16, profile, dtype)
+        expected = case_data.expected["y"]
+        rows = zip(expected.value, expected.allowed, *case_data.inputs.values(), strict=True)
         for value, allowed, *inputs in rows:
             if not np.isfinite(value + allowed) or max(map(abs, inputs)) > 800:
                 continue
@@ -148,18 +148,18 @@ INTEGER_DEFINITIONS = {
 @pytest.mark.parametrize("name", INTEGER_DEFINITIONS)
 def test_an_integer_reference_is_python_s_arithmetic_wrapped(name):
     for profile in ("special", "wide"):
-        problem = pose_flat(OPS[name], 400, profile, "int64")
-        rows = zip(*(array.tolist() for array in problem.inputs.values()), strict=True)
+        case_data = pose_flat(OPS[name], 400, profile, "int64")
+        rows = zip(*(array.tolist() for array in case_data.inputs.values()), strict=True)
         truths = [wrapped(INTEGER_DEFINITIONS[name](*row)) for row in rows]
-        assert problem.expected["y"].value.tolist() == truths
+        assert case_data.expected["y"].value.tolist() == truths
 
 
 def test_bernoulli_log_prob_is_scipy_s_at_certain_outcomes_too():
-    problem = pose_flat(OPS["bernoulli_log_prob"], 300, "special")
-    x, probs = (array.astype(float) for array in problem.inputs.values())
+    case_data = pose_flat(OPS["bernoulli_log_prob"], 300, "special")
+    x, probs = (array.astype(float) for array in case_data.inputs.values())
     assert {(0, 0), (0, 1), (1, 0), (1, 1)} <= set(zip(x, probs, strict=True))
     np.testing.assert_allclose(
-        problem.expected["y"].value, stats.bernoulli.logpmf(x, probs), rtol=1e-12, atol=1e-15
+        case_data.expected["y"].value, stats.bernoulli.logpmf(x, probs), rtol=1e-12, atol=1e-15
     )
 
 
@@ -187,8 +187,10 @@ def test_special_values(name, inputs, value, wide):
 
 @pytest.mark.parametrize("use_cvm", [True, False])
 def test_cvm_s_gradient_gives_each_row_the_counters_of_its_sequence(use_cvm):
-    problem = pose(OPS["cvm"], Case(Shape((3, 4, 3)), {"use_cvm": use_cvm}, direction="backward"))
-    problem.inputs["offsets"], problem.known = np.array([0, 2, 2, 3]), None
-    dx = problem.expected["dx"].value
-    np.testing.assert_array_equal(dx[:, :2], problem.inputs["cvm"][[0, 0, 2]])
-    np.testing.assert_array_equal(dx[:, 2:], problem.inputs["dy"][:, -2:])
+    case_data = generate(
+        OPS["cvm"], Case(Shape((3, 4, 3)), {"use_cvm": use_cvm}, direction="backward")
+    )
+    case_data.inputs["offsets"], case_data.known = np.array([0, 2, 2, 3]), None
+    dx = case_data.expected["dx"].value
+    np.testing.assert_array_equal(dx[:, :2], case_data.inputs["cvm"][[0, 0, 2]])
+    np.testing.assert_array_equal(dx[:, 2:], case_data.inputs["dy"][:, -2:])

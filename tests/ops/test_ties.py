@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.ops.posing import pose
+from tests.ops.posing import generate
 from workers.cases import Case, Shape
 from workers.checks.outputs import check_values
 from workers.ops import all_ops
@@ -14,11 +14,13 @@ def passes(name, inputs, outputs, **attrs):
     op, direction = all_ops()[name], "backward" if "dy" in inputs else "forward"
     values = {key: np.array(value, np.float32).tobytes() for key, value in inputs.items()}
     shape = Shape(np.shape(inputs["x"]))
-    problem = pose(op, Case(shape, op.default_attrs | attrs, direction=direction, values=values))
-    arrays = {name: np.array(each, problem.dtypes[name].numpy) for name, each in outputs.items()}
+    case_data = generate(
+        op, Case(shape, op.default_attrs | attrs, direction=direction, values=values)
+    )
+    arrays = {name: np.array(each, case_data.dtypes[name].numpy) for name, each in outputs.items()}
     try:
         with np.errstate(all="ignore"):
-            check_values(problem, arrays)
+            check_values(case_data, arrays)
     except Failed:
         return False
     return True

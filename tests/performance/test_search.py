@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.errors import UsageError
 from orchestrator.performance.cases import timed_kernel
-from orchestrator.performance.space import Search, Space
+from orchestrator.performance.space import SearchOrder, Space
 from orchestrator.performance.tuned import Tuned, Winner
 from orchestrator.run.selection import Selection, select
 from orchestrator.suite import load_suites
@@ -29,7 +29,7 @@ def grid(parameters, values):
 
 
 def run_search(space, budget, seed, cost=sum):
-    search, tried = Search(space, budget, seed), []
+    search, tried = SearchOrder(space, budget, seed), []
     while points := search.propose([min(tried, key=cost)] if tried else []):
         tried += points
     return tried
@@ -47,7 +47,7 @@ def test_a_budget_is_kept_and_the_seed_decides_the_search(kernel):
     assert all(point[0] != 3 for point in tried)
     assert tried == run_search(space, 40, seed=1) != run_search(space, 40, seed=2)
     with pytest.raises(UsageError, match="--budget"):
-        Search(space, None, 0)
+        SearchOrder(space, None, 0)
 
 
 def test_a_search_closes_in_on_the_fastest(kernel):

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.errors import UsageError
 from orchestrator.events import Timed
-from orchestrator.performance.request import Request, Scope
+from orchestrator.performance.request import TimingRequest, TimingScope
 from orchestrator.performance.tune import Tune
 from orchestrator.store import Store
 from tests.performance.kernels import QUICKLY, command, winners, write_suite
@@ -92,15 +92,19 @@ def test_an_interrupted_search_resumes_and_repeats_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "scope", "said"),
     [
-        ("", Scope(), "has parameters to search"),
-        ("tune = { A = [1, 2] }", Scope(output="missing/tuned.json"), "does not exist"),
-        ("tune = { A = [1, 2] }", Scope(output="relu6.c"), "not a file from `orchestrate tune`"),
-        ("tune = { A = [1, 2] }", Scope(shapes=("3xq",)), "not a size"),
+        ("", TimingScope(), "has parameters to search"),
+        ("tune = { A = [1, 2] }", TimingScope(output="missing/tuned.json"), "does not exist"),
+        (
+            "tune = { A = [1, 2] }",
+            TimingScope(output="relu6.c"),
+            "not a file from `orchestrate tune`",
+        ),
+        ("tune = { A = [1, 2] }", TimingScope(shapes=("3xq",)), "not a size"),
     ],
 )
 def test_a_mistake_is_refused_before_the_search(tmp_path, monkeypatch, keys, scope, said):
     write_suite(tmp_path, keys)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match=said):
-        Tune(Request(suites=("suite.toml",), scope=scope))
+        Tune(TimingRequest(suites=("suite.toml",), scope=scope))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["relu6.c", "suite.toml"]

@@ -14,7 +14,7 @@ from orchestrator.events import (
 )
 from orchestrator.reports.files import open_file_reports
 from orchestrator.reports.terminal import open_terminal_report
-from orchestrator.run.request import Scope
+from orchestrator.run.request import RunScope
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store
 from workers.cases import Variant, variant_label
@@ -96,7 +96,7 @@ class Stream:
         """Keep the run as a driver would, and return its name."""
         writer = Store(folder).create()
         self.events[0] = replace(self.events[0], name=writer.name)
-        writer.begin(self.events[0], [], Scope(selection or Selection()))
+        writer.begin(self.events[0], [], RunScope(selection or Selection()))
         self.play(writer)
         writer.flush()
         writer.close()

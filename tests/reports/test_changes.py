@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.errors import ExitStatus
-from orchestrator.reports.changes import Comparison, Kind, Outcomes
+from orchestrator.reports.changes import ChangeKind, Outcomes, RunDiff
 from orchestrator.reports.history import find_streaks
 from orchestrator.reports.previous import run_before
 from orchestrator.run.selection import Selection
@@ -31,30 +31,30 @@ def compare(*streams):
     sides = Outcomes(), Outcomes()
     for stream, side in zip(streams, sides, strict=True):
         stream.play(side)
-    return Comparison(*sides)
+    return RunDiff(*sides)
 
 
 @pytest.mark.parametrize(
     ("before", "after", "kind"),
     [
         ("pass", "pass", None),
-        ("pass", "crash", Kind.BROKE),
-        ("pass", "flaky", Kind.BROKE),
-        ("built", "error", Kind.BROKE),
-        ("skip", "fail", Kind.NEW),
-        ("", "fail", Kind.NEW),
-        ("fail", "pass", Kind.FIXED),
-        ("xfail", "xpass", Kind.FIXED),
-        ("error", "built", Kind.FIXED),
-        ("fail", "timeout", Kind.STILL),
-        ("fail", "xfail", Kind.KNOWN),
+        ("pass", "crash", ChangeKind.BROKE),
+        ("pass", "flaky", ChangeKind.BROKE),
+        ("built", "error", ChangeKind.BROKE),
+        ("skip", "fail", ChangeKind.NEW),
+        ("", "fail", ChangeKind.NEW),
+        ("fail", "pass", ChangeKind.FIXED),
+        ("xfail", "xpass", ChangeKind.FIXED),
+        ("error", "built", ChangeKind.FIXED),
+        ("fail", "timeout", ChangeKind.STILL),
+        ("fail", "xfail", ChangeKind.KNOWN),
         ("xfail", "xfail", None),
-        ("fail", "skip", Kind.LOST),
-        ("fail", "", Kind.LOST),
-        ("pass", "built", Kind.LOST),
-        ("built", "skip", Kind.LOST),
+        ("fail", "skip", ChangeKind.LOST),
+        ("fail", "", ChangeKind.LOST),
+        ("pass", "built", ChangeKind.LOST),
+        ("built", "skip", ChangeKind.LOST),
         ("skip", "", None),
-        ("skip", "pass", Kind.GAINED),
+        ("skip", "pass", ChangeKind.GAINED),
     ],
 )
 def test_each_change_of_status_has_its_kind(before, after, kind):
@@ -65,7 +65,7 @@ def test_each_change_of_status_has_its_kind(before, after, kind):
 def test_a_device_model_that_is_gone_is_coverage_lost():
     comparison = compare(run_with(H100="pass fail", A100="pass pass"), run_with(A100="pass pass"))
     assert comparison.models_lost == ["H100"]
-    assert (comparison.count(Kind.LOST), comparison.count(Kind.FIXED)) == (2, 0)
+    assert (comparison.count(ChangeKind.LOST), comparison.count(ChangeKind.FIXED)) == (2, 0)
     assert comparison.status == ExitStatus.INCOMPLETE
 
 
@@ -73,7 +73,7 @@ def test_cases_that_ran_on_any_device_are_compared_across_models():
     after = Stream()
     after.kernel("sum-c", ["pass", "fail"], slot="any", on=device("A100"))
     (change,) = compare(run_with(H100="pass pass"), after.end()).changes
-    assert (change.kind, change.ids) == (Kind.BROKE, ["sum-c/float32/2"])
+    assert (change.kind, change.ids) == (ChangeKind.BROKE, ["sum-c/float32/2"])
 
 
 @pytest.mark.parametrize(

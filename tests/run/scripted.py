@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from orchestrator.events import Notice, ResultsArrived, RunEnded
-from orchestrator.pools.base import Answered, NodeFound, Pool, Surveyed, WorkerReady
+from orchestrator.pools.base import DiscoveryDone, JobAnswered, NodeFound, Pool, WorkerReady
 from orchestrator.run.execute import Run
-from orchestrator.run.request import Request, Resources
+from orchestrator.run.request import Resources, RunRequest
 from tests.support import write_files
 from workers import __version__
 from workers.devices import Device, NodeReport
@@ -16,13 +16,13 @@ from workers.matrix import Matrix
 from workers.results import Failure
 
 
-def node(name, cores=1, model="Zen", cards=(), features=(), memory=2**30, **problems):
+def node(name, cores=1, model="Zen", cards=(), features=(), memory=2**30, **reference_key):
     devices = [Device(name, "cpu", i, model, memory, frozenset(features)) for i in range(cores)]
     devices += [
         Device(name, "cuda", index, card, memory, frozenset(features))
         for index, card in enumerate(cards)
     ]
-    return NodeReport(name, __version__, tuple(devices), **problems)
+    return NodeReport(name, __version__, tuple(devices), **reference_key)
 
 
 class ScriptedPool(Pool):
@@ -33,7 +33,7 @@ class ScriptedPool(Pool):
 
     def __init__(self, nodes, script=lambda device, result: "pass", seed=0):
         super().__init__()
-        self.hired, self.jobs = [], []
+        self.started, self.jobs = [], []
         self.most_at_once = 0
         self._nodes, self._script, self._random = nodes, script, random.Random(seed)
         self._out, self._matrices = {}, {}
@@ -42,17 +42,17 @@ class ScriptedPool(Pool):
         self.setup = setup
         for report in self._nodes:
             self.send(NodeFound(report))
-        self.send(Surveyed())
+        self.send(DiscoveryDone())
 
     def send(self, news):
         self._inbox.put(news)
 
-    def hire(self, device):
-        self.hired.append(device)
+    def start_worker(self, device):
+        self.started.append(device)
         self.send(WorkerReady(device))
 
     def submit(self, device, job):
-        assert device in self.hired and device not in self._out
+        assert device in self.started and device not in self._out
         self._out[device] = job
         self.jobs.append((device, job))
         self.most_at_once = max(self.most_at_once, len(self._out))
@@ -68,7 +68,7 @@ class ScriptedPool(Pool):
 
     def _perform(self, device, job):
         if isinstance(job, Diagnose):
-            return Answered(device, Reply())
+            return JobAnswered(device, Reply())
         key = job.kernel, job.variant.dtype
         if key not in self._matrices:
             kernel = self.setup.kernels[job.kernel]
@@ -83,7 +83,7 @@ class ScriptedPool(Pool):
             if status not in ("pass", "built", "skip"):
                 result.failure = Failure("value", status, "scripted")
             results.append(result)
-        return Answered(device, Reply(results))
+        return JobAnswered(device, Reply(results))
 
 
 @dataclass
@@ -119,7 +119,7 @@ def drive(folder, suite, pool, resources=None, interrupted=lambda: False, **requ
     sources = dict.fromkeys(("k.c", "k.cu", "k.cl"), "") | {"k.py": "def relu6(x): ..."}
     write_files(folder, {"suite.toml": suite} | sources)
     heard = Heard()
-    request = Request(
+    request = RunRequest(
         suites=(str(folder / "suite.toml"),),
         store=folder / "store",
         resources=Resources(**resources or {}),

@@ -107,7 +107,7 @@ def test_a_model_that_joins_gets_every_case_and_skips_are_withdrawn(tmp_path):
 def test_the_limit_on_workers_holds_and_no_model_is_left_out(tmp_path):
     pool = ScriptedPool([node("a", cores=8, cards=["H100"]), node("b", cores=8, cards=["A100"])])
     heard = drive(tmp_path, C + CUDA, pool, {"workers": 2})
-    assert (heard.statuses, pool.most_at_once, len(pool.hired)) == ({"pass": 60}, 2, 3)
+    assert (heard.statuses, pool.most_at_once, len(pool.started)) == ({"pass": 60}, 2, 3)
 
 
 def test_nodes_are_asked_only_about_the_selected_back_ends(tmp_path):
@@ -119,7 +119,7 @@ def test_nodes_are_asked_only_about_the_selected_back_ends(tmp_path):
 def test_a_few_workers_span_the_cluster(tmp_path):
     pool = ScriptedPool([node("a", cores=8), node("b", cores=8)])
     drive(tmp_path, C, pool, {"workers": 2})
-    assert [device.node for device in pool.hired] == ["a", "b"]
+    assert [device.node for device in pool.started] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_losing_the_last_capable_node_is_incomplete_and_resumes(tmp_path):
     pool = ScriptedPool(nodes)
     resumed = drive(tmp_path, C + CARD, pool, resume="latest")
     assert (resumed.statuses, resumed.ended.status) == ({"pass": 80}, 0)
-    assert pool.hired == [nodes[1].devices[0]]
+    assert pool.started == [nodes[1].devices[0]]
 
 
 def test_kernels_of_one_op_and_dtype_run_together_and_each_build_in_one_go(tmp_path):

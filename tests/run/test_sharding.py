@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import UsageError
-from orchestrator.run.backlog import Backlog
-from orchestrator.run.plan import Planned
+from orchestrator.run.backlog import CaseQueue
+from orchestrator.run.plan import PlannedTarget
 from orchestrator.run.selection import Selection, select
 from orchestrator.suite import load_suites
 from tests.run.running import kernel_table
@@ -45,18 +45,18 @@ def test_shards_split_the_selection_evenly_and_exactly(kernels, parts, patterns)
 @given(done=st.sets(st.integers(0, 25)), random=st.randoms(use_true_random=False))
 def test_a_backlog_releases_the_rest_once_and_in_order(kernels, done, random):
     build = select(kernels, Selection(), "quick")[0]
-    backlog = Backlog(Planned(None, build, None), build.indices, sorted(done))
+    queue = CaseQueue(PlannedTarget(None, build, None), build.indices, sorted(done))
     out, released = [], []
-    while out or backlog.waiting:
-        if backlog.waiting and (not out or random.random() < 0.5):
-            out.append(backlog.take(sharing=random.randint(1, 9)))
+    while out or queue.waiting:
+        if queue.waiting and (not out or random.random() < 0.5):
+            out.append(queue.take(sharing=random.randint(1, 9)))
             continue
         span = out.pop(random.randrange(len(out)))
         if not span.losses and random.random() < 0.2:
-            backlog.lose(span, None, "killed")
+            queue.lose(span, None, "killed")
             continue
         answered = range(span.start, random.randint(span.start + 1, span.stop))
-        backlog.answer(span, None, [build.matrix.result(index, "pass") for index in answered])
-        released += [result.index for event in backlog.release() for result in event.results]
-    assert not list(backlog.release()) and backlog.finished
+        queue.answer(span, None, [build.matrix.result(index, "pass") for index in answered])
+        released += [result.index for event in queue.release() for result in event.results]
+    assert not list(queue.release()) and queue.finished
     assert released == sorted(set(build.indices) - done)

@@ -11,7 +11,7 @@ from workers.devices import Device, DeviceKind
 from workers.dtypes import Array
 from workers.kernel import Kernel
 from workers.ops.op import Op
-from workers.watch import Watch
+from workers.watch import Watchdog
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class BuildRequest:
     variant: Variant
     op: Op
     device: Device
-    watch: Watch
+    watch: Watchdog
 
 
 class Region(NamedTuple):

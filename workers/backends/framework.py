@@ -16,7 +16,7 @@ from workers.cases import Direction
 from workers.devices import Device
 from workers.dtypes import Array
 from workers.results import Skipped
-from workers.watch import BUILD_SECONDS, Watch
+from workers.watch import BUILD_SECONDS, Watchdog
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -53,7 +53,7 @@ class CompileClock:
     `start` and `stop` take any arguments, to serve as a framework's hooks. They may nest.
     """
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watchdog) -> None:
         self._watch = watch
         self._depth = 0
         self._started = 0.0
@@ -99,7 +99,7 @@ class FrameworkProgram(ArrayProgram):
 
         A library's own sampler has no parameters for the two: it reads the library's generator.
         """
-        if self.request.op.law is None or "seed" not in keywords:
+        if self.request.op.distribution is None or "seed" not in keywords:
             return None, dict(keywords)
         unwanted = set(RANDOM_ARGS) - self.parameters[direction]
         kept = {name: value for name, value in keywords.items() if name not in unwanted}

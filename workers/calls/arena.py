@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from workers.calls.layouts import Form
+from workers.calls.layouts import MemoryLayout
 from workers.dtypes import Array, Dtype
 from workers.results import Failed, Failure
-from workers.watch import Placed
+from workers.watch import TensorSpan
 
-Spot = Literal["padded", "end", "start"]
+GuardSide = Literal["padded", "end", "start"]
 """Canaries on both sides; or the tensor's end, or its start, against an unreadable page."""
 
 GUARD = 2**24
@@ -65,7 +65,7 @@ class Arenas:
         return arena
 
 
-class Laid:
+class GuardedTensor:
     """A tensor in an arena. `image` holds it with its canaries, which fill its gaps as well."""
 
     def __init__(
@@ -73,8 +73,8 @@ class Laid:
         arenas: Arenas,
         name: str,
         dtype: Dtype,
-        form: Form,
-        spot: Spot,
+        form: MemoryLayout,
+        guard_side: GuardSide,
         align: int = 1,
         overread: int = 0,
     ) -> None:
@@ -82,17 +82,17 @@ class Laid:
         span, origin = form.span * size, form.origin * size
         shift = align if form.is_offset else 0
         arena = arenas.get(name, span + overread + 3 * PAD + 3 * align)
-        if spot == "end":
+        if guard_side == "end":
             pointer = (arena.capacity - overread - span + origin) // align * align
         else:
-            pointer = -(-(origin + (PAD + shift if spot == "padded" else 0)) // align) * align
+            pointer = -(-(origin + (PAD + shift if guard_side == "padded" else 0)) // align) * align
         begin = pointer - origin
         low = max(begin - PAD, 0) // PAD * PAD
         self.name, self.dtype, self.form = name, dtype, form
         self.image = image = arena.bytes[low : begin + span + PAD + overread]
         self.start, self.address = pointer - low, arena.address + pointer
         """Of its first element: in `image`, and in memory."""
-        self.placed = Placed(name, arena.address + begin, span, size)
+        self.placed = TensorSpan(name, arena.address + begin, span, size)
         strides = form.strides and tuple(stride * size for stride in form.strides)
         self.bits: Array = np.ndarray(form.shape, dtype.bits, image, self.start, strides)
         self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]

@@ -23,7 +23,7 @@ def read_and_written(op: Op, direction: Direction) -> tuple[list[str], list[str]
 
 def default_args(op: Op, direction: Direction) -> tuple[str, ...]:
     read, written = read_and_written(op, direction)
-    random = RANDOM_ARGS if op.law and direction == "forward" else ()
+    random = RANDOM_ARGS if op.distribution and direction == "forward" else ()
     return (*read, *written, *op.parsed.dims, *op.attrs, *random)
 
 

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from workers.backends.base import ArrayProgram, Timer
-from workers.calls.arena import Laid
+from workers.calls.arena import GuardedTensor
 from workers.calls.arguments import read_and_written
-from workers.calls.caller import Caller, Tensors, Trial, check_unchanged, choose_form
+from workers.calls.caller import Caller, LaunchConditions, Tensors, check_unchanged, choose_layout
 from workers.cases import Direction, Variant
 from workers.dtypes import DTYPES, Array
 from workers.expressions import TensorFacts, parse
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.results import CaseEnded, Check, Failed, Failure
 from workers.scope import dense_strides
-from workers.watch import Watch
+from workers.watch import Watchdog
 
 TRACEBACK_FRAMES = 6
 MAX_ERROR_CHARACTERS = 300
@@ -58,7 +58,7 @@ class ArrayCaller(Caller):
     is_native = False
 
     def __init__(
-        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watch: Watch
+        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watch: Watchdog
     ) -> None:
         super().__init__(kernel, watch)
         self._program, self._op = program, op
@@ -74,21 +74,21 @@ class ArrayCaller(Caller):
 
     def launch(
         self,
-        problem: Problem,
-        trial: Trial,
+        case_data: CaseData,
+        conditions: LaunchConditions,
         direction: Direction,
         given: Tensors,
         random: dict[str, int],
     ) -> Tensors:
-        laid = self._lay(problem, trial, given)
+        guarded = self._guard(case_data, conditions, given)
         with _blaming_the_kernel():
-            arrays = self._on_device(laid)
-        call = self._bind(problem, direction, arrays, laid, random)
-        self._program.poison = trial.poison
-        self.begin(problem, [each.placed for each in laid.values()])
+            arrays = self._on_device(guarded)
+        call = self._bind(case_data, direction, arrays, guarded, random)
+        self._program.poison = conditions.poison
+        self.begin(case_data, [each.placed for each in guarded.values()])
         try:
             with _blaming_the_kernel():
-                with _poisoned_heap(trial.poison):
+                with _poisoned_heap(conditions.poison):
                     returned = call()
                 named = self._named(returned, direction, arrays)
                 # A copy, since it may share its memory with an input.
@@ -96,50 +96,52 @@ class ArrayCaller(Caller):
                 after = {name: self._program.to_host(array) for name, array in arrays.items()}
         finally:
             self.end()
-        for name, each in laid.items():
+        for name, each in guarded.items():
             if name not in self._writable and name not in self.kernel.buffers:
                 check_unchanged(each, given[name], after[name])
             each.check_canaries()
         for name in produced.keys() - self.kernel.buffers.keys():
-            _check_form(problem, name, produced[name])
+            _check_form(case_data, name, produced[name])
         return produced
 
-    def timer(self, problem: Problem, given: Tensors) -> Timer:
-        laid = self._lay(problem, Trial("padded", 0, 0), given)
-        arrays = self._on_device(laid)
-        call = self._bind(problem, problem.case.direction, arrays, laid, problem.random)
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
+        guarded = self._guard(case_data, LaunchConditions("padded", 0, 0), given)
+        arrays = self._on_device(guarded)
+        call = self._bind(case_data, case_data.case.direction, arrays, guarded, case_data.random)
         return self._program.timer(call)
 
-    def _on_device(self, laid: dict[str, Laid]) -> dict[str, Any]:
+    def _on_device(self, guarded: dict[str, GuardedTensor]) -> dict[str, Any]:
         to_device = self._program.to_device
-        return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in laid.items()}
+        return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in guarded.items()}
 
-    def _lay(self, problem: Problem, trial: Trial, given: Tensors) -> dict[str, Laid]:
-        memory, laid = self.kernel.memory, {}
+    def _guard(
+        self, case_data: CaseData, conditions: LaunchConditions, given: Tensors
+    ) -> dict[str, GuardedTensor]:
+        memory, guarded = self.kernel.memory, {}
         for position, (name, data) in enumerate(given.items()):
             dtype = DTYPES[data.dtype.name]
             repeats = None if name in self._writable else data
             step = max(memory.align // dtype.size, 1)
-            form = choose_form(
-                problem.case.layout, trial, position, data.shape, data.ndim, step, repeats
+            form = choose_layout(
+                case_data.case.layout, conditions, position, data.shape, data.ndim, step, repeats
             )
-            laid[name] = Laid(
-                self.arenas, name, dtype, form, trial.spot, memory.align, memory.overread
+            guarded[name] = GuardedTensor(
+                self.arenas, name, dtype, form, conditions.guard_side, memory.align, memory.overread
             )
-            laid[name].surround(trial.around)
-            laid[name].write(data)
-        return laid
+            guarded[name].surround(conditions.around)
+            guarded[name].write(data)
+        return guarded
 
     def _bind(
         self,
-        problem: Problem,
+        case_data: CaseData,
         direction: Direction,
         arrays: dict[str, Any],
-        laid: dict[str, Laid],
+        guarded: dict[str, GuardedTensor],
         random: dict[str, int],
     ) -> Callable[[], Any]:
         program, op, launch = self._program, self._op, self.kernel.launch(direction)
-        keywords = {**problem.case.attrs, **random, **self._keywords}
+        keywords = {**case_data.case.attrs, **random, **self._keywords}
         if launch is None:
             names = [tensor.name for tensor in op.parsed.inputs]
             inputs = [arrays[name] for name in names]
@@ -149,10 +151,10 @@ class ArrayCaller(Caller):
         if launch.args is None:
             positional = [arrays[name] for name in read_and_written(op, direction)[0]]
             if direction == "backward":
-                keywords = {**problem.case.attrs, **self._keywords}
+                keywords = {**case_data.case.attrs, **self._keywords}
             return lambda: program.call(direction, positional, keywords)
-        scope: dict[str, Any] = {**self._constants, **keywords, **problem.geometry.dims}
-        for name, each in laid.items():
+        scope: dict[str, Any] = {**self._constants, **keywords, **case_data.geometry.dims}
+        for name, each in guarded.items():
             strides = each.form.strides or dense_strides(each.form.shape)
             scope[name] = TensorFacts(name, each.dtype.size, each.form.shape, strides)
         values = [parse(text)(scope) for text in launch.args]
@@ -174,9 +176,9 @@ class ArrayCaller(Caller):
         return dict(zip(names, items, strict=True))
 
 
-def _check_form(problem: Problem, name: str, array: Array) -> None:
-    check: Check = "gradient" if name in problem.op.primal_of else "value"
-    shape, dtype = problem.geometry.own_shapes[name], problem.dtypes[name]
+def _check_form(case_data: CaseData, name: str, array: Array) -> None:
+    check: Check = "gradient" if name in case_data.op.primal_of else "value"
+    shape, dtype = case_data.geometry.own_shapes[name], case_data.dtypes[name]
     if array.shape != shape:
         message = f"{name} has the shape {list(array.shape)}, not {list(shape)}"
         raise Failed(Failure(check, "shape", message, name))

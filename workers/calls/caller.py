@@ -7,25 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.backends.base import Timer
-from workers.calls.arena import Arenas, Laid, Spot, same_bits
-from workers.calls.layouts import Form, arrange
+from workers.calls.arena import Arenas, GuardedTensor, GuardSide, same_bits
+from workers.calls.layouts import MemoryLayout, arrange
 from workers.cases import Direction, Layout
 from workers.checks.evidence import element_text, number_text, unravel
 from workers.dtypes import Array
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.kernel import Kernel
 from workers.results import Failed, Failure
-from workers.watch import REFERENCE_SECONDS, Phase, Placed, Watch
+from workers.watch import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
 
 SECONDS_PER_OPERATION = 2e-6
 
 Tensors = dict[str, Array]
 
 
-class Trial(NamedTuple):
+class LaunchConditions(NamedTuple):
     """The conditions of one launch. A right kernel gives a right answer under all of them."""
 
-    spot: Spot
+    guard_side: GuardSide
     poison: int
     """The byte that outputs hold beforehand."""
     around: int
@@ -44,15 +44,15 @@ class Caller(ABC):
     is_native: bool
     """Whether the outputs lie in our memory. Such launches are also cheap."""
 
-    def __init__(self, kernel: Kernel, watch: Watch) -> None:
+    def __init__(self, kernel: Kernel, watch: Watchdog) -> None:
         self.kernel, self.watch = kernel, watch
         self.arenas = Arenas()
 
     @abstractmethod
     def launch(
         self,
-        problem: Problem,
-        trial: Trial,
+        case_data: CaseData,
+        conditions: LaunchConditions,
         direction: Direction,
         given: Tensors,
         random: dict[str, int],
@@ -60,45 +60,45 @@ class Caller(ABC):
         """What the kernel produced from `given`, in its own shapes. Raises `CaseEnded`."""
 
     @abstractmethod
-    def timer(self, problem: Problem, given: Tensors) -> Timer: ...
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer: ...
 
     @abstractmethod
     def saved_for_backward(self) -> set[str]:
         """The forward launch's outputs and buffers that the backward one takes."""
 
-    def begin(self, problem: Problem, placed: Sequence[Placed]) -> None:
+    def begin(self, case_data: CaseData, placed: Sequence[TensorSpan]) -> None:
         self.watch.placed(placed)
-        seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * problem.work
+        seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * case_data.work
         self.watch.enter(Phase.LAUNCH, seconds)
 
     def end(self) -> None:
         self.watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
 
-def choose_form(
+def choose_layout(
     layout: Layout,
-    trial: Trial,
+    conditions: LaunchConditions,
     position: int,
     shape: tuple[int, ...],
     free: int,
     step: int,
     data: Array | None,
-) -> Form:
+) -> MemoryLayout:
     """Each tensor gets gaps of its own, in multiples of `step`. See `arrange` for the rest."""
-    if layout != "broadcast" and trial.turn % 2 and position % 2:
+    if layout != "broadcast" and conditions.turn % 2 and position % 2:
         layout = "contiguous"
-    return arrange(shape, layout, free, (1 + position + trial.turn) * step, data)
+    return arrange(shape, layout, free, (1 + position + conditions.turn) * step, data)
 
 
-def check_unchanged(laid: Laid, before: Array, after: Array) -> None:
+def check_unchanged(guarded: GuardedTensor, before: Array, after: Array) -> None:
     if same_bits(before, after):
         return
-    old, new = (each.reshape(-1).view(laid.dtype.numpy) for each in (before, after))
-    changed = np.flatnonzero(old.view(laid.dtype.bits) != new.view(laid.dtype.bits))
+    old, new = (each.reshape(-1).view(guarded.dtype.numpy) for each in (before, after))
+    changed = np.flatnonzero(old.view(guarded.dtype.bits) != new.view(guarded.dtype.bits))
     at = int(changed[0])
-    was, now = (number_text(each[at], laid.dtype) for each in (old, new))
+    was, now = (number_text(each[at], guarded.dtype) for each in (old, new))
     message = (
-        f"the kernel changed its input: {element_text(laid.name, unravel(at, before.shape))} "
+        f"the kernel changed its input: {element_text(guarded.name, unravel(at, before.shape))} "
         f"was {was} and is {now} ({changed.size:,} of {old.size:,} elements)"
     )
-    raise Failed(Failure("memory", "input_changed", message, laid.name))
+    raise Failed(Failure("memory", "input_changed", message, guarded.name))

@@ -9,7 +9,7 @@ from workers.ops.signature import Sizes
 from workers.scope import dense_strides
 
 
-class Form(NamedTuple):
+class MemoryLayout(NamedTuple):
     """How a tensor lies in memory, counted in elements."""
 
     shape: Sizes
@@ -22,11 +22,13 @@ class Form(NamedTuple):
     is_offset: bool = False
 
 
-def dense(shape: Sizes, is_offset: bool = False) -> Form:
-    return Form(shape, math.prod(shape), None, 0, is_offset)
+def dense(shape: Sizes, is_offset: bool = False) -> MemoryLayout:
+    return MemoryLayout(shape, math.prod(shape), None, 0, is_offset)
 
 
-def arrange(shape: Sizes, layout: Layout, free: int, gap: int, data: Array | None = None) -> Form:
+def arrange(
+    shape: Sizes, layout: Layout, free: int, gap: int, data: Array | None = None
+) -> MemoryLayout:
     """Only the strides of the first `free` axes may differ from those of a dense tensor.
 
     `gap` is the padding between rows. `data`, for a tensor that is only read, shows where it
@@ -53,7 +55,7 @@ def arrange(shape: Sizes, layout: Layout, free: int, gap: int, data: Array | Non
             strides[axis], step = step, step * shape[axis] + gap
     reaches = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
     origin = -sum(reach for reach in reaches if reach < 0)
-    return Form(shape, sum(map(abs, reaches)) + 1, tuple(strides), origin)
+    return MemoryLayout(shape, sum(map(abs, reaches)) + 1, tuple(strides), origin)
 
 
 def _is_constant_along(data: Array, axis: int) -> bool:

@@ -5,39 +5,39 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workers.backends.base import Argument, NativeCall, Region
-from workers.calls.arena import Arenas, Laid
+from workers.calls.arena import Arenas, GuardedTensor
 from workers.calls.arguments import (
     argument_expressions,
     as_number,
     launch_expressions,
     read_and_written,
 )
-from workers.calls.caller import Tensors, Trial, choose_form
-from workers.calls.layouts import Form, dense
-from workers.calls.views import Views
+from workers.calls.caller import LaunchConditions, Tensors, choose_layout
+from workers.calls.layouts import MemoryLayout, dense
+from workers.calls.views import TensorViews
 from workers.cases import Direction, Variant
 from workers.dtypes import DTYPES
 from workers.expressions import TensorFacts, parse
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import Sizes
 from workers.results import Failed, Failure
 from workers.scope import dense_strides
-from workers.watch import Placed
+from workers.watch import TensorSpan
 
 
-class Stage(NamedTuple):
+class LaunchPlan(NamedTuple):
     """It depends on no tensor's values, so it serves every case of a shape."""
 
     call: NativeCall
-    laid: dict[str, Laid]
+    guarded: dict[str, GuardedTensor]
     """An in-place output is the same object as its input."""
-    distinct: list[Laid]
-    placed: list[Placed]
+    distinct: list[GuardedTensor]
+    placed: list[TensorSpan]
 
 
-class Stager:
+class LaunchPlanner:
     """For one direction of one build."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Stager:
         self._kernel, self._direction = kernel, direction
         self._launch = kernel.launch(direction) or kernel.forward
         self._arguments = argument_expressions(kernel, op, direction)
-        self._views = Views(kernel, op, direction)
+        self._views = TensorViews(kernel, op, direction)
         self._constants = kernel.constants(variant)
         self._align = max(kernel.memory.align, alignment)
         self._dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
@@ -70,47 +70,56 @@ class Stager:
         self.zeroed = {*kernel.memory.accumulates}
         self.zeroed |= {name for name in self.buffers if kernel.buffers[name].init == "zero"}
 
-    def stage(
+    def plan(
         self,
         arenas: Arenas,
-        problem: Problem,
-        trial: Trial,
+        case_data: CaseData,
+        conditions: LaunchConditions,
         given: Tensors,
         random: Mapping[str, int],
-    ) -> Stage:
+    ) -> LaunchPlan:
         if not self.written:
             raise _misfit(f"`args` passes no output: there are {', '.join(self._outputs)}")
-        case, geometry, overread = problem.case, problem.geometry, self._kernel.memory.overread
+        case, geometry, overread = case_data.case, case_data.geometry, self._kernel.memory.overread
         scope: dict[str, Any] = {**self._constants, **case.attrs, **geometry.dims, **random}
         shapes = self._views.shapes(self.tensors, case.shape, geometry)
         for name in self.buffers:
             shapes[name] = _sizes(self._kernel.buffers[name].shape, scope) or ()
-        laid: dict[str, Laid] = {}
+        guarded: dict[str, GuardedTensor] = {}
         regions: dict[str, Region] = {}
         for position, (name, shape) in enumerate(shapes.items()):
             dtype = self._dtypes[name]
             if source := self._aliases.get(name):
-                if dtype is not self._dtypes[source] or math.prod(shape) != laid[source].bits.size:
+                if (
+                    dtype is not self._dtypes[source]
+                    or math.prod(shape) != guarded[source].bits.size
+                ):
                     raise _misfit(f"`inplace` needs {name} and {source} to match in size and dtype")
-                laid[name], regions[name] = laid[source], regions[source]
+                guarded[name], regions[name] = guarded[source], regions[source]
             else:
-                form = self._form(problem, trial, position, name, shape, given)
-                laid[name] = each = Laid(
-                    arenas, name, dtype, form, trial.spot, self._align, overread
+                form = self._form(case_data, conditions, position, name, shape, given)
+                guarded[name] = each = GuardedTensor(
+                    arenas, name, dtype, form, conditions.guard_side, self._align, overread
                 )
                 regions[name] = Region(each.image, each.start, each.address)
-            strides = laid[name].form.strides or dense_strides(shape)
+            strides = guarded[name].form.strides or dense_strides(shape)
             if case.shape.operands is not None:
                 strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
             scope[name] = TensorFacts(name, dtype.size, shape, strides)
-        distinct = [each for name, each in laid.items() if name not in self._aliases]
-        call = self._call(problem, scope, regions)
-        return Stage(call, laid, distinct, [each.placed for each in distinct])
+        distinct = [each for name, each in guarded.items() if name not in self._aliases]
+        call = self._call(case_data, scope, regions)
+        return LaunchPlan(call, guarded, distinct, [each.placed for each in distinct])
 
     def _form(
-        self, problem: Problem, trial: Trial, position: int, name: str, shape: Sizes, given: Tensors
-    ) -> Form:
-        if problem.case.layout == "contiguous" or name in self._kernel.buffers:
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        position: int,
+        name: str,
+        shape: Sizes,
+        given: Tensors,
+    ) -> MemoryLayout:
+        if case_data.case.layout == "contiguous" or name in self._kernel.buffers:
             return dense(shape)
         # What a kernel assumes of a stride that it is not given follows from the inner ones.
         passed, free = self._views.free_axes(name, len(shape)), 0
@@ -118,10 +127,10 @@ class Stager:
             free += 1
         data = None if name in self.writable else given.get(name)
         step = max(self._kernel.memory.align // self._dtypes[name].size, 1)
-        return choose_form(problem.case.layout, trial, position, shape, free, step, data)
+        return choose_layout(case_data.case.layout, conditions, position, shape, free, step, data)
 
     def _call(
-        self, problem: Problem, scope: dict[str, Any], regions: dict[str, Region]
+        self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
     ) -> NativeCall:
         args: list[Argument] = []
         for expression in self._arguments:
@@ -130,10 +139,10 @@ class Stager:
                 args.append(regions[value.name])
             else:
                 args.append(None if value is None else as_number(expression, value))
-        launch, shapes = self._launch, problem.geometry.shapes
+        launch, shapes = self._launch, case_data.geometry.shapes
         grid, block = _sizes(launch.grid, scope), _sizes(launch.block, scope)
         shared = int(parse(launch.shared_memory)(scope)) if launch.shared_memory else 0
-        return NativeCall(self._direction, args, grid, block, shared, problem.largest, shapes)
+        return NativeCall(self._direction, args, grid, block, shared, case_data.largest, shapes)
 
 
 def _sizes(texts: Sequence[str] | None, scope: dict[str, Any]) -> Sizes | None:

@@ -11,7 +11,7 @@ from workers.ops.signature import Geometry, Sizes
 from workers.results import Skipped
 
 
-class Views:
+class TensorViews:
     """Tensors have the signature's shapes, but for an elementwise op.
 
     There the rank is as high as the launch's `stride` and `shape` calls reach, and at least 1:
@@ -60,7 +60,7 @@ def can_broadcast(kernel: Kernel, op: Op, direction: Direction, shape: Shape) ->
     read, written = read_and_written(op, direction)
     geometry = op.parsed.geometry(shape, op.default_attrs)
     try:
-        Views(kernel, op, direction).shapes([*read, *written], shape, geometry)
+        TensorViews(kernel, op, direction).shapes([*read, *written], shape, geometry)
     except Skipped:
         return False
     return True

@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.dtypes import FLOAT32, FLOAT64, TF32, Array, Dtype, find_dtype
 from workers.kernel import Numerics
-from workers.ops.op import Loss
+from workers.ops.op import ErrorBound
 
 DOUBLE_ROUNDING = 2.0**-8
 """The share of half an ulp that a detour through a wider type, or the reference, may add."""
@@ -27,7 +27,7 @@ def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
 
 
 def pick(field: Any, index: Index) -> Any:
-    """Those elements of a flat field of a `Loss`. A scalar stands for all of them."""
+    """Those elements of a flat field of a `ErrorBound`. A scalar stands for all of them."""
     return field[index] if isinstance(field, np.ndarray) else field
 
 
@@ -46,7 +46,7 @@ class Precision:
         # Tensor cores cut float32 down to tf32 without rounding it.
         self.operand_unit = operands.unit * (2 if operands is TF32 else 1) if operands else 0.0
 
-    def conventional(self, loss: Loss, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+    def conventional(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
         """What storage and declared conventions add: all but the compute type's own rounding."""
         slack: Any = 0.0
         if self.storage:
@@ -61,7 +61,7 @@ class Precision:
             slack = slack + half_ulp(magnitude, self.compute)
         return slack
 
-    def slack(self, loss: Loss, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+    def slack(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
         """The error allowed before the final rounding to `dtype`."""
         if tolerance := self.numerics.tolerance:
             return tolerance.atol + tolerance.rtol * magnitude
@@ -82,7 +82,7 @@ class Expected:
 
     value: Array
     """The reference, not yet rounded to `dtype`."""
-    loss: Loss
+    loss: ErrorBound
     """Each field is a scalar, or flat."""
     dtype: Dtype
     precision: Precision

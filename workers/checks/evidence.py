@@ -11,7 +11,7 @@ from workers.checks.bounds import Expected
 from workers.checks.maps import draw_map
 from workers.checks.patterns import describe_errors, describe_inputs, describe_place
 from workers.dtypes import Array, Dtype, round_to
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.results import Check, Failed, Failure, Sample
 
 MAX_SAMPLES = 4
@@ -34,28 +34,28 @@ def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 @dataclass(slots=True)
-class Evidence:
+class MismatchReport:
     """A flat stretch of one output, which begins `start` elements into it."""
 
-    problem: Problem
+    case_data: CaseData
     name: str
     got: Array
     start: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.problem.geometry.own_shapes[self.name]
+        return self.case_data.geometry.own_shapes[self.name]
 
     def element(self, position: int) -> str:
         return element_text(self.name, unravel(self.start + position, self.shape))
 
     def inputs(self) -> Mapping[str, Array]:
         """For an elementwise op, the flat inputs that line up with the stretch."""
-        problem = self.problem
-        if problem.op.parsed.form != "elementwise" or self.shape != problem.case.shape.sizes:
+        case_data = self.case_data
+        if case_data.op.parsed.form != "elementwise" or self.shape != case_data.case.shape.sizes:
             return {}
         stop = self.start + self.got.size
-        return {name: problem.flat_input(name)[self.start : stop] for name in problem.inputs}
+        return {name: case_data.flat_input(name)[self.start : stop] for name in case_data.inputs}
 
     def mismatch(self, check: Check, wrong: Array, expected: Expected) -> Failed:
         dtype = expected.dtype
@@ -67,7 +67,7 @@ class Evidence:
         if first.inputs:
             message += f", for {', '.join(f'{k} = {v}' for k, v in first.inputs.items())}"
         clauses = [
-            describe_inputs(wrong, self.inputs(), self.problem.dtypes)
+            describe_inputs(wrong, self.inputs(), self.case_data.dtypes)
             or self._describe_rows(wrong),
             self._describe_place(wrong),
             describe_errors(got, value, dtype),
@@ -119,14 +119,14 @@ class Evidence:
             number_text(value.reshape(()), dtype),
             f"{float(expected.allowed_at(at)[0]):.2g}",
             {
-                name: number_text(values[position], self.problem.dtypes[name])
+                name: number_text(values[position], self.case_data.dtypes[name])
                 for name, values in self.inputs().items()
             },
         )
 
     def _describe_place(self, wrong: Array) -> str | None:
-        signature, op = self.problem.op.parsed, self.problem.op
-        shape = self.problem.geometry.shapes[self.name]
+        signature, op = self.case_data.op.parsed, self.case_data.op
+        shape = self.case_data.geometry.shapes[self.name]
         if self.got.size != math.prod(self.shape):
             return None
         if signature.form == "elementwise":
@@ -140,11 +140,11 @@ class Evidence:
 
     def _describe_rows(self, wrong: Array) -> str | None:
         """What is special about the rows of the first input that went wrong."""
-        signature, shapes = self.problem.op.parsed, self.problem.geometry.shapes
+        signature, shapes = self.case_data.op.parsed, self.case_data.geometry.shapes
         name = signature.inputs[0].name if signature.inputs else ""
         if signature.form not in ("rows", "axis") or self.start:
             return None
-        rows, shape = self.problem.inputs[name].reshape(shapes[name]), shapes[self.name]
+        rows, shape = self.case_data.inputs[name].reshape(shapes[name]), shapes[self.name]
         if not rows.size or shape[:1] != rows.shape[:1] or len(shape) < rows.ndim - 1:
             return None
         position, values = np.unravel_index(wrong, shape), rows.astype(np.float64)

@@ -8,8 +8,8 @@ from workers.diagnosis.labels import describe
 from workers.diagnosis.patterns import Condition, common_conditions, needed_values
 from workers.diagnosis.prototype import parameter_mismatch
 from workers.diagnosis.shrinking import shrink
-from workers.diagnosis.trials import Trials
-from workers.process.session import Session
+from workers.diagnosis.trials import TrialRunner
+from workers.process.session import SupervisedRunner
 from workers.results import Diagnosis
 
 MAX_STARTS = 3
@@ -20,12 +20,12 @@ PATTERN_SHARE = 0.4
 
 
 def diagnose(
-    session: Session, indices: Sequence[int], seconds: float, hangs: bool
+    session: SupervisedRunner, indices: Sequence[int], seconds: float, hangs: bool
 ) -> Diagnosis | None:
     """None if the failure does not repeat."""
     matrix = session.matrix
     failed = sorted((matrix[index] for index in indices), key=matrix.work)
-    trials = Trials(session, seconds, hangs)
+    trials = TrialRunner(session, seconds, hangs)
     starts = sorted(failed, key=_is_awkward)
     if not any(trials.start(case) for case in starts[:MAX_STARTS]):
         return None

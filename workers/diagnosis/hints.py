@@ -13,7 +13,7 @@ from workers.calls.arguments import read_and_written
 from workers.cases import Case
 from workers.diagnosis.patterns import spread
 from workers.diagnosis.tensors import dtype_of, is_free, tensors_of
-from workers.diagnosis.trials import OutOfTime, Trials
+from workers.diagnosis.trials import OutOfTime, TrialRunner
 from workers.kernel import MemoryContract
 
 ENOUGH_TRIED = 12
@@ -36,7 +36,7 @@ class Convention(NamedTuple):
     """Each allows more than the one before it."""
 
 
-def explaining_keys(trials: Trials, failed: Sequence[Case]) -> str | None:
+def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """Raises `OutOfTime`."""
     # The cheapest, then some from all over, so that a wrong guess ends early.
     early = list(spread(failed[: len(failed) * 3 // 4 + 1], ENOUGH_TRIED))
@@ -52,7 +52,9 @@ def explaining_keys(trials: Trials, failed: Sequence[Case]) -> str | None:
     return None
 
 
-def _explain(trials: Trials, convention: Convention, cases: list[Case]) -> tuple[Keys | None, int]:
+def _explain(
+    trials: TrialRunner, convention: Convention, cases: list[Case]
+) -> tuple[Keys | None, int]:
     """Its first step under which the cases pass, and how many of them were tried."""
     steps, step, explained = convention.steps, 0, 0
     try:
@@ -73,7 +75,7 @@ def _explain(trials: Trials, convention: Convention, cases: list[Case]) -> tuple
     return steps[step], explained
 
 
-def _passes(trials: Trials, case: Case, keys: Keys) -> bool:
+def _passes(trials: TrialRunner, case: Case, keys: Keys) -> bool:
     about_memory = {key: keys[key] for key in keys if key in MemoryContract.__struct_fields__}
     about_numerics = {key: keys[key] for key in keys if key not in about_memory}
     numerics = replace(trials.kernel.numerics, **about_numerics)
@@ -81,7 +83,7 @@ def _passes(trials: Trials, case: Case, keys: Keys) -> bool:
     return trials.run(case, numerics, memory).status == "pass"
 
 
-def _conventions(trials: Trials) -> Iterator[Convention]:
+def _conventions(trials: TrialRunner) -> Iterator[Convention]:
     """From the most specific on."""
     yield from _memory_conventions(trials)
     check = trials.failure.check
@@ -98,7 +100,7 @@ def _conventions(trials: Trials) -> Iterator[Convention]:
     yield from _range_conventions(trials, [name for name in inputs if name not in numerics.domain])
 
 
-def _range_conventions(trials: Trials, inputs: list[str]) -> Iterator[Convention]:
+def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Convention]:
     """For each input, and for all. A range must leave out the smallest case too."""
     smallest = tensors_of(trials, trials.best) if trials.best.values else None
     for names in dict.fromkeys([*((name,) for name in inputs), tuple(inputs)] if inputs else ()):
@@ -112,7 +114,7 @@ def _range_conventions(trials: Trials, inputs: list[str]) -> Iterator[Convention
         yield Convention("is meant for a limited range", steps)
 
 
-def _memory_conventions(trials: Trials) -> Iterator[Convention]:
+def _memory_conventions(trials: TrialRunner) -> Iterator[Convention]:
     failure, memory = trials.failure, trials.kernel.memory
     read, written = read_and_written(trials.op, trials.best.direction)
     if failure.cause == "overread":
@@ -133,7 +135,7 @@ def _memory_conventions(trials: Trials) -> Iterator[Convention]:
             yield Convention("is meant to add to its output", [{"accumulates": names}])
 
 
-def _rounding_conventions(trials: Trials) -> Iterator[Convention]:
+def _rounding_conventions(trials: TrialRunner) -> Iterator[Convention]:
     numerics = trials.kernel.numerics
     written = read_and_written(trials.op, trials.best.direction)[1]
     output = dtype_of(trials.matrix, trials.failure.tensor or written[0])

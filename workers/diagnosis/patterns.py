@@ -17,7 +17,7 @@ from workers.diagnosis.tensors import (
     tensors_of,
     with_tensors,
 )
-from workers.diagnosis.trials import Trials
+from workers.diagnosis.trials import TrialRunner
 from workers.dtypes import Array, Dtype
 from workers.ops.signature import ShapeError
 
@@ -62,7 +62,7 @@ def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
     return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
 
 
-def common_conditions(trials: Trials, indices: Sequence[int]) -> list[Condition]:
+def common_conditions(trials: TrialRunner, indices: Sequence[int]) -> list[Condition]:
     """The run may have left cases out, so a guess is tried on others. Raises `OutOfTime`."""
     matrix, direction = trials.matrix, trials.best.direction
     failed = (*(matrix[index] for index in indices), trials.best)
@@ -86,7 +86,7 @@ def common_conditions(trials: Trials, indices: Sequence[int]) -> list[Condition]
     return []
 
 
-def _guess(trials: Trials, failing: list[Facts], left: list[Facts]) -> list[Condition]:
+def _guess(trials: TrialRunner, failing: list[Facts], left: list[Facts]) -> list[Condition]:
     """Each condition rules out the most cases that the ones before it left."""
     chosen: list[Condition] = []
     while failing and left and len(chosen) < MAX_CONDITIONS:
@@ -103,7 +103,7 @@ def _guess(trials: Trials, failing: list[Facts], left: list[Facts]) -> list[Cond
     return chosen
 
 
-def _facts(trials: Trials, case: Case) -> Facts | None:
+def _facts(trials: TrialRunner, case: Case) -> Facts | None:
     try:
         dims = trials.op.parsed.geometry(case.shape, case.attrs).dims
     except ShapeError:
@@ -113,7 +113,9 @@ def _facts(trials: Trials, case: Case) -> Facts | None:
     return {"case": case, "operands": case.shape.operands, **axes, **case.attrs, **dims}
 
 
-def _candidates(trials: Trials, failing: list[Facts], left: list[Facts]) -> Iterator[Condition]:
+def _candidates(
+    trials: TrialRunner, failing: list[Facts], left: list[Facts]
+) -> Iterator[Condition]:
     """Of two that rule out the same cases, the earlier is chosen."""
     # Size gives a statistical check its power, whatever is wrong with the sampler.
     for dim in trials.op.parsed.dims if trials.failure.check != "distribution" else ():
@@ -155,7 +157,7 @@ def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Co
 
 
 def _telling_share(
-    trials: Trials, condition: Condition, failing: list[Facts], left: list[Facts]
+    trials: TrialRunner, condition: Condition, failing: list[Facts], left: list[Facts]
 ) -> float | None:
     """The share of the cases that meet it. None if it could well be chance."""
     share = sum(bool(condition.holds(facts[condition.axis])) for facts in left) / len(left)
@@ -172,7 +174,7 @@ def _telling_share(
 
 
 def _spot_checks(
-    trials: Trials,
+    trials: TrialRunner,
     condition: Condition,
     chosen: list[Condition],
     failing: list[Facts],
@@ -195,7 +197,7 @@ def _spot_checks(
     return list({id(facts): facts for facts in checks}.values())
 
 
-def needed_values(trials: Trials, failed: Sequence[Case]) -> str | None:
+def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """The special values without which the failures pass. Raises `OutOfTime`."""
     suspects = list(_SPECIAL)
     for case in (trials.best, *spread(failed, SPOT_CHECKS)):
@@ -212,7 +214,7 @@ def needed_values(trials: Trials, failed: Sequence[Case]) -> str | None:
     return f"an input is {suspects[0]}" if is_needed else None
 
 
-def _passes_without(trials: Trials, case: Case, tensors: Tensors, kind: str) -> bool:
+def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str) -> bool:
     cleaned = dict(tensors)
     for name, array in tensors.items():
         dtype = dtype_of(trials.matrix, name)

@@ -21,7 +21,7 @@ _REALS = {"float": "float32", "double": "float64"}
 _INTEGER = re.compile(r"u?int(\d+_t)?|long|short|unsigned|s?size_t|ptrdiff_t|bool")
 
 
-class Parameter(NamedTuple):
+class SourceParameter(NamedTuple):
     text: str
     name: str
     kind: str | None
@@ -43,7 +43,7 @@ def parameter_mismatch(matrix: Matrix, case: Case) -> str | None:
     return advice and f"`{launch.entry}` {advice}"
 
 
-def _parameters(source: str, entry: str) -> list[Parameter] | None:
+def _parameters(source: str, entry: str) -> list[SourceParameter] | None:
     """None unless the entry has exactly one definition, of plain parameters."""
     definitions = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", source)
     if len(definitions) != 1:
@@ -59,11 +59,11 @@ def _parameters(source: str, entry: str) -> list[Parameter] | None:
         real = None if "long" in words else _REALS.get(last)
         kind = "an integer" if _INTEGER.fullmatch(last) else real
         is_pointer = bool(found[2] or found[4])
-        parameters.append(Parameter(text, found[3], kind, is_pointer, "const" in words))
+        parameters.append(SourceParameter(text, found[3], kind, is_pointer, "const" in words))
     return parameters
 
 
-def _mismatches(parameters: list[Parameter], matrix: Matrix, case: Case) -> Iterator[str]:
+def _mismatches(parameters: list[SourceParameter], matrix: Matrix, case: Case) -> Iterator[str]:
     """From the most specific on."""
     kernel, op, dtypes = matrix.kernel, matrix.op, matrix.variant.dtypes
     arguments = argument_expressions(kernel, op, case.direction)

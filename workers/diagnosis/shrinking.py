@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from workers.cases import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Shape
 from workers.diagnosis.tensors import Tensors, can_crop, own_shapes, tensors_of, with_tensors
-from workers.diagnosis.trials import Trials
+from workers.diagnosis.trials import TrialRunner
 from workers.diagnosis.values import simplify_values
 from workers.expressions import parse
 
@@ -17,7 +17,7 @@ TIED_TO_THEIR_DATA = ("distribution", "golden", "custom")
 """These checks would fail on a few elements for reasons of their own."""
 
 
-def shrink(trials: Trials) -> None:
+def shrink(trials: TrialRunner) -> None:
     """Leaves the outcome in `trials.best`. Raises `OutOfTime`."""
     if trials.failure.check in TIED_TO_THEIR_DATA or trials.best.is_from_suite:
         return
@@ -37,7 +37,7 @@ def shrink(trials: Trials) -> None:
             return
 
 
-def _plain_axes(trials: Trials) -> None:
+def _plain_axes(trials: TrialRunner) -> None:
     """An axis that the suite names keeps to the suite's values."""
     axes = trials.kernel.axes
     if DEFAULT_LAYOUT in (axes.layouts or (DEFAULT_LAYOUT,)):
@@ -51,7 +51,7 @@ def _plain_axes(trials: Trials) -> None:
             trials.improve(replace(trials.best, attrs=trials.best.attrs | {name: default}))
 
 
-def _shrink_shape(trials: Trials) -> None:
+def _shrink_shape(trials: TrialRunner) -> None:
     while True:
         before = trials.best.shape
         any(map(trials.improve, _lower_ranks(trials)))
@@ -66,7 +66,7 @@ def _shrink_shape(trials: Trials) -> None:
             return
 
 
-def _lower_ranks(trials: Trials) -> Iterator[Case]:
+def _lower_ranks(trials: TrialRunner) -> Iterator[Case]:
     """Shapes with the same elements in the same order, so the values carry over."""
     case, form = trials.best, trials.op.parsed.form
     dims = trials.op.geometry(case.shape, case.attrs).dims
@@ -86,7 +86,7 @@ def _lower_ranks(trials: Trials) -> Iterator[Case]:
             yield replace(case, shape=Shape(sizes), attrs=case.attrs | {"axis": axis})
 
 
-def _shrink_size(trials: Trials, positions: Sequence[int]) -> None:
+def _shrink_size(trials: TrialRunner, positions: Sequence[int]) -> None:
     def size() -> int:
         return trials.best.shape.sizes[positions[0]]
 
@@ -106,7 +106,7 @@ def _shrink_size(trials: Trials, positions: Sequence[int]) -> None:
             passing = middle
 
 
-def _likely_sizes(trials: Trials, below: int) -> list[int]:
+def _likely_sizes(trials: TrialRunner, below: int) -> list[int]:
     """Faults begin next to powers of two, and `where` may allow only multiples of its numbers."""
     sizes = set(range(1, EVERY_SIZE_TO + 1))
     sizes |= {2**power + step for power in range(1, below.bit_length()) for step in (-1, 0, 1)}
@@ -115,7 +115,7 @@ def _likely_sizes(trials: Trials, below: int) -> list[int]:
     return sorted(size for size in sizes if 0 < size < below)
 
 
-def _resized(trials: Trials, positions: Sequence[int], size: int) -> Iterator[Case]:
+def _resized(trials: TrialRunner, positions: Sequence[int], size: int) -> Iterator[Case]:
     """The best case at a smaller size: with new data, or with the start or the end of its own."""
     case = trials.best
     smaller = replace(case, shape=_with_size(case.shape, positions, size), values=None)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from workers.calls.arguments import read_and_written
 from workers.cases import Case
-from workers.diagnosis.trials import Trials
+from workers.diagnosis.trials import TrialRunner
 from workers.dtypes import DTYPES, Array, Dtype
 from workers.inputs.domains import narrowed
 from workers.matrix import Matrix
@@ -36,7 +36,7 @@ def as_tensors(matrix: Matrix, case: Case, values: Mapping[str, bytes]) -> Tenso
     }
 
 
-def tensors_of(trials: Trials, case: Case) -> Tensors | None:
+def tensors_of(trials: TrialRunner, case: Case) -> Tensors | None:
     """None if they are too large, or cannot be made."""
     if sum(map(math.prod, own_shapes(trials.matrix, case).values())) > MAX_ELEMENTS:
         return None
@@ -48,17 +48,17 @@ def with_tensors(case: Case, tensors: Tensors) -> Case:
     return replace(case, values={name: array.tobytes() for name, array in tensors.items()})
 
 
-def is_free(trials: Trials, name: str) -> bool:
+def is_free(trials: TrialRunner, name: str) -> bool:
     """Whether each element may be chosen alone, unlike those of indices, offsets and masks."""
     return trials.op.domains.get(name, Domain()).make is None
 
 
-def can_crop(trials: Trials, name: str) -> bool:
+def can_crop(trials: TrialRunner, name: str) -> bool:
     """Whether a part of it suits a smaller shape, as a part of some offsets would not."""
     return trials.op.parsed.form == "elementwise" or is_free(trials, name)
 
 
-def allowed_values(trials: Trials, case: Case, name: str, current: Array) -> Domain:
+def allowed_values(trials: TrialRunner, case: Case, name: str, current: Array) -> Domain:
     dtype = dtype_of(trials.matrix, name)
     domain = narrowed(trials.op.domains.get(name, Domain()), name, trials.kernel.numerics, dtype)
     low, high = domain.low, domain.high

@@ -11,8 +11,8 @@ from workers.cases import Case
 from workers.dtypes import DTYPES
 from workers.expressions import ExpressionError
 from workers.kernel import MemoryContract, Numerics
-from workers.process.messages import Try
-from workers.process.session import Session
+from workers.process.messages import TryCase
+from workers.process.session import SupervisedRunner
 from workers.results import Failure, Result
 from workers.scope import supports
 
@@ -26,12 +26,12 @@ class OutOfTime(Exception):
     """Ends a stage of the diagnosis. What it has found so far stands."""
 
 
-class Trials:
+class TrialRunner:
     best: Case
     failure: Failure
     """That of `best`."""
 
-    def __init__(self, session: Session, seconds: float, hangs: bool) -> None:
+    def __init__(self, session: SupervisedRunner, seconds: float, hangs: bool) -> None:
         self.session, self.matrix = session, session.matrix
         self.kernel, self.op = session.kernel, session.matrix.op
         self._seconds = seconds
@@ -44,7 +44,7 @@ class Trials:
 
     def start(self, case: Case) -> bool:
         """Whether it fails. If so, that is the way in which all later cases must fail."""
-        result = self._attempt(Try(case))
+        result = self._attempt(TryCase(case))
         if result.failure is None or result.failure.check == "build":
             return False
         self.best, self.failure, self._kind = case, result.failure, _kind(result)
@@ -79,7 +79,7 @@ class Trials:
     ) -> Result:
         """Raises `OutOfTime`."""
         self._check_time()
-        return self._attempt(Try(case, numerics, memory))
+        return self._attempt(TryCase(case, numerics, memory))
 
     def fails_alike(self, result: Result) -> bool:
         return _kind(result) == self._kind
@@ -94,11 +94,11 @@ class Trials:
         if time.monotonic() > self._stage_end:
             raise OutOfTime
 
-    def _attempt(self, trial: Try) -> Result:
+    def _attempt(self, trial: TryCase) -> Result:
         if self._hangs:
             least = HANG_SECONDS[find_backend(self.kernel.backend).convention]
             seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
-            trial = Try(trial.case, trial.numerics, trial.memory, seconds)
+            trial = TryCase(trial.case, trial.numerics, trial.memory, seconds)
         result = self.session.attempt(trial)
         if result.status == "xfail":  # Only known elements are wrong, and we look for others.
             result.status, result.failure = "pass", None

@@ -13,7 +13,7 @@ from workers.diagnosis.tensors import (
     tensors_of,
     with_tensors,
 )
-from workers.diagnosis.trials import Trials
+from workers.diagnosis.trials import TrialRunner
 from workers.dtypes import Array, round_to
 
 PLAIN = (0, 1, -1, 2, 0.5)
@@ -24,7 +24,7 @@ MAX_ROUNDED = 12
 """Distinct values of one tensor that are rounded one by one."""
 
 
-def simplify_values(trials: Trials) -> None:
+def simplify_values(trials: TrialRunner) -> None:
     """Raises `OutOfTime`."""
     names = [name for name in tensors_of(trials, trials.best) or () if is_free(trials, name)]
     editors = [_Editor(trials, name) for name in names]
@@ -37,7 +37,7 @@ def simplify_values(trials: Trials) -> None:
 
 
 class _Editor:
-    def __init__(self, trials: Trials, name: str) -> None:
+    def __init__(self, trials: TrialRunner, name: str) -> None:
         self._trials, self._name = trials, name
         self._dtype = dtype_of(trials.matrix, name)
         self._domain = allowed_values(trials, trials.best, name, self._flat())

@@ -43,7 +43,7 @@ EXHAUSTIVE_CHUNK = 2**22
 
 
 @dataclass(slots=True)
-class Hunt:
+class CaseGroup:
     """One shape with its attrs, and the data that it is tried with."""
 
     shape: Shape
@@ -52,8 +52,8 @@ class Hunt:
     draws: int = 1
 
 
-def plan_hunts(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[Hunt]:
-    planner = _Planner(kernel, variant, op, effort)
+def plan_groups(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[CaseGroup]:
+    planner = _GroupPlanner(kernel, variant, op, effort)
     return planner.named() if kernel.axes.shapes is not None else planner.generated()
 
 
@@ -62,7 +62,7 @@ def _pick(options: Sequence[T], *key: object) -> list[T]:
     return [options[zlib.crc32(repr(key).encode()) % len(options)]] if options else []
 
 
-class _Planner:
+class _GroupPlanner:
     def __init__(self, kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> None:
         self.kernel, self.variant, self.op, self.effort = kernel, variant, op, effort
         self.axes = kernel.axes
@@ -76,20 +76,20 @@ class _Planner:
             if name not in self.axes.attrs
             for value in attr.others
         ]
-        self.found: dict[str, Hunt] = {}
+        self.found: dict[str, CaseGroup] = {}
 
-    def named(self) -> list[Hunt]:
-        hunts = []
+    def named(self) -> list[CaseGroup]:
+        groups = []
         light = self._data([*self.profiles, *self._scaled_upstream()])
         heavy = self._data(self._long_profiles())
         light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
         for shape in self.axes.shapes or ():
             for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
                 is_light = light == heavy or self._work(shape, attrs) <= HEAVY_WORK
-                hunts.append(Hunt(shape, attrs, light if is_light else heavy))
-        return hunts
+                groups.append(CaseGroup(shape, attrs, light if is_light else heavy))
+        return groups
 
-    def generated(self) -> list[Hunt]:
+    def generated(self) -> list[CaseGroup]:
         shapes = edge_shapes(self.op, self.effort)
         broadcasts = self._broadcasts()
         if self.backend.compiles_per_shape(self.variant.mode) and self.effort != "thorough":
@@ -117,8 +117,8 @@ class _Planner:
         exhaustive = self._exhaustive()
         if self.axes.inputs == ("every",) and exhaustive:
             return exhaustive
-        hunts = [hunt for hunt in self.found.values() if hunt.data] + exhaustive
-        return hunts or [self._unsupported(shapes.probes[0])]
+        groups = [group for group in self.found.values() if group.data] + exhaustive
+        return groups or [self._unsupported(shapes.probes[0])]
 
     def _add_other_paths(self, shapes: EdgeShapes) -> None:
         """A kernel's code for whole tiles, views or large tensors must meet hard values too."""
@@ -127,7 +127,7 @@ class _Planner:
         self._add(shapes.probes[0], self._scaled_upstream())
         for shape in shapes.strided:
             self._add(shape, self._among("special"), self._other_layouts())
-        if self.op.parsed.form == "elementwise" and not self.op.law:
+        if self.op.parsed.form == "elementwise" and not self.op.distribution:
             for shape in shapes.long[: len(LONG_SIZES)][-1:]:
                 self._add(shape, self._among("special", "wide"))
 
@@ -145,8 +145,8 @@ class _Planner:
             fitted = self.fitter.fit(shape, attrs)
             if fitted is None or (limited and self._work(fitted, attrs) > MAX_WORK[self.effort]):
                 continue
-            hunt = self.found.setdefault(f"{fitted.label} {attrs}", Hunt(fitted, attrs, []))
-            hunt.data = [*hunt.data, *self._data(profiles, layouts, beyond=hunt.data)]
+            group = self.found.setdefault(f"{fitted.label} {attrs}", CaseGroup(fitted, attrs, []))
+            group.data = [*group.data, *self._data(profiles, layouts, beyond=group.data)]
 
     def _attrs(self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]) -> Iterator[Attrs]:
         """Named attrs multiply in full. Only the axis of a shape outranks them."""
@@ -204,11 +204,11 @@ class _Planner:
             return []
         return broadcast_shapes(self.op)
 
-    def _exhaustive(self) -> list[Hunt]:
+    def _exhaustive(self) -> list[CaseGroup]:
         """Every value of a unary op's input: unasked up to 16 bits, and on request for 32."""
         inputs = self.op.parsed.inputs
         asked = "every" in (self.axes.inputs or ())
-        if self.op.parsed.form != "elementwise" or len(inputs) != 1 or self.op.law:
+        if self.op.parsed.form != "elementwise" or len(inputs) != 1 or self.op.distribution:
             return []
         count = 256 ** DTYPES[self.variant.dtypes[inputs[0].name]].size
         if asked and self.effort == "thorough" and count == 2**32:
@@ -219,14 +219,14 @@ class _Planner:
             return []
         data = [("every", layout) for layout in self.axes.layouts or (DEFAULT_LAYOUT,)]
         return [
-            Hunt(fitted, attrs, data, draws)
+            CaseGroup(fitted, attrs, data, draws)
             for attrs in self._attrs(Shape((size,)), [{}], [{}])
             if (fitted := self.fitter.fit(Shape((size,)), attrs))
         ]
 
-    def _unsupported(self, shape: Shape) -> Hunt:
+    def _unsupported(self, shape: Shape) -> CaseGroup:
         """With no shape inside `where`, one case is left, to be reported as a skip."""
-        return Hunt(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
+        return CaseGroup(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
 
     def _work(self, shape: Shape, attrs: Attrs) -> int:
         try:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from workers.dtypes import Array
-from workers.inputs.profiles import PROFILES, Request, every_value
+from workers.inputs.profiles import PROFILES, FillRequest, every_value
 
 MODEST = 100
 BEYOND_FLOATS = (2**24 + 1, 2**31, 2**32 + 1, 2**53 + 1, 2**62 + 1)
 """The first values that a detour through a narrower type would spoil."""
 
 
-def draw_integers(profile: str, request: Request) -> Array:
+def draw_integers(profile: str, request: FillRequest) -> Array:
     """As int64, and inside the dtype's range."""
     rng, shape = request.rng, request.shape
     if profile == "every":

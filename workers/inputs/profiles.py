@@ -19,7 +19,7 @@ Role = Literal["elements", "rows", "operand"]
 
 
 @dataclass(slots=True)
-class Request:
+class FillRequest:
     rng: np.random.Generator
     shape: tuple[int, int]
     dtype: Dtype
@@ -48,18 +48,18 @@ class Request:
         return chosen
 
 
-def _positive(request: Request) -> Array:
+def _positive(request: FillRequest) -> Array:
     return request.rng.uniform(0.5, 1.5, request.shape)
 
 
-def _negative(request: Request) -> Array:
+def _negative(request: FillRequest) -> Array:
     """Some rows lie below every usual stand-in for minus infinity."""
     depths = [0.0, 0.0, 200.0, 2e4, 1e10, 1e31] if request.role == "rows" else [0.0]
     reachable = [depth for depth in depths if depth < request.dtype.largest]
     return -np.abs(request.normal()) - 0.01 - request.ladder(reachable)
 
 
-def _wide(request: Request) -> Array:
+def _wide(request: FillRequest) -> Array:
     """Half over every binade and half near 1. Where elements meet, products must not overflow."""
     dtype, rng = request.dtype, request.rng
     low, high = dtype.min_exponent - dtype.digits + 1, request.max_exponent
@@ -73,7 +73,7 @@ def _wide(request: Request) -> Array:
     return np.ldexp(rng.uniform(1, 2, request.shape) * request.signs(request.shape), exponents)
 
 
-def _special(request: Request) -> Array:
+def _special(request: FillRequest) -> Array:
     dtype, rng, values = request.dtype, request.rng, request.normal()
     finite = [0.0, dtype.largest, dtype.tiny, dtype.smallest_subnormal, dtype.tiny * 0.75, 1.0]
     non_finite = [np.nan, np.nan, np.inf, -np.inf]
@@ -103,7 +103,7 @@ def _special(request: Request) -> Array:
     return values
 
 
-def _edges(request: Request) -> Array:
+def _edges(request: FillRequest) -> Array:
     """Each point exactly, its nearest neighbours, and ever wider surroundings."""
     domain, rng, shape = request.domain, request.rng, request.shape
     points = np.array([0.0, 1.0, -1.0, *domain.points * 2, *(domain.low, domain.high) * 2])
@@ -117,17 +117,17 @@ def _edges(request: Request) -> Array:
     return values
 
 
-def _shifted(request: Request) -> Array:
+def _shifted(request: FillRequest) -> Array:
     ratios = [2.0 ** (request.dtype.digits * share) for share in (0.3, 0.42, 0.55, 0.7)]
     return request.normal() + request.ladder([*ratios, *np.negative(ratios)])
 
 
-def _whole(request: Request) -> Array:
+def _whole(request: FillRequest) -> Array:
     """None is zero, so that every lost term shows."""
     return request.rng.choice([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0], request.shape)
 
 
-def _ties(request: Request) -> Array:
+def _ties(request: FillRequest) -> Array:
     if request.role == "elements":  # The same few in every input, with halves for rounding.
         return request.rng.integers(-5, 6, request.shape) / 2
     values = request.rng.choice([-1.5, 0.0, 0.7, 2.25], request.shape)
@@ -136,7 +136,7 @@ def _ties(request: Request) -> Array:
     return values
 
 
-def _masked(request: Request) -> Array:
+def _masked(request: FillRequest) -> Array:
     """Minus infinity at the start of a row, at its end, or scattered; one element is spared."""
     rng, (rows, columns) = request.rng, request.shape
     if request.role != "rows":
@@ -153,7 +153,7 @@ def _masked(request: Request) -> Array:
     return np.where(hidden, -np.inf, request.normal())
 
 
-def _large(request: Request) -> Array:
+def _large(request: FillRequest) -> Array:
     top = request.max_exponent
     exponents = [3.0, 5.0, 7.0, 10.0, top * 0.2, top * 0.45]
     if request.role != "operand":
@@ -161,7 +161,7 @@ def _large(request: Request) -> Array:
     return request.normal() * request.ladder([2.0**e for e in exponents if e <= top - 3])
 
 
-def _small(request: Request) -> Array:
+def _small(request: FillRequest) -> Array:
     """Where an epsilon matters, where squares underflow, and among the subnormals."""
     bottom = request.dtype.min_exponent
     exponents = [-4.0, -8.0, -10.0, -13.0, bottom * 0.25]
@@ -170,7 +170,7 @@ def _small(request: Request) -> Array:
     return request.normal() * request.ladder([2.0**e for e in exponents if e >= bottom - 2])
 
 
-def every_value(request: Request) -> Array:
+def every_value(request: FillRequest) -> Array:
     """Bit patterns in an order that visits each once, and spreads any run of them evenly."""
     count, bits = math.prod(request.shape), request.dtype.bits
     positions = np.arange(request.draw * count, (request.draw + 1) * count, dtype=np.uint64)
@@ -179,8 +179,8 @@ def every_value(request: Request) -> Array:
     return patterns & 1 if request.dtype.kind == "bool" else patterns.view(request.dtype.numpy)
 
 
-PROFILES: dict[str, Callable[[Request], Array]] = {
-    DEFAULT_PROFILE: Request.normal,
+PROFILES: dict[str, Callable[[FillRequest], Array]] = {
+    DEFAULT_PROFILE: FillRequest.normal,
     "special": _special,
     "wide": _wide,
     "edges": _edges,
@@ -194,8 +194,8 @@ PROFILES: dict[str, Callable[[Request], Array]] = {
     "shifted": _shifted,
     "masked": _masked,
     "every": lambda request: every_value(request).astype(np.float64),
-    "tiny_dy": Request.normal,
-    "huge_dy": Request.normal,
+    "tiny_dy": FillRequest.normal,
+    "huge_dy": FillRequest.normal,
 }
 UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
     "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),

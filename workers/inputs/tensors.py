@@ -11,7 +11,7 @@ from workers.dtypes import Array, Dtype
 from workers.inputs.distributions import parse_distribution
 from workers.inputs.domains import fold, narrowed, representable, store
 from workers.inputs.integers import draw_integers
-from workers.inputs.profiles import PROFILES, UPSTREAM_EXPONENTS, Request, Role
+from workers.inputs.profiles import PROFILES, UPSTREAM_EXPONENTS, FillRequest, Role
 from workers.kernel import Numerics
 from workers.ops.op import Domain, Draw, Op
 from workers.ops.signature import Geometry
@@ -109,7 +109,9 @@ class TensorMaker:
         length = shape[1] if along_middle else (shape or (1,))[-1]
         matrix = (size // length, length)
         role = self._role(name)
-        request = Request(self.rng, matrix, dtype, domain, role, self.case.draw, self.spares_a_row)
+        request = FillRequest(
+            self.rng, matrix, dtype, domain, role, self.case.draw, self.spares_a_row
+        )
         values = PROFILES[profile](request) if dtype.kind == "float" else None
         if values is None:
             values = draw_integers(profile, request)

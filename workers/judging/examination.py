@@ -11,20 +11,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.calls.arena import repeated, same_bits
-from workers.calls.caller import Caller, Tensors, Trial
+from workers.calls.caller import Caller, LaunchConditions, Tensors
 from workers.checks.custom import CustomCheck
-from workers.checks.evidence import Evidence
-from workers.checks.outputs import Verdict, check_custom, check_goldens, check_values
+from workers.checks.evidence import MismatchReport
+from workers.checks.outputs import Accuracy, check_custom, check_goldens, check_values
 from workers.dtypes import round_to
 from workers.judging.known import KnownElements
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.results import Failed, Failure
 
-PADDED = Trial("padded", poison=0xFF, around=0xFF)
+PADDED = LaunchConditions("padded", poison=0xFF, around=0xFF)
 """These bytes are NaN in every float type."""
-AT_END = Trial("end", poison=0x5A, around=0x5A, turn=1)
+AT_END = LaunchConditions("end", poison=0x5A, around=0x5A, turn=1)
 """These are a large number, for a kernel that ignores NaN or is meant to produce it."""
-AT_START = Trial("start", poison=0xDA, around=0xDA, turn=2)
+AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
 """And these a large negative one, for a kernel that takes a minimum."""
 
 SMALL_ELEMENTS = 2**12
@@ -34,19 +34,19 @@ HUGE_ELEMENTS = 2**28
 
 
 @dataclass(slots=True)
-class Examination:
-    problem: Problem
+class CaseRun:
+    case_data: CaseData
     caller: Caller
     checks: Sequence[CustomCheck]
     false_alarm: float
-    find_known: Callable[[Problem], KnownElements | None]
+    find_known: Callable[[CaseData], KnownElements | None]
     given: Tensors = field(default_factory=dict)
 
-    def run(self) -> Verdict:
+    def run(self) -> Accuracy:
         """Raises `CaseEnded`."""
         self.prepare()
-        trials = self._trials()
-        first, *later = runs = [self._launch(trial) for trial in trials]
+        all_conditions = self._conditions()
+        first, *later = runs = [self._launch(conditions) for conditions in all_conditions]
         differing = [i for i, outputs in enumerate(later, 1) if not _same(first, outputs)]
         if differing:
             self._check_written(first, later[0])
@@ -58,54 +58,66 @@ class Examination:
             except Failed as failed:
                 if failed.status != "fail":
                     raise
-                better = self._explain(failed.failure, trials[position]) if differing else None
+                better = (
+                    self._explain(failed.failure, all_conditions[position]) if differing else None
+                )
                 failure = better or failed.failure
                 # Poison is NaN, which a rule about lost NaNs might well cover.
-                known = None if failure.check == "memory" else self.find_known(self.problem)
+                known = None if failure.check == "memory" else self.find_known(self.case_data)
                 if known is None:
                     raise Failed(failure) from None
                 excused = known.excuse(failure, runs[position], self._judge)
         self._check_accumulation(first)
         if excused:
             raise excused
-        return verdict or Verdict()
+        return verdict or Accuracy()
 
     def prepare(self) -> None:
         """Runs the forward launch first, if the backward one depends on it."""
-        problem = self.problem
-        self.given = problem.inputs
-        if problem.case.direction == "forward":
+        case_data = self.case_data
+        self.given = case_data.inputs
+        if case_data.case.direction == "forward":
             return
         saved = self.caller.saved_for_backward()
-        if not saved and not problem.op.law:
+        if not saved and not case_data.op.distribution:
             return
-        inputs = {tensor.name: self.given[tensor.name] for tensor in problem.op.parsed.inputs}
-        produced = self.caller.launch(problem, PADDED, "forward", inputs, problem.random)
+        inputs = {tensor.name: self.given[tensor.name] for tensor in case_data.op.parsed.inputs}
+        produced = self.caller.launch(case_data, PADDED, "forward", inputs, case_data.random)
         self.given = self.given | {name: produced[name] for name in produced if name in saved}
-        if problem.op.law:
-            problem.drawn = {name: produced[name] for name in produced if name in problem.dtypes}
+        if case_data.op.distribution:
+            case_data.drawn = {
+                name: produced[name] for name in produced if name in case_data.dtypes
+            }
 
-    def _trials(self) -> Sequence[Trial]:
-        problem = self.problem
-        if problem.largest >= HUGE_ELEMENTS:
+    def _conditions(self) -> Sequence[LaunchConditions]:
+        case_data = self.case_data
+        if case_data.largest >= HUGE_ELEMENTS:
             return (AT_END,)
-        if problem.case.draw == 0 and problem.largest <= SMALL_ELEMENTS and self.caller.is_native:
+        if (
+            case_data.case.draw == 0
+            and case_data.largest <= SMALL_ELEMENTS
+            and self.caller.is_native
+        ):
             return (PADDED, AT_END, AT_START)
         return (PADDED, AT_END)
 
-    def _launch(self, trial: Trial, random: dict[str, int] | None = None) -> Tensors:
-        problem = self.problem
-        direction = problem.case.direction
-        return self.caller.launch(problem, trial, direction, self.given, random or problem.random)
+    def _launch(
+        self, conditions: LaunchConditions, random: dict[str, int] | None = None
+    ) -> Tensors:
+        case_data = self.case_data
+        direction = case_data.case.direction
+        return self.caller.launch(
+            case_data, conditions, direction, self.given, random or case_data.random
+        )
 
-    def _judge(self, outputs: Tensors, in_full: bool = True) -> Verdict:
-        problem, case = self.problem, self.problem.case
-        law = problem.op.law if case.direction == "forward" else None
+    def _judge(self, outputs: Tensors, in_full: bool = True) -> Accuracy:
+        case_data, case = self.case_data, self.case_data.case
+        distribution = case_data.op.distribution if case.direction == "forward" else None
         if case.golden is not None:
-            check_goldens(problem, outputs, self.caller.kernel.goldens[case.golden])
-        verdict = Verdict() if law else check_values(problem, outputs)
-        if law and in_full and case.golden is None:
-            shapes = problem.geometry.shapes
+            check_goldens(case_data, outputs, self.caller.kernel.goldens[case.golden])
+        verdict = Accuracy() if distribution else check_values(case_data, outputs)
+        if distribution and in_full and case.golden is None:
+            shapes = case_data.geometry.shapes
 
             def shaped(tensors: Tensors) -> Tensors:
                 return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
@@ -113,14 +125,14 @@ class Examination:
             def redraw(seed: int, offset: int) -> Tensors:
                 return shaped(self._launch(PADDED, {"seed": seed, "offset": offset}))
 
-            law.judge(problem.values(), shaped(outputs), redraw, self.false_alarm)
+            distribution.judge(case_data.values(), shaped(outputs), redraw, self.false_alarm)
         if self.checks and case.golden is None:
-            check_custom(problem, outputs, self.checks)
+            check_custom(case_data, outputs, self.checks)
         return verdict
 
-    def _passes(self, trial: Trial) -> bool:
+    def _passes(self, conditions: LaunchConditions) -> bool:
         try:
-            self._judge(self._launch(trial))
+            self._judge(self._launch(conditions))
         except Failed as failed:
             if failed.status != "fail":
                 raise
@@ -129,28 +141,28 @@ class Examination:
 
     def _check_written(self, first: Tensors, second: Tensors) -> None:
         for name, array in first.items():
-            dtype = self.problem.dtypes[name]
+            dtype = self.case_data.dtypes[name]
             untouched = array.view(dtype.bits) == repeated(PADDED.poison, dtype.size)
             untouched &= second[name].view(dtype.bits) == repeated(AT_END.poison, dtype.size)
             if not untouched.any():
                 continue
             # Adding to either poison changes nothing, but adding to zero does.
             if not self._launch(PADDED._replace(poison=0))[name].view(dtype.bits)[untouched].any():
-                evidence = Evidence(self.problem, name, array.reshape(-1))
-                raise evidence.unwritten(np.flatnonzero(untouched))
+                report = MismatchReport(self.case_data, name, array.reshape(-1))
+                raise report.unwritten(np.flatnonzero(untouched))
 
-    def _explain(self, failure: Failure, trial: Trial) -> Failure | None:
+    def _explain(self, failure: Failure, conditions: LaunchConditions) -> Failure | None:
         """A better failure, if the answer depends on something that it must not."""
         name = failure.tensor or "the output"
-        if self.problem.op.law:
+        if self.case_data.op.distribution:
             return None
-        if self._passes(trial):
+        if self._passes(conditions):
             note = "right when launched again, so state or a race is at work"
             return replace(failure, pattern="; ".join(filter(None, (note, failure.pattern))))
-        if self._passes(trial._replace(poison=0)):
+        if self._passes(conditions._replace(poison=0)):
             cause = "reads_output"
             words = f"{name} depends on what its memory held before, and is right only after zeros"
-        elif self._passes(trial._replace(around=0)):
+        elif self._passes(conditions._replace(around=0)):
             cause, words = "reads_outside", f"{name} depends on memory outside the inputs"
         else:
             return None
@@ -159,13 +171,16 @@ class Examination:
 
     def _check_accumulation(self, outputs: Tensors) -> None:
         """An output under `accumulates` must keep some of what it held."""
-        problem, accumulates = self.problem, self.caller.kernel.memory.accumulates
-        if not accumulates or problem.case.inputs != "normal" or not self.caller.is_native:
+        case_data, accumulates = self.case_data, self.caller.kernel.memory.accumulates
+        if not accumulates or case_data.case.inputs != "normal" or not self.caller.is_native:
             return
-        if problem.largest > SMALL_ELEMENTS or min(problem.geometry.dims.values(), default=0) < 2:
+        if (
+            case_data.largest > SMALL_ELEMENTS
+            or min(case_data.geometry.dims.values(), default=0) < 2
+        ):
             return
         prefill = {
-            name: round_to(np.full(array.shape, 64), problem.dtypes[name])
+            name: round_to(np.full(array.shape, 64), case_data.dtypes[name])
             for name, array in outputs.items()
             if name in accumulates
         }

@@ -8,11 +8,11 @@ import numpy as np
 
 from workers.calls.caller import Tensors
 from workers.checks.bounds import Expected
-from workers.checks.outputs import Verdict
+from workers.checks.outputs import Accuracy
 from workers.checks.values import compare
 from workers.dtypes import Array, round_to
 from workers.expressions import Names
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.kernel import Rule
 from workers.results import Failed, Failure
 from workers.scope import holds
@@ -28,12 +28,12 @@ class KnownFailure(Failed):
 class KnownElements:
     """The rules that cover one case, and that case's names."""
 
-    problem: Problem
+    case_data: CaseData
     rules: Sequence[Rule]
     scope: Names
 
     def excuse(
-        self, failure: Failure, outputs: Tensors, judge: Callable[[Tensors], Verdict]
+        self, failure: Failure, outputs: Tensors, judge: Callable[[Tensors], Accuracy]
     ) -> KnownFailure:
         """Puts the known elements right and judges again. Raises what then still fails."""
         rules = [rule for rule in self.rules if rule.expects(failure.check)]
@@ -53,7 +53,7 @@ class KnownElements:
     def _mend(self, outputs: Tensors, rule: Rule, only_wrong: bool) -> bool:
         """Whether the rule covers any element."""
         covers_any = False
-        for name, start, expected in self.problem.stretches(outputs):
+        for name, start, expected in self.case_data.stretches(outputs):
             got = outputs[name].reshape(-1)[start : start + expected.value.size]
             asked = compare(got, expected).wrong if only_wrong else np.arange(got.size)
             if asked is None:
@@ -72,15 +72,15 @@ class KnownElements:
         self, name: str, start: int, got: Array, expected: Expected, asked: Array
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """The gradient of a broadcast input comes once for each of its terms."""
-        problem, columns = self.problem, {}
-        if problem.op.parsed.form == "elementwise":
-            own, full = problem.geometry.own_shapes[name], problem.case.shape.sizes
+        case_data, columns = self.case_data, {}
+        if case_data.op.parsed.form == "elementwise":
+            own, full = case_data.geometry.own_shapes[name], case_data.case.shape.sizes
             terms = start + asked
             if own != full:
                 sums = np.broadcast_to(np.arange(got.size).reshape(own), full).reshape(-1)
                 terms = np.flatnonzero(np.isin(sums, asked))
                 asked = sums[terms]
-            columns = {each: problem.flat_input(each)[terms] for each in problem.inputs}
+            columns = {each: case_data.flat_input(each)[terms] for each in case_data.inputs}
         columns |= {"got": got[asked], "expected": expected.target()[asked]}
         rows = zip(*map(_numbers, columns.values()), strict=True)
         for position, row in zip(asked.tolist(), rows, strict=True):

@@ -12,8 +12,8 @@ from workers.checks.bounds import Expected, Precision
 from workers.dtypes import DTYPES, Array, round_to
 from workers.files import digest
 from workers.inputs.tensors import TensorMaker
-from workers.judging.problem import Problem
-from workers.judging.shelf import Shelf
+from workers.judging.problem import CaseData
+from workers.judging.shelf import ReferenceCache
 from workers.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import Geometry
@@ -27,58 +27,63 @@ SEED_LIMIT = 2**31
 """Small enough for a kernel that takes its seed as a 32-bit integer."""
 
 
-def problems_key(kernel: Kernel, variant: Variant) -> bytes:
+def reference_key(kernel: Kernel, variant: Variant) -> bytes:
     """Equal for builds that get the same problem for the same case."""
     own_files = digest(kernel.files) if ":" in kernel.op else ""
     return msgpack.encode((kernel.op, own_files, variant.dtypes, kernel.numerics))
 
 
-class Poser:
+class InputGenerator:
     def __init__(
-        self, kernel: Kernel, variant: Variant, op: Op, seed: int, shelf: Shelf | None = None
+        self,
+        kernel: Kernel,
+        variant: Variant,
+        op: Op,
+        seed: int,
+        references: ReferenceCache | None = None,
     ) -> None:
-        self._op, self._seed, self._goldens, self._shelf = op, seed, kernel.goldens, shelf
+        self._op, self._seed, self._goldens, self._references = op, seed, kernel.goldens, references
         self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
         self.precision = Precision(self.dtypes, kernel.numerics)
-        self._key = problems_key(kernel, variant)
+        self._key = reference_key(kernel, variant)
         self._rng = np.random.Generator(np.random.PCG64(0))
 
-    def pose(self, case: Case, geometry: Geometry) -> Problem:
+    def generate(self, case: Case, geometry: Geometry) -> CaseData:
         names = read_and_written(self._op, case.direction)[0]
         if case.golden is not None or case.values is not None:
             return self._given(case, geometry, names)
-        if self._shelf is None or self._op.law:
+        if self._references is None or self._op.distribution:
             return self._drawn(case, geometry, names)
         is_broadcast = case.layout == "broadcast"  # The one layout that has a say in the values.
         about = (case.shape, case.attrs, case.inputs, is_broadcast, case.direction, case.draw)
         key = self._key + msgpack.encode(about)
-        if kept := self._shelf.get(key):
-            problem = self._problem(case, geometry, kept[0])
-            problem.known = {
+        if kept := self._references.get(key):
+            case_data = self._problem(case, geometry, kept[0])
+            case_data.known = {
                 name: Expected(value, loss, self.dtypes[name], self.precision)
                 for name, (value, loss) in kept[1].items()
             }
-            return problem
-        problem = self._drawn(case, geometry, names)
+            return case_data
+        case_data = self._drawn(case, geometry, names)
         # A test for ties is a closure, which does not pickle.
-        if problem.known and not any(each.loss.also_right for each in problem.known.values()):
-            known = {name: (each.value, each.loss) for name, each in problem.known.items()}
-            self._shelf.put(key, (problem.inputs, known))
-        return problem
+        if case_data.known and not any(each.loss.also_right for each in case_data.known.values()):
+            known = {name: (each.value, each.loss) for name, each in case_data.known.items()}
+            self._references.put(key, (case_data.inputs, known))
+        return case_data
 
-    def _drawn(self, case: Case, geometry: Geometry, names: Sequence[str]) -> Problem:
+    def _drawn(self, case: Case, geometry: Geometry, names: Sequence[str]) -> CaseData:
         for attempt in range(MAX_TINY_DRAWS):
             random = self._reseed(case, attempt)
             numerics = self.precision.numerics
             spares = attempt + 1 >= MAX_DRAWS
             maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng, spares)
-            problem = self._problem(case, geometry, maker.make(names), random)
-            is_last = spares and not 0 < problem.largest <= TINY_ELEMENTS
-            if not problem.has_nothing_to_judge or is_last:
+            case_data = self._problem(case, geometry, maker.make(names), random)
+            is_last = spares and not 0 < case_data.largest <= TINY_ELEMENTS
+            if not case_data.has_nothing_to_judge or is_last:
                 break
-        return problem
+        return case_data
 
-    def _given(self, case: Case, geometry: Geometry, names: Sequence[str]) -> Problem:
+    def _given(self, case: Case, geometry: Geometry, names: Sequence[str]) -> CaseData:
         random, inputs = self._reseed(case, 0), {}
         golden = None if case.golden is None else self._goldens[case.golden]
         if golden and random:
@@ -102,7 +107,11 @@ class Poser:
             "has_uint32": 0,
             "uinteger": 0,
         }
-        return {"seed": int(self._rng.integers(SEED_LIMIT)), "offset": 0} if self._op.law else {}
+        return (
+            {"seed": int(self._rng.integers(SEED_LIMIT)), "offset": 0}
+            if self._op.distribution
+            else {}
+        )
 
     def _problem(
         self,
@@ -110,5 +119,5 @@ class Poser:
         geometry: Geometry,
         inputs: dict[str, Array],
         random: dict[str, int] | None = None,
-    ) -> Problem:
-        return Problem(self._op, case, geometry, self.dtypes, self.precision, inputs, random or {})
+    ) -> CaseData:
+        return CaseData(self._op, case, geometry, self.dtypes, self.precision, inputs, random or {})

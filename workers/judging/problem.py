@@ -12,7 +12,7 @@ from workers.cases import Case, Scalar
 from workers.checks.bounds import Expected, Precision
 from workers.dtypes import Array, Dtype
 from workers.judging.reference import evaluate, gather_values, summed_over_broadcast
-from workers.ops.op import Loss, Op, Values
+from workers.ops.op import ErrorBound, Op, Values
 from workers.ops.signature import Geometry
 from workers.results import Failed, Failure
 
@@ -21,7 +21,7 @@ PIECE = 2**21
 
 
 @dataclass(slots=True)
-class Problem:
+class CaseData:
     op: Op
     case: Case
     geometry: Geometry
@@ -80,7 +80,7 @@ class Problem:
     @property
     def has_nothing_to_judge(self) -> bool:
         """Whether it has outputs, and the op leaves every one of their elements open."""
-        if self.op.law or rows_per_piece(self.op, self.case, self.geometry):
+        if self.op.distribution or rows_per_piece(self.op, self.case, self.geometry):
             return False
         outputs = self.expected.values()
         return 0 < sum(each.value.size for each in outputs) == sum(e.unjudged for e in outputs)
@@ -116,7 +116,7 @@ class Problem:
         return gather_values(tensors, numbers | self.random, self.dtypes, self.precision)
 
     def _whole(self) -> dict[str, Expected]:
-        if self.op.law and self.case.direction == "forward":
+        if self.op.distribution and self.case.direction == "forward":
             return {}
         outputs = self._evaluate(self.values(), self.geometry.shapes)
         for name, expected in outputs.items():
@@ -144,7 +144,7 @@ class Problem:
     def _undefined(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Expected]:
         """A reference that refuses an empty tensor, as `max` does, defines nothing there."""
         return {
-            name: Expected(np.zeros(shapes[name]), Loss(unjudged=True), dtype, self.precision)
+            name: Expected(np.zeros(shapes[name]), ErrorBound(unjudged=True), dtype, self.precision)
             for name in read_and_written(self.op, self.case.direction)[1]
             for dtype in (self.dtypes[name],)
         }
@@ -153,7 +153,7 @@ class Problem:
 def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:
     """None if the reference is computed whole: for a small case, or an op that mixes its rows."""
     largest = geometry.largest
-    if largest <= 2 * PIECE or op.law or case.shape.operands or case.golden is not None:
+    if largest <= 2 * PIECE or op.distribution or case.shape.operands or case.golden is not None:
         return None
     written = read_and_written(op, case.direction)[1]
     if not op.with_rows.issuperset(written):

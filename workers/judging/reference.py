@@ -9,7 +9,7 @@ import numpy as np
 from workers.cases import Direction, Scalar
 from workers.checks.bounds import Expected, Precision
 from workers.dtypes import Array, Dtype
-from workers.ops.op import EXACT, Loss, Op, Values
+from workers.ops.op import EXACT, ErrorBound, Op, Values
 
 Sizes = tuple[int, ...]
 _PLAIN_FIELDS = ("scale", "underflow", "stored", "terms", "typical", "unjudged", "nan_allowed")
@@ -79,21 +79,21 @@ def _fitted(returned: Any, name: str, shape: Sizes) -> Array:
     return np.full(shape, array)
 
 
-def _flat_loss(loss: Loss | Array | float, shape: Sizes) -> Loss:
+def _flat_loss(loss: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
     def flat(field: Any) -> Any:
         if not isinstance(field, np.ndarray):
             return bool(field) if isinstance(field, np.bool_) else field
         return (field if field.shape == shape else np.broadcast_to(field, shape)).reshape(-1)
 
-    if not isinstance(loss, Loss):
-        return Loss(scale=flat(loss))
+    if not isinstance(loss, ErrorBound):
+        return ErrorBound(scale=flat(loss))
     if loss is EXACT:
         return loss
     between = loss.between and (flat(loss.between[0]), flat(loss.between[1]))
     fields = {name: flat(getattr(loss, name)) for name in _PLAIN_FIELDS}
     if test := loss.also_right:
         fields["also_right"] = lambda got: flat(test(got.reshape(shape)))
-    return Loss(**fields, between=between, ties_to_even=loss.ties_to_even)
+    return ErrorBound(**fields, between=between, ties_to_even=loss.ties_to_even)
 
 
 def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expected:
@@ -112,7 +112,7 @@ def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expect
     magnitude = total(sizes)
     overflows = total(sizes > expected.dtype.largest) > 0
     overflows |= magnitude > expected.precision.compute.largest
-    summed = Loss(
+    summed = ErrorBound(
         scale=total(np.fmax(loss.scale, 0)) + count * magnitude,
         underflow=total(np.fmax(loss.underflow, 0)) + count,
         # Frameworks store each term in the gradient's dtype before they add them.

@@ -16,22 +16,22 @@ from workers.calls.caller import Caller
 from workers.calls.native import NativeCaller
 from workers.cases import Case, Variant
 from workers.checks.custom import CustomCheck
-from workers.checks.outputs import Verdict
+from workers.checks.outputs import Accuracy
 from workers.devices import Device, memory_text
 from workers.dtypes import Array
 from workers.expressions import DoesNotFitError, ExpressionError
 from workers.jobs import Settings
-from workers.judging.examination import PADDED, Examination
+from workers.judging.examination import PADDED, CaseRun
 from workers.judging.known import KnownElements, KnownFailure
-from workers.judging.poser import Poser
-from workers.judging.problem import Problem, rows_per_piece
-from workers.judging.shelf import Shelf
+from workers.judging.poser import InputGenerator
+from workers.judging.problem import CaseData, rows_per_piece
+from workers.judging.shelf import ReferenceCache
 from workers.kernel import Kernel
 from workers.matrix import Matrix
 from workers.ops.signature import Geometry, ShapeError
 from workers.results import DeviceLost, Failed, Failure, Result, Skipped, Status
 from workers.scope import case_scope, why_left_out, xfail_rules
-from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watch
+from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watchdog
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
 ALWAYS_FITS = 2**20
@@ -39,7 +39,7 @@ STORED_COPIES = 3
 """A tensor as it was made, in its arena, and read back."""
 WIDE_COPIES = 5
 """The reference's values and temporaries, and the bound."""
-_UNWATCHED = Watch()
+_UNWATCHED = Watchdog()
 
 
 class Runner:
@@ -49,9 +49,9 @@ class Runner:
         variant: Variant,
         device: Device,
         settings: Settings,
-        watch: Watch = _UNWATCHED,
+        watch: Watchdog = _UNWATCHED,
         matrix: Matrix | None = None,
-        shelf: Shelf | None = None,
+        references: ReferenceCache | None = None,
     ) -> None:
         """Builds the kernel. Raises `Failed` or `Skipped`."""
         self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
@@ -62,11 +62,13 @@ class Runner:
         self.program = self._backend.build(request)
         self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
         self._shaped: tuple[Case, Geometry] | None = None
-        self._adopt(kernel, shelf)
+        self._adopt(kernel, references)
 
-    def _adopt(self, kernel: Kernel, shelf: Shelf | None = None) -> None:
+    def _adopt(self, kernel: Kernel, references: ReferenceCache | None = None) -> None:
         self.kernel = kernel
-        self._poser = Poser(kernel, self.variant, self.op, self.settings.seed, shelf)
+        self._generator = InputGenerator(
+            kernel, self.variant, self.op, self.settings.seed, references
+        )
         self._caller: Caller
         if isinstance(self.program, NativeProgram):
             self._caller = NativeCaller(kernel, self.variant, self.op, self.program, self._watch)
@@ -84,10 +86,10 @@ class Runner:
         started = time.perf_counter()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
         status: Status = "pass"
-        verdict, failure, reason = Verdict(), None, None
+        verdict, failure, reason = Accuracy(), None, None
         try:
             with np.errstate(all="ignore"):
-                verdict = self._examine(case)
+                verdict = self._judge(case)
         except DeviceLost:
             raise
         except Failed as failed:
@@ -110,53 +112,53 @@ class Runner:
             *described, status, seconds, verdict.bound_used, verdict.unjudged, failure, reason
         )
 
-    def problem(self, case: Case) -> Problem:
+    def case_data(self, case: Case) -> CaseData:
         """Raises `Skipped` or `ShapeError`."""
         with np.errstate(all="ignore"):
-            return self._pose(case)
+            return self._generate(case)
 
     def launch(self, case: Case) -> dict[str, Array]:
         """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
-        problem = self.problem(case)
-        return self._caller.launch(problem, PADDED, "forward", problem.inputs, problem.random)
+        case_data = self.case_data(case)
+        return self._caller.launch(case_data, PADDED, "forward", case_data.inputs, case_data.random)
 
     def timer(self, case: Case) -> Timer:
-        examination = self._examination(self.problem(case))
-        examination.prepare()
-        return self._caller.timer(examination.problem, examination.given)
+        case_run = self._case_run(self.case_data(case))
+        case_run.prepare()
+        return self._caller.timer(case_run.case_data, case_run.given)
 
-    def given(self, problem: Problem) -> dict[str, Array]:
+    def given(self, case_data: CaseData) -> dict[str, Array]:
         """The inputs, and for a backward launch what a forward one has just saved for it."""
-        examination = self._examination(problem)
-        examination.prepare()
-        return examination.given
+        case_run = self._case_run(case_data)
+        case_run.prepare()
+        return case_run.given
 
-    def _pose(self, case: Case) -> Problem:
+    def _generate(self, case: Case) -> CaseData:
         last = self._shaped
         if last is None or last[0].shape is not case.shape or last[0].attrs is not case.attrs:
             last = self._shaped = case, self.op.geometry(case.shape, case.attrs)
         self._require_memory(case, last[1])
-        return self._poser.pose(case, last[1])
+        return self._generator.generate(case, last[1])
 
-    def _examination(self, problem: Problem) -> Examination:
+    def _case_run(self, case_data: CaseData) -> CaseRun:
         false_alarm = self.settings.false_alarm
-        return Examination(problem, self._caller, self._checks, false_alarm, self._known)
+        return CaseRun(case_data, self._caller, self._checks, false_alarm, self._known)
 
-    def _known(self, problem: Problem) -> KnownElements | None:
+    def _known(self, case_data: CaseData) -> KnownElements | None:
         if not any(rule.elements for rule in self.kernel.xfail):
             return None
-        scope = case_scope(self.kernel, self.variant, self.op, problem.case, self.device)
-        covering = xfail_rules(self.kernel, self.op, problem.case, scope)
-        return KnownElements(problem, [rule for rule, _ in covering if rule.elements], scope)
+        scope = case_scope(self.kernel, self.variant, self.op, case_data.case, self.device)
+        covering = xfail_rules(self.kernel, self.op, case_data.case, scope)
+        return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
 
-    def _examine(self, case: Case) -> Verdict:
+    def _judge(self, case: Case) -> Accuracy:
         self._require_support(case)
-        problem = self._pose(case)
+        case_data = self._generate(case)
         try:
-            verdict = self._examination(problem).run()
+            verdict = self._case_run(case_data).run()
         except Failed as failed:
             is_refusal = failed.status == "error" and not self._caller.is_native
-            if is_refusal and problem.may_be_refused:
+            if is_refusal and case_data.may_be_refused:
                 raise Skipped(f"the op is not defined here, and {failed}") from None
             raise
         if verdict.unjudged and not verdict.judged and case.golden is None:
@@ -179,13 +181,13 @@ class Runner:
     def _require_memory(self, case: Case, geometry: Geometry) -> None:
         if geometry.largest < ALWAYS_FITS:
             return
-        dtypes, primal_of = self._poser.dtypes, self.op.primal_of
+        dtypes, primal_of = self._generator.dtypes, self.op.primal_of
         names = [n for n in geometry.shapes if case.direction == "backward" or n not in primal_of]
         counts = {name: math.prod(geometry.shapes[name]) for name in names}
         stored = sum(count * dtypes[name].size for name, count in counts.items())
         on_host = STORED_COPIES * stored
         if rows_per_piece(self.op, case, geometry) is None:
-            on_host += WIDE_COPIES * sum(counts.values()) * self._poser.precision.wide.itemsize
+            on_host += WIDE_COPIES * sum(counts.values()) * self._generator.precision.wide.itemsize
         needs = [(on_host, self.device.memory, "a worker")]
         if self.device.kind != "cpu":
             host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -25,14 +25,14 @@ _SLOT = struct.Struct("16sQQ")
 _RING_START = _HEAD.size + SLOTS * _SLOT.size
 
 
-def create_shelf(device: Device) -> int:
+def create_reference_cache(device: Device) -> int:
     """Its descriptor. It takes memory only as it fills."""
     descriptor = memory_file("orchestrate-references")
     os.ftruncate(descriptor, _RING_START + min(MAX_BYTES, device.memory // MEMORY_SHARE))
     return descriptor
 
 
-class Shelf:
+class ReferenceCache:
     """One process uses it at a time, and may be killed between any two writes."""
 
     def __init__(self, descriptor: int) -> None:

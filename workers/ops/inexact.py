@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workers.dtypes import Array, Dtype
-from workers.ops.op import Loss, Values
+from workers.ops.op import ErrorBound, Values
 from workers.ops.pointwise import storage
 
 STEP = 2.0
@@ -129,14 +129,14 @@ class Inexact:
         value, error = np.where(kept, self.value, 0), np.where(kept, self.error, 0)
         return Inexact(value, error, self.precision)
 
-    def loss(self, like: Array, certain: Array | bool = False) -> Loss:
+    def loss(self, like: Array, certain: Array | bool = False) -> ErrorBound:
         """For the reference `like`. Where the error is not finite, only `certain` is judged."""
         error = self._errors().reshape(like.shape)
         bounded = np.isfinite(error)
         if bounded.all():
-            return Loss(scale=error / self.precision.compute.unit)
+            return ErrorBound(scale=error / self.precision.compute.unit)
         scale = np.where(bounded, error, 0) / self.precision.compute.unit
-        return Loss(scale=scale, unjudged=~(bounded | certain))
+        return ErrorBound(scale=scale, unjudged=~(bounded | certain))
 
     def _errors(self) -> Array:
         if isinstance(self.error, np.ndarray) and self.error.shape == self.value.shape:

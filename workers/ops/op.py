@@ -36,7 +36,7 @@ class Values(SimpleNamespace):
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
+class ErrorBound:
     """What any sensible implementation may lose on one output, beyond its final rounding.
 
     Each field broadcasts to the output. `u` is the unit roundoff of the compute type.
@@ -64,11 +64,11 @@ class Loss:
     """Whether a value halfway between two outputs must go to the even one."""
 
 
-EXACT = Loss(underflow=0.0)
+EXACT = ErrorBound(underflow=0.0)
 """Correctly rounded, subnormal results included."""
 
-ErrorScale = Callable[[Values], Loss | Array | float | tuple[Loss | Array | float, ...]]
-"""Returns one entry per output, or one for all. A bare array is `Loss(scale=...)`."""
+ErrorScale = Callable[[Values], ErrorBound | Array | float | tuple[ErrorBound | Array | float, ...]]
+"""Returns one entry per output, or one for all. A bare array is `ErrorBound(scale=...)`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +155,7 @@ class Op:
     """Whether the gradients of its two inputs add up to `dy` where those inputs are equal."""
     gradient_profiles: tuple[str, ...] | None = None
     """The only profiles that backward cases hunt with, if the gradient cannot judge them all."""
-    law: Law | None = None
+    distribution: Law | None = None
 
     profiles: tuple[str, ...] | None = None
     """The input profiles to hunt with, own `recipes` included. None is those of its form."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workers.dtypes import Array, Dtype, Kind
-from workers.ops.op import EXACT, Domain, Loss, Op, Values
+from workers.ops.op import EXACT, Domain, ErrorBound, Op, Values
 from workers.ops.summation import finite_size
 
 FEW = 12.0
@@ -27,11 +27,11 @@ Kink = tuple[Array, Array | float, Array | float]
 
 
 @dataclass(frozen=True)
-class Bound:
+class ErrorFormula:
     """An error scale, and the same in words."""
 
     text: str
-    loss: Callable[[Values], Loss | Array]
+    loss: Callable[[Values], ErrorBound | Array]
 
 
 @dataclass(frozen=True)
@@ -83,30 +83,30 @@ def exp_ulps(exponent: Array) -> Array:
     return ulps
 
 
-def correctly_rounded(v: Values, name: str = "y") -> Loss:
+def correctly_rounded(v: Values, name: str = "y") -> ErrorBound:
     output = v.dtypes[name]
     if output.kind != "float":
         return EXACT
     mixed = any(dtype not in (output, v.compute) and dtype.size > 1 for dtype in v.dtypes.values())
     narrowed = any(dtype.digits > output.digits for dtype in v.dtypes.values())
     if output is not v.compute and (mixed or narrowed or v.compute.digits < output.digits):
-        return Loss(finite_size(getattr(v, name)))  # Rounded to the compute type first.
+        return ErrorBound(finite_size(getattr(v, name)))  # Rounded to the compute type first.
     # Long double is too short to tell a float64 tie from a value next to one.
-    return Loss(underflow=0.0, ties_to_even=output.size < 8)
+    return ErrorBound(underflow=0.0, ties_to_even=output.size < 8)
 
 
 def relative(ulps: float) -> Callable[[Values], Array]:
     return lambda v: ulps * finite_size(v.y)
 
 
-SELECTED = Bound("exact", lambda v: EXACT)
-ROUNDED = Bound("correctly rounded; integers wrap", correctly_rounded)
-DIVIDED = Bound("3 ulp, as a product with the reciprocal may lose", relative(DIVISION))
-LIBRARY = Bound("a few ulp of the result", relative(FEW))
+SELECTED = ErrorFormula("exact", lambda v: EXACT)
+ROUNDED = ErrorFormula("correctly rounded; integers wrap", correctly_rounded)
+DIVIDED = ErrorFormula("3 ulp, as a product with the reciprocal may lose", relative(DIVISION))
+LIBRARY = ErrorFormula("a few ulp of the result", relative(FEW))
 
 
-def exponential(exponent: Formula, text: str = "|x|") -> Bound:
-    return Bound(
+def exponential(exponent: Formula, text: str = "|x|") -> ErrorFormula:
+    return ErrorFormula(
         f"a few ulp of the result, and {text} more",
         lambda v: exp_ulps(exponent(v)) * finite_size(v.y),
     )
@@ -117,7 +117,7 @@ def pointwise(
     signature: str,
     summary: str,
     reference: Callable[..., Any],
-    bound: Bound,
+    bound: ErrorFormula,
     slopes: Mapping[str, Slope] | None = None,
     **more: Any,
 ) -> Op:
@@ -141,7 +141,7 @@ def unary(
     name: str,
     summary: str,
     reference: Callable[..., Any],
-    bound: Bound,
+    bound: ErrorFormula,
     slope: Slope | None = None,
     points: Iterable[float] = (),
     **more: Any,
@@ -156,7 +156,7 @@ def binary(
     name: str,
     summary: str,
     reference: Callable[..., Any],
-    bound: Bound,
+    bound: ErrorFormula,
     *slopes: Slope,
     **more: Any,
 ) -> Op:
@@ -177,14 +177,14 @@ def _gradients(slopes: Mapping[str, Slope], v: Values) -> Array | tuple[Array, .
     return gradients if len(gradients) > 1 else gradients[0]
 
 
-def _gradient_losses(slopes: Mapping[str, Slope], v: Values) -> tuple[Loss, ...]:
+def _gradient_losses(slopes: Mapping[str, Slope], v: Values) -> tuple[ErrorBound, ...]:
     undefined = np.isnan(v.y)
     for name in slopes:
         undefined = undefined | np.isnan(getattr(v, name))
     return tuple(_gradient_loss(v, f"d{name}", slope, undefined) for name, slope in slopes.items())
 
 
-def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Loss:
+def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> ErrorBound:
     gradient = getattr(v, name)
     unjudged = undefined | ~np.isfinite(gradient)
     if slope.unjudged:
@@ -192,7 +192,7 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Loss
     between = _subgradients(gradient, v.dy, slope.kinks(v)) if slope.kinks else None
     if slope.exact:
         rounded = correctly_rounded(v, name)
-        return Loss(rounded.scale, rounded.underflow, unjudged=unjudged, between=between)
+        return ErrorBound(rounded.scale, rounded.underflow, unjudged=unjudged, between=between)
 
     upstream, size, kept_in = np.abs(v.dy), finite_size(gradient), storage(v)
     terms = np.maximum(size, upstream * finite_size(slope.terms(v))) if slope.terms else size
@@ -201,7 +201,7 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Loss
     # A tiny dy underflows in its first product, as in -0.5·dy, before the rest of the slope.
     steepness = size / np.maximum(upstream, v.dtypes["dy"].smallest_subnormal)
     underflows = 1 + upstream + steepness
-    return Loss(
+    return ErrorBound(
         scale=2 * FEW * terms + 4 * exponent * size,  # Many slopes square a library's result.
         # An exp that underflows is often multiplied by its own argument, as in silu.
         underflow=underflows + (1 + exponent) * upstream,

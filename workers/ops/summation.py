@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import EXACT, Loss, Values
+from workers.ops.op import EXACT, ErrorBound, Values
 
 SUM_BOUND = "k·Σ|terms|, the worst case of any order; 0 for small whole numbers"
 
@@ -34,7 +34,7 @@ def sum_loss(
     *,
     squares: Array | None = None,
     whole: bool = False,
-) -> Loss:
+) -> ErrorBound:
     """The loss of `total`, a sum whose finite terms have Σ|terms| = `magnitude`.
 
     `count` is the number of terms plus the roundings within one term. `whole` says that all terms
@@ -49,7 +49,7 @@ def sum_loss(
     typical = None
     if squares is not None:
         typical = TYPICAL_MARGIN * np.sqrt(count * (squares + total * total))
-    return Loss(
+    return ErrorBound(
         scale=scale,
         underflow=count,
         terms=magnitude,
@@ -58,7 +58,7 @@ def sum_loss(
     )
 
 
-def terms_loss(values: Values, terms: Array, axis: int, *, roundings: int = 0) -> Loss:
+def terms_loss(values: Values, terms: Array, axis: int, *, roundings: int = 0) -> ErrorBound:
     """The loss of `terms.sum(axis)`, where each term has been rounded `roundings` times."""
     if terms.dtype.kind != "f":
         return EXACT
@@ -80,7 +80,7 @@ def products_loss(
     a: Array,
     b: Array,
     count: int,
-) -> Loss:
+) -> ErrorBound:
     """The loss of `total = combine(a, b)`, whose elements are sums of `count` products."""
     if total.dtype.kind != "f":
         return EXACT
@@ -102,7 +102,7 @@ def products_loss(
 
 def scattered_loss(
     values: Values, total: Array, add_up: Callable[[Array], Array], terms: Array, roundings: int = 0
-) -> Loss:
+) -> ErrorBound:
     """The loss of `total = add_up(terms)`, whose elements have differing numbers of terms."""
     if total.dtype.kind != "f":
         return EXACT

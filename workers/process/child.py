@@ -14,37 +14,44 @@ from msgspec.structs import replace
 from workers.backends import find_backend
 from workers.cases import Case
 from workers.judging.runner import Runner
-from workers.judging.shelf import Shelf
+from workers.judging.shelf import ReferenceCache
 from workers.matrix import Matrix
 from workers.process import faults, linux
 from workers.process.messages import (
-    Build,
     Channel,
-    Done,
-    Fetch,
-    Hello,
-    Run,
+    FetchInputs,
+    LoadBuild,
+    RunIndices,
+    ServerConfig,
     Task,
-    Time,
-    Try,
+    TaskDone,
+    TimeLaunch,
+    TryCase,
     Verdict,
     frame,
 )
-from workers.process.traces import OUTPUT_TAIL_BYTES, Board, MemoryFile, Note, Slot, as_text
+from workers.process.traces import (
+    OUTPUT_TAIL_BYTES,
+    MemoryFile,
+    SharedState,
+    StateField,
+    StateNote,
+    as_text,
+)
 from workers.results import CaseEnded, DeviceLost, Failed, Failure, Result, Skipped
 from workers.timing import time_case
-from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Placed, Watch
+from workers.watch import BUILD_SECONDS, REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
 
 SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
 """Packages whose import starts no thread. A server imports what of them its children needed."""
 
 
-class BoardWatch(Watch):
-    def __init__(self, board: Board) -> None:
-        self._board, self._slots = board, board.slots
+class SharedWatchdog(Watchdog):
+    def __init__(self, state: SharedState) -> None:
+        self._state, self._slots = state, state.slots
         self._process = os.getpid()
         self._inherited = self._modules = len(sys.modules)
-        self.tensors: Sequence[Placed] = ()
+        self.tensors: Sequence[TensorSpan] = ()
         self.launch_seconds = math.inf
 
     def enter(self, phase: Phase, seconds: float) -> None:
@@ -53,18 +60,18 @@ class BoardWatch(Watch):
         slots = self._slots
         if phase is Phase.LAUNCH:
             seconds = min(seconds, self.launch_seconds)
-            slots[Slot.LAUNCHES] += 1
+            slots[StateField.LAUNCHES] += 1
         if len(sys.modules) != self._modules:
             self._note_imports()
-        slots[Slot.DEADLINE] = time.monotonic() + seconds
-        slots[Slot.LIMIT] = seconds
-        slots[Slot.PHASE] = phase
+        slots[StateField.DEADLINE] = time.monotonic() + seconds
+        slots[StateField.LIMIT] = seconds
+        slots[StateField.PHASE] = phase
 
     def extend(self, seconds: float) -> None:
-        self._slots[Slot.DEADLINE] += seconds
-        self._slots[Slot.LIMIT] += seconds
+        self._slots[StateField.DEADLINE] += seconds
+        self._slots[StateField.LIMIT] += seconds
 
-    def placed(self, tensors: Sequence[Placed]) -> None:
+    def placed(self, tensors: Sequence[TensorSpan]) -> None:
         self.tensors = tensors
 
     def _note_imports(self) -> None:
@@ -72,27 +79,31 @@ class BoardWatch(Watch):
         new = (name.split(".") for name in list(sys.modules)[self._inherited :])
         public = (parts for parts in new if len(parts) <= 2 and not parts[-1].startswith("_"))
         names = [".".join(parts) for parts in public if parts[0] in SAFE_BEFORE_FORK]
-        self._board.write(Note.IMPORTS, sorted(names))
+        self._state.write(StateNote.IMPORTS, sorted(names))
 
 
 class Child:
-    def __init__(self, hello: Hello, board: Board, journal: MemoryFile, output: MemoryFile) -> None:
-        self._hello, self._board, self._journal, self._output = hello, board, journal, output
-        self._backend = find_backend(hello.backend)
-        self._watch = BoardWatch(board)
+    def __init__(
+        self, config: ServerConfig, state: SharedState, journal: MemoryFile, output: MemoryFile
+    ) -> None:
+        self._config, self._state, self._journal, self._output = config, state, journal, output
+        self._backend = find_backend(config.backend)
+        self._watch = SharedWatchdog(state)
         self._reporter = faults.FaultReporter(
-            lambda: self._watch.tensors, lambda fault: board.write(Note.FAULT, fault)
+            lambda: self._watch.tensors, lambda fault: state.write(StateNote.FAULT, fault)
         )
         self._runner: Runner | None = None
         self._spent = False
 
-    def serve(self, channel: Channel[Build | Task], build: Build, matrix: Matrix | None) -> None:
+    def serve(
+        self, channel: Channel[LoadBuild | Task], build: LoadBuild, matrix: Matrix | None
+    ) -> None:
         """`matrix` is that of `build`, if the server has expanded it."""
         self._settle_in()
         with suppress(EOFError):
             while True:
                 message = channel.receive()
-                if isinstance(message, Build):
+                if isinstance(message, LoadBuild):
                     build, matrix, self._runner = message, None, None
                     continue
                 done = self._perform(message, build, matrix)
@@ -109,52 +120,54 @@ class Child:
             with suppress(Exception):  # The build runs into it again, and says so.
                 import_module(name)
 
-    def _perform(self, task: Task, build: Build, matrix: Matrix | None) -> Done:
+    def _perform(self, task: Task, build: LoadBuild, matrix: Matrix | None) -> TaskDone:
         if self._runner is None and (unbuilt := self._build(build, matrix)):
-            return Done(unbuilt=unbuilt)
+            return TaskDone(unbuilt=unbuilt)
         assert self._runner
         runner = self._runner
         self._watch.launch_seconds = math.inf
         match task:
-            case Run(indices, seconds):
+            case RunIndices(indices, seconds):
                 end = time.monotonic() + seconds
                 for index in indices:
                     self._record(self._judge(runner, runner.matrix[index], index))
                     if self._spent or time.monotonic() > end:
                         break
-            case Try(case, numerics, memory, launch_seconds):
+            case TryCase(case, numerics, memory, launch_seconds):
                 self._watch.launch_seconds = launch_seconds or math.inf
                 if numerics and memory:
                     kernel = replace(build.kernel, numerics=numerics, memory=memory)
                     runner = runner.with_contract(kernel)
                 self._record(self._judge(runner, case))
-            case Fetch(case):
+            case FetchInputs(case):
                 self._begin_case()
                 with suppress(CaseEnded):
-                    inputs = runner.problem(case).inputs
-                    return Done(inputs={name: array.tobytes() for name, array in inputs.items()})
-            case Time(case, seconds):
+                    inputs = runner.case_data(case).inputs
+                    return TaskDone(
+                        inputs={name: array.tobytes() for name, array in inputs.items()}
+                    )
+            case TimeLaunch(case, seconds):
                 return self._time(runner, case, seconds)
-        return Done()
+        return TaskDone()
 
-    def _build(self, build: Build, matrix: Matrix | None) -> Verdict | None:
+    def _build(self, build: LoadBuild, matrix: Matrix | None) -> Verdict | None:
         self._watch.enter(Phase.BUILD, BUILD_SECONDS)
-        device, settings = self._hello.device, self._hello.settings
-        shelf = Shelf(self._hello.shelf) if build.shares_problems else None
+        device, settings = self._config.device, self._config.settings
+        references = ReferenceCache(self._config.references) if build.shares_references else None
         try:
             self._runner = Runner(
-                build.kernel, build.variant, device, settings, self._watch, matrix, shelf
+                build.kernel, build.variant, device, settings, self._watch, matrix, references
             )
         except Exception as error:
             return self._verdict(error, Phase.BUILD)
         faults.reclaim_handlers()
-        self._board.write(Note.BUILD_DIR, self._runner.program.build_dir or "")
+        self._state.write(StateNote.BUILD_DIR, self._runner.program.build_dir or "")
         return None
 
     def _begin_case(self) -> None:
         self._output.take(1)
-        self._board.slots[Slot.CASE_STARTED] = time.monotonic()
-        self._board.slots[Slot.LAUNCHES] = 0
+        self._state.slots[StateField.CASE_STARTED] = time.monotonic()
+        self._state.slots[StateField.LAUNCHES] = 0
         self._watch.tensors = ()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
@@ -163,13 +176,13 @@ class Child:
         try:
             return runner.run(case, index)
         except SystemExit:
-            if self._board.slots[Slot.LAUNCHES]:  # On its way here it ended the launch phase.
-                self._board.slots[Slot.PHASE] = Phase.LAUNCH
+            if self._state.slots[StateField.LAUNCHES]:  # On its way here it ended the launch phase.
+                self._state.slots[StateField.PHASE] = Phase.LAUNCH
             raise
         except Exception as error:
             return self._ended(runner, case, index, error)
 
-    def _time(self, runner: Runner, case: Case, seconds: float) -> Done:
+    def _time(self, runner: Runner, case: Case, seconds: float) -> TaskDone:
         result, timing = self._judge(runner, case), None
         if result.status == "pass":
             try:
@@ -177,11 +190,11 @@ class Child:
             except Exception as error:
                 result = self._ended(runner, case, -1, error)
         self._record(result)
-        return Done(timing=timing)
+        return TaskDone(timing=timing)
 
     def _ended(self, runner: Runner, case: Case, index: int, error: Exception) -> Result:
         verdict = self._verdict(error, Phase.LAUNCH)
-        seconds = time.monotonic() - self._board.slots[Slot.CASE_STARTED]
+        seconds = time.monotonic() - self._state.slots[StateField.CASE_STARTED]
         described = (index, runner.matrix.id(case), case.direction, case.shape.sizes)
         return Result(
             *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
@@ -205,4 +218,4 @@ class Child:
             output = as_text(printed) + result.failure.output
             result.failure = replace(result.failure, output=output)
         os.write(self._journal.descriptor, frame(result))
-        self._board.slots[Slot.FINISHED] += 1
+        self._state.slots[StateField.FINISHED] += 1

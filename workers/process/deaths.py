@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from workers.building.symbols import Owner, source_line
 from workers.devices import memory_text
-from workers.process.messages import Death, Fault, Verdict
+from workers.process.messages import ChildExit, Fault, Verdict
 from workers.results import Check, Failure, Status
 from workers.watch import Phase
 
@@ -23,11 +23,11 @@ _MEANINGS = {
 _UNALIGNED = "an invalid address, or an aligned vector access to unaligned memory"
 
 
-def came_from_outside(death: Death) -> bool:
+def came_from_outside(death: ChildExit) -> bool:
     return death.why == "signal" and death.number in FROM_OUTSIDE
 
 
-def verdict_on(death: Death) -> Verdict:
+def verdict_on(death: ChildExit) -> Verdict:
     cause, event = _event(death)
     if not death.built:
         return _verdict(death, "error", "build", cause, f"building or loading the kernel {event}")
@@ -42,7 +42,7 @@ def verdict_on(death: Death) -> Verdict:
         )
         return _verdict(death, "timeout" if cause == "timeout" else "crash", None, cause, message)
     if (fault := death.fault) and fault.tensor:
-        message = f"the kernel {_trespass(fault)}{_place(death)}, and was stopped by {cause}"
+        message = f"the kernel {_out_of_bounds(fault)}{_place(death)}, and was stopped by {cause}"
         side = "over" if fault.distance >= 0 else "under"
         cause = f"{side}{'run' if fault.access == 'wrote' else 'read'}"
         return _verdict(death, "crash", "memory", cause, message, fault.tensor)
@@ -55,7 +55,7 @@ def verdict_on(death: Death) -> Verdict:
     return _verdict(death, "crash", check, cause, message)
 
 
-def blame_sequence(death: Death, previous: str | None) -> Verdict:
+def blame_sequence(death: ChildExit, previous: str | None) -> Verdict:
     """For a death that did not repeat when its case ran alone."""
     earlier = f"{death.earlier:,} earlier case{'s' * (death.earlier != 1)}"
     if death.shared:
@@ -69,7 +69,7 @@ def blame_sequence(death: Death, previous: str | None) -> Verdict:
 
 
 def _verdict(
-    death: Death,
+    death: ChildExit,
     status: Status,
     check: Check | None,
     cause: str,
@@ -81,7 +81,7 @@ def _verdict(
     return Verdict(status, failure)
 
 
-def _event(death: Death) -> tuple[str, str]:
+def _event(death: ChildExit) -> tuple[str, str]:
     """Its cause, and a predicate that says what happened."""
     if death.why == "timeout":
         return "timeout", f"did not return within {death.limit:.3g} s"
@@ -109,7 +109,7 @@ def _bad_address(fault: Fault) -> str | None:
     return f"it {fault.access} the invalid address {fault.address:#x}"
 
 
-def _trespass(fault: Fault) -> str:
+def _out_of_bounds(fault: Fault) -> str:
     """Counts whole elements, up to and including the one that faulted."""
     elements = fault.distance // fault.itemsize
     elements = elements + 1 if fault.distance >= 0 else -elements
@@ -118,7 +118,7 @@ def _trespass(fault: Fault) -> str:
     return f"{fault.access} {size:,} byte{'s' * (size != 1)} {side} of {fault.tensor}"
 
 
-def _place(death: Death) -> str:
+def _place(death: ChildExit) -> str:
     line = _source_line(*death.fault.code) if death.fault and death.fault.code else None
     return f" at {line}" if line else ""
 

@@ -17,9 +17,9 @@ from workers.building.symbols import owner_of
 from workers.files import cache_dir
 from workers.process.linux import LIBC
 from workers.process.messages import Fault
-from workers.watch import Placed
+from workers.watch import TensorSpan
 
-WHERE_ARE_YOU = signal.SIGXCPU
+REPORT_SIGNAL = signal.SIGXCPU
 """Sent to a child that is about to be killed."""
 FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 NEAR_BYTES = 2**20
@@ -120,7 +120,7 @@ class FaultReporter:
 
     def __init__(
         self,
-        tensors: Callable[[], Sequence[Placed]],
+        tensors: Callable[[], Sequence[TensorSpan]],
         report: Callable[[Fault], None],
         finish: Callable[[int], None] | None = None,
     ) -> None:
@@ -134,7 +134,7 @@ class FaultReporter:
         self._handler = Handler(self._handle)
         self._stack = mmap.mmap(-1, HANDLER_STACK_BYTES, mmap.MAP_PRIVATE)
 
-    def install(self, in_python: bool, also: Sequence[int] = (WHERE_ARE_YOU,)) -> None:
+    def install(self, in_python: bool, also: Sequence[int] = (REPORT_SIGNAL,)) -> None:
         """`in_python` is for a kernel that is a Python function."""
         self._in_python = in_python
         if _MACHINE not in _CONTEXT_WORDS:
@@ -202,7 +202,7 @@ def _access(context: Any) -> Literal["read", "wrote", "accessed"]:
     return "wrote" if context[X86_ERROR_WORD] & X86_WRITE_BIT else "read"
 
 
-def _distance(tensor: Placed, address: int) -> int:
+def _distance(tensor: TensorSpan, address: int) -> int:
     if address < tensor.address:
         return address - tensor.address
     return max(address - tensor.address - tensor.nbytes, 0)

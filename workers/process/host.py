@@ -9,14 +9,14 @@ from msgspec import msgpack
 from workers.backends import find_backend
 from workers.environment import heap_checks, visible_gpus
 from workers.process.messages import (
-    Answer,
-    Build,
     Channel,
-    Death,
-    Done,
-    Hello,
-    Order,
+    ChildExit,
+    LoadBuild,
+    ServerConfig,
+    ServerReply,
     Task,
+    TaskDone,
+    TaskRequest,
     frames,
 )
 from workers.process.spawning import start_server
@@ -29,24 +29,24 @@ class WorkerLost(Exception):
     """The worker was closed, or its server has ended. No kernel is to blame."""
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     results: list[Result]
-    done: Done
-    death: Death | None
+    done: TaskDone
+    death: ChildExit | None
 
 
-class Host:
-    def __init__(self, hello: Hello, shelf: int) -> None:
+class ServerClient:
+    def __init__(self, config: ServerConfig, references: int) -> None:
         """Returns at once, while the server imports."""
-        backend = find_backend(hello.backend)
-        variables = backend.environment(hello.device) | visible_gpus(hello.device)
+        backend = find_backend(config.backend)
+        variables = backend.environment(config.device) | visible_gpus(config.device)
         self._server = start_server(variables | (heap_checks() if backend.checks_heap else {}))
-        self._channel: Channel[Answer] = Channel(self._server.socket, Answer)
-        self._build: Build | None = None
+        self._channel: Channel[ServerReply] = Channel(self._server.socket, ServerReply)
+        self._build: LoadBuild | None = None
         self._is_up = False
         with suppress(OSError, EOFError):  # It has ended, which the first answer will show.
-            socket.send_fds(self._server.socket, [b"."], [shelf])
-            self._channel.send(hello)
+            socket.send_fds(self._server.socket, [b"."], [references])
+            self._channel.send(config)
 
     def wait_until_up(self) -> None:
         """Raises `WorkerLost`."""
@@ -54,19 +54,19 @@ class Host:
             self._exchange()
             self._is_up = True
 
-    def perform(self, build: Build, task: Task, fresh: bool = False) -> Outcome:
+    def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
         """Raises `WorkerLost`."""
         self.wait_until_up()
         news = () if build is self._build else (build,)
         self._build = build
-        answer = self._exchange(*news, Order(task, fresh))
+        answer = self._exchange(*news, TaskRequest(task, fresh))
         results = [_decode_result(body) for body in frames(answer.journal)]
-        return Outcome(results, answer.done or Done(), answer.death)
+        return TaskOutcome(results, answer.done or TaskDone(), answer.death)
 
     def close(self) -> None:
         self._server.close(has_children=self._build is not None)
 
-    def _exchange(self, *messages: Build | Order) -> Answer:
+    def _exchange(self, *messages: LoadBuild | TaskRequest) -> ServerReply:
         try:
             for message in messages:
                 self._channel.send(message)

@@ -5,39 +5,51 @@ from msgspec.structs import replace
 from workers.devices import Device
 from workers.jobs import Settings
 from workers.judging.runner import Runner
-from workers.process.host import Host, Outcome
-from workers.process.messages import Build, Done, Fetch, Run, Task, Try, Verdict
+from workers.process.host import ServerClient, TaskOutcome
+from workers.process.messages import (
+    FetchInputs,
+    LoadBuild,
+    RunIndices,
+    Task,
+    TaskDone,
+    TryCase,
+    Verdict,
+)
 from workers.results import Failed, Skipped
 from workers.worker import Worker
 
 
-class _OwnProcess(Host):
+class _OwnProcess(ServerClient):
     def __init__(self, device: Device, settings: Settings) -> None:
         self._device, self._settings = device, settings
-        self._build: Build | None = None
+        self._build: LoadBuild | None = None
         self._runner: Runner | None = None
 
-    def perform(self, build: Build, task: Task, fresh: bool = False) -> Outcome:
+    def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
         try:
             runner = self._built(build)
         except Skipped as skipped:
-            return Outcome([], Done(unbuilt=Verdict("skip", reason=str(skipped))), None)
+            return TaskOutcome([], TaskDone(unbuilt=Verdict("skip", reason=str(skipped))), None)
         except Failed as failed:
-            return Outcome([], Done(unbuilt=Verdict(failed.status, failed.failure)), None)
+            return TaskOutcome([], TaskDone(unbuilt=Verdict(failed.status, failed.failure)), None)
         match task:
-            case Run(indices):
-                return Outcome([runner.run(runner.matrix[i], i) for i in indices], Done(), None)
-            case Try(case, numerics, memory):
+            case RunIndices(indices):
+                return TaskOutcome(
+                    [runner.run(runner.matrix[i], i) for i in indices], TaskDone(), None
+                )
+            case TryCase(case, numerics, memory):
                 if numerics and memory:
                     kernel = replace(build.kernel, numerics=numerics, memory=memory)
                     runner = runner.with_contract(kernel)
-                return Outcome([runner.run(case)], Done(), None)
-            case Fetch(case):
-                inputs = runner.problem(case).inputs
-                return Outcome([], Done(inputs={k: v.tobytes() for k, v in inputs.items()}), None)
+                return TaskOutcome([runner.run(case)], TaskDone(), None)
+            case FetchInputs(case):
+                inputs = runner.case_data(case).inputs
+                return TaskOutcome(
+                    [], TaskDone(inputs={k: v.tobytes() for k, v in inputs.items()}), None
+                )
         raise TypeError(f"{type(task).__name__} needs a child process")
 
-    def _built(self, build: Build) -> Runner:
+    def _built(self, build: LoadBuild) -> Runner:
         if build is not self._build or self._runner is None:
             self._runner = Runner(build.kernel, build.variant, self._device, self._settings)
             self._build = build
@@ -50,5 +62,5 @@ class _OwnProcess(Host):
 class InProcessWorker(Worker):
     """Nothing contains a crash or a hang here."""
 
-    def _host(self, backend: str) -> Host:
+    def _client(self, backend: str) -> ServerClient:
         return _OwnProcess(self._device, self._settings)

@@ -5,7 +5,7 @@ import time
 from workers.backends import find_backend
 from workers.process import linux
 from workers.process.faults import FATAL
-from workers.process.messages import Hello, Why
+from workers.process.messages import ExitReason, ServerConfig
 from workers.watch import Phase
 
 GIB = 2**30
@@ -16,18 +16,18 @@ LAUNCH_ALLOWANCE = {"native": GIB, "array": 4 * GIB}
 """What one launch may allocate whatever its size. Array code makes temporaries, and compiles."""
 LAUNCH_FACTOR = 4
 """It may also allocate this multiple of what its process held before, its tensors included."""
-STUCK_LOOKS = 3
+STUCK_POLLS = 3
 FROZEN_SECONDS = 1.0
 """A gap this long between two looks means that the whole machine stood still."""
 
 
-class Limits:
+class ChildLimits:
     """A phase is known by its deadline. Its allowances count from the first look at it."""
 
-    def __init__(self, pid: int, hello: Hello) -> None:
+    def __init__(self, pid: int, config: ServerConfig) -> None:
         self._pid = pid
-        self._most = max(HEADROOM * hello.device.memory, MIN_MEMORY_LIMIT)
-        self._allowance = LAUNCH_ALLOWANCE[find_backend(hello.backend).convention]
+        self._most = max(HEADROOM * config.device.memory, MIN_MEMORY_LIMIT)
+        self._allowance = LAUNCH_ALLOWANCE[find_backend(config.backend).convention]
         self._timed, self._starved_before, self._frozen = 0.0, 0.0, 0.0
         self._weighed, self._held_before = 0.0, 0
         self._looks = self._handling = 0
@@ -46,14 +46,14 @@ class Limits:
     def stuck_handling(self, deadline: float) -> int:
         """The fatal signal whose handler hangs, as on a lock that the kernel held; else 0."""
         self._looks = self._looks + 1 if deadline == self._timed else 0
-        if not self._looks or self._looks % STUCK_LOOKS:
+        if not self._looks or self._looks % STUCK_POLLS:
             return 0
         # Libraries' own threads block many signals at once.
         fatal = (blocked & set(FATAL) for blocked in linux.blocked_signals(self._pid))
         before, self._handling = self._handling, next((min(s) for s in fatal if len(s) == 1), 0)
         return before if before == self._handling else 0
 
-    def memory_exceeded(self, deadline: float, phase: float) -> tuple[Why, int] | None:
+    def memory_exceeded(self, deadline: float, phase: float) -> tuple[ExitReason, int] | None:
         """Whose fault it is, and the bytes that it holds."""
         held = linux.resident_bytes(self._pid)
         if deadline != self._weighed:

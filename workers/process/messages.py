@@ -19,31 +19,31 @@ _encode = msgpack.Encoder().encode
 Incoming = TypeVar("Incoming")
 
 
-class Hello(Struct, frozen=True, tag=True):
+class ServerConfig(Struct, frozen=True, tag=True):
     backend: str
     device: Device
     settings: Settings
-    shelf: int = -1
+    references: int = -1
     """The server's own descriptor of the worker's `Shelf`, once it has received that."""
 
 
-class Build(Struct, frozen=True, tag=True):
+class LoadBuild(Struct, frozen=True, tag=True):
     """The orders that follow are about this build. It has no answer."""
 
     kernel: Kernel
     variant: Variant
-    shares_problems: bool = False
+    shares_references: bool = False
     """Whether another build has the same ones, so that they belong on the worker's `Shelf`."""
 
 
-class Run(Struct, frozen=True, tag=True):
+class RunIndices(Struct, frozen=True, tag=True):
     """Build, then run these cases until `seconds` have passed."""
 
     indices: list[int]
     seconds: float = 0.0
 
 
-class Try(Struct, frozen=True, tag=True):
+class TryCase(Struct, frozen=True, tag=True):
     """Run a case that need not be in the matrix, perhaps under another contract."""
 
     case: Case
@@ -53,21 +53,21 @@ class Try(Struct, frozen=True, tag=True):
     """Shortens the deadline."""
 
 
-class Fetch(Struct, frozen=True, tag=True):
+class FetchInputs(Struct, frozen=True, tag=True):
     """Make the inputs of a case, and launch nothing."""
 
     case: Case
 
 
-class Time(Struct, frozen=True, tag=True):
+class TimeLaunch(Struct, frozen=True, tag=True):
     case: Case
     seconds: float
 
 
-Task = Run | Try | Fetch | Time
+Task = RunIndices | TryCase | FetchInputs | TimeLaunch
 
 
-class Order(Struct, frozen=True, tag=True):
+class TaskRequest(Struct, frozen=True, tag=True):
     task: Task
     fresh: bool = False
 
@@ -80,7 +80,7 @@ class Verdict(Struct, frozen=True):
     reason: str | None = None
 
 
-class Done(Struct, frozen=True):
+class TaskDone(Struct, frozen=True):
     """The end of a task. Its results are in the journal."""
 
     unbuilt: Verdict | None = None
@@ -106,14 +106,14 @@ class Fault(Struct, frozen=True):
     """The kernel's library, and the offset in it of the innermost call."""
 
 
-Why = Literal["signal", "exit", "timeout", "runaway", "size"]
+ExitReason = Literal["signal", "exit", "timeout", "runaway", "size"]
 """The last two are too much memory: taken by a launch, or needed by a large case."""
 
 
-class Death(Struct, frozen=True):
+class ChildExit(Struct, frozen=True):
     """A child ended before its task did."""
 
-    why: Why
+    why: ExitReason
     number: int
     """The signal, the exit status, or the bytes that it held."""
     phase: Phase
@@ -134,11 +134,11 @@ class Death(Struct, frozen=True):
     build_dir: str | None = None
 
 
-class Answer(Struct, frozen=True):
+class ServerReply(Struct, frozen=True):
     journal: bytes
     """A frame for each `Result`."""
-    done: Done | None = None
-    death: Death | None = None
+    done: TaskDone | None = None
+    death: ChildExit | None = None
 
 
 def frame(message: Any) -> bytes:

@@ -19,37 +19,39 @@ from workers.matrix import Matrix
 from workers.ops import all_ops
 from workers.process import linux
 from workers.process.faults import warm_up
-from workers.process.messages import Answer, Build, Channel, Hello, Order
-from workers.process.supervision import Supervised
+from workers.process.messages import Channel, LoadBuild, ServerConfig, ServerReply, TaskRequest
+from workers.process.supervision import ChildProcess
 
-IDLE_LOOK_MILLISECONDS = 500
+IDLE_POLL_MILLISECONDS = 500
 
 
-class Server:
-    def __init__(self, channel: Channel[Build | Order], hello: Hello, worker: int) -> None:
-        self._channel, self._hello, self._worker = channel, hello, worker
-        self._backend = backend = find_backend(hello.backend)
+class ForkServer:
+    def __init__(
+        self, channel: Channel[LoadBuild | TaskRequest], config: ServerConfig, worker: int
+    ) -> None:
+        self._channel, self._config, self._worker = channel, config, worker
+        self._backend = backend = find_backend(config.backend)
         # A native kernel can damage its process unseen, so each build gets its own. Only a
         # framework's warm-up is worth the risk that one kernel is blamed for another.
         self._shares_child = backend.convention == "array" and bool(backend.preload)
-        self._build: Build | None = None
+        self._build: LoadBuild | None = None
         self._matrix: Matrix | None = None
-        self._child: Supervised | None = None
-        self._spare: Supervised | None = None
+        self._child: ChildProcess | None = None
+        self._spare: ChildProcess | None = None
         self._forks = 0
         self._imports: list[str] = []
         """What the last child imported for itself, and the next one can inherit."""
 
     def serve(self) -> None:
         """Raises `EOFError` when the worker has gone."""
-        self._channel.send(Answer(b""))  # It is up.
+        self._channel.send(ServerReply(b""))  # It is up.
         poller = select.poll()
         poller.register(self._channel.socket, select.POLLIN)
         while True:
-            while not poller.poll(IDLE_LOOK_MILLISECONDS):
+            while not poller.poll(IDLE_POLL_MILLISECONDS):
                 self._check_worker(False)
             message = self._channel.receive()
-            if isinstance(message, Build):
+            if isinstance(message, LoadBuild):
                 self._change_build(message)
             else:
                 self._channel.send(self._perform(message))
@@ -59,16 +61,16 @@ class Server:
         if socket_stirred or os.getppid() != self._worker:
             raise EOFError
 
-    def _change_build(self, build: Build) -> None:
+    def _change_build(self, build: LoadBuild) -> None:
         if not self._shares_child:
             self._dismiss()
         self._build, self._matrix = build, None
         with suppress(Exception):  # A child runs into it again, and says so.
             self._backend.prepare(build.kernel)
             if ":" not in build.kernel.op:
-                self._matrix = Matrix(build.kernel, build.variant, self._hello.settings.effort)
+                self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
 
-    def _perform(self, order: Order) -> Answer:
+    def _perform(self, order: TaskRequest) -> ServerReply:
         assert self._build
         if order.fresh and self._child and self._child.used:
             self._dismiss()
@@ -78,7 +80,7 @@ class Server:
             self._dismiss()
         return answer
 
-    def _recruit(self) -> Supervised:
+    def _recruit(self) -> ChildProcess:
         child, self._spare = self._spare, None
         if child and child.has_ended():
             child.close()
@@ -89,14 +91,14 @@ class Server:
             self._spare = self._fork()
         return child
 
-    def _fork(self) -> Supervised:
+    def _fork(self) -> ChildProcess:
         assert self._build
         self._forks += 1
         _import(
             [*self._backend.preload, *self._imports] if self._backend.forkable else self._imports
         )
         gc.freeze()  # A child's collections would otherwise copy every page that it inherits.
-        return Supervised(self._hello, self._build, self._matrix, self._channel.socket)
+        return ChildProcess(self._config, self._build, self._matrix, self._channel.socket)
 
     def _dismiss(self) -> None:
         if child := self._child:
@@ -112,11 +114,11 @@ def _import(names: Iterable[str]) -> None:
             import_module(name)
 
 
-def _receive_hello(end: socket.socket) -> Hello:
+def _receive_config(end: socket.socket) -> ServerConfig:
     _, descriptors, _, _ = socket.recv_fds(end, 1, 1)
-    hello = Channel[Hello](end, Hello).receive()
+    config = Channel[ServerConfig](end, ServerConfig).receive()
     os.set_inheritable(descriptors[0], False)
-    return replace(hello, shelf=descriptors[0])
+    return replace(config, references=descriptors[0])
 
 
 def main(descriptor: str, worker: str) -> None:
@@ -132,8 +134,8 @@ def main(descriptor: str, worker: str) -> None:
     end.set_inheritable(False)
     try:
         with suppress(EOFError):
-            hello = _receive_hello(end)
-            Server(Channel(end, Build | Order), hello, int(worker)).serve()
+            config = _receive_config(end)
+            ForkServer(Channel(end, LoadBuild | TaskRequest), config, int(worker)).serve()
     finally:
         linux.end_descendants()
     os._exit(0)  # Unloading a framework in good order takes a second.

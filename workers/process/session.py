@@ -15,8 +15,18 @@ from workers.kernel import Rule
 from workers.matrix import Matrix
 from workers.ops.signature import ShapeError
 from workers.process.deaths import blame_sequence, came_from_outside, verdict_on
-from workers.process.host import Host, Outcome
-from workers.process.messages import Build, Death, Done, Fetch, Run, Task, Time, Try, Verdict
+from workers.process.host import ServerClient, TaskOutcome
+from workers.process.messages import (
+    ChildExit,
+    FetchInputs,
+    LoadBuild,
+    RunIndices,
+    Task,
+    TaskDone,
+    TimeLaunch,
+    TryCase,
+    Verdict,
+)
 from workers.results import Failure, Result, Timing
 from workers.scope import case_scope, why_left_out, xfail_rules
 from workers.watch import Phase
@@ -32,14 +42,16 @@ class OpUnavailable(Exception):
         self.failure = failure
 
 
-class Session:
-    def __init__(self, host: Host, build: Build, device: Device, settings: Settings) -> None:
+class SupervisedRunner:
+    def __init__(
+        self, client: ServerClient, build: LoadBuild, device: Device, settings: Settings
+    ) -> None:
         self.kernel, self.variant = build.kernel, build.variant
-        self._host, self._build, self._device, self._settings = host, build, device, settings
+        self._client, self._build, self._device, self._settings = client, build, device, settings
         self._unbuilt: Verdict | None = None
         self._previous: str | None = None
         """The id of the last case that ended."""
-        self._known_trespasses: set[Hashable] = set()
+        self._known_faults: set[Hashable] = set()
         """Those that a fresh child has shown. Seeing one again calls for no replay."""
 
     @cached_property
@@ -56,7 +68,7 @@ class Session:
         results: list[Result] = []
         end = time.monotonic() + seconds
         while rest := list(indices[len(results) :]):
-            outcome = self._perform(Run(rest, end - time.monotonic()), fresh)
+            outcome = self._perform(RunIndices(rest, end - time.monotonic()), fresh)
             fresh = False
             results += outcome.results
             rest = rest[len(outcome.results) :]
@@ -64,44 +76,46 @@ class Session:
                 results += (self._unlaunched(self.matrix[at], at, self._unbuilt) for at in rest)
             elif outcome.death and rest:
                 index = rest[0]
-                results.append(self._settle(outcome.death, Run([index]), self.matrix[index], index))
+                results.append(
+                    self._settle(outcome.death, RunIndices([index]), self.matrix[index], index)
+                )
             if results and (time.monotonic() > end or results[-1].status == "timeout"):
                 break
         return results
 
     def build_only(self, indices: Sequence[int]) -> list[Result]:
-        self._perform(Run([]))
+        self._perform(RunIndices([]))
         verdict = self._unbuilt or Verdict("built", reason="compiled, and not launched")
         return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
 
-    def attempt(self, trial: Try) -> Result:
+    def attempt(self, trial: TryCase) -> Result:
         """A timeout is taken at its word."""
         return self._single(trial, trial.case, lambda death: death.why != "timeout")[0]
 
     def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
-        return self._single(Time(case, seconds), case, lambda death: True)
+        return self._single(TimeLaunch(case, seconds), case, lambda death: True)
 
     def inputs(self, case: Case) -> dict[str, bytes] | None:
-        return self._perform(Fetch(case)).done.inputs
+        return self._perform(FetchInputs(case)).done.inputs
 
-    def _perform(self, task: Task, fresh: bool = False) -> Outcome:
+    def _perform(self, task: Task, fresh: bool = False) -> TaskOutcome:
         if self._unbuilt:
-            return Outcome([], Done(), None)
-        outcome = self._host.perform(self._build, task, fresh)
+            return TaskOutcome([], TaskDone(), None)
+        outcome = self._client.perform(self._build, task, fresh)
         if (death := outcome.death) and not death.built:
             if not fresh and (death.shared or came_from_outside(death)):
                 return self._perform(task, fresh=True)
             self._unbuilt = verdict_on(death)
         elif outcome.done.unbuilt:
             self._unbuilt = outcome.done.unbuilt
-        if death and not death.earlier and (trespass := _trespass(death)):
-            self._known_trespasses.add(trespass)
+        if death and not death.earlier and (fault_key := _guard_page_fault(death)):
+            self._known_faults.add(fault_key)
         if outcome.results:
             self._previous = outcome.results[-1].id
         return outcome
 
     def _single(
-        self, task: Try | Time, case: Case, replays: Callable[[Death], bool]
+        self, task: TryCase | TimeLaunch, case: Case, replays: Callable[[ChildExit], bool]
     ) -> tuple[Result, Timing | None]:
         outcome = self._perform(task)
         if (death := outcome.death) and self._in_doubt(death) and replays(death):
@@ -113,7 +127,7 @@ class Session:
         assert outcome.death
         return self._result(case, -1, verdict_on(outcome.death), outcome.death.seconds), None
 
-    def _settle(self, death: Death, alone: Run, case: Case, index: int) -> Result:
+    def _settle(self, death: ChildExit, alone: RunIndices, case: Case, index: int) -> Result:
         """The result of the case that a child died on."""
         if not self._in_doubt(death):
             return self._result(case, index, verdict_on(death), death.seconds)
@@ -129,7 +143,7 @@ class Session:
         result.attempts = 2
         return result
 
-    def _blame(self, death: Death, replay: Result, previous: str | None) -> Verdict | None:
+    def _blame(self, death: ChildExit, replay: Result, previous: str | None) -> Verdict | None:
         """What is left to say of a death when its case passes alone. None if nothing."""
         if came_from_outside(death) or death.why == "size":
             return None
@@ -164,14 +178,14 @@ class Session:
             *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
         )
 
-    def _in_doubt(self, death: Death) -> bool:
+    def _in_doubt(self, death: ChildExit) -> bool:
         """Whether anything but the case in flight could have caused it."""
         if death.why == "timeout" or came_from_outside(death):
             return True
-        return bool(death.earlier) and _trespass(death) not in self._known_trespasses
+        return bool(death.earlier) and _guard_page_fault(death) not in self._known_faults
 
 
-def _trespass(death: Death) -> Hashable:
+def _guard_page_fault(death: ChildExit) -> Hashable:
     """Equal for faults of one instruction on one guard page. None for any other death."""
     fault = death.fault
     return (fault.code, fault.tensor) if fault and fault.tensor and fault.code else None

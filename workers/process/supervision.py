@@ -14,37 +14,47 @@ from typing import NoReturn
 from workers.matrix import Matrix
 from workers.process import linux
 from workers.process.child import Child
-from workers.process.faults import WHERE_ARE_YOU
-from workers.process.limits import Limits
-from workers.process.messages import Answer, Build, Channel, Death, Done, Fault, Hello, Task, Why
+from workers.process.faults import REPORT_SIGNAL
+from workers.process.limits import ChildLimits
+from workers.process.messages import (
+    Channel,
+    ChildExit,
+    ExitReason,
+    Fault,
+    LoadBuild,
+    ServerConfig,
+    ServerReply,
+    Task,
+    TaskDone,
+)
 from workers.process.traces import (
     MAX_OUTPUT_BYTES,
     OUTPUT_TAIL_BYTES,
-    Board,
     MemoryFile,
-    Note,
-    Slot,
+    SharedState,
+    StateField,
+    StateNote,
     as_text,
 )
 from workers.watch import BUILD_SECONDS, Phase
 
-LOOK_SECONDS = 0.05
-EXIT_LOOK_SECONDS = 0.0005
+POLL_SECONDS = 0.05
+EXIT_POLL_SECONDS = 0.0005
 """Between looks at a child whose socket has closed, as it does just before the child ends."""
-LAST_WORDS_SECONDS = 0.3
+REPORT_SECONDS = 0.3
 
 
-class Supervised:
+class ChildProcess:
     def __init__(
-        self, hello: Hello, build: Build, matrix: Matrix | None, upward: socket.socket
+        self, config: ServerConfig, build: LoadBuild, matrix: Matrix | None, upward: socket.socket
     ) -> None:
         """`upward` leads to the worker, and is watched so that no child outlives it."""
         self.build = build
         self.used = False
-        self._hello, self._upward = hello, upward
+        self._config, self._upward = config, upward
         self._shared = False
         self._status: int | None = None
-        self._board, self._journal, self._output = Board(), MemoryFile(), MemoryFile()
+        self._state, self._journal, self._output = SharedState(), MemoryFile(), MemoryFile()
         self._dropped, self._dropped_tail, self._dropped_case = 0, b"", 0.0
         ours, theirs = socket.socketpair()
         server = os.getpid()
@@ -53,7 +63,7 @@ class Supervised:
             ours.close()
             self._become_child(server, theirs, matrix)
         theirs.close()
-        self._channel: Channel[Done] = Channel(ours, Done)
+        self._channel: Channel[TaskDone] = Channel(ours, TaskDone)
 
     def _become_child(self, server: int, end: socket.socket, matrix: Matrix | None) -> NoReturn:
         status = 1
@@ -62,8 +72,8 @@ class Supervised:
             os.setpgid(0, 0)
             linux.die_with_parent(server)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            child = Child(self._hello, self._board, self._journal, self._output)
-            child.serve(Channel(end, Build | Task), self.build, matrix)
+            child = Child(self._config, self._state, self._journal, self._output)
+            child.serve(Channel(end, LoadBuild | Task), self.build, matrix)
             status = 0
         except SystemExit as error:
             if not isinstance(error.code, int | None):
@@ -74,25 +84,30 @@ class Supervised:
         finally:
             os._exit(status & 0xFF)
 
-    def perform(self, build: Build, task: Task, check_worker: Callable[[bool], None]) -> Answer:
-        slots = self._board.slots
-        slots[Slot.CASE_STARTED] = time.monotonic()
-        slots[Slot.DEADLINE], slots[Slot.LIMIT] = time.monotonic() + BUILD_SECONDS, BUILD_SECONDS
-        slots[Slot.LAUNCHES] = 0
+    def perform(
+        self, build: LoadBuild, task: Task, check_worker: Callable[[bool], None]
+    ) -> ServerReply:
+        slots = self._state.slots
+        slots[StateField.CASE_STARTED] = time.monotonic()
+        slots[StateField.DEADLINE], slots[StateField.LIMIT] = (
+            time.monotonic() + BUILD_SECONDS,
+            BUILD_SECONDS,
+        )
+        slots[StateField.LAUNCHES] = 0
         with suppress(EOFError):  # It has died, as the first look will show.
             if build is not self.build:
                 self.build, self._shared = build, self.used
-                self._board.write(Note.BUILD_DIR, None)
+                self._state.write(StateNote.BUILD_DIR, None)
                 self._channel.send(build)
             self._channel.send(task)
         self.used = True
         outcome = self._wait(check_worker)
-        if isinstance(outcome, Done):
-            return Answer(self._journal.take(), done=outcome)
-        return Answer(self._journal.take(), death=outcome)
+        if isinstance(outcome, TaskDone):
+            return ServerReply(self._journal.take(), done=outcome)
+        return ServerReply(self._journal.take(), death=outcome)
 
     def imports(self) -> list[str]:
-        return self._board.read(Note.IMPORTS, list[str]) or []
+        return self._state.read(StateNote.IMPORTS, list[str]) or []
 
     def has_ended(self) -> bool:
         if self._status is None:
@@ -106,12 +121,12 @@ class Supervised:
         self._journal.close()
         self._output.close()
 
-    def _wait(self, check_worker: Callable[[bool], None]) -> Done | Death:
-        limits = Limits(self.pid, self._hello)
+    def _wait(self, check_worker: Callable[[bool], None]) -> TaskDone | ChildExit:
+        limits = ChildLimits(self.pid, self._config)
         poller = select.poll()
         for end in (self._upward, self._channel.socket):
             poller.register(end, select.POLLIN)
-        pause = LOOK_SECONDS
+        pause = POLL_SECONDS
         while True:
             ready = dict(poller.poll(pause * 1000))
             check_worker(self._upward.fileno() in ready)
@@ -120,13 +135,13 @@ class Supervised:
                     return self._channel.receive()
                 except EOFError:
                     poller.unregister(self._channel.socket)
-                    pause = EXIT_LOOK_SECONDS
+                    pause = EXIT_POLL_SECONDS
             if self.has_ended():
                 status = self._status or 0
                 return self._death("signal" if status < 0 else "exit", abs(status))
             self._drop_output()
-            deadline = self._board.slots[Slot.DEADLINE]
-            if excess := limits.memory_exceeded(deadline, self._board.slots[Slot.PHASE]):
+            deadline = self._state.slots[StateField.DEADLINE]
+            if excess := limits.memory_exceeded(deadline, self._state.slots[StateField.PHASE]):
                 return self._stop(*excess)
             if number := limits.stuck_handling(deadline):
                 self._kill()
@@ -134,11 +149,11 @@ class Supervised:
             if limits.time_exceeded(deadline):
                 return self._stop("timeout", 0)
 
-    def _stop(self, why: Why, number: int) -> Death:
-        os.kill(self.pid, WHERE_ARE_YOU)
-        end = time.monotonic() + LAST_WORDS_SECONDS
+    def _stop(self, why: ExitReason, number: int) -> ChildExit:
+        os.kill(self.pid, REPORT_SIGNAL)
+        end = time.monotonic() + REPORT_SECONDS
         while not self.has_ended() and time.monotonic() < end:
-            time.sleep(EXIT_LOOK_SECONDS)
+            time.sleep(EXIT_POLL_SECONDS)
         self._kill()
         return self._death(why, number)
 
@@ -149,28 +164,28 @@ class Supervised:
 
     def _drop_output(self) -> None:
         """Keeps only the end of a flood."""
-        if self._dropped_case != (case := self._board.slots[Slot.CASE_STARTED]):
+        if self._dropped_case != (case := self._state.slots[StateField.CASE_STARTED]):
             self._dropped, self._dropped_tail, self._dropped_case = 0, b"", case
         if (size := self._output.size()) > MAX_OUTPUT_BYTES:
             self._dropped += size
             self._dropped_tail = self._output.take(OUTPUT_TAIL_BYTES)
 
-    def _death(self, why: Why, number: int) -> Death:
-        slots = self._board.slots
+    def _death(self, why: ExitReason, number: int) -> ChildExit:
+        slots = self._state.slots
         self._drop_output()
-        fault: Fault | None = self._board.read(Note.FAULT, Fault)
-        if fault and why not in ("runaway", "size") and fault.signal != WHERE_ARE_YOU:
+        fault: Fault | None = self._state.read(StateNote.FAULT, Fault)
+        if fault and why not in ("runaway", "size") and fault.signal != REPORT_SIGNAL:
             why, number = "signal", fault.signal  # Its handler may have crashed or hung since.
-        build_dir = self._board.read(Note.BUILD_DIR, str)
-        return Death(
+        build_dir = self._state.read(StateNote.BUILD_DIR, str)
+        return ChildExit(
             why,
             number,
-            phase=Phase(int(slots[Slot.PHASE])),
-            limit=slots[Slot.LIMIT],
-            seconds=time.monotonic() - slots[Slot.CASE_STARTED],
+            phase=Phase(int(slots[StateField.PHASE])),
+            limit=slots[StateField.LIMIT],
+            seconds=time.monotonic() - slots[StateField.CASE_STARTED],
             built=build_dir is not None,
-            launched=slots[Slot.LAUNCHES] > 0,
-            earlier=int(slots[Slot.FINISHED]),
+            launched=slots[StateField.LAUNCHES] > 0,
+            earlier=int(slots[StateField.FINISHED]),
             shared=self._shared,
             printed=self._dropped + self._output.size(),
             output=as_text(self._dropped_tail + self._output.take(OUTPUT_TAIL_BYTES)),

@@ -19,7 +19,7 @@ MAX_OUTPUT_BYTES = 2**20
 """More than this is dropped at the server's next look."""
 
 
-class Slot(IntEnum):
+class StateField(IntEnum):
     PHASE = 0
     DEADLINE = 1
     """By `time.monotonic`, which all processes share."""
@@ -30,31 +30,31 @@ class Slot(IntEnum):
     FINISHED = 5
 
 
-class Note(IntEnum):
+class StateNote(IntEnum):
     FAULT = 1
     BUILD_DIR = 2
     """Written once the build has loaded."""
     IMPORTS = 3
 
 
-class Board:
+class SharedState:
     """Shared memory: numbers that change with each phase, and notes that are seldom written."""
 
     def __init__(self) -> None:
-        size = NOTE_BYTES * (len(Note) + 1)
+        size = NOTE_BYTES * (len(StateNote) + 1)
         self._memory = mmap.mmap(-1, size + 2 * mmap.PAGESIZE)
         # An unreadable page at each end keeps a kernel's overrun from moving its own deadline.
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         for fence in (start, start + mmap.PAGESIZE + size):
             LIBC.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(mmap.PAGESIZE), 0)
         self._bytes = memoryview(self._memory)[mmap.PAGESIZE : -mmap.PAGESIZE]
-        self.slots = self._bytes[: 8 * len(Slot)].cast("d")
+        self.slots = self._bytes[: 8 * len(StateField)].cast("d")
 
-    def write(self, note: Note, value: Any) -> None:
+    def write(self, note: StateNote, value: Any) -> None:
         if len(data := frame(value)) <= NOTE_BYTES:
             self._bytes[note * NOTE_BYTES :][: len(data)] = data
 
-    def read(self, note: Note, kind: Any) -> Any:
+    def read(self, note: StateNote, kind: Any) -> Any:
         """None if nothing is there."""
         try:
             body = next(frames(bytes(self._bytes[note * NOTE_BYTES :][:NOTE_BYTES])), b"")

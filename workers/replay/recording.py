@@ -5,18 +5,18 @@ from typing import Any, NoReturn
 
 from workers.backends.base import ArrayProgram, NativeCall, NativeProgram, Number, Region
 from workers.backends.device.program import DeviceProgram
-from workers.calls.arena import Laid
+from workers.calls.arena import GuardedTensor
 from workers.calls.arrays import ArrayCaller
-from workers.calls.caller import Tensors, Trial
+from workers.calls.caller import LaunchConditions, Tensors
 from workers.calls.native import NativeCaller
-from workers.calls.staging import Stage
+from workers.calls.staging import LaunchPlan
 from workers.cases import Direction
 from workers.dtypes import Array
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.judging.runner import Runner
-from workers.watch import Watch
+from workers.watch import Watchdog
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 class _Recorded(BaseException):
@@ -45,7 +45,7 @@ class _ArrayRecorder(ArrayProgram):
     def to_host(self, array: Any) -> NoReturn:
         raise AssertionError("nothing is launched, so nothing comes back")
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: Record) -> NoReturn:
+    def call(self, direction: Direction, arrays: Sequence[Any], keywords: JsonObject) -> NoReturn:
         raise _Recorded(arrays, keywords=keywords)
 
     def differentiate(
@@ -53,63 +53,65 @@ class _ArrayRecorder(ArrayProgram):
         inputs: Sequence[Any],
         upstream: Sequence[Any | None],
         wanted: Sequence[int],
-        keywords: Record,
+        keywords: JsonObject,
     ) -> NoReturn:
         raise _Recorded([*inputs, *upstream], keywords=keywords, wanted=wanted, inputs=len(inputs))
 
 
-class _NativeCaller(NativeCaller):
-    laid: list[Laid]
+class _RecordingNativeCaller(NativeCaller):
+    guarded: list[GuardedTensor]
 
-    def _filled(self, *arguments: Any, **keywords: Any) -> Stage:
-        stage = super()._filled(*arguments, **keywords)
-        self.laid = list(stage.distinct)
-        return stage
-
-
-class _ArrayCaller(ArrayCaller):
-    laid: list[Laid]
-
-    def _lay(self, *arguments: Any, **keywords: Any) -> dict[str, Laid]:
-        laid = super()._lay(*arguments, **keywords)
-        self.laid = list(laid.values())
-        return laid
+    def _filled(self, *arguments: Any, **keywords: Any) -> LaunchPlan:
+        plan = super()._filled(*arguments, **keywords)
+        self.guarded = list(plan.distinct)
+        return plan
 
 
-def record_launch(runner: Runner, problem: Problem, given: Tensors, trial: Trial) -> Record:
+class _RecordingArrayCaller(ArrayCaller):
+    guarded: list[GuardedTensor]
+
+    def _guard(self, *arguments: Any, **keywords: Any) -> dict[str, GuardedTensor]:
+        guarded = super()._guard(*arguments, **keywords)
+        self.guarded = list(guarded.values())
+        return guarded
+
+
+def record_launch(
+    runner: Runner, case_data: CaseData, given: Tensors, conditions: LaunchConditions
+) -> JsonObject:
     """The keys are those that `scripts/repro.py` reads. Raises `CaseEnded`."""
     context = (runner.kernel, runner.variant, runner.op)
-    caller: _NativeCaller | _ArrayCaller
+    caller: _RecordingNativeCaller | _RecordingArrayCaller
     if isinstance(runner.program, NativeProgram):
-        caller = _NativeCaller(*context, _NativeRecorder(runner.program), Watch())
+        caller = _RecordingNativeCaller(*context, _NativeRecorder(runner.program), Watchdog())
     else:
-        caller = _ArrayCaller(*context, _ArrayRecorder(), Watch())
+        caller = _RecordingArrayCaller(*context, _ArrayRecorder(), Watchdog())
     try:
-        caller.launch(problem, trial, problem.case.direction, given, problem.random)
+        caller.launch(case_data, conditions, case_data.case.direction, given, case_data.random)
     except _Recorded as recorded:
-        names = {each.address: each.name for each in caller.laid}
+        names = {each.address: each.name for each in caller.guarded}
         return {
-            "spot": trial.spot,
-            "tensors": {each.name: _placement(each, given) for each in caller.laid},
+            "spot": conditions.guard_side,
+            "tensors": {each.name: _placement(each, given) for each in caller.guarded},
             "arguments": [_argument(value, names) for value in recorded.arguments],
             **recorded.facts,
         }
     raise AssertionError("a recorder ends every launch")
 
 
-def _placement(laid: Laid, given: Tensors) -> Record:
-    lowest, span = laid.placed.address, laid.placed.nbytes
-    before = lowest - (laid.address - laid.start)
+def _placement(guarded: GuardedTensor, given: Tensors) -> JsonObject:
+    lowest, span = guarded.placed.address, guarded.placed.nbytes
+    before = lowest - (guarded.address - guarded.start)
     placement = {
-        "dtype": laid.dtype.name,
-        "shape": laid.bits.shape,
-        "strides": laid.bits.strides,
-        "start": laid.start,
-        "bytes": laid.image.size,
-        "canary": int(laid.image[0 if before else -1]) if laid.image.size > span else 0,
+        "dtype": guarded.dtype.name,
+        "shape": guarded.bits.shape,
+        "strides": guarded.bits.strides,
+        "start": guarded.start,
+        "bytes": guarded.image.size,
+        "canary": int(guarded.image[0 if before else -1]) if guarded.image.size > span else 0,
     }
-    if laid.name not in given:
-        placement["fill"] = int(laid.bits.flat[0]) & 0xFF if laid.bits.size else 0
+    if guarded.name not in given:
+        placement["fill"] = int(guarded.bits.flat[0]) & 0xFF if guarded.bits.size else 0
     return placement
 
 

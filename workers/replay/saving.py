@@ -20,9 +20,9 @@ from workers.dtypes import Array, round_to
 from workers.environment import HEAP_CHECKS
 from workers.files import unpack
 from workers.judging.examination import AT_END, AT_START, PADDED
-from workers.judging.problem import Problem
+from workers.judging.problem import CaseData
 from workers.judging.runner import Runner
-from workers.replay.recording import Record, record_launch
+from workers.replay.recording import JsonObject, record_launch
 from workers.results import Failure
 
 FORMAT = 1
@@ -42,23 +42,25 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
             if (folder / name).exists():
                 raise FileExistsError(0, f"it already has a `{name}` that is not from `--save`")
     folder.mkdir(parents=True, exist_ok=True)
-    problem = runner.problem(case)
+    case_data = runner.case_data(case)
     (folder / CASE_FILE).write_text("{}\n")
-    for name, array in problem.inputs.items():  # Before a forward launch can crash.
+    for name, array in case_data.inputs.items():  # Before a forward launch can crash.
         _save(folder / f"{name}.npy", array)
-    given = runner.given(problem)
-    for name in given.keys() - problem.inputs.keys():
+    given = runner.given(case_data)
+    for name in given.keys() - case_data.inputs.keys():
         _save(folder / f"{name}.npy", given[name])
-    for name, arrays in _right_answers(runner, problem).items():
+    for name, arrays in _right_answers(runner, case_data).items():
         for kind, array in arrays.items():
             np.save(folder / f"{name}.{kind}.npy", array)
     _copy_sources(runner, folder / "kernel")
     is_native = isinstance(runner.program, NativeProgram)
-    trials = (PADDED, AT_END, AT_START) if is_native else (PADDED, AT_END)
-    described = _describe(runner, problem, failure)
-    described["launches"] = [record_launch(runner, problem, given, trial) for trial in trials]
+    all_conditions = (PADDED, AT_END, AT_START) if is_native else (PADDED, AT_END)
+    described = _describe(runner, case_data, failure)
+    described["launches"] = [
+        record_launch(runner, case_data, given, conditions) for conditions in all_conditions
+    ]
     if isinstance(runner.program, FrameworkProgram):
-        described |= _framework_facts(runner.program, problem, described["launches"])
+        described |= _framework_facts(runner.program, case_data, described["launches"])
     (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
     name = "torch" if runner.kernel.backend == "triton" else runner.kernel.backend
     if not (launcher := SCRIPTS / f"launch_{name}.py").exists():
@@ -74,11 +76,11 @@ def _save(path: Path, array: Array) -> None:
     np.save(path, array if is_known else array.view(f"u{array.itemsize}"))
 
 
-def _describe(runner: Runner, problem: Problem, failure: Failure | None) -> Record:
-    kernel, case = runner.kernel, problem.case
+def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> JsonObject:
+    kernel, case = runner.kernel, case_data.case
     memory, launch = kernel.memory, kernel.launch(case.direction) or kernel.forward
     written = read_and_written(runner.op, case.direction)[1]
-    shapes, dtypes = problem.geometry.own_shapes, runner.variant.dtypes
+    shapes, dtypes = case_data.geometry.own_shapes, runner.variant.dtypes
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
     return {
         "format": FORMAT,
@@ -113,25 +115,27 @@ def _is_checked(failure: Failure) -> bool:
     return True
 
 
-def _framework_facts(program: FrameworkProgram, problem: Problem, launches: list[Record]) -> Record:
+def _framework_facts(
+    program: FrameworkProgram, case_data: CaseData, launches: list[JsonObject]
+) -> JsonObject:
     """A library's own sampler takes its seed from a generator or a key, not from the keywords."""
-    direction = "forward" if "wanted" in launches[0] else problem.case.direction
+    direction = "forward" if "wanted" in launches[0] else case_data.case.direction
     position = None
     for launch in launches:
         position, launch["keywords"] = program.split_seed(direction, launch["keywords"])
     return {
         "framework_seed": mixed_seed(*position) if position else None,
         "takes_key": position is not None and "key" in program.parameters[direction],
-        "has_64_bit_tensors": any(dtype.size == 8 for dtype in problem.dtypes.values()),
+        "has_64_bit_tensors": any(dtype.size == 8 for dtype in case_data.dtypes.values()),
     }
 
 
-def _right_answers(runner: Runner, problem: Problem) -> dict[str, dict[str, Array]]:
-    answers = {name: _simple_bound(expected) for name, expected in problem.expected.items()}
-    if problem.case.golden is None:
+def _right_answers(runner: Runner, case_data: CaseData) -> dict[str, dict[str, Array]]:
+    answers = {name: _simple_bound(expected) for name, expected in case_data.expected.items()}
+    if case_data.case.golden is None:
         return answers
-    for golden in runner.kernel.goldens[problem.case.golden].expect:
-        shape = problem.geometry.own_shapes[golden.tensor]
+    for golden in runner.kernel.goldens[case_data.case.golden].expect:
+        shape = case_data.geometry.own_shapes[golden.tensor]
         anything = {"expected": np.zeros(shape), "allowed": np.full(shape, np.inf)}
         arrays = answers.setdefault(golden.tensor, anything)
         start = int(np.ravel_multi_index(golden.start, shape)) if golden.start else 0

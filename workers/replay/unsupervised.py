@@ -14,8 +14,8 @@ from typing import NoReturn
 from workers.process import faults
 from workers.process.deaths import verdict_on
 from workers.process.linux import LIBC
-from workers.process.messages import Death, Fault, Verdict, Why
-from workers.watch import Phase, Placed, Watch
+from workers.process.messages import ChildExit, ExitReason, Fault, Verdict
+from workers.watch import Phase, TensorSpan, Watchdog
 
 SOON_SECONDS = 1e-3
 _AtExit = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)
@@ -30,12 +30,12 @@ def is_debugged() -> bool:
     return wants_core or "vgpreload" in os.environ.get("LD_PRELOAD", "")
 
 
-class LastWords(Watch):
+class InProcessWatchdog(Watchdog):
     """Reports a crash, an `exit` or a hang as a worker would, and then ends the process."""
 
     def __init__(self, report: Callable[[Verdict], None], status: int, deadlines: bool) -> None:
         self._report, self._status, self._deadlines = report, status, deadlines
-        self._tensors: Sequence[Placed] = ()
+        self._tensors: Sequence[TensorSpan] = ()
         self._phase, self._limit, self._deadline = Phase.IDLE, 0.0, 0.0
         self._built = self._launched = self._armed = False
         self._fault: Fault | None = None
@@ -56,7 +56,7 @@ class LastWords(Watch):
         self._deadline += seconds
         self._set_alarm()
 
-    def placed(self, tensors: Sequence[Placed]) -> None:
+    def placed(self, tensors: Sequence[TensorSpan]) -> None:
         self._tensors = tensors
 
     @contextmanager
@@ -97,9 +97,9 @@ class LastWords(Watch):
     def _exited(self, status: int, _: object) -> None:
         self._end("exit", status)
 
-    def _end(self, why: Why, number: int) -> NoReturn:
+    def _end(self, why: ExitReason, number: int) -> NoReturn:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        seen = Death(
+        seen = ChildExit(
             why, number, self._phase, self._limit, self._built, self._launched, self._fault
         )
         try:

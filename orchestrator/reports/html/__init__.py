@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from orchestrator.events import Event, RunEnded
 from orchestrator.reports import overview
 from orchestrator.reports.change_tables import change_in_words, change_remarks, change_tables
-from orchestrator.reports.changes import Comparison, Outcomes
+from orchestrator.reports.changes import Outcomes, RunDiff
 from orchestrator.reports.details import entries
 from orchestrator.reports.html.cases import CaseList
 from orchestrator.reports.html.grid import build_grid
@@ -44,7 +44,7 @@ class HtmlPage:
 
     def _page(self) -> str:
         tally, previous = self._tally, self._previous
-        comparison = Comparison(Outcomes.of(previous), self._outcomes) if previous else None
+        comparison = RunDiff(Outcomes.of(previous), self._outcomes) if previous else None
         style, script = _resource("page.css"), _resource("page.js")
         environment = Environment(
             autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 
 from orchestrator.events import Event, ResultsArrived, Target
-from orchestrator.reports.changes import Comparison, Kind
+from orchestrator.reports.changes import ChangeKind, RunDiff
 from orchestrator.reports.details import message
 from orchestrator.reports.tally import ANY_SLOT, grid_dtype, model_of
 from orchestrator.reports.text import one_line
@@ -50,12 +50,12 @@ class CaseList:
                 )
             )
 
-    def as_json(self, comparison: Comparison | None) -> str:
+    def as_json(self, comparison: RunDiff | None) -> str:
         """Safe inside a `script` element."""
         changed = {
             (change.model, case_id): change.kind.value
             for change in (comparison.changes if comparison else ())
-            if change.kind in (Kind.BROKE, Kind.NEW, Kind.FIXED)
+            if change.kind in (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.FIXED)
             for case_id in change.ids
         }
         groups = []

@@ -3,18 +3,18 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from orchestrator.reports.changes import Comparison, Kind
+from orchestrator.reports.changes import ChangeKind, RunDiff
 from orchestrator.reports.statuses import Counts, in_words, worst
 from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype, singled_out
 from orchestrator.reports.text import one_line
 from workers.dtypes import DTYPES
 from workers.results import Status
 
-_SHOWN = (Kind.BROKE, Kind.NEW, Kind.LOST, Kind.FIXED)
+_SHOWN = (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.LOST, ChangeKind.FIXED)
 
 
 @dataclass
-class Tile:
+class HtmlTile:
     counts: Counts = field(default_factory=Counter)
     bound_used: float | None = None
     closest: str = ""
@@ -40,19 +40,19 @@ class Row:
     model: str
     note: str | None
     changes: list[str]
-    tiles: dict[str, Tile] = field(default_factory=lambda: defaultdict(Tile))
-    whole: Tile = field(default_factory=Tile)
+    tiles: dict[str, HtmlTile] = field(default_factory=lambda: defaultdict(HtmlTile))
+    whole: HtmlTile = field(default_factory=HtmlTile)
     only_here: bool = False
     """It fails on this model, and passes on another."""
 
 
 @dataclass
-class Grid:
+class HtmlGrid:
     dtypes: list[str]
     rows: list[Row]
 
 
-def build_grid(tally: Tally, comparison: Comparison | None) -> Grid:
+def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
     changes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for change in comparison.of_kind(*_SHOWN) if comparison else ():
         changes[change.kernel, change.model].append(change.kind.value)
@@ -69,4 +69,4 @@ def build_grid(tally: Tally, comparison: Comparison | None) -> Grid:
             rows[model].tiles[grid_dtype(target)].add(cell)
             rows[model].whole.add(cell)
         every += rows.values()
-    return Grid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)
+    return HtmlGrid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)

@@ -11,9 +11,9 @@ from cuda.bindings import driver as api
 from workers.backends.base import Region
 from workers.backends.cuda.driver import attribute, call
 from workers.backends.device.errors import launch_error
-from workers.backends.device.extent import Extent, Limits
+from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.parameters import Parameter
-from workers.backends.device.program import Allocation, Entry
+from workers.backends.device.program import Allocation, DeviceFunction
 
 ALLOCATION_ALIGNMENT = 256
 """What `cuMemAlloc` guarantees."""
@@ -65,7 +65,7 @@ def _elapsed(work: Callable[[], None]) -> float:
     return float(call("cuEventElapsedTime", start, end)) / 1000
 
 
-class GpuKernel(Entry):
+class GpuKernel(DeviceFunction):
     """A `__global__` function of a loaded module."""
 
     def __init__(
@@ -75,7 +75,7 @@ class GpuKernel(Entry):
         self._function = call("cuModuleGetFunction", module, symbol.encode())
         shared = attribute(gpu, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         declared = self._attribute("SHARED_SIZE_BYTES")
-        self.limits = Limits(
+        self.limits = LaunchLimits(
             threads=self._attribute("MAX_THREADS_PER_BLOCK"),
             block=tuple(attribute(gpu, f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ"),
             grid=tuple(attribute(gpu, f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),
@@ -114,7 +114,7 @@ class GpuKernel(Entry):
         return enqueue
 
 
-class HostFunction(Entry):
+class HostFunction(DeviceFunction):
     """A host function that gets device pointers, and launches through the runtime API."""
 
     def __init__(

@@ -32,7 +32,7 @@ _HOST_CODE = re.compile(rb"<<<|#\s*include\s*<(?:iostream|string|vector|thrust/|
 _HOST_OPTIMISATION = re.compile(r"-O[0-3]")
 
 
-class Output(NamedTuple):
+class NvrtcOutput(NamedTuple):
     log: str
     cubin: bytes = b""
     """Empty if it did not compile."""
@@ -115,7 +115,7 @@ def _explain(
     source: str,
     options: list[str],
     entries: list[str],
-    failed: Output,
+    failed: NvrtcOutput,
     folder: Path,
     has_host_code: bool,
 ) -> None:
@@ -160,7 +160,7 @@ def _toolkit_includes() -> list[str]:
     return [f"-I{folder}" for folder in folders if folder]
 
 
-def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> Output:
+def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> NvrtcOutput:
     _, program = api.nvrtcCreateProgram(source.encode(), b"orchestrate_main.cu", 0, [], [])
     try:
         for name in names:
@@ -171,9 +171,9 @@ def _compile(source: str, options: Sequence[str], names: Sequence[str]) -> Outpu
         (status,) = api.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _text(program, "ProgramLog")
         if status != SUCCESS:
-            return Output(log or status.name)
+            return NvrtcOutput(log or status.name)
         symbols = (api.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names)
-        return Output(log, _read(program, "CUBIN"), _text(program, "PTX"), tuple(symbols))
+        return NvrtcOutput(log, _read(program, "CUBIN"), _text(program, "PTX"), tuple(symbols))
     finally:
         api.nvrtcDestroyProgram(program)
 

@@ -14,7 +14,7 @@ from workers.ops.signature import Sizes
 DEFAULT_BLOCK = 256
 
 
-class Limits(NamedTuple):
+class LaunchLimits(NamedTuple):
     """Of one kernel on one device."""
 
     threads: int
@@ -44,10 +44,10 @@ class Extent(NamedTuple):
         return 0 in self.grid or 0 in self.block
 
 
-class Planner:
+class GridPlanner:
     """Settles the extent of each launch of one entry."""
 
-    def __init__(self, request: BuildRequest, direction: Direction, limits: Limits) -> None:
+    def __init__(self, request: BuildRequest, direction: Direction, limits: LaunchLimits) -> None:
         launch = request.kernel.launch(direction) or request.kernel.forward
         self._name, self._limits, self._signature = launch.entry, limits, request.op.parsed
         constants = request.kernel.constants(request.variant)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from workers.backends.base import Argument, BuildRequest, NativeCall, NativeProgram, Region, Timer
-from workers.backends.device.extent import Extent, Limits, Planner
+from workers.backends.device.extent import Extent, GridPlanner, LaunchLimits
 from workers.backends.device.parameters import Parameter, check_arguments
 from workers.cases import Direction
 from workers.kernel import Kernel
@@ -36,12 +36,12 @@ class Allocation(ABC):
         """Never raises: it also runs after the device is lost."""
 
 
-class Entry(ABC):
+class DeviceFunction(ABC):
     """A function of a built program. Its arguments are pointers, NumPy scalars and None."""
 
     name: str
     parameters: Sequence[Parameter] | None = None
-    limits: Limits | None = None
+    limits: LaunchLimits | None = None
     """Both are None for a host function, which launches by itself."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class DeviceProgram(NativeProgram):
     def __init__(
         self,
         request: BuildRequest,
-        entries: Mapping[Direction, Entry],
+        entries: Mapping[Direction, DeviceFunction],
         allocate: Callable[[Region], Allocation],
         build_dir: str,
         alignment: int = 1,
@@ -65,7 +65,7 @@ class DeviceProgram(NativeProgram):
     ) -> None:
         self._entries = entries
         self._planners = {
-            direction: Planner(request, direction, entry.limits)
+            direction: GridPlanner(request, direction, entry.limits)
             for direction, entry in entries.items()
             if entry.limits
         }
@@ -99,7 +99,7 @@ class DeviceProgram(NativeProgram):
     def extent(self, call: NativeCall) -> Extent:
         return self._prepare(call)[1]
 
-    def _prepare(self, call: NativeCall) -> tuple[Entry, Extent]:
+    def _prepare(self, call: NativeCall) -> tuple[DeviceFunction, Extent]:
         entry = self._entries[call.direction]
         if entry.parameters is not None:
             check_arguments(entry.name, entry.parameters, call.args)

@@ -12,12 +12,12 @@ import pyopencl as cl
 
 from workers.backends.base import Region
 from workers.backends.device.errors import launch_error
-from workers.backends.device.extent import Extent, Limits
+from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.parameters import Parameter
-from workers.backends.device.program import Allocation, Entry
-from workers.backends.opencl.session import Session, status_name
+from workers.backends.device.program import Allocation, DeviceFunction
+from workers.backends.opencl.session import OpenclContext, status_name
 from workers.results import DeviceLost, Failure, Skipped
-from workers.watch import BUILD_SECONDS, Watch
+from workers.watch import BUILD_SECONDS, Watchdog
 
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002
@@ -29,7 +29,7 @@ POCL_EXACT_BLOCKS = (64, 1)
 """Few, because PoCL compiles a kernel again for each."""
 
 
-def works_in_place(session: Session) -> bool:
+def works_in_place(session: OpenclContext) -> bool:
     """Other drivers may quietly copy a host pointer, which would leave the canaries behind."""
     is_cpu = bool(session.device.type & cl.device_type.CPU)
     return session.is_pocl and is_cpu and os.environ.get(COPY_VARIABLE) != "1"
@@ -38,7 +38,7 @@ def works_in_place(session: Session) -> bool:
 class HostAllocation(Allocation):
     """The host's image itself, so that its guard pages catch reads out of bounds too."""
 
-    def __init__(self, session: Session, region: Region) -> None:
+    def __init__(self, session: OpenclContext, region: Region) -> None:
         memory: Any = region.image[region.start :]
         if not memory.size:  # A buffer cannot be empty, so it takes a byte of the guard page.
             memory = (ctypes.c_char * 1).from_address(region.address)
@@ -58,7 +58,7 @@ class HostAllocation(Allocation):
 class CopiedAllocation(Allocation):
     """A copy of the image, shifted so that the tensor starts where a sub-buffer may."""
 
-    def __init__(self, session: Session, region: Region) -> None:
+    def __init__(self, session: OpenclContext, region: Region) -> None:
         self._queue, self._image = session.queue, region.image
         self._shift = -region.start % (session.device.mem_base_addr_align // 8)
         size = max(region.image.nbytes - region.start, 1)
@@ -104,15 +104,15 @@ def _executing() -> Iterator[None]:
         raise DeviceLost(failure) from None
 
 
-class OpenclKernel(Entry):
+class OpenclKernel(DeviceFunction):
     def __init__(
         self,
-        session: Session,
+        session: OpenclContext,
         name: str,
         kernel: Any,
         parameters: Sequence[Parameter],
         local_items: Mapping[int, int],
-        watch: Watch,
+        watch: Watchdog,
     ) -> None:
         """`local_items` has the position and the element size of each `__local` parameter."""
         self.name, self.parameters = name, parameters
@@ -122,7 +122,7 @@ class OpenclKernel(Entry):
         device, keys = session.device, cl.kernel_work_group_info
         required = tuple(kernel.get_work_group_info(keys.COMPILE_WORK_GROUP_SIZE, device))
         declared = kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device)
-        self.limits = Limits(
+        self.limits = LaunchLimits(
             threads=kernel.get_work_group_info(keys.WORK_GROUP_SIZE, device),
             block=tuple(device.max_work_item_sizes),
             grid=(NO_GRID_LIMIT,) * len(device.max_work_item_sizes),

@@ -32,7 +32,7 @@ _TYPE = re.compile(rf"(?:u|unsigned )?({_SCALARS})(\d*)\s*\*?")
 _VECTOR_POINTER = re.compile(rf"\b(u?(?:{_SCALARS})(?:2|3|4|8|16))\s*(?:const\s*)?\*")
 
 
-class Declared(NamedTuple):
+class ArgumentInfo(NamedTuple):
     """A parameter, as the driver describes it."""
 
     type_name: str
@@ -72,11 +72,11 @@ def _find(program: Any, entry: str, folder: Path) -> Any:
     return cl.Kernel(program, names[entry])
 
 
-def _declared(kernel: Any) -> list[Declared]:
+def _declared(kernel: Any) -> list[ArgumentInfo]:
     keys = cl.kernel_arg_info
     facts = (keys.TYPE_NAME, keys.NAME, keys.ADDRESS_QUALIFIER)
     return [
-        Declared(*(kernel.get_arg_info(position, fact) for fact in facts))
+        ArgumentInfo(*(kernel.get_arg_info(position, fact) for fact in facts))
         for position in range(kernel.num_args)
     ]
 
@@ -89,7 +89,7 @@ def _size(type_name: str) -> int | None:
     return SIZES[known[1]] * (4 if width == 3 else width)
 
 
-def _parameter(declared: Declared, source: Source) -> Parameter:
+def _parameter(declared: ArgumentInfo, source: Source) -> Parameter:
     type_name, text = declared.type_name, f"{declared.type_name} {declared.name}"
     if declared.space != cl.kernel_arg_address_qualifier.PRIVATE:
         return Parameter(text, ("pointer",), POINTER_BYTES)

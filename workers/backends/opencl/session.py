@@ -31,7 +31,7 @@ def status_name(error: Any) -> str:
     return f"CL_{cl.status_code.to_string(error.code, '%d')}"
 
 
-class Session:
+class OpenclContext:
     def __init__(self, device: Any) -> None:
         self.device = device
         self.context = cl.Context([device])
@@ -43,8 +43,8 @@ class Session:
 
 
 @cache
-def open_session(index: int) -> Session:
+def open_session(index: int) -> OpenclContext:
     devices = all_devices()
     if index >= len(devices):
         raise Skipped(f"this machine has no OpenCL device {index}")
-    return Session(devices[index])
+    return OpenclContext(devices[index])

@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from workers.backends.base import BuildRequest
-from workers.backends.opencl.session import Session, status_name
+from workers.backends.opencl.session import OpenclContext, status_name
 from workers.building.cache import COMMANDS, LOG, build_error, cached_build
 from workers.building.compiler import first_error
 from workers.building.macros import macros
@@ -43,7 +43,7 @@ _HALF_AS_FLOAT = "".join(f"#define half{n} float{n}\n" for n in ("", 2, 3, 4, 8,
 class Source:
     """A kernel's sources in their build folder."""
 
-    def __init__(self, session: Session, request: BuildRequest) -> None:
+    def __init__(self, session: OpenclContext, request: BuildRequest) -> None:
         self.session, self._request = session, request
         kernel = request.kernel
         files = {**kernel.files, PRELUDE: _prelude(session, request).encode()}
@@ -102,7 +102,7 @@ class Source:
         return True
 
 
-def _prelude(session: Session, request: BuildRequest) -> str:
+def _prelude(session: OpenclContext, request: BuildRequest) -> str:
     extensions = sorted(session.extensions & {"cl_khr_fp16", "cl_khr_fp64"})
     own = _OWN_FIXED_WIDTH.findall(b"\n".join(request.kernel.files.values()))
     defined = {name: text for name, text in FIXED_WIDTH.items() if name.encode() not in own}

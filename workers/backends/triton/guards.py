@@ -23,7 +23,7 @@ UNINITIALISED = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tenso
 
 
 @dataclass(frozen=True)
-class Block:
+class GuardedBlock:
     """One tensor's memory, from `start` to `end`, with a margin on both sides."""
 
     storage: "weakref.ref[Any]"
@@ -49,7 +49,7 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._device = device
         self._overread = overread
-        self._blocks: list[Block] = []
+        self._blocks: list[GuardedBlock] = []
         self.poison = FILL
 
     def allocate(self, count: int, dtype: Any, lead: int, label: str) -> Any:
@@ -60,7 +60,7 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
         inside = memory[before : before + size].fill_(self.poison)
         start = memory.data_ptr() + before
         storage = weakref.ref(memory.untyped_storage())
-        self._blocks.append(Block(storage, start, start + size, dtype.itemsize, label))
+        self._blocks.append(GuardedBlock(storage, start, start + size, dtype.itemsize, label))
         return inside.view(dtype)
 
     def __torch_function__(
@@ -106,7 +106,7 @@ class Guards(TorchFunctionMode):  # type: ignore[misc]
             if outside.size:
                 raise block.violation(verb, int(outside.max()))
 
-    def _alive(self) -> Iterator[tuple[Block, Any]]:
+    def _alive(self) -> Iterator[tuple[GuardedBlock, Any]]:
         alive = [(block, block.storage()) for block in self._blocks]
         self._blocks = [block for block, storage in alive if storage is not None]
         return ((block, storage) for block, storage in alive if storage is not None)

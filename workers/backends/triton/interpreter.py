@@ -18,7 +18,7 @@ from triton.runtime.errors import InterpreterError
 from workers.backends.framework import swapped
 from workers.backends.triton.guards import Guards
 from workers.results import CaseEnded, Skipped
-from workers.watch import Watch
+from workers.watch import Watchdog
 
 MAX_PROGRAMS = 100
 """In one launch of a generated case. Each takes milliseconds."""
@@ -37,7 +37,7 @@ ACCESSES = {
 
 
 @contextmanager
-def interpreting(guards: Guards, watch: Watch, any_grid: bool) -> Iterator[None]:
+def interpreting(guards: Guards, watch: Watchdog, any_grid: bool) -> Iterator[None]:
     _speed_up()
     builder = interpreter.interpreter_builder
     hooks = {name: _checked(getattr(builder, name), guards, *how) for name, how in ACCESSES.items()}
@@ -106,7 +106,7 @@ def _too_slow(what: str) -> Skipped:
     )
 
 
-def _timed_apart(begin_program: Callable[..., None], watch: Watch) -> Callable[..., None]:
+def _timed_apart(begin_program: Callable[..., None], watch: Watchdog) -> Callable[..., None]:
     """Programs that a GPU runs side by side run in turn here, so each gets the whole deadline."""
     started = latest = time.monotonic()
 

@@ -20,7 +20,7 @@ from workers.results import Skipped
 MAX_FILE_NAME = 200
 
 
-class Built(NamedTuple):
+class CompiledFunction(NamedTuple):
     function: Any
     outputs: list[tuple[tuple[int, ...], str]]
     """The shape and the dtype of each."""
@@ -37,7 +37,7 @@ class TvmProgram(FrameworkProgram):
         recipe = [tvm.__version__, cpu, kernel.name, variant.dtype, str(kernel.params(variant))]
         self._folder = cached_build(kernel.files, recipe, lambda folder: None)
         self.build_dir = str(self._folder)
-        self._built: dict[str, Built] = {}
+        self._built: dict[str, CompiledFunction] = {}
 
     def to_device(self, array: Array) -> Any:
         return tvm.runtime.tensor(array.copy())
@@ -59,7 +59,7 @@ class TvmProgram(FrameworkProgram):
 
     def _build(
         self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any], label: str
-    ) -> Built:
+    ) -> CompiledFunction:
         names, _ = read_and_written(self.request.op, direction)
         inputs = [
             te.placeholder(tuple(array.shape), str(array.dtype), name)
@@ -77,7 +77,7 @@ class TvmProgram(FrameworkProgram):
         Path(f"{stem}.ll").write_text(executable.mod.inspect_source("ll"))
         buffers = function.params[len(inputs) :]
         outputs = [(tuple(map(int, buffer.shape)), str(buffer.dtype)) for buffer in buffers]
-        return Built(executable.jit().main, outputs)
+        return CompiledFunction(executable.jit().main, outputs)
 
 
 def _as_function(returned: Any, inputs: Sequence[Any]) -> Any:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import Domain, Loss, Values
+from workers.ops.op import Domain, ErrorBound, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,
-    Bound,
+    ErrorFormula,
     Formula,
     Slope,
     binary,
@@ -46,9 +46,9 @@ def _below_zero(v: Values) -> Array:
     return below
 
 
-def _gated_loss(v: Values, x: Array, ulps: float = 0.0) -> Loss:
+def _gated_loss(v: Values, x: Array, ulps: float = 0.0) -> ErrorBound:
     """For x times a gate that falls like exp(x)."""
-    return Loss(
+    return ErrorBound(
         scale=(ulps + exp_ulps(np.minimum(x, 0))) * finite_size(v.y),
         underflow=1 + finite_size(x),
         nan_allowed=x == -np.inf,
@@ -70,13 +70,13 @@ def _softsign_is_open(v: Values) -> Array:
     return found
 
 
-def _softsign_loss(v: Values) -> Loss:
+def _softsign_loss(v: Values) -> ErrorBound:
     size = finite_size(v.y)
-    return Loss(6 * size, stored=size, nan_allowed=np.isinf(v.x))
+    return ErrorBound(6 * size, stored=size, nan_allowed=np.isinf(v.x))
 
 
-def _gelu_loss(v: Values) -> Loss:
-    return Loss(
+def _gelu_loss(v: Values) -> ErrorBound:
+    return ErrorBound(
         scale=(FEW + reference_ulps(v)) * finite_size(v.x),
         unjudged=overflows(v.compute, 2 * np.maximum(v.x, 0)),  # In x·(1 + erf) / 2.
         nan_allowed=v.x == -np.inf,
@@ -102,10 +102,10 @@ def _mish_slope(v: Values) -> Array:
     return slope
 
 
-def _swiglu_loss(v: Values) -> Loss:
+def _swiglu_loss(v: Values) -> ErrorBound:
     gate, up = _gated_loss(v, v.a, ulps=2), finite_size(v.b)
     vanishing = np.abs(silu(v.a)) < storage(v).tiny * (1 + finite_size(v.a))
-    return Loss(
+    return ErrorBound(
         scale=gate.scale,
         underflow=1 + gate.underflow * up,
         stored=finite_size(v.y) + storage(v).tiny * up,
@@ -136,7 +136,7 @@ def _gate_gradient_overflows(v: Values) -> Array:
     return found
 
 
-_GELU = Bound("a few ulp of x, since 1 + erf cancels; 0 or NaN at −inf", _gelu_loss)
+_GELU = ErrorFormula("a few ulp of x, since 1 + erf cancels; 0 or NaN at −inf", _gelu_loss)
 _GATED = "a few ulp of the result, and |x| more below 0; 0 or NaN at −inf"
 _EXPONENTIAL_TAIL = exponential(_below_zero, "below 0 |x|")
 
@@ -169,7 +169,7 @@ OPS = (
         "softsign",
         "x / (1 + |x|)",
         lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
-        Bound("3 ulp; 1 + |x| may be rounded to 16 bits; ±1 or NaN at ±inf", _softsign_loss),
+        ErrorFormula("3 ulp; 1 + |x| may be rounded to 16 bits; ±1 or NaN at ±inf", _softsign_loss),
         Slope(
             lambda v: 1 / (1 + np.abs(v.x)) ** 2,
             terms=lambda v: 1 / (1 + np.abs(v.x)),
@@ -180,7 +180,7 @@ OPS = (
         "silu",
         "x·sigmoid(x)",
         silu,
-        Bound(_GATED, lambda v: _gated_loss(v, v.x)),
+        ErrorFormula(_GATED, lambda v: _gated_loss(v, v.x)),
         _gated_slope(lambda v: silu_slope(v.x)),
         points=(*SWITCHES, -1.27846),
     ),
@@ -188,7 +188,7 @@ OPS = (
         "mish",
         "x·tanh(softplus(x))",
         lambda x: times(np.tanh(softplus(x)), x),
-        Bound(_GATED, lambda v: _gated_loss(v, v.x, ulps=FEW)),
+        ErrorFormula(_GATED, lambda v: _gated_loss(v, v.x, ulps=FEW)),
         _gated_slope(_mish_slope),
         points=SWITCHES,
     ),
@@ -220,7 +220,7 @@ OPS = (
         "swiglu",
         "silu(a)·b",
         lambda a, b: silu(a) * b,
-        Bound("that of silu(a), times |b|; silu(a) may be rounded to 16 bits", _swiglu_loss),
+        ErrorFormula("that of silu(a), times |b|; silu(a) may be rounded to 16 bits", _swiglu_loss),
         Slope(
             lambda v: silu_slope(v.a) * v.b,
             terms=lambda v: _silu_terms(v.a) * v.b,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import EXACT, Domain, Loss, Op, Values
+from workers.ops.op import EXACT, Domain, ErrorBound, Op, Values
 from workers.ops.pointwise import (
     DIVIDED,
     DIVISION,
@@ -17,7 +17,7 @@ from workers.ops.pointwise import (
     NUMBERS,
     ROUNDED,
     SELECTED,
-    Bound,
+    ErrorFormula,
     Slope,
     binary,
     both_signs,
@@ -46,7 +46,7 @@ def _floor_divide(a: Array, b: Array) -> Array:
     return quotient
 
 
-def _floor_divide_loss(v: Values) -> Loss:
+def _floor_divide_loss(v: Values) -> ErrorBound:
     """Python floors the exact quotient and C code the rounded one: 1 // 0.1 is 9 or 10."""
     if v.y.dtype.kind != "f":
         return EXACT
@@ -60,7 +60,7 @@ def _floor_divide_loss(v: Values) -> Loss:
     vanishing = (size < v.compute.tiny) & (v.a != 0) & (np.signbit(v.a) != np.signbit(v.b))
     between = np.where(vanishing, -1, low), np.where(vanishing, 0, high)
     unjudged = _rest_is_flushed(v) | _reciprocal_is_flushed(v)
-    return Loss(underflow=0.0, between=between, nan_allowed=np.isinf(v.a), unjudged=unjudged)
+    return ErrorBound(underflow=0.0, between=between, nan_allowed=np.isinf(v.a), unjudged=unjudged)
 
 
 def _reciprocal_is_flushed(v: Values) -> Array | bool:
@@ -68,8 +68,8 @@ def _reciprocal_is_flushed(v: Values) -> Array | bool:
     return v.flushes and finite_size(v.b) * v.compute.tiny > 1
 
 
-def _division_loss(v: Values) -> Loss:
-    loss = Loss(DIVISION * finite_size(v.y))
+def _division_loss(v: Values) -> ErrorBound:
+    loss = ErrorBound(DIVISION * finite_size(v.y))
     if (flushed := _reciprocal_is_flushed(v)) is False:
         return loss
     underflow = 1 + finite_size(v.a) * flushed
@@ -91,7 +91,7 @@ def _rest_is_flushed(v: Values) -> Array | bool:
     return found
 
 
-def _remainder_loss(v: Values) -> Loss:
+def _remainder_loss(v: Values) -> ErrorBound:
     return replace(correctly_rounded(v), unjudged=_rest_is_flushed(v))
 
 
@@ -162,7 +162,9 @@ OPS = (
         "sign",
         "−1, 0 or 1",
         lambda x: np.where(x != x, 0, np.sign(x)),
-        Bound("exact; 0 or NaN at NaN", lambda v: Loss(underflow=0.0, nan_allowed=v.x != v.x)),
+        ErrorFormula(
+            "exact; 0 or NaN at NaN", lambda v: ErrorBound(underflow=0.0, nan_allowed=v.x != v.x)
+        ),
         FLAT,
         kinds=NUMBERS,
     ),
@@ -186,7 +188,7 @@ OPS = (
         "div",
         "a / b",
         np.divide,
-        Bound(DIVIDED.text, _division_loss),
+        ErrorFormula(DIVIDED.text, _division_loss),
         Slope(lambda v: 1 / v.b),
         Slope(
             lambda v: -v.y / v.b,
@@ -197,7 +199,9 @@ OPS = (
         "floor_divide",
         "a / b, rounded down",
         _floor_divide,
-        Bound("exact; the floor of a float quotient as rounded is right too", _floor_divide_loss),
+        ErrorFormula(
+            "exact; the floor of a float quotient as rounded is right too", _floor_divide_loss
+        ),
         FLAT,
         FLAT,
         kinds=NUMBERS,
@@ -207,7 +211,7 @@ OPS = (
         "remainder",
         "a − floor(a / b)·b, which has the sign of b",
         np.remainder,
-        Bound(ROUNDED.text, _remainder_loss),
+        ErrorFormula(ROUNDED.text, _remainder_loss),
         _ONE,
         _by_divisor(np.floor),
         kinds=NUMBERS,
@@ -227,7 +231,7 @@ OPS = (
         "pow",
         "a to the power b, with the special values of C's pow",
         np.power,
-        Bound(
+        ErrorFormula(
             "a few ulp of the result, and 2|b·ln a| more",
             lambda v: (FEW + 2 * _power_exponent(v)) * finite_size(v.y),
         ),
@@ -252,7 +256,9 @@ OPS = (
         "hypot",
         "√(a² + b²), without overflow or underflow in the squares",
         np.hypot,
-        Bound(LIBRARY.text, lambda v: Loss(FEW * finite_size(v.y), nan_allowed=_has_nan(v))),
+        ErrorFormula(
+            LIBRARY.text, lambda v: ErrorBound(FEW * finite_size(v.y), nan_allowed=_has_nan(v))
+        ),
         Slope(lambda v: v.a / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.a)),
         Slope(lambda v: v.b / v.y, unjudged=lambda v: out_of_range(v, v.y, v.dy * v.b)),
     ),
@@ -260,7 +266,7 @@ OPS = (
         "logaddexp",
         "ln(exp(a) + exp(b))",
         np.logaddexp,
-        Bound("a few ulp of max(a, b) and of what is added to it", _logaddexp_loss),
+        ErrorFormula("a few ulp of max(a, b) and of what is added to it", _logaddexp_loss),
         _share("a", "b"),
         _share("b", "a"),
         domains=dict.fromkeys("ab", Domain(points=EXP_LIMITS)),

@@ -12,7 +12,7 @@ from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, growth, softmax
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import Inexact, exact
-from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.summation import finite_size
 
 CAUSAL = {"causal": Attr(False, others=(True,))}
@@ -72,7 +72,7 @@ def _attention(q: Array, k: Array, v: Array, *mask: Array, causal: bool = False)
     return y.reshape(q.shape)
 
 
-def _error(v: Values) -> Loss:
+def _error(v: Values) -> ErrorBound:
     heads = Heads.of(v)
     y = heads.inexact_probabilities(v, Exponentials.probabilities).stored() @ exact(v, v.v)
     if np.isfinite(y.error).all():
@@ -91,7 +91,7 @@ def _gradient(v: Values) -> tuple[Array, Array, Array]:
     return (dscores @ v.k).reshape(v.q.shape), _turned(dscores) @ heads.q, _turned(p) @ dy
 
 
-def _gradient_error(v: Values) -> tuple[Loss, Loss, Loss]:
+def _gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound, ErrorBound]:
     heads = Heads.of(v)
     p = heads.inexact_probabilities(v, Exponentials.recomputed).stored()
     dy = exact(v, v.dy.reshape(heads.q.shape))

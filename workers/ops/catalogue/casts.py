@@ -5,25 +5,25 @@ import math
 import numpy as np
 
 from workers.dtypes import FLOAT32, Array, Dtype
-from workers.ops.op import EXACT, Draw, Loss, Values
-from workers.ops.pointwise import ANY_KIND, Bound, Slope, unary
+from workers.ops.op import EXACT, Draw, ErrorBound, Values
+from workers.ops.pointwise import ANY_KIND, ErrorFormula, Slope, unary
 from workers.ops.summation import finite_size
 
 
-def _loss(v: Values) -> Loss:
+def _loss(v: Values) -> ErrorBound:
     source, target = v.dtypes["x"], v.dtypes["y"]
     if source.kind == "float" and target.kind == "int":
         if v.saturates and target.size < 8:
-            return Loss(underflow=0.0, unjudged=np.isnan(v.x))
+            return ErrorBound(underflow=0.0, unjudged=np.isnan(v.x))
         limits, whole = np.iinfo(target.numpy), np.trunc(v.x)
         fits = (whole >= limits.min) & (whole < float(limits.max + 1))
-        return Loss(underflow=0.0, unjudged=~fits)
+        return ErrorBound(underflow=0.0, unjudged=~fits)
     if target.kind != "float":
         return EXACT
     if target.size < 4 and source is not FLOAT32 and source.size >= 4:
         # Hardware has no direct conversion, so these round to float32 on their way.
-        return Loss(finite_size(v.x) * (FLOAT32.unit / v.compute.unit), underflow=0.0)
-    return Loss(underflow=0.0, ties_to_even=True)
+        return ErrorBound(finite_size(v.x) * (FLOAT32.unit / v.compute.unit), underflow=0.0)
+    return ErrorBound(underflow=0.0, ties_to_even=True)
 
 
 def _midpoints(target: Dtype, draw: Draw) -> Array:
@@ -64,7 +64,9 @@ OPS = (
         "x in the dtype of y: floats round to nearest even, or truncate to an integer; "
         "integers wrap; a bool is x ≠ 0",
         lambda x: x,
-        Bound("correctly rounded; beyond an integer type's range only `saturate` is judged", _loss),
+        ErrorFormula(
+            "correctly rounded; beyond an integer type's range only `saturate` is judged", _loss
+        ),
         Slope(lambda v: 1.0, exact=True),
         kinds=ANY_KIND,
         default_dtype={"x": "float32", "y": "float16"},

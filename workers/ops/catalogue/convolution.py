@@ -7,7 +7,7 @@ import numpy as np
 from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.extra_cases import varied
-from workers.ops.op import Attr, Loss, Op, Values
+from workers.ops.op import Attr, ErrorBound, Op, Values
 from workers.ops.summation import SUM_BOUND, products_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 
@@ -51,7 +51,7 @@ def _conv2d(x: Array, weight: Array, **attrs: int) -> Array:
     return Convolution.of(Values(x=x, weight=weight, **attrs)).forward(x, weight)
 
 
-def _conv_error(v: Values) -> Loss:
+def _conv_error(v: Values) -> ErrorBound:
     """A kernel may skip the padding or multiply by it, which differs for a non-finite weight."""
     conv = Convolution.of(v)
     loss = products_loss(v, v.y, conv.forward, v.x, v.weight, v.c // v.groups * v.r * v.s)
@@ -67,7 +67,7 @@ def _conv_gradient(v: Values) -> tuple[Array, Array]:
     return conv.to_input(v.dy, v.weight), conv.to_weight(v.dy, v.x)
 
 
-def _conv_gradient_error(v: Values) -> tuple[Loss, Loss]:
+def _conv_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
     """A kernel may stuff dy with zeros, which spread a non-finite value."""
     conv = Convolution.of(v)
     dx = products_loss(v, v.dx, conv.to_input, v.dy, v.weight, v.o // v.groups * v.r * v.s)

@@ -4,7 +4,7 @@ import numpy as np
 
 from workers.cases import DEFAULT_PROFILE, Shape
 from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.pointwise import FEW
 from workers.ops.summation import finite_size
 
@@ -21,7 +21,7 @@ def _reference(x: Array, cvm: Array, offsets: Array, use_cvm: bool) -> Array:
     return y
 
 
-def _loss(v: Values) -> Loss:
+def _loss(v: Values) -> ErrorBound:
     if not v.use_cvm:
         return EXACT
     # The definition rounds x + 1, which costs each logarithm u whatever its size.
@@ -29,7 +29,7 @@ def _loss(v: Values) -> Loss:
     scale, stored = np.zeros_like(v.y), np.zeros_like(v.y)
     scale[:, :COUNTERS] = FEW * np.cumsum(logs, axis=1)
     stored[:, 1] = finite_size(v.y[:, 0])
-    return Loss(scale, underflow=0.0, stored=stored)
+    return ErrorBound(scale, underflow=0.0, stored=stored)
 
 
 def _gradient(v: Values) -> Array:

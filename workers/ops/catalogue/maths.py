@@ -7,13 +7,13 @@ import numpy as np
 
 from workers.cases import DEFAULT_PROFILE
 from workers.dtypes import Array
-from workers.ops.op import Loss, Values
+from workers.ops.op import ErrorBound, Values
 from workers.ops.pointwise import (
     DIVIDED,
     EXP_LIMITS,
     FEW,
     LIBRARY,
-    Bound,
+    ErrorFormula,
     Slope,
     both_signs,
     exp_ulps,
@@ -75,14 +75,14 @@ def _on(low: float, high: float, *points: float) -> dict[str, Any]:
     }
 
 
-def _logit_loss(v: Values) -> Loss:
+def _logit_loss(v: Values) -> ErrorBound:
     """As log(x) − log1p(−x), the terms cancel at 1/2."""
-    return Loss(FEW * (finite_size(v.y) + 1), stored=2.0)
+    return ErrorBound(FEW * (finite_size(v.y) + 1), stored=2.0)
 
 
-def _rsqrt_loss(v: Values) -> Loss:
+def _rsqrt_loss(v: Values) -> ErrorBound:
     size = finite_size(v.y)
-    return Loss(FEW * size, stored=size)
+    return ErrorBound(FEW * size, stored=size)
 
 
 _WITHIN_ONE = _on(-1, 1, *both_signs(0.5, 1))
@@ -94,7 +94,7 @@ OPS = (
         "rsqrt",
         "1 / √x",
         lambda x: 1 / np.sqrt(x),
-        Bound("a few ulp of the result; √x may be rounded to 16 bits", _rsqrt_loss),
+        ErrorFormula("a few ulp of the result; √x may be rounded to 16 bits", _rsqrt_loss),
         Slope(lambda v: -0.5 * v.y / v.x, terms=lambda v: v.y / v.x),
     ),
     unary(
@@ -145,7 +145,7 @@ OPS = (
         "logit",
         "ln(x / (1 − x))",
         lambda x: np.log(x / (1 - x)),
-        Bound("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_loss),
+        ErrorFormula("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_loss),
         Slope(lambda v: 1 / (v.x * (1 - v.x))),
         **_on(0, 1, 0, 1e-6, 1e-3, 0.1, 0.3, 0.5, 0.65, 0.9, 0.99, 1),
     ),
@@ -199,7 +199,7 @@ OPS = (
         "erf",
         "the error function",
         erf,
-        Bound(LIBRARY.text, lambda v: (FEW + reference_ulps(v)) * finite_size(v.y)),
+        ErrorFormula(LIBRARY.text, lambda v: (FEW + reference_ulps(v)) * finite_size(v.y)),
         Slope(_erf_slope, exponent=lambda v: v.x * v.x),
         points=both_signs(0.84375, 1.25, 2.857, 3.92, 5.93),
     ),
@@ -207,7 +207,7 @@ OPS = (
         "erfc",
         "1 − erf(x)",
         erfc,
-        Bound(
+        ErrorFormula(
             "a few ulp of the result, and above 0 x² more",
             lambda v: (exp_ulps(np.maximum(v.x, 0) ** 2) + reference_ulps(v)) * finite_size(v.y),
         ),

@@ -10,7 +10,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP, exact
-from workers.ops.op import Domain, Draw, Loss, Op, Values
+from workers.ops.op import Domain, Draw, ErrorBound, Op, Values
 from workers.ops.recipes import cancelling_pairs, whole_numbers
 from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
 
@@ -21,7 +21,7 @@ def _turned(matrix: Array) -> Array:
     return matrix.swapaxes(-1, -2)
 
 
-def _error(v: Values) -> Loss:
+def _error(v: Values) -> ErrorBound:
     return products_loss(v, v.y, np.matmul, v.a, v.b, v.k)
 
 
@@ -29,7 +29,7 @@ def _gradient(v: Values) -> tuple[Array, Array]:
     return v.dy @ _turned(v.b), _turned(v.a) @ v.dy
 
 
-def _gradient_error(v: Values) -> tuple[Loss, Loss]:
+def _gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
     return (
         products_loss(v, v.da, np.matmul, v.dy, _turned(v.b), v.n),
         products_loss(v, v.db, np.matmul, _turned(v.a), v.dy, v.m),
@@ -56,7 +56,7 @@ def _pruned(first: str, second: str, draw: Draw) -> Mapping[str, Array]:
     return operands
 
 
-def _linear_error(v: Values) -> Loss:
+def _linear_error(v: Values) -> ErrorBound:
     """The bias is one more term. A 16-bit kernel may round the product before it adds that."""
     x = np.concatenate([v.x, np.ones((v.m, 1))], axis=1)
     weight = np.concatenate([v.weight.T, v.bias[None]])
@@ -68,7 +68,7 @@ def _linear_error(v: Values) -> Loss:
     return replace(loss, stored=product.size, typical=None, unjudged=loss.unjudged | overflows)
 
 
-def _linear_gradient_error(v: Values) -> tuple[Loss, Loss, Loss]:
+def _linear_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound, ErrorBound]:
     return (
         products_loss(v, v.dx, np.matmul, v.dy, v.weight, v.n),
         products_loss(v, v.dweight, np.matmul, v.dy.T, v.x, v.m),
@@ -81,7 +81,7 @@ def _scaled(a: Array, b: Array, a_scale: Array, b_scale: Array) -> Array:
     return y
 
 
-def _scaled_error(v: Values) -> Loss:
+def _scaled_error(v: Values) -> ErrorBound:
     """Scales may be applied to the operands, so whole numbers need not add exactly."""
     a, b = v.a * v.a_scale[:, None], v.b * v.b_scale
     return products_loss(v, v.y, np.matmul, a, b, v.k + 2 * int(STEP))

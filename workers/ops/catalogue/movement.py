@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.recipes import indices
 from workers.ops.summation import SUM_BOUND, scattered_loss
 
@@ -29,7 +29,7 @@ def _add_rows(index: Array, rows: int, terms: Array) -> Array:
     return out.reshape(rows, width)
 
 
-def _scatter_add_error(v: Values) -> Loss:
+def _scatter_add_error(v: Values) -> ErrorBound:
     index = np.concatenate([np.broadcast_to(np.arange(v.k), v.x.shape), v.index], axis=1)
     terms = np.concatenate([v.x, v.src], axis=1)
     return scattered_loss(v, v.y, partial(_add_along_rows, index, v.k), terms)

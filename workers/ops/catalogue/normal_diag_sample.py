@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.ops.op import Loss, Op, Values
+from workers.ops.op import ErrorBound, Op, Values
 from workers.ops.pointwise import overflows, storage
 from workers.ops.summation import finite_size, is_whole, terms_loss
 
 
-def _loss(v: Values) -> Loss:
+def _loss(v: Values) -> ErrorBound:
     """A fused multiply-add survives a product that overflows, and a plain one does not."""
     product = v.scale * v.eps
     size = finite_size(product)
-    return Loss(
+    return ErrorBound(
         scale=2 * size + finite_size(v.y),
         stored=size + storage(v).tiny,
         unjudged=overflows(storage(v), product),
     )
 
 
-def _gradient_losses(v: Values) -> tuple[Loss, Loss]:
+def _gradient_losses(v: Values) -> tuple[ErrorBound, ErrorBound]:
     products = v.eps * v.dy
     dscale = terms_loss(v, products, 0, roundings=1)
     kept_in = storage(v)

@@ -17,7 +17,7 @@ from workers.ops.moments import (
     inexact_squares,
     mean,
 )
-from workers.ops.op import Attr, Loss, Op, Values
+from workers.ops.op import Attr, ErrorBound, Op, Values
 from workers.ops.recipes import ALIKE, FLAT, NO_MASKS, SPARSE, SPIKES
 from workers.ops.summation import terms_loss
 
@@ -51,7 +51,7 @@ class Norm:
             return rstd * dx, dweight
         return rstd * (dx - mean(scaled, self.over)), dweight, v.dy.sum(self.shared)
 
-    def error(self, v: Values) -> Loss:
+    def error(self, v: Values) -> ErrorBound:
         centred, rstd = self._inexact(v)
         unit, weight = (centred * rstd).stored(), exact(v, np.expand_dims(v.weight, self.shared))
         y = scaled = unit * weight
@@ -65,7 +65,7 @@ class Norm:
         y = Inexact(y.value, np.where(early, np.inf, y.error + underflow), y.precision)
         return y.loss(v.y, certain=self._decided(v, scaled, early))
 
-    def gradient_error(self, v: Values) -> tuple[Loss, ...]:
+    def gradient_error(self, v: Values) -> tuple[ErrorBound, ...]:
         centred, rstd = self._inexact(v)
         if self.centres:
             centred = around_stored_mean(exact(v, v.x), centred, self.over)
@@ -131,10 +131,10 @@ class GroupNorm(Norm):
         dx, dweight, dbias = super().gradient(_grouped(v))
         return dx.reshape(v.x.shape), dweight.ravel(), dbias.ravel()
 
-    def error(self, v: Values) -> Loss:
+    def error(self, v: Values) -> ErrorBound:
         return _ungrouped(super().error(_grouped(v)), v.y)
 
-    def gradient_error(self, v: Values) -> tuple[Loss, ...]:
+    def gradient_error(self, v: Values) -> tuple[ErrorBound, ...]:
         return tuple(map(_ungrouped, super().gradient_error(_grouped(v)), (v.x, v.weight, v.bias)))
 
 
@@ -145,7 +145,7 @@ def _grouped(v: Values) -> Values:
     return Values(**vars(v) | {name: x.reshape(shapes[x.ndim]) for name, x in arrays.items()})
 
 
-def _ungrouped(loss: Loss, like: Array) -> Loss:
+def _ungrouped(loss: ErrorBound, like: Array) -> ErrorBound:
     arrays = {f.name: getattr(loss, f.name) for f in fields(loss)}
     shaped = {name: x.reshape(like.shape) for name, x in arrays.items() if np.ndim(x)}
     return replace(loss, **shaped)

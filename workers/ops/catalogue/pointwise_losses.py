@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,
     LIBRARY,
     ROUNDED,
-    Bound,
+    ErrorFormula,
     Slope,
     overflows,
     pointwise,
@@ -32,10 +32,10 @@ def _bce_with_logits(logits: Array, target: Array) -> Array:
     return loss
 
 
-def _bce_loss(v: Values) -> Loss:
+def _bce_loss(v: Values) -> ErrorBound:
     """As (1 − target)·logits − logsigmoid(logits), whose terms cancel."""
     largest = np.maximum(finite_size(v.logits), finite_size(v.y))
-    return Loss(FEW * largest, stored=3 * largest)
+    return ErrorBound(FEW * largest, stored=3 * largest)
 
 
 def _labels(draw: Draw) -> dict[str, Array]:
@@ -59,9 +59,9 @@ def _huber(x: Array, target: Array, delta: float) -> Array:
     return loss
 
 
-def _gap_loss(v: Values) -> Loss:
+def _gap_loss(v: Values) -> ErrorBound:
     size = finite_size(v.y)
-    return Loss(
+    return ErrorBound(
         scale=8 * size,
         stored=3 * size + storage(v).tiny,
         unjudged=overflows(storage(v), _gap(v)),
@@ -72,14 +72,14 @@ def _regression(
     name: str,
     summary: str,
     reference: Callable[..., Array],
-    bound: Bound,
+    bound: ErrorFormula,
     slope: Slope,
     **attrs: Attr,
 ) -> Op:
     return pointwise(name, "x, target -> y", summary, reference, bound, {"x": slope}, attrs=attrs)
 
 
-_OF_THE_GAP = Bound("4 ulp of the result; x − target may be rounded to 16 bits", _gap_loss)
+_OF_THE_GAP = ErrorFormula("4 ulp of the result; x − target may be rounded to 16 bits", _gap_loss)
 
 OPS = (
     pointwise(
@@ -96,7 +96,7 @@ OPS = (
         "logits, target -> y",
         "−target·ln(sigmoid(logits)) − (1 − target)·ln(1 − sigmoid(logits)), where 0·inf is 0",
         _bce_with_logits,
-        Bound(
+        ErrorFormula(
             "a few ulp of the logit or the result, whichever is larger; "
             "its two terms may be rounded to 16 bits",
             _bce_loss,

@@ -9,7 +9,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP
-from workers.ops.op import EXACT, Attr, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, ErrorBound, Op, Values
 from workers.ops.summation import finite_size, scattered_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 
@@ -39,7 +39,7 @@ def _max_pool_gradient(v: Values) -> Array:
     return _pool_window(v).fold(np.where(first, v.dy[:, :, None], 0))
 
 
-def _max_pool_gradient_error(v: Values) -> Loss:
+def _max_pool_gradient_error(v: Values) -> ErrorBound:
     """Ties may share a window's gradient in any way, so long as each image gets all of its own."""
     window, tied = _pool_window(v), _maxima(v)
     terms = np.where(tied, v.dy[:, :, None], 0)
@@ -69,17 +69,17 @@ def _average_back(window: Window, dy: Array) -> Array:
     return window.fold(np.repeat(dy[:, :, None] / count, count, axis=2))
 
 
-def _average_error(v: Values) -> Loss:
+def _average_error(v: Values) -> ErrorBound:
     magnitude = _average(_pool_window(v), finite_size(v.x))
     count = v.kernel_size**2
     overflows = magnitude * count > v.compute.largest * (1 - count * v.compute.unit)
     scale = (count + 2 * STEP) * magnitude
-    return Loss(scale=scale, underflow=count, unjudged=overflows & ~np.isnan(v.y))
+    return ErrorBound(scale=scale, underflow=count, unjudged=overflows & ~np.isnan(v.y))
 
 
-def _average_gradient_error(v: Values) -> Loss:
+def _average_gradient_error(v: Values) -> ErrorBound:
     magnitude = _average_back(_pool_window(v), finite_size(v.dy))
-    return Loss(scale=(v.kernel_size**2 + 2 * STEP) * magnitude, underflow=v.kernel_size**2)
+    return ErrorBound(scale=(v.kernel_size**2 + 2 * STEP) * magnitude, underflow=v.kernel_size**2)
 
 
 def _pool(name: str, summary: str, **more: Any) -> Op:

@@ -6,7 +6,7 @@ import numpy as np
 
 from workers.dtypes import Array
 from workers.ops.inexact import STEP, exact
-from workers.ops.op import EXACT, Loss, Op, Values
+from workers.ops.op import EXACT, ErrorBound, Op, Values
 from workers.ops.recipes import FACTORS, NO_MASKS
 
 BOUND = "k·|y|; not judged where a partial product overflows in some order"
@@ -20,15 +20,15 @@ def _reach(v: Values, multiply: Multiply) -> tuple[Array, Array]:
     return multiply(np.maximum(size, 1), 1), multiply(np.minimum(size, 1), 1)
 
 
-def _error(multiply: Multiply) -> Callable[[Values], Loss]:
-    def error(v: Values) -> Loss:
+def _error(multiply: Multiply) -> Callable[[Values], ErrorBound]:
+    def error(v: Values) -> ErrorBound:
         if v.y.dtype.kind != "f":
             return EXACT
         most, least = _reach(v, multiply)
         underflows = least < 2 * v.compute.tiny
         has_infinity, has_nan = (multiply(~test(v.x), 1) == 0 for test in (np.isinf, np.isnan))
         undecided = (most > v.compute.largest / 2) | (underflows & has_infinity)
-        return Loss(
+        return ErrorBound(
             scale=v.k * np.abs(v.y),
             underflow=np.where(underflows, 2 * most, 1),
             unjudged=undecided & ~has_nan,
@@ -57,12 +57,12 @@ def _cumprod_gradient(x: Array, dy: Array) -> Array:
     return np.where(first_zero, _from_the_end(dy * spared.cumprod(1)), plain)
 
 
-def _gradient_loss(v: Values, magnitude: Array, saved: Array) -> Loss:
+def _gradient_loss(v: Values, magnitude: Array, saved: Array) -> ErrorBound:
     """Where x is not 0, a kernel may divide by it. `saved` is what a saved dy·y had lost."""
     most = _reach(v, np.prod)[0][:, None] * np.abs(v.dy).max(initial=1) * max(v.k, 1)
     divisor = np.where(v.x == 0, 1, np.abs(v.x))
     scale = 2 * (v.k + STEP) * magnitude + saved / divisor / v.compute.unit
-    return Loss(
+    return ErrorBound(
         scale=scale,
         underflow=most / np.minimum(divisor, 1),
         stored=2 * magnitude,

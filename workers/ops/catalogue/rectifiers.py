@@ -3,13 +3,13 @@
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import Attr, Loss, Values
+from workers.ops.op import Attr, ErrorBound, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,
     NUMBERS,
     SELECTED,
-    Bound,
+    ErrorFormula,
     Kink,
     Slope,
     gate_overflows,
@@ -61,15 +61,15 @@ def _at_kink(v: Values, kink: float) -> Array:
     return near
 
 
-def _hardswish_loss(v: Values) -> Loss:
-    return Loss(
+def _hardswish_loss(v: Values) -> ErrorBound:
+    return ErrorBound(
         scale=4 * finite_size(np.maximum(v.x, -3)) * (v.x >= -3),
         unjudged=overflows(v.compute, 6 * np.maximum(v.x, 0)),
         nan_allowed=v.x == -np.inf,
     )
 
 
-_NEGATIVE_SIDE = Bound(
+_NEGATIVE_SIDE = ErrorFormula(
     "exact above 0; below, a few ulp of the result", lambda v: FEW * finite_size(v.y) * (v.x < 0)
 )
 
@@ -113,7 +113,7 @@ OPS = (
         "leaky_relu",
         "x above 0, else negative_slope·x",
         lambda x, negative_slope: np.where(x > 0, x, negative_slope * x),
-        Bound("exact above 0; below, 2 ulp", lambda v: 4 * finite_size(v.y) * (v.x < 0)),
+        ErrorFormula("exact above 0; below, 2 ulp", lambda v: 4 * finite_size(v.y) * (v.x < 0)),
         Slope(
             lambda v: np.where(v.x > 0, 1, v.negative_slope),
             kinks=lambda v: [(v.x == 0, v.negative_slope, 1)],
@@ -137,7 +137,9 @@ OPS = (
         "selu",
         "1.0507·elu(x) with alpha 1.6733",
         _selu,
-        Bound("a few ulp of the result", lambda v: Loss(FEW * finite_size(v.y), underflow=2.0)),
+        ErrorFormula(
+            "a few ulp of the result", lambda v: ErrorBound(FEW * finite_size(v.y), underflow=2.0)
+        ),
         Slope(
             _selu_slope,
             terms=lambda v: 2.0 * (v.x <= 0),
@@ -149,7 +151,7 @@ OPS = (
         "hardsigmoid",
         "relu6(x + 3) / 6",
         _hardsigmoid,
-        Bound("2 ulp of 1 from −3 to 3, exact outside", lambda v: 4.0 * (np.abs(v.x) <= 3)),
+        ErrorFormula("2 ulp of 1 from −3 to 3, exact outside", lambda v: 4.0 * (np.abs(v.x) <= 3)),
         Slope(
             lambda v: _window(v, -3, 3) / constant(v.x, "6"),
             kinks=lambda v: [(_at_kink(v, -3) | _at_kink(v, 3), 0, 1 / 6)],
@@ -160,7 +162,7 @@ OPS = (
         "hardswish",
         "x·relu6(x + 3) / 6",
         lambda x: np.where(x < -3, 0, x * _hardsigmoid(x)),
-        Bound("2 ulp of x; 0 or NaN at −inf", _hardswish_loss),
+        ErrorFormula("2 ulp of x; 0 or NaN at −inf", _hardswish_loss),
         Slope(
             lambda v: np.where(_window(v, -3, 3), v.x / 3 + 0.5, v.x >= 3),
             terms=lambda v: 1.0 * (np.abs(v.x) <= 3),

@@ -18,7 +18,7 @@ from workers.ops.moments import (
     inexact_squares,
     mean,
 )
-from workers.ops.op import EXACT, Loss, Op, Values
+from workers.ops.op import EXACT, ErrorBound, Op, Values
 from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, ZEROS
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 
@@ -36,7 +36,7 @@ def _spoilt(v: Values) -> Array:
     return spoilt
 
 
-def _cumsum_error(v: Values) -> Loss:
+def _cumsum_error(v: Values) -> ErrorBound:
     if v.y.dtype.kind != "f":
         return EXACT
     size, counts = finite_size(v.x).astype(np.float64, copy=False), np.arange(1, v.k + 1)[:, None]
@@ -44,13 +44,13 @@ def _cumsum_error(v: Values) -> Loss:
     return sum_loss(v, v.y, size.cumsum(1), counts, squares=squares, whole=is_whole(v.x))
 
 
-def _cumsum_gradient_error(v: Values) -> Loss:
+def _cumsum_gradient_error(v: Values) -> ErrorBound:
     """A kernel may take each sum as the row's total less what came before."""
     magnitude = finite_size(v.dy).sum(1, keepdims=True)
     return sum_loss(v, v.dx, magnitude, 2 * v.k, whole=is_whole(v.dy))
 
 
-def _mean_error(v: Values) -> Loss:
+def _mean_error(v: Values) -> ErrorBound:
     """A kernel may divide each term or keep a running mean, so whole numbers are not exact."""
     size, k = finite_size(v.x).astype(np.float64, copy=False), max(v.k, 1)
     total = sum_loss(v, v.y * k, size.sum(1), k + 2 * STEP, squares=(size * size).sum(1))
@@ -62,8 +62,8 @@ def _variance(x: Array) -> Array:
     return centred_and_variance(x, 1)[1][:, 0]
 
 
-def _deviation_error(finish: Callable[[Inexact], Inexact]) -> Callable[[Values], Loss]:
-    def error(v: Values) -> Loss:
+def _deviation_error(finish: Callable[[Inexact], Inexact]) -> Callable[[Values], ErrorBound]:
+    def error(v: Values) -> ErrorBound:
         _, variance = inexact_moments(exact(v, v.x), 1)
         return finish(variance).loss(v.y, certain=_spoilt(v) | (v.k == 0))
 
@@ -76,7 +76,7 @@ def _moments_in_backward(v: Values) -> tuple[Inexact, Inexact]:
     return around_stored_mean(x, centred, 1), variance
 
 
-def _variance_gradient_error(v: Values) -> Loss:
+def _variance_gradient_error(v: Values) -> ErrorBound:
     centred, _ = _moments_in_backward(v)
     dx = centred.stored() * exact(v, 2 * v.dy[:, None]).over(v.k).stored()
     # A kernel may as well divide by k last.
@@ -85,29 +85,29 @@ def _variance_gradient_error(v: Values) -> Loss:
     return Inexact(dx.value, error, dx.precision).loss(v.dx)
 
 
-def _std_gradient_error(v: Values) -> Loss:
+def _std_gradient_error(v: Values) -> ErrorBound:
     centred, variance = _moments_in_backward(v)
     factor = (exact(v, v.dy[:, None]) / variance.sqrt().stored()).over(v.k)
     return (centred.stored() * factor.stored()).loss(v.dx)
 
 
-def _logsumexp_error(v: Values) -> Loss:
+def _logsumexp_error(v: Values) -> ErrorBound:
     y = Exponentials(exact(v, v.x), 1).logsumexp()
     return y.loss(v.y, certain=~np.isfinite(v.y))
 
 
-def _logsumexp_gradient_error(v: Values) -> Loss:
+def _logsumexp_gradient_error(v: Values) -> ErrorBound:
     """The usual backward pass is exp(x − y), with y as it was stored."""
     rows = Exponentials(exact(v, v.x), 1)
     p = rows.recomputed(stored=True, saved_total=True)
     return (p.stored() * exact(v, v.dy[:, None])).loss(v.dx)
 
 
-def _l1_error(v: Values) -> Loss:
+def _l1_error(v: Values) -> ErrorBound:
     return replace(terms_loss(v, np.abs(v.x), 1), typical=None)
 
 
-def _l1_gradient_error(v: Values) -> Loss:
+def _l1_gradient_error(v: Values) -> ErrorBound:
     reach = np.abs(_spread(v))
     low, high = np.where(v.x == 0, -reach, v.dx), np.where(v.x == 0, reach, v.dx)
     return replace(EXACT, between=(low, high), unjudged=np.isnan(v.x))

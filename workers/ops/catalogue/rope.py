@@ -8,7 +8,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import exact
-from workers.ops.op import Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
 
 BASE = 100.0
 """Far below the usual 10,000, so that the last pairs of a short sequence turn too."""
@@ -39,7 +39,7 @@ def _rope(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     return y
 
 
-def _loss(v: Values, x: Array, y: Array) -> Loss:
+def _loss(v: Values, x: Array, y: Array) -> ErrorBound:
     cosines, partners, sines = _factors(x, v.cos, v.sin, v.interleaved)
     total = (exact(v, x) * cosines).stored() + (exact(v, partners) * sines).stored()
     return total.loss(y, certain=~(np.isfinite(x) & np.isfinite(partners)))

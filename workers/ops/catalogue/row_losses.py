@@ -7,7 +7,7 @@ from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import Inexact, exact
 from workers.ops.moments import inexact_squares
-from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.recipes import NO_MASKS, draw_indices, spikes
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
@@ -46,7 +46,7 @@ def _kept(v: Values) -> Array:
     return kept
 
 
-def _cross_entropy_error(v: Values) -> Loss:
+def _cross_entropy_error(v: Values) -> ErrorBound:
     total = Exponentials(exact(v, v.logits)).logsumexp()
     chosen = _picked(v.logits, v.target, v.ignore_index)[:, None]
     y: Inexact = (total - chosen).where(_kept(v))
@@ -54,7 +54,7 @@ def _cross_entropy_error(v: Values) -> Loss:
     return y.loss(v.y, certain=np.isnan(v.logits).any(1) | impossible)
 
 
-def _cross_entropy_gradient_error(v: Values) -> Loss:
+def _cross_entropy_gradient_error(v: Values) -> ErrorBound:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
     dlogits: Inexact = (p - _one_hot(v)).stored() * v.dy[:, None]
     # An ignored row may be multiplied by 0, which keeps its NaN.
@@ -66,13 +66,13 @@ def _soft_cross_entropy(logits: Array, target: Array) -> Array:
     return y
 
 
-def _soft_error(v: Values) -> Loss:
+def _soft_error(v: Values) -> ErrorBound:
     logs = Exponentials(exact(v, v.logits)).log_probabilities().stored()
     terms: Inexact = logs * v.target
     return terms.stored().sum(1).loss(v.y, certain=np.isnan(v.logits).any(1))
 
 
-def _soft_gradient_error(v: Values) -> Loss:
+def _soft_gradient_error(v: Values) -> ErrorBound:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
     weights = (exact(v, v.target) * exact(v, v.dy[:, None])).stored()
     return (p * weights.sum(1) - weights).loss(v.dlogits)
@@ -113,14 +113,14 @@ def _inexact_cosine(a: Inexact, b: Inexact, length_a: Inexact, length_b: Inexact
     )
 
 
-def _cosine_error(v: Values) -> Loss:
+def _cosine_error(v: Values) -> ErrorBound:
     (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
     return _inexact_cosine(a, b, length_a, length_b).loss(
         v.y, certain=(np.isnan(v.a) | np.isnan(v.b)).any(1)
     )
 
 
-def _cosine_gradient_error(v: Values) -> tuple[Loss, Loss]:
+def _cosine_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
     """Below eps, libraries differ on whether the length still has a gradient."""
     (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
     y = _inexact_cosine(a, b, length_a, length_b).stored()

@@ -10,7 +10,7 @@ from workers.cases import DEFAULT_PROFILE, Shape
 from workers.checks.distribution import Demand, Distribution
 from workers.checks.distribution.ranks import Ranks
 from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
 from workers.ops.pointwise import FEW, storage
 from workers.ops.summation import finite_size
 
@@ -121,15 +121,15 @@ def _dropout_ranks(v: Values, y: Array) -> Ranks:
     return _coin_ranks(y != 0, 1 - v.p).leaving_open(~_shows_mask(v))
 
 
-def _dropout_gradient_loss(v: Values) -> Loss:
+def _dropout_gradient_loss(v: Values) -> ErrorBound:
     kept, shown = v.dy * _gain(v), _shows_mask(v)
     size = finite_size(kept) * (~shown | (v.y != 0))
     low, high = (np.where(shown, v.dx, end(kept, 0)) for end in (np.minimum, np.maximum))
-    return Loss((FEW + _gain(v)) * size, stored=size, between=(low, high))
+    return ErrorBound((FEW + _gain(v)) * size, stored=size, between=(low, high))
 
 
 def _sampler(
-    name: str, summary: str, law: Distribution, recipes: Mapping[str, Recipe], **more: Any
+    name: str, summary: str, distribution: Distribution, recipes: Mapping[str, Recipe], **more: Any
 ) -> Op:
     fields: dict[str, Any] = {
         "profiles": tuple(recipes),
@@ -137,12 +137,12 @@ def _sampler(
     }
     return Op(
         name=name,
-        signature=f"{', '.join(law.inputs)} -> y",
+        signature=f"{', '.join(distribution.inputs)} -> y",
         summary=summary,
         reference=None,
         error=lambda v: EXACT,
         bound="the draws fit the distribution, tails included, and are independent",
-        law=law,
+        distribution=distribution,
         refusable=("special",),
         recipes=recipes,
         **fields | more,

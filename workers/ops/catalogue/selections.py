@@ -9,7 +9,7 @@ from workers.cases import Shape
 from workers.dtypes import Array
 from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import STEP
-from workers.ops.op import EXACT, Attr, Draw, Loss, Op, Values
+from workers.ops.op import EXACT, Attr, Draw, ErrorBound, Op, Values
 from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, spike_columns
 
 ANY_TIE = "exact; equal elements may come in any order"
@@ -42,7 +42,7 @@ def _close(draw: Draw, rows: int, k: int) -> Array:
 _RECIPES = {"peaks": along_rows(_peaks), "lone": along_rows(_lone), "close": along_rows(_close)}
 
 
-def _shares_error(v: Values) -> Loss:
+def _shares_error(v: Values) -> ErrorBound:
     """Tied elements may share the gradient in any way, as long as the shares add up to it."""
     tied, dy = v.x == v.y[:, None], v.dy[:, None]
     dtype = v.dtypes["dx"]
@@ -102,7 +102,7 @@ def _sorted(x: Array, descending: bool, top: int | None = None) -> tuple[Array, 
     return np.take_along_axis(x, order, 1), order
 
 
-def _sorted_error(v: Values) -> tuple[Loss, Loss]:
+def _sorted_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
     def points_at_equal(indices: Array) -> Array:
         inside = (indices >= 0) & (indices < v.k)
         safe = np.where(inside, indices, 0).astype(np.int64)
@@ -121,7 +121,7 @@ def _sorted_gradient(v: Values) -> Array:
     return dx
 
 
-def _sorted_gradient_error(v: Values) -> Loss:
+def _sorted_gradient_error(v: Values) -> ErrorBound:
     def same_within_ties(dx: Array) -> Array:
         """Sorted by x and then by value, the two gradients must be alike."""
         mine, theirs = np.lexsort((v.dx, v.x)), np.lexsort((dx, v.x))

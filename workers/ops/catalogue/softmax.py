@@ -6,7 +6,7 @@ from workers.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import exact
-from workers.ops.op import Loss, Op, Values
+from workers.ops.op import ErrorBound, Op, Values
 from workers.ops.recipes import RISING, SPIKES, ZEROS
 
 UNDEFINED = "a row with +inf, or with only −inf, is not judged"
@@ -16,23 +16,23 @@ def _has_nan(x: Array) -> Array:
     return np.asarray(np.isnan(x).any(-1, keepdims=True))
 
 
-def _softmax_error(v: Values) -> Loss:
+def _softmax_error(v: Values) -> ErrorBound:
     # A kernel may park the exponentials in y, and add them up from there, before it divides.
     y = Exponentials(exact(v, v.x)).probabilities().stored().stored()
     return y.loss(v.y, certain=_has_nan(v.x))
 
 
-def _softmax_gradient_error(v: Values) -> Loss:
+def _softmax_gradient_error(v: Values) -> ErrorBound:
     y = Exponentials(exact(v, v.x)).recomputed().stored().stored()
     weighted = y * exact(v, v.dy)
     return (weighted - y * weighted.sum(-1)).loss(v.dx)
 
 
-def _log_softmax_error(v: Values) -> Loss:
+def _log_softmax_error(v: Values) -> ErrorBound:
     return Exponentials(exact(v, v.x)).log_probabilities().loss(v.y, certain=_has_nan(v.x))
 
 
-def _log_softmax_gradient_error(v: Values) -> Loss:
+def _log_softmax_gradient_error(v: Values) -> ErrorBound:
     dy = exact(v, v.dy)
     return (dy - Exponentials(exact(v, v.x)).recomputed(stored=True) * dy.sum(-1)).loss(v.dx)
 

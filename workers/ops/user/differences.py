@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workers.dtypes import Array
-from workers.ops.op import Loss, Op, Values
+from workers.ops.op import ErrorBound, Op, Values
 from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, in_float64, longest_sum
 from workers.ops.user.noise import Formula, Noise, SlopeNoise, as_arrays, run_noisily
 
@@ -38,9 +38,9 @@ def numeric_gradient(op: Op, formula: Formula, values: Values) -> tuple[Array, .
     return tuple(gradient for gradient, _ in found)
 
 
-def numeric_gradient_error(values: Values) -> tuple[Loss, ...]:
+def numeric_gradient_error(values: Values) -> tuple[ErrorBound, ...]:
     """It comes from the same runs as the gradient."""
-    losses: tuple[Loss, ...] = values._losses
+    losses: tuple[ErrorBound, ...] = values._losses
     return losses
 
 
@@ -60,7 +60,7 @@ class _Differences:
         }
         """Of the outputs, or of the terms that cancel in them."""
 
-    def gradient(self, name: str) -> tuple[Array, Loss]:
+    def gradient(self, name: str) -> tuple[Array, ErrorBound]:
         x, compute = self._known[name], self._values.compute
         rows = self._rows(name)
         matrix = x.reshape(rows, x.size // max(rows, 1))
@@ -86,7 +86,7 @@ class _Differences:
         curvature = np.minimum(np.abs(above - below), largest * KINK)
         scale = rounding + (curvature + roundoff) / compute.unit
         unjudged = ~np.isfinite(scale) | ~(size < LARGEST_JUDGED) | self._is_extreme(rows)[:, None]
-        loss = Loss(
+        loss = ErrorBound(
             scale=scale.reshape(x.shape),
             underflow=1 / compute.unit,
             stored=(STORAGE_MARGIN * largest).reshape(x.shape),

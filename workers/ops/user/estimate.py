@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workers.dtypes import Array, round_to
-from workers.ops.op import Loss, Op, Values
+from workers.ops.op import ErrorBound, Op, Values
 from workers.ops.user.noise import Formula, Noise, as_arrays, run_noisily
 
 AMPLITUDE = 8
@@ -25,7 +25,7 @@ NARROW_RUN_MARGIN = 4
 
 def estimate_losses(
     op: Op, formula: Formula, tensors: Sequence[str], results: Sequence[str], values: Values
-) -> tuple[Loss, ...]:
+) -> tuple[ErrorBound, ...]:
     known, compute = vars(values), values.compute
     narrow = [d for d in values.dtypes.values() if d.kind == "float" and d.unit > compute.unit]
     size, flushed = max(AMPLITUDE * compute.unit, LEAST_NOISE), compute.tiny / compute.unit
@@ -50,7 +50,7 @@ def estimate_losses(
         unjudged = undefined[position] | _differ_in_kind(narrow_value, value)
         if values.dtypes[name].kind != "float":
             ends = (np.minimum(runs.min(0), value), np.maximum(runs.max(0), value))
-            losses.append(Loss(unjudged=unjudged, between=ends))
+            losses.append(ErrorBound(unjudged=unjudged, between=ends))
             continue
         moved = np.nan_to_num(np.abs(runs - _shaped(centres[position], value) * 1.0), posinf=0)
         spread, magnitude = moved.max(0) / size, np.nan_to_num(np.abs(value * 1.0), posinf=0)
@@ -59,7 +59,7 @@ def estimate_losses(
             unjudged |= lost * compute.unit > magnitude / 2
         count = longest_sum(op, name, known)
         losses.append(
-            Loss(
+            ErrorBound(
                 scale=(MARGIN + count) * (spread + magnitude) + NARROW_RUN_MARGIN * lost,
                 stored=STORAGE_MARGIN * moved[:INTERMEDIATE_TRIALS].max(0) / size + magnitude,
                 terms=math.sqrt(max(count, 1)) * spread + magnitude,

@@ -36,7 +36,7 @@ def numpy_dtype(name: str) -> Any:
     )
 
 
-class Tensor:
+class SavedTensor:
     """`array` lies `start` bytes into `image`, whose other bytes are canaries."""
 
     def __init__(self, name: str, placement: dict[str, Any]) -> None:
@@ -92,7 +92,7 @@ def argument(described: Any, tensors: dict[str, Any]) -> Any:
 
 
 def call_array_kernel(
-    case: Any, launcher: Any, function: Any, launch: Any, tensors: dict[str, Tensor]
+    case: Any, launcher: Any, function: Any, launch: Any, tensors: dict[str, SavedTensor]
 ) -> dict[str, Any]:
     arrays = {name: launcher.to_device(case, tensor.array) for name, tensor in tensors.items()}
     arguments = [argument(each, arrays) for each in launch["arguments"]]
@@ -146,7 +146,9 @@ def main() -> int:
     function = launcher.load(case, HERE / "kernel") if is_native else import_entry(case["entry"])
     for launch in case["launches"]:
         print(f"launching {SPOTS[launch['spot']]}", flush=True)
-        tensors = {name: Tensor(name, placement) for name, placement in launch["tensors"].items()}
+        tensors = {
+            name: SavedTensor(name, placement) for name, placement in launch["tensors"].items()
+        }
         if is_native:
             function(launch, [argument(each, tensors) for each in launch["arguments"]])
             outputs = {
