@@ -26,18 +26,18 @@ from rich.console import Console
 from rich.table import Table
 
 from orchestrator.suite import load_suites
+from workers.backends.arguments import argument_expressions, as_number
 from workers.backends.base import NativeCall, Region
-from workers.calls.arguments import argument_expressions, as_number
-from workers.cases import Case, Shape
-from workers.dtypes import DTYPES, round_to
-from workers.expressions import TensorFacts, parse
-from workers.hunting.fitting import ShapeFitter
-from workers.jobs import Settings
-from workers.judging.runner import Runner
-from workers.kernel import Kernel
+from workers.cases.plan import ShapeFitter
+from workers.model.case import Case, Shape
+from workers.model.dtypes import DTYPES, round_to
+from workers.model.expressions import TensorFacts, parse
+from workers.model.job import Settings
+from workers.model.kernel import Kernel
+from workers.model.result import FAILING, Failed
 from workers.node import cpu_devices
 from workers.ops import find_op
-from workers.results import FAILING, Failed
+from workers.runner.runner import Runner
 
 ROOT = Path(__file__).parent.parent
 VERDICTS = ROOT / "tests" / "verdicts"

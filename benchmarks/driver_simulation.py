@@ -27,9 +27,9 @@ from orchestrator.reports.terminal import open_terminal_report
 from orchestrator.run.execute import Run
 from orchestrator.run.request import RunRequest
 from workers import __version__
-from workers.devices import Device, NodeReport
-from workers.jobs import Reply
-from workers.results import Result
+from workers.model.device import Device, NodeReport
+from workers.model.job import Reply
+from workers.model.result import Result
 
 CORES_PER_NODE = 8
 SHAPES = 100

@@ -9,10 +9,10 @@ from workers.backends.base import (
     Number,
     Region,
 )
+from workers.backends.build.cache import build_error
 from workers.backends.python import load_entries
-from workers.building.cache import build_error
-from workers.devices import Device
-from workers.results import DeviceLost, Failed, Failure, Skipped
+from workers.model.device import Device
+from workers.model.result import DeviceLost, Failed, Failure, Skipped
 
 __all__ = [
     "ArrayProgram",

@@ -8,10 +8,10 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from orchestrator.errors import ExitStatus
-from workers.cases import Direction, Variant
-from workers.devices import Device, NodeReport
-from workers.jobs import Settings
-from workers.results import Diagnosis, Result, Timing
+from workers.model.case import Direction, Variant
+from workers.model.device import Device, NodeReport
+from workers.model.job import Settings
+from workers.model.result import Diagnosis, Result, Timing
 
 
 class Target(Struct, frozen=True):

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import DecodeError, Struct, msgpack
 
-from workers import __version__, hardware
+from workers import __version__
 from workers.backends import find_backend
-from workers.devices import Device, NodeReport
-from workers.environment import ONE_BLAS_THREAD, without_secrets
-from workers.process.linux import die_with_parent
-from workers.process.spawning import python_command
+from workers.model.device import Device, NodeReport
+from workers.sandbox.spawning import python_command
+from workers.system import hardware
+from workers.system.environment import ONE_BLAS_THREAD, without_secrets
+from workers.system.linux import die_with_parent
 
 MEMORY_SHARE = 0.8
 """Of a node's memory is divided among its cores' workers."""

@@ -5,17 +5,28 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from workers.backends import find_backend
-from workers.cases import Case, Variant
-from workers.devices import Device
-from workers.jobs import Diagnose, Job, Reply, RunCases, Settings, TimeCase
-from workers.judging.poser import reference_key
-from workers.judging.shelf import create_reference_cache
-from workers.kernel import Kernel
-from workers.process.host import ServerClient, WorkerLost
-from workers.process.messages import LoadBuild, ServerConfig
-from workers.process.session import OpUnavailable, SupervisedRunner
-from workers.results import FAILING, Result
+from workers.model.case import Case, Variant
+from workers.model.device import Device
+from workers.model.job import Diagnose, Job, Reply, RunCases, Settings, TimeCase
+from workers.model.kernel import Kernel
+from workers.model.result import FAILING, Failed, Result, Skipped
+from workers.oracle.generator import create_reference_cache, reference_key
+from workers.runner.runner import Runner
+from workers.sandbox.client import ServerClient, TaskOutcome, WorkerLost
+from workers.sandbox.messages import (
+    FetchInputs,
+    LoadBuild,
+    RunIndices,
+    ServerConfig,
+    Task,
+    TaskDone,
+    TryCase,
+    Verdict,
+)
+from workers.sandbox.supervised_runner import OpUnavailable, SupervisedRunner
 
 __all__ = ["Worker", "WorkerLost"]
 
@@ -102,7 +113,7 @@ def _perform(session: SupervisedRunner, job: Job) -> Reply:
                     _apply_xfail(session, session.matrix[result.index], result)
             return Reply(results)
         case Diagnose():
-            from workers.diagnosis import diagnose
+            from workers.triage import diagnose
 
             return Reply(diagnosis=diagnose(session, job.indices, job.seconds, job.hangs))
         case TimeCase():
@@ -125,3 +136,50 @@ def _apply_xfail(session: SupervisedRunner, case: Case, result: Result) -> None:
         elif result.failure and not rule.elements and rule.expects(result.failure.check):
             result.status, result.reason = "xfail", rule.reason
             return
+
+
+class _OwnProcess(ServerClient):
+    def __init__(self, device: Device, settings: Settings) -> None:
+        self._device, self._settings = device, settings
+        self._build: LoadBuild | None = None
+        self._runner: Runner | None = None
+
+    def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
+        try:
+            runner = self._built(build)
+        except Skipped as skipped:
+            return TaskOutcome([], TaskDone(unbuilt=Verdict("skip", reason=str(skipped))), None)
+        except Failed as failed:
+            return TaskOutcome([], TaskDone(unbuilt=Verdict(failed.status, failed.failure)), None)
+        match task:
+            case RunIndices(indices):
+                return TaskOutcome(
+                    [runner.run(runner.matrix[i], i) for i in indices], TaskDone(), None
+                )
+            case TryCase(case, numerics, memory):
+                if numerics and memory:
+                    kernel = replace(build.kernel, numerics=numerics, memory=memory)
+                    runner = runner.with_contract(kernel)
+                return TaskOutcome([runner.run(case)], TaskDone(), None)
+            case FetchInputs(case):
+                inputs = runner.case_data(case).inputs
+                return TaskOutcome(
+                    [], TaskDone(inputs={k: v.tobytes() for k, v in inputs.items()}), None
+                )
+        raise TypeError(f"{type(task).__name__} needs a child process")
+
+    def _built(self, build: LoadBuild) -> Runner:
+        if build is not self._build or self._runner is None:
+            self._runner = Runner(build.kernel, build.variant, self._device, self._settings)
+            self._build = build
+        return self._runner
+
+    def close(self) -> None:
+        self._runner = None
+
+
+class InProcessWorker(Worker):
+    """Nothing contains a crash or a hang here."""
+
+    def _client(self, backend: str) -> ServerClient:
+        return _OwnProcess(self._device, self._settings)

@@ -7,18 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from orchestrator.api.checking import CheckFailed
-from orchestrator.api.subjects import KernelSource, find_device, make_kernel
+from orchestrator.api.kernels import KernelSource, find_device, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import from_inputs
-from workers.cases import Case, Scalar
-from workers.dtypes import DTYPES, Array, round_to
-from workers.jobs import Settings
-from workers.judging.runner import Runner
+from workers.model.case import Case, Scalar
+from workers.model.dtypes import DTYPES, Array, round_to
+from workers.model.job import Settings
+from workers.model.result import CaseEnded, Failed, Timing
+from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
-from workers.results import CaseEnded, Failed, Timing
-from workers.timing import time_case
-from workers.watch import Watchdog
+from workers.runner.runner import Runner
+from workers.runner.timing import time_case
 
 Outputs = Array | tuple[Array, ...]
 

@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from rich.console import Console
 
+from orchestrator.api.kernels import KernelSource, find_device, is_live, make_kernel
 from orchestrator.api.results import CaseResult, ResultReader
-from orchestrator.api.subjects import KernelSource, find_device, is_live, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.events import Diagnosed, Event, ResultsArrived, RunStarted, Target, TargetsAdded
 from orchestrator.reports.console import print_lines
@@ -17,16 +17,15 @@ from orchestrator.reports.details import entries
 from orchestrator.reports.groups import group_key
 from orchestrator.reports.summary import failure_lines
 from orchestrator.reports.tally import Tally
-from orchestrator.run.diagnoses import SECONDS_PER_GROUP
-from workers.cases import Effort
-from workers.devices import Device
-from workers.jobs import Diagnose, RunCases, Settings
-from workers.kernel import Kernel
-from workers.matrix import Matrix
+from orchestrator.run.triage import SECONDS_PER_GROUP
+from workers.cases.matrix import Matrix
+from workers.model.case import Effort
+from workers.model.device import Device
+from workers.model.job import Diagnose, RunCases, Settings
+from workers.model.kernel import Kernel
+from workers.model.result import Result
 from workers.ops.op import Op
-from workers.process.in_process import InProcessWorker
-from workers.results import Result
-from workers.worker import Worker
+from workers.worker import InProcessWorker, Worker
 
 REPORT_COLUMNS = 100
 

@@ -7,8 +7,8 @@ import msgspec
 
 from orchestrator.events import Event
 from orchestrator.reports.jsonl import JsonLines
-from workers.cases import Direction, Scalar
-from workers.results import FAILING, Check, Sample, Status
+from workers.model.case import Direction, Scalar
+from workers.model.result import FAILING, Check, Sample, Status
 
 
 class CaseResult(msgspec.Struct, frozen=True, kw_only=True):

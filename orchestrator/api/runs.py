@@ -12,7 +12,7 @@ from orchestrator.pools.opening import open_pool
 from orchestrator.run.execute import Run
 from orchestrator.run.request import Resources, RunRequest
 from orchestrator.run.selection import Selection
-from workers.cases import Effort
+from workers.model.case import Effort
 
 Names = str | Sequence[str]
 

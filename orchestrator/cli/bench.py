@@ -2,25 +2,25 @@
 
 from typer import Exit
 
-from orchestrator.cli import options, pool_options, timing_options
+from orchestrator.cli import options
 
 
 def bench(
     suites: options.Suites,
-    address: pool_options.Address = None,
-    no_ray: pool_options.NoRay = False,
-    workers: pool_options.Workers = None,
+    address: options.Address = None,
+    no_ray: options.NoRay = False,
+    workers: options.Workers = None,
     patterns: options.Patterns = None,
     ops: options.Ops = None,
     backends: options.Backends = None,
     dtypes: options.Dtypes = None,
-    shapes: timing_options.Shapes = None,
-    seconds: timing_options.RoundTime = None,
-    tuned: timing_options.Tuned = None,
+    shapes: options.Shapes = None,
+    seconds: options.RoundTime = None,
+    tuned: options.Tuned = None,
     seed: options.Seed = 0,
     effort: options.EffortOption = "standard",
-    require: pool_options.Require = None,
-    wait: pool_options.Wait = 0.0,
+    require: options.Require = None,
+    wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
     junit: options.Junit = None,
@@ -28,20 +28,19 @@ def bench(
     markdown: options.Markdown = None,
 ) -> None:
     """Time the kernels that pass, and compare the implementations of each op."""
+    from orchestrator.cli.signals import stop_on_signals
     from orchestrator.pools.opening import open_pool
-    from orchestrator.run.signals import stop_on_signals
 
     with stop_on_signals() as interrupted, open_pool(address, no_ray) as pool:
         from orchestrator.performance.bench import Bench
         from orchestrator.performance.request import TimingRequest, TimingScope
-        from orchestrator.performance.tuned import Tuned
         from orchestrator.reports.files import open_file_reports
-        from orchestrator.reports.previous import comparable_run
         from orchestrator.reports.terminal import open_terminal_report
-        from orchestrator.run.request import Resources
-        from orchestrator.run.requirements import Requirement
+        from orchestrator.run.request import Requirement, Resources
         from orchestrator.run.selection import Selection
+        from orchestrator.run.tuned import Tuned
         from orchestrator.store import Store
+        from orchestrator.store.previous import comparable_run
 
         selection = Selection.parse(patterns, ops, backends, dtypes)
         required = tuple(map(Requirement.parse, require or ()))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from orchestrator.cli import pool_options
+from orchestrator.cli import options
 
 
 def devices(
@@ -13,7 +13,7 @@ def devices(
         str | None,
         Option(metavar="ADDR", help="Ask this Ray cluster (RAY_ADDRESS too), not this machine."),
     ] = None,
-    no_ray: pool_options.NoRay = False,
+    no_ray: options.NoRay = False,
     as_json: Annotated[bool, Option("--json", help="One JSON object per node.")] = False,
 ) -> None:
     """What each node has, and what to install for the rest."""

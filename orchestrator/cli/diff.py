@@ -26,8 +26,8 @@ def diff(
     from orchestrator.reports.change_tables import print_comparison
     from orchestrator.reports.changes import Outcomes, RunDiff
     from orchestrator.reports.console import open_console
-    from orchestrator.reports.previous import run_before
     from orchestrator.store import Store
+    from orchestrator.store.previous import run_before
 
     runs = Store(store)
     later = runs.open(after)

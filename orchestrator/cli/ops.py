@@ -17,7 +17,7 @@ def ops(
 
     For one op: its signature, C prototype, domain and error bound.
     """
-    from orchestrator import catalogue
+    from orchestrator.reports import catalogue
     from orchestrator.suite import load_op
 
     if markdown and name:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.pool_options import parse_duration
+from orchestrator.cli.options import parse_duration
 from orchestrator.errors import UsageError
 
 

@@ -37,7 +37,7 @@ def repro(
 ) -> None:
     """Run one case again in this process, where a debugger can see it."""
     from orchestrator.repro.replay import adopt_environment, replay
-    from orchestrator.repro.subject import choose_case, find_stored_case
+    from orchestrator.repro.stored_case import choose_case, find_stored_case
     from orchestrator.store import Store
 
     subject = find_stored_case(Store(store), case_id, run, device)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
-from orchestrator.cli import options, pool_options, timing_options
+from orchestrator.cli import options
 
 _TAKE_A_RUN = ("--resume", "--failed")
 _RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
@@ -33,9 +33,9 @@ def run(
         list[str] | None,
         Argument(metavar="SUITE...", help="TOML files, or bundled suites' names such as `full`."),
     ] = None,
-    address: pool_options.Address = None,
-    no_ray: pool_options.NoRay = False,
-    workers: pool_options.Workers = None,
+    address: options.Address = None,
+    no_ray: options.NoRay = False,
+    workers: options.Workers = None,
     patterns: options.Patterns = None,
     ops: options.Ops = None,
     backends: options.Backends = None,
@@ -49,9 +49,9 @@ def run(
         Literal["quick", "standard", "thorough"] | None,
         Option(case_sensitive=False, help="How hard to hunt.  [default: standard]"),
     ] = None,
-    spread: pool_options.SpreadOption = None,
-    require: pool_options.Require = None,
-    wait: pool_options.Wait = 0.0,
+    spread: options.SpreadOption = None,
+    require: options.Require = None,
+    wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
     junit: options.Junit = None,
@@ -67,23 +67,22 @@ def run(
     write_baseline: Annotated[
         Path | None, _file("--write-baseline", "Record this run's failures as known.")
     ] = None,
-    tuned: timing_options.Tuned = None,
+    tuned: options.Tuned = None,
     build_only: Annotated[bool, Option("--build-only", help="Build, and launch nothing.")] = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
-    max_time: pool_options.MaxTime = None,
+    max_time: options.MaxTime = None,
 ) -> None:
     """Build, launch and judge the cases of suites."""
     from orchestrator.pools.opening import open_pool
 
     with open_pool(address, no_ray) as pool:
-        from orchestrator.performance.tuned import Tuned
+        from orchestrator.cli.signals import stop_on_signals
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.terminal import open_terminal_report
         from orchestrator.run.execute import Run
-        from orchestrator.run.request import Resources, RunRequest
-        from orchestrator.run.requirements import Requirement
+        from orchestrator.run.request import Requirement, Resources, RunRequest
         from orchestrator.run.selection import Selection
-        from orchestrator.run.signals import stop_on_signals
+        from orchestrator.run.tuned import Tuned
 
         required = tuple(map(Requirement.parse, require or ()))
         request = RunRequest(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from orchestrator.cli import options, pool_options, timing_options
+from orchestrator.cli import options
 from orchestrator.errors import UsageError
 
 
@@ -13,15 +13,15 @@ def tune(
         list[str] | None,
         Argument(metavar="SUITE...", help="TOML files, or bundled suites' names such as `tune`."),
     ] = None,
-    address: pool_options.Address = None,
-    no_ray: pool_options.NoRay = False,
-    workers: pool_options.Workers = None,
+    address: options.Address = None,
+    no_ray: options.NoRay = False,
+    workers: options.Workers = None,
     patterns: options.Patterns = None,
     ops: options.Ops = None,
     backends: options.Backends = None,
     dtypes: options.Dtypes = None,
-    shapes: timing_options.Shapes = None,
-    seconds: timing_options.RoundTime = None,
+    shapes: options.Shapes = None,
+    seconds: options.RoundTime = None,
     budget: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Try at most N configurations of each kernel and dtype."),
@@ -38,8 +38,8 @@ def tune(
         Literal["quick", "standard", "thorough"] | None,
         Option(case_sensitive=False, help="How hard to check a winner.  [default: standard]"),
     ] = None,
-    require: pool_options.Require = None,
-    wait: pool_options.Wait = 0.0,
+    require: options.Require = None,
+    wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
     html: options.Html = None,
@@ -48,11 +48,11 @@ def tune(
         str | None,
         Option(metavar="[RUN]", help="Finish an interrupted search: the latest, or RUN."),
     ] = None,
-    max_time: pool_options.MaxTime = None,
+    max_time: options.MaxTime = None,
 ) -> None:
     """Search kernels' `tune` parameters for the fastest configuration that passes every case."""
+    from orchestrator.cli.signals import stop_on_signals
     from orchestrator.pools.opening import open_pool
-    from orchestrator.run.signals import stop_on_signals
 
     if not suites and not resume:
         raise UsageError("name a suite to tune, or finish the last search with --resume")
@@ -61,8 +61,7 @@ def tune(
         from orchestrator.performance.tune import Tune
         from orchestrator.reports.files import open_file_reports
         from orchestrator.reports.terminal import open_terminal_report
-        from orchestrator.run.request import Resources
-        from orchestrator.run.requirements import Requirement
+        from orchestrator.run.request import Requirement, Resources
         from orchestrator.run.selection import Selection
 
         selection = Selection.parse(patterns, ops, backends, dtypes)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from orchestrator.events import Listener, ResultsArrived, RunEnded, Timed
-from orchestrator.performance.lab import (
+from orchestrator.performance.request import TimingRequest, Workload
+from orchestrator.performance.timing_session import (
     ROUNDS,
     TimedCase,
     TimingState,
@@ -14,17 +15,16 @@ from orchestrator.performance.lab import (
     timeable,
     timed_cases_of,
 )
-from orchestrator.performance.request import TimingRequest, Workload
-from orchestrator.performance.tuned import Tuned
 from orchestrator.pools.base import Pool
-from orchestrator.run.diagnoses import TriageQueue
-from orchestrator.run.record import RunRecord, settings_for
+from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
+from orchestrator.run.triage import TriageQueue
+from orchestrator.run.tuned import Tuned
 from orchestrator.store import Store
 from orchestrator.suite import load_suites
-from workers.devices import Device
-from workers.jobs import Reply
+from workers.model.device import Device
+from workers.model.job import Reply
 
 SECONDS_PER_ROUND = 0.3
 

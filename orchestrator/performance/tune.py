@@ -12,24 +12,60 @@ from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener, Notice, RunEnded
-from orchestrator.performance.contest import TuningSearch
-from orchestrator.performance.lab import ROUNDS, TimedCase, TimingState, time_each, timeable
-from orchestrator.performance.request import TimingRequest, Workload
-from orchestrator.performance.resuming import as_resumed, find_search
-from orchestrator.performance.space import SearchOrder, Space
-from orchestrator.performance.tuned import Tuned
+from orchestrator.performance.request import TimingRequest, TimingScope, Workload
+from orchestrator.performance.search import SearchOrder, Space, TuningSearch
+from orchestrator.performance.timing_session import (
+    ROUNDS,
+    TimedCase,
+    TimingState,
+    time_each,
+    timeable,
+)
 from orchestrator.pools.base import Pool
 from orchestrator.reports.details import message
 from orchestrator.reports.files import check_writable
 from orchestrator.reports.text import settings_text
-from orchestrator.run.earlier import refuse_if_changed
-from orchestrator.run.record import RunRecord, settings_for
+from orchestrator.run.journal import RunRecord, settings_for
+from orchestrator.run.resuming import refuse_if_changed
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
-from orchestrator.store import Store
+from orchestrator.run.tuned import Tuned
+from orchestrator.store import Store, StoredRun
+from orchestrator.store.folder import LATEST
 from orchestrator.suite import load_suites
-from workers.devices import Device
-from workers.jobs import Reply
+from workers.model.device import Device
+from workers.model.job import Reply
+
+
+def find_search(store: Store, name: str) -> StoredRun:
+    searches = (run for run in store.newest_first() if run.command == "tune")
+    run = (next(searches, None) if name == LATEST else None) or store.open(name)
+    if run.command != "tune":
+        raise UsageError(f"{run.name} was made by `orchestrate {run.command}`, not by `tune`")
+    return run
+
+
+def as_resumed(request: TimingRequest, run: StoredRun) -> TimingRequest:
+    """The request as it was first made. Only where its winners go can be changed."""
+    scope, settings = run.scope(TimingScope), run.settings
+    given = [(request.seed, settings.seed, None), (request.effort, settings.effort, None)]
+    for name in set(TimingScope.__struct_fields__) - {"output"}:
+        given.append(
+            (getattr(request.scope, name), getattr(scope, name), getattr(TimingScope(), name))
+        )
+    if any(now not in (then, unset) for now, then, unset in given):
+        raise UsageError(
+            f"cannot resume {run.name} with other flags than it had: leave them out, or start a "
+            "new search"
+        )
+    return replace(
+        request,
+        suites=request.suites or run.start.suites,
+        scope=replace(scope, output=request.scope.output or scope.output),
+        seed=settings.seed,
+        effort=settings.effort,
+    )
+
 
 SECONDS_PER_ROUND = 0.15
 DEFAULT_OUTPUT = "tuned.json"

@@ -43,10 +43,10 @@ class WorkerActor(NodeProbe):
             sys.path.append(home[1])
         from msgspec import msgpack
 
-        from workers.devices import Device
-        from workers.jobs import Job, Settings
-        from workers.kernel import Kernel
-        from workers.process.spawning import early_server
+        from workers.model.device import Device
+        from workers.model.job import Job, Settings
+        from workers.model.kernel import Kernel
+        from workers.sandbox.spawning import early_server
 
         described = msgpack.decode(device, type=Device)
         kernels, settings = msgpack.decode(setup, type=tuple[list[Kernel], Settings])

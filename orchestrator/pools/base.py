@@ -6,9 +6,9 @@ from queue import Empty, SimpleQueue
 
 from msgspec import Struct
 
-from workers.devices import Device, NodeReport
-from workers.jobs import Job, Reply, Settings
-from workers.kernel import Kernel
+from workers.model.device import Device, NodeReport
+from workers.model.job import Job, Reply, Settings
+from workers.model.kernel import Kernel
 
 
 class PoolSetup(Struct, frozen=True, tag=True):

@@ -7,7 +7,7 @@ from typing import IO
 from msgspec import Raw, Struct, msgpack
 
 from orchestrator.pools.base import PoolSetup
-from workers.devices import Device
+from workers.model.device import Device
 
 _LENGTH = struct.Struct("<Q")
 

@@ -15,8 +15,8 @@ from orchestrator.pools.base import (
     WorkerReady,
     WorkerReplaced,
 )
-from workers.devices import Device
-from workers.jobs import Job
+from workers.model.device import Device
+from workers.model.job import Job
 from workers.node import describe_node
 from workers.worker import Worker
 

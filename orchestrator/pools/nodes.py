@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workers.devices import Device, NodeReport
+from workers.model.device import Device, NodeReport
 
 MODEL_LABEL = "device-model"
 """Names a node's CUDA GPUs, or its CPUs if it has none. `KIND-model` names one kind."""

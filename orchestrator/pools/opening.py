@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from orchestrator.errors import UsageError
 from orchestrator.pools.base import Pool
-from workers.process.spawning import early_server
+from workers.sandbox.spawning import early_server
 
 
 @contextmanager

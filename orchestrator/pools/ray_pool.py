@@ -23,12 +23,11 @@ from orchestrator.pools import actors
 from orchestrator.pools.addresses import make_socket_folder, refusal
 from orchestrator.pools.base import DiscoveryDone, PoolEvent, PoolLost, PoolNotice, PoolSetup
 from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
-from orchestrator.pools.liveness import TICK_SECONDS, Actor
+from orchestrator.pools.node_monitor import TICK_SECONDS, Actor, NodeMonitor
 from orchestrator.pools.nodes import RayNode, node_name, offered
-from orchestrator.pools.station import NodeMonitor
-from workers import hardware
-from workers.devices import Device, NodeReport
-from workers.process.linux import adopt_orphans, end_descendants, starved_seconds
+from workers.model.device import Device, NodeReport
+from workers.system import hardware
+from workers.system.linux import adopt_orphans, end_descendants, starved_seconds
 
 CONNECT_TICKS = 11
 LOCAL_TICKS = 180

@@ -17,9 +17,9 @@ from orchestrator.errors import UsageError
 from orchestrator.pools.addresses import ray_environment
 from orchestrator.pools.base import Pool, PoolEvent, PoolLost, PoolSetup
 from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
-from workers.devices import Device
-from workers.jobs import Job
-from workers.process.spawning import python_command
+from workers.model.device import Device
+from workers.model.job import Job
+from workers.sandbox.spawning import python_command
 
 LOG_VARIABLE = "ORCHESTRATE_RAY_LOG"
 REJOIN_SECONDS = 10.0

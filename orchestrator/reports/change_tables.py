@@ -9,7 +9,7 @@ from orchestrator.reports.overview import identity
 from orchestrator.reports.statuses import VERDICTS
 from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.text import counted, launch_time, listed, one_line
-from workers.results import Status
+from workers.model.result import Status
 
 _SELECTING_FLAGS = ("-k", "--op", "--backend", "--dtype", "--shard", "--shape", "--failed")
 _SECTIONS: dict[ChangeKind, tuple[str, Status | None]] = {

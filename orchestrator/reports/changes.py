@@ -15,7 +15,7 @@ from orchestrator.reports.details import message
 from orchestrator.reports.rounds import Timings
 from orchestrator.reports.statuses import LOOKS
 from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, model_of
-from workers.results import FAILING, Status, Timing
+from workers.model.result import FAILING, Status, Timing
 
 if TYPE_CHECKING:
     from orchestrator.store import StoredRun

@@ -10,7 +10,7 @@ from orchestrator.events import RunStarted
 from orchestrator.reports.groups import Example, Group
 from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, build_label, labelled
 from orchestrator.reports.text import counted, listed, one_line, printable, settings_text
-from workers.results import Failure, Result, Status
+from workers.model.result import Failure, Result, Status
 
 DEFAULT_STORE = Path(".orchestrate")
 SAMPLES_SHOWN = 4

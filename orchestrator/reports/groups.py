@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from orchestrator.events import Target
-from workers.devices import Device
-from workers.results import Diagnosis, Result
+from workers.model.device import Device
+from workers.model.result import Diagnosis, Result
 
 SAMPLES_FOR_A_PATTERN = 3
 

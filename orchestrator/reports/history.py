@@ -13,7 +13,7 @@ from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import ANY_SLOT
 from orchestrator.reports.text import counted, listed, one_line
 from orchestrator.store import StoredRun
-from workers.results import Status
+from workers.model.result import Status
 
 _COLOURS: dict[ExitStatus, Status] = {ExitStatus.OK: "pass", ExitStatus.FAILED: "fail"}
 

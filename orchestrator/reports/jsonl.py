@@ -7,7 +7,7 @@ import msgspec
 from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
 from orchestrator.reports.details import message
 from orchestrator.reports.rounds import Timings, combine
-from workers.results import Result
+from workers.model.result import Result
 
 _ENCODER = msgspec.json.Encoder()
 

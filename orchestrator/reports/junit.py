@@ -14,7 +14,7 @@ from orchestrator.reports.details import case_details, in_plain_text, message
 from orchestrator.reports.groups import Example, group_key
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import one_line, printable, settings_text
-from workers.results import FAILING, Result, Status
+from workers.model.result import FAILING, Result, Status
 
 IN_FULL_PER_CAUSE = 20
 """Later cases carry their message alone: GitLab refuses a file of over 30 MB."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from orchestrator.events import Timed
-from workers.results import Timing
+from workers.model.result import Timing
 
 
 def combine(rounds: Sequence[Timing]) -> Timing:

@@ -8,7 +8,7 @@ from orchestrator.reports.groups import Example
 from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import Tally, build_label
 from orchestrator.reports.text import counted, launch_time, one_line, settings_text
-from workers.cases import variant_label
+from workers.model.case import variant_label
 
 MAX_PASSED_OVER = 30
 

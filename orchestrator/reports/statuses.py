@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from orchestrator.errors import ExitStatus
-from workers.results import FAILING, Status
+from workers.model.result import FAILING, Status
 
 Counts = Counter[Status]
 

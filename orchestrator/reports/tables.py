@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from workers.results import Status
+from workers.model.result import Status
 
 
 class Field(NamedTuple):

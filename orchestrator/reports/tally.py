@@ -21,8 +21,8 @@ from orchestrator.events import (
 from orchestrator.reports.groups import Group, group_key
 from orchestrator.reports.rounds import Timings
 from orchestrator.reports.statuses import Counts, failing
-from workers.devices import NodeReport
-from workers.results import FAILING, Status
+from workers.model.device import NodeReport
+from workers.model.result import FAILING, Status
 
 NO_DEVICE = "no device"
 ANY_SLOT = "any"

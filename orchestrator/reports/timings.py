@@ -7,8 +7,8 @@ from orchestrator.reports.searches import search_tables
 from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import Tally, labelled
 from orchestrator.reports.text import figure, launch_time, listed, one_line, settings_text
-from workers.cases import variant_label
-from workers.results import Timing
+from workers.model.case import variant_label
+from workers.model.result import Timing
 
 GIGA = 1e9
 

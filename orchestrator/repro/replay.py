@@ -14,15 +14,20 @@ from orchestrator.errors import ExitStatus
 from orchestrator.reports.details import Detail, case_details, in_plain_text, message
 from orchestrator.reports.groups import Example
 from orchestrator.reports.text import printable
-from orchestrator.repro.subject import StoredCase
+from orchestrator.repro.stored_case import StoredCase
 from workers.backends import find_backend
-from workers.cases import Case
-from workers.environment import forget_heap_checks, heap_checks, visible_gpus, without_secrets
-from workers.judging.runner import Runner
-from workers.process.linux import unbuffer_stdout
-from workers.process.messages import Verdict
-from workers.replay.unsupervised import InProcessWatchdog
-from workers.results import FAILING, Failed, Failure, Result, Skipped
+from workers.model.case import Case
+from workers.model.result import FAILING, Failed, Failure, Result, Skipped
+from workers.runner.runner import Runner
+from workers.sandbox.messages import Verdict
+from workers.system.environment import (
+    forget_heap_checks,
+    heap_checks,
+    visible_gpus,
+    without_secrets,
+)
+from workers.system.linux import unbuffer_stdout
+from workers.triage.unsupervised import InProcessWatchdog
 
 
 def replay(subject: StoredCase, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
@@ -88,7 +93,7 @@ def _run(
 
 
 def _save(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> bool:
-    from workers.replay.saving import save_case
+    from workers.triage.saving import save_case
 
     try:
         has_script = save_case(runner, case, failure, folder)

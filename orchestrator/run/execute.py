@@ -9,17 +9,16 @@ from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener, RunEnded
 from orchestrator.pools.base import Pool
 from orchestrator.reports.files import check_writable
-from orchestrator.reports.previous import comparable_run, run_before
-from orchestrator.run.baseline import Baseline
-from orchestrator.run.baseline_writer import BaselineWriter
-from orchestrator.run.diagnoses import TriageQueue
-from orchestrator.run.earlier import as_repeated, as_resumed, find_run, last_run, refuse_if_changed
-from orchestrator.run.progress import RunOrder
-from orchestrator.run.record import RunRecord, settings_for
+from orchestrator.run.baseline import Baseline, BaselineWriter
+from orchestrator.run.journal import RunRecord, settings_for
+from orchestrator.run.planner import RunOrder
 from orchestrator.run.request import RunRequest, RunScope
+from orchestrator.run.resuming import as_repeated, as_resumed, find_run, last_run, refuse_if_changed
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
+from orchestrator.run.triage import TriageQueue
 from orchestrator.store import Store, StoredRun
+from orchestrator.store.previous import comparable_run, run_before
 from orchestrator.suite import load_suites
 
 DEFAULT_SUITE = "suite.toml"

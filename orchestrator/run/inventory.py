@@ -14,8 +14,8 @@ from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.text import one_line
 from orchestrator.run.placement import DeviceNeeds, Hardware
 from workers.backends import backend_names, find_backend
-from workers.devices import Device, NodeReport
-from workers.jobs import Settings
+from workers.model.device import Device, NodeReport
+from workers.model.job import Settings
 
 FEATURES_SHOWN = ("avx", "amx", "fma", "f16c", "neon", "asimd", "sve", "sm_", "cl_khr_fp")
 """By their beginnings. `--json` has them all."""

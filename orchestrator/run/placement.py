@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from workers.backends import find_backend
-from workers.devices import Device, DeviceKind, NodeReport
-from workers.kernel import Kernel
+from workers.model.device import Device, DeviceKind, NodeReport
+from workers.model.kernel import Kernel
 
 Spread = Literal["model", "any", "each"]
 ANY_SLOT = "any"

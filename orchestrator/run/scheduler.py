@@ -8,14 +8,21 @@ from functools import partial
 from itertools import count
 
 from orchestrator.events import Event, Notice, ResultsArrived, Target, WorkerChanged
-from orchestrator.run.backlog import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Batch, CaseQueue
-from orchestrator.run.choosing import choose_queue, expected_workers
-from orchestrator.run.crew import AssignedCases, FollowUpJob, GroupQueue, WorkerState, WorkerTable
+from orchestrator.run.case_queue import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Batch, CaseQueue
 from orchestrator.run.placement import BUILT_ONLY, DeviceGroup, Hardware
-from orchestrator.run.repeats import Retry
-from workers.cases import variant_label
-from workers.devices import Device
-from workers.jobs import Diagnose, Job, Reply, RunCases, TimeCase
+from orchestrator.run.retries import Retry
+from orchestrator.run.worker_table import (
+    AssignedCases,
+    FollowUpJob,
+    GroupQueue,
+    WorkerState,
+    WorkerTable,
+    choose_queue,
+    expected_workers,
+)
+from workers.model.case import variant_label
+from workers.model.device import Device
+from workers.model.job import Diagnose, Job, Reply, RunCases, TimeCase
 
 ANSWER_SECONDS = 1.5 * BATCH_SECONDS
 """A worker whose batch turns out long answers with what it has."""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from orchestrator.errors import UsageError
-from workers.cases import MAX_CASES, Effort, Variant, variant_label
-from workers.dtypes import DTYPES, find_dtype
-from workers.kernel import Kernel
-from workers.matrix import Matrix
+from workers.cases.matrix import Matrix
+from workers.model.case import MAX_CASES, Effort, Variant, variant_label
+from workers.model.dtypes import DTYPES, find_dtype
+from workers.model.kernel import Kernel
 
 
 class Selection(Struct, frozen=True):
@@ -76,7 +76,7 @@ class Build(NamedTuple):
     @property
     def reference_key(self) -> bytes:
         """Equal for builds whose cases can share inputs and references."""
-        from workers.judging.poser import reference_key
+        from workers.oracle.generator import reference_key
 
         return reference_key(self.kernel, self.variant)
 

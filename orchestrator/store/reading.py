@@ -23,9 +23,9 @@ from orchestrator.events import (
     TargetsAdded,
 )
 from orchestrator.store.schema import FORMAT_VERSION
-from workers.devices import Device
-from workers.kernel import Kernel
-from workers.results import FAILING, Failure, Result, Status
+from workers.model.device import Device
+from workers.model.kernel import Kernel
+from workers.model.result import FAILING, Failure, Result, Status
 
 REPLAY_BATCH = 2000
 _IS_FAILING = "status IN ({})".format(",".join(f"'{status}'" for status in sorted(FAILING)))

@@ -11,9 +11,9 @@ from msgspec import msgpack
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, ResultsArrived, RunEnded, RunStarted, WorkerChanged
 from orchestrator.store.schema import SCHEMA, lock_path, try_lock
-from workers.devices import Device
-from workers.kernel import Kernel
-from workers.results import Failure
+from workers.model.device import Device
+from workers.model.kernel import Kernel
+from workers.model.result import Failure
 
 
 class RunWriter:

@@ -18,7 +18,7 @@ from orchestrator.suite.kernels import read_kernel
 from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistakes
 from orchestrator.suite.paths import find_suite
 from orchestrator.suite.user_ops import read_op
-from workers.kernel import Kernel
+from workers.model.kernel import Kernel
 from workers.ops.op import Op
 
 __all__ = ["load_op", "load_suites", "load_table"]

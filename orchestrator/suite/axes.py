@@ -10,11 +10,11 @@ from orchestrator.suite.format import DtypeForm
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
 from orchestrator.suite.shapes import read_shapes
 from workers.backends.base import Backend
-from workers.cases import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
-from workers.dtypes import DTYPES, SPELLINGS, Dtype
-from workers.inputs.distributions import parse_distribution
-from workers.inputs.profiles import PROFILES
-from workers.kernel import Axes
+from workers.cases.distributions import parse_distribution
+from workers.cases.profiles import PROFILES
+from workers.model.case import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
+from workers.model.dtypes import DTYPES, SPELLINGS, Dtype
+from workers.model.kernel import Axes
 from workers.ops import all_ops
 from workers.ops.op import Op
 

@@ -10,10 +10,10 @@ from orchestrator.suite.axes import read_dtype
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import Expression
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
-from workers.cases import Direction, Layout, Scalar
-from workers.devices import DeviceKind
-from workers.dtypes import SPELLINGS
-from workers.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
+from workers.model.case import Direction, Layout, Scalar
+from workers.model.device import DeviceKind
+from workers.model.dtypes import SPELLINGS
+from workers.model.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
 from workers.ops.op import Op
 
 SAMPLE_SIZE = 12

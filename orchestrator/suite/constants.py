@@ -6,9 +6,9 @@ import re
 from orchestrator.suite.conditions import checked
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError
-from workers.cases import Scalar, Variant
-from workers.expressions import ExpressionError, parse
-from workers.kernel import Kernel
+from workers.model.case import Scalar, Variant
+from workers.model.expressions import ExpressionError, parse
+from workers.model.kernel import Kernel
 
 MAX_CONFIGURATIONS_TRIED = 1_000_000
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)

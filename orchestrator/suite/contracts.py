@@ -6,8 +6,7 @@ from functools import partial
 from orchestrator.suite.axes import read_dtype, read_precision
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
-from workers.calls.arguments import read_and_written
-from workers.kernel import Buffer, MemoryContract, Numerics, Tolerance
+from workers.model.kernel import Buffer, MemoryContract, Numerics, Tolerance
 from workers.ops.op import Op
 
 SYNONYMS = {
@@ -36,8 +35,8 @@ def read_buffers(draft: Draft, op: Op) -> dict[str, Buffer]:
 
 def read_memory(draft: Draft, op: Op) -> MemoryContract:
     table = draft.table
-    inputs, outputs = read_and_written(op, "forward")
-    given, gradients = read_and_written(op, "backward")
+    inputs, outputs = op.read_and_written("forward")
+    given, gradients = op.read_and_written("backward")
     inplace: dict[str, str] = {}
     for written, source in table.inplace.items():
         with draft.at("inplace", written):

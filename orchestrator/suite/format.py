@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from workers.cases import Direction, Layout, Scalar
-from workers.devices import DeviceKind
-from workers.results import Check
+from workers.model.case import Direction, Layout, Scalar
+from workers.model.device import DeviceKind
+from workers.model.result import Check
 
 MAX_BYTES_OF_PADDING = 4096
 MAX_TIMEOUT = 7 * 24 * 3600

@@ -13,9 +13,8 @@ from orchestrator.suite.format import ExampleTable, GoldensFile, GoldenTable
 from orchestrator.suite.mistakes import Location, MistakeError, choose
 from orchestrator.suite.paths import find_file, read_table
 from orchestrator.suite.shapes import expand, fitting, from_inputs
-from workers.calls.arguments import read_and_written
-from workers.cases import Direction, Shape, Variant
-from workers.kernel import Golden, GoldenValues
+from workers.model.case import Direction, Shape, Variant
+from workers.model.kernel import Golden, GoldenValues
 from workers.ops.op import Op
 
 MAX_FILLED = 2**20
@@ -67,8 +66,8 @@ def _tables(draft: Draft) -> list[tuple[GoldenTable, Location]]:
 
 
 def _golden(table: GoldenTable, op: Op) -> Golden:
-    _, outputs = read_and_written(op, "forward")
-    _, gradients = read_and_written(op, "backward")
+    _, outputs = op.read_and_written("forward")
+    _, gradients = op.read_and_written("backward")
     what = f"output of {op.name}"
     expect = {choose(name, outputs + gradients, what): v for name, v in table.expect.items()}
     if not expect:
@@ -88,7 +87,7 @@ def _given(table: ExampleTable, op: Op, backward: bool) -> Golden:
     """All but what is expected."""
     primal = [tensor.name for tensor in op.parsed.inputs]
     direction: Direction = "backward" if backward else "forward"
-    needed, _ = read_and_written(op, direction)
+    needed, _ = op.read_and_written(direction)
     what = f"input of {op.name}"
     given = {choose(name, needed, what): _array(name, v) for name, v in table.inputs.items()}
     if missing := [name for name in needed if name not in given]:

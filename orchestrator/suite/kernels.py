@@ -24,7 +24,7 @@ from orchestrator.suite.sources import FileBundle, LocalPath, read_package
 from orchestrator.suite.user_ops import read_op
 from workers.backends import find_backend
 from workers.backends.base import Backend
-from workers.kernel import Kernel, Launch
+from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
 
 

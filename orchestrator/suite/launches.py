@@ -11,11 +11,11 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import Expression, LaunchTable
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.sources import FileBundle, LocalPath, function_named
+from workers.backends.arguments import launch_names
 from workers.backends.base import Backend
-from workers.calls.arguments import launch_names, read_and_written
-from workers.cases import MAX_RANK, Direction
-from workers.expressions import Names, TensorFacts, parse
-from workers.kernel import Kernel, Launch
+from workers.model.case import MAX_RANK, Direction
+from workers.model.expressions import Names, TensorFacts, parse
+from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
 
 MAX_GRID_AXES = 3
@@ -81,7 +81,7 @@ def read_launch(
     names = _names(kernel, op, direction)
     if backend.convention == "array":  # It returns these.
         returned = [
-            *read_and_written(op, direction)[1],
+            *op.read_and_written(direction)[1],
             *(kernel.buffers if direction == "forward" else ()),
         ]
         names = {name: value for name, value in names.items() if name not in returned}
@@ -149,7 +149,7 @@ def _check_an_output_is_passed(
 ) -> None:
     """One is enough: a backward kernel often computes only some of the gradients."""
     passed = {name for arg in args for name in parse(arg).names}
-    read, written = read_and_written(op, direction)
+    read, written = op.read_and_written(direction)
     if passed.isdisjoint({*written, *(kernel.memory.inplace.get(name) for name in written)}):
         name = written[0]
         overwritten = f', or declare `inplace = {{ {name} = "{read[0]}" }}`' if read else ""

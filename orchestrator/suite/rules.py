@@ -7,14 +7,13 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import RuleTable, XfailTable
 from orchestrator.suite.goldens import read_example
 from orchestrator.suite.mistakes import MistakeError
-from workers.calls.arguments import read_and_written
-from workers.cases import Case, Variant
-from workers.dtypes import DTYPES
-from workers.expressions import INTEGER_CASTS, Names, TensorFacts, parse
-from workers.inputs.profiles import PROFILES
-from workers.kernel import Golden, Kernel, Rule
+from workers.cases.profiles import PROFILES
+from workers.cases.scope import case_scope, holds_for_example, why_left_out
+from workers.model.case import Case, Variant
+from workers.model.dtypes import DTYPES
+from workers.model.expressions import INTEGER_CASTS, Names, TensorFacts, parse
+from workers.model.kernel import Golden, Kernel, Rule
 from workers.ops.op import Op
-from workers.scope import case_scope, holds_for_example, why_left_out
 
 ABOUT_ELEMENTS = ("value", "gradient", "golden", "custom")
 """The checks that can pass once some elements are put right."""
@@ -74,15 +73,15 @@ def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -
 
 
 def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
-    """It may use what `workers.judging.known` adds to the names of a case."""
+    """It may use what `workers.runner.known_elements` adds to the names of a case."""
     if table.elements is None:
         return None
     if op.distribution:
         raise MistakeError(f"a draw of {op.name} has no expected value; use `when` and `check`")
     if others := [check for check in table.check if check not in ABOUT_ELEMENTS]:
         raise MistakeError(f"it excuses no failure of the `{others[0]}` check; use `when` for that")
-    _, outputs = read_and_written(op, "forward")
-    given, gradients = read_and_written(op, "backward")
+    _, outputs = op.read_and_written("forward")
+    given, gradients = op.read_and_written("backward")
     numbers = ["got", "expected", "epsilon"]
     if op.parsed.form == "elementwise":
         numbers += given

@@ -8,8 +8,8 @@ import msgspec
 from orchestrator.suite.contracts import SYNONYMS
 from orchestrator.suite.format import SuiteFile
 from workers.backends import BUILT_IN
-from workers.dtypes import SPELLINGS
-from workers.inputs.profiles import PROFILES
+from workers.cases.profiles import PROFILES
+from workers.model.dtypes import SPELLINGS
 from workers.ops import all_ops
 
 Schema = dict[str, Any]

@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ShapeForm, Size
 from orchestrator.suite.mistakes import MistakeError, choose
-from workers.cases import MAX_RANK, Scalar, Shape
+from workers.model.case import MAX_RANK, Scalar, Shape
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
 

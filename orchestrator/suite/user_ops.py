@@ -12,9 +12,9 @@ from orchestrator.suite.dependencies import Collector
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
 from orchestrator.suite.sources import LocalPath
-from workers.files import import_file, unpack
 from workers.ops import all_ops
 from workers.ops.op import Op
+from workers.system.files import import_file, unpack
 
 
 def read_op(

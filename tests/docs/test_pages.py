@@ -7,14 +7,14 @@ import tomllib
 import jsonschema
 import pytest
 
-from orchestrator import catalogue
+from orchestrator.reports import catalogue
 from orchestrator.suite import load_suites
 from orchestrator.suite.format import KernelTable, SuiteFile
 from orchestrator.suite.schema import schema_text
 from tests.docs.markdown import PAGES, all_blocks, blocks, prose
 from tests.support import REPOSITORY, run_suite, write_files
-from workers.dtypes import DTYPES
-from workers.inputs.profiles import PROFILES
+from workers.cases.profiles import PROFILES
+from workers.model.dtypes import DTYPES
 
 DOCS = REPOSITORY / "docs"
 

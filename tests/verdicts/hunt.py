@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from workers.jobs import RunCases
-from workers.kernel import Kernel
-from workers.matrix import Matrix
-from workers.results import FAILING, Result
+from workers.cases.matrix import Matrix
+from workers.model.job import RunCases
+from workers.model.kernel import Kernel
+from workers.model.result import FAILING, Result
 from workers.worker import Worker
 
 BATCH = 32

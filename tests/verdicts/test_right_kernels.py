@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.suite import load_suites
 from tests.verdicts.hunt import first_failure
-from workers.jobs import Settings
+from workers.model.job import Settings
 from workers.node import cpu_devices
 from workers.worker import Worker
 

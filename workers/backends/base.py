@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
-from workers.cases import Direction, Layout, Variant
-from workers.devices import Device, DeviceKind
-from workers.dtypes import Array
-from workers.kernel import Kernel
+from workers.model.case import Direction, Layout, Variant
+from workers.model.device import Device, DeviceKind
+from workers.model.dtypes import Array
+from workers.model.kernel import Kernel
+from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
-from workers.watch import Watchdog
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from workers.backends.arguments import RANDOM_ARGS
 from workers.backends.base import ArrayProgram, Backend, BuildRequest
 from workers.backends.python import load_entries
-from workers.calls.arguments import RANDOM_ARGS
-from workers.cases import Direction
-from workers.devices import Device
-from workers.dtypes import Array
-from workers.results import Skipped
-from workers.watch import BUILD_SECONDS, Watchdog
+from workers.model.case import Direction
+from workers.model.device import Device
+from workers.model.dtypes import Array
+from workers.model.result import Skipped
+from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 
-from workers.files import find_object
 from workers.ops import catalogue
 from workers.ops.op import Op
+from workers.system.files import find_object
 
 
 def families() -> dict[str, Sequence[Op]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 from workers.ops.inexact import LIBRARY, STEP, Inexact
 
 ARGUMENT = 4.0

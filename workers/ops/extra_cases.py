@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workers.cases import Inputs, Scalar, Shape
+from workers.model.case import Inputs, Scalar, Shape
 
 Cases = list[tuple[Shape, Inputs]]
 

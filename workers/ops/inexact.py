@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array, Dtype
-from workers.ops.op import ErrorBound, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array, Dtype
+from workers.ops.op import Values
 from workers.ops.pointwise import storage
 
 STEP = 2.0

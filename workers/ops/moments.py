@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 from workers.ops.inexact import LIBRARY, STEP, Axes, Inexact
 
 KEPT_VARIANCE = 0.25

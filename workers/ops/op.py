@@ -1,17 +1,19 @@
 """The declaration of an op: signature, reference, domain, error scale and gradient."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from workers.cases import Inputs, Scalar, Shape, Variant
-from workers.dtypes import Array, Dtype, Kind
-from workers.expressions import parse
+from workers.model.bound import ErrorBound
+from workers.model.case import Direction, Inputs, Scalar, Shape, Variant
+from workers.model.dtypes import Array, Dtype, Kind
+from workers.model.expressions import parse
+from workers.ops.ranks import Ranks
 from workers.ops.signature import Geometry, ShapeError, Signature, Tensor
 
 
@@ -34,38 +36,6 @@ class Values(SimpleNamespace):
     flushes: bool
     """Whether it declares that subnormal numbers count as zero."""
 
-
-@dataclass(frozen=True, slots=True)
-class ErrorBound:
-    """What any sensible implementation may lose on one output, beyond its final rounding.
-
-    Each field broadcasts to the output. `u` is the unit roundoff of the compute type.
-    """
-
-    scale: Array | float = 0.0
-    """E: the error may be u·E. NaN counts as 0."""
-    underflow: Array | float = 1.0
-    """How often the compute type's smallest normal number may be lost."""
-    stored: Array | float = 0.0
-    """Like `scale`, for usual intermediates that are rounded to a storage type narrower than u."""
-    terms: Array | float = 0.0
-    """Σ|products|, of which declared narrow `operands` may lose 2·u_operand."""
-    typical: Array | None = None
-    """Where errors are independent, an RMS error that no sensible order exceeds, in units of u."""
-    unjudged: Array | bool = False
-    """Elements whose value is open: undefined, or behind an intermediate that overflows."""
-    between: tuple[Array, Array] | None = None
-    """A range of right values, as at a kink. Elsewhere both ends are the reference."""
-    nan_allowed: Array | bool = False
-    """Elements that may be NaN instead of the reference."""
-    also_right: Callable[[Array], Array] | None = None
-    """Given a kernel's whole output, the elements that are right though they differ: at ties."""
-    ties_to_even: bool = False
-    """Whether a value halfway between two outputs must go to the even one."""
-
-
-EXACT = ErrorBound(underflow=0.0)
-"""Correctly rounded, subnormal results included."""
 
 ErrorScale = Callable[[Values], ErrorBound | Array | float | tuple[ErrorBound | Array | float, ...]]
 """Returns one entry per output, or one for all. A bare array is `ErrorBound(scale=...)`."""
@@ -108,21 +78,18 @@ class Attr:
     """Tried as well when the suite names no values."""
 
 
-Redraw = Callable[[int, int], Mapping[str, Array]]
-"""Launches the sampler again on the same inputs, with this seed and offset."""
+Violation = tuple[str, Array, str]
+"""A cause, a mask of the draws that are impossible, and what they should have been."""
 
 
-class Law(Protocol):
-    """The distribution of a random op."""
+@dataclass(frozen=True)
+class Distribution:
+    """What an elementwise sampler with the one output `y` draws. Functions get `y` as float64."""
 
-    def judge(
-        self,
-        values: Values,
-        outputs: Mapping[str, Array],
-        redraw: Redraw,
-        false_alarm: float,
-    ) -> None:
-        """Raises `Failed`. The outputs were drawn with `values.seed` and `values.offset`."""
+    inputs: tuple[str, ...]
+    """The last one is the parameter that implementations choose their algorithm by."""
+    violations: Callable[[Values, Array], Iterable[Violation]]
+    ranks: Callable[[Values, Array], Ranks]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -155,7 +122,7 @@ class Op:
     """Whether the gradients of its two inputs add up to `dy` where those inputs are equal."""
     gradient_profiles: tuple[str, ...] | None = None
     """The only profiles that backward cases hunt with, if the gradient cannot judge them all."""
-    distribution: Law | None = None
+    distribution: Distribution | None = None
 
     profiles: tuple[str, ...] | None = None
     """The input profiles to hunt with, own `recipes` included. None is those of its form."""
@@ -209,6 +176,14 @@ class Op:
         rows = (f"*{self.parsed.dims[0]}",)
         named = {t.name for t in self.parsed.tensors if t.sizes is None or t.sizes[:1] == rows}
         return frozenset(named | {d for d, primal in self.primal_of.items() if primal in named})
+
+    def read_and_written(self, direction: Direction) -> tuple[list[str], list[str]]:
+        """The tensors that a launch is given, and those that it must produce."""
+        inputs = [tensor.name for tensor in self.parsed.inputs]
+        if direction == "forward":
+            return inputs, [tensor.name for tensor in self.parsed.outputs]
+        upstream = [f"d{tensor.name}" for tensor in self.upstream]
+        return inputs + upstream, [f"d{name}" for name in self.differentiable]
 
     def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
         """The shapes of all tensors, gradients included. Raises `ShapeError`."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array, Dtype, Kind
-from workers.ops.op import EXACT, Domain, ErrorBound, Op, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array, Dtype, Kind
+from workers.ops.op import Domain, Op, Values
 from workers.ops.summation import finite_size
 
 FEW = 12.0

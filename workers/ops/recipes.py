@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 from workers.ops.op import Domain, Draw
 
 SPARSE_TERMS = 1000

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from workers.cases import Scalar, Shape
-from workers.dtypes import SPELLINGS
-from workers.expressions import ExpressionError, parse
+from workers.model.case import Scalar, Shape
+from workers.model.dtypes import SPELLINGS
+from workers.model.expressions import ExpressionError, parse
 
 Form = Literal["elementwise", "rows", "axis", "dims"]
 Sizes = tuple[int, ...]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 from workers.ops.op import Values
 
 SCIPY_ULPS = 12.0

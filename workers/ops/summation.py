@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import EXACT, ErrorBound, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Values
 
 SUM_BOUND = "k·Σ|terms|, the worst case of any order; 0 for small whole numbers"
 

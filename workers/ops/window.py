@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 
 EDGE_SIZES = (0, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129)
 

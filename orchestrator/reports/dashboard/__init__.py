@@ -15,7 +15,7 @@ from orchestrator.reports.dashboard import panels
 from orchestrator.reports.dashboard.drawing import Line, Pen, beside, fit
 from orchestrator.reports.dashboard.grid import Grid
 from orchestrator.reports.tally import Tally
-from workers.devices import Device
+from workers.model.device import Device
 
 FRAMES_PER_SECOND = 4
 GRID_SHARE = 0.02

@@ -8,7 +8,7 @@ from rich.style import Style
 
 from orchestrator.reports.statuses import LOOKS
 from orchestrator.reports.text import one_line
-from workers.results import Status
+from workers.model.result import Status
 
 Line = list[Segment]
 RUNNING = "cyan"

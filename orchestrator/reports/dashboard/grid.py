@@ -23,8 +23,8 @@ from orchestrator.reports.dashboard.layout import (
 from orchestrator.reports.statuses import LOOKS, worst
 from orchestrator.reports.tally import NO_DEVICE, grid_dtype, labelled
 from orchestrator.reports.text import counted
-from workers.dtypes import DTYPES
-from workers.results import FAILING, Result, Status
+from workers.model.dtypes import DTYPES
+from workers.model.result import FAILING, Result, Status
 
 WIDEST_MOSAIC_TILE = 2
 

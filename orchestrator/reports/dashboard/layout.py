@@ -8,8 +8,8 @@ from math import ceil
 from typing import NamedTuple
 
 from orchestrator.reports.statuses import Counts
-from workers.dtypes import DTYPES
-from workers.results import Status
+from workers.model.dtypes import DTYPES
+from workers.model.result import Status
 
 GUTTER = 2
 BAR_COLUMNS = 5

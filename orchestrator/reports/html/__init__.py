@@ -20,7 +20,7 @@ from orchestrator.reports.statuses import LOOKS, present
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import one_line
 from orchestrator.reports.timings import timing_tables
-from workers.results import FAILING
+from workers.model.result import FAILING
 
 if TYPE_CHECKING:
     from orchestrator.store import StoredRun

@@ -9,8 +9,8 @@ from orchestrator.reports.changes import ChangeKind, RunDiff
 from orchestrator.reports.details import message
 from orchestrator.reports.tally import ANY_SLOT, grid_dtype, model_of
 from orchestrator.reports.text import one_line
-from workers.cases import variant_label
-from workers.results import FAILING, Status
+from workers.model.case import variant_label
+from workers.model.result import FAILING, Status
 
 MAX_LISTED = 200_000
 """Of failing cases, and of the others. The grid and the totals count all."""

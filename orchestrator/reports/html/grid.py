@@ -7,8 +7,8 @@ from orchestrator.reports.changes import ChangeKind, RunDiff
 from orchestrator.reports.statuses import Counts, in_words, worst
 from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype, singled_out
 from orchestrator.reports.text import one_line
-from workers.dtypes import DTYPES
-from workers.results import Status
+from workers.model.dtypes import DTYPES
+from workers.model.result import Status
 
 _SHOWN = (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.LOST, ChangeKind.FIXED)
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from workers.backends.base import Backend, BuildRequest, NativeProgram
-from workers.devices import Device
+from workers.model.device import Device
 
 PARTS = ("nvrtc", "cudart", "cccl")
 """Each comes from its own wheel or from a toolkit."""

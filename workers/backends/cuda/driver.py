@@ -6,8 +6,8 @@ from typing import Any
 from cuda.bindings import driver as api
 
 from workers.backends.device.errors import launch_error
-from workers.devices import Device
-from workers.results import DeviceLost, Failure, Skipped
+from workers.model.device import Device
+from workers.model.result import DeviceLost, Failure, Skipped
 
 NAME_BYTES = 256
 ARCHITECTURES = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from workers.backends.base import BuildRequest
+from workers.backends.build import libc_names
+from workers.backends.build.cache import build_error, cached_build
+from workers.backends.build.compiler import identity, outside_dependencies, run_commands
+from workers.backends.build.symbols import exported_functions, own_function
 from workers.backends.cuda import headers
 from workers.backends.device.errors import no_entry
-from workers.building import libc_names
-from workers.building.cache import build_error, cached_build
-from workers.building.compiler import identity, outside_dependencies, run_commands
-from workers.building.symbols import exported_functions, own_function
-from workers.results import Skipped
+from workers.model.result import Skipped
 
 LIBRARY = "kernel.so"
 COMPILED_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")

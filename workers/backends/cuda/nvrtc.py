@@ -13,13 +13,13 @@ from cuda import pathfinder
 from cuda.bindings import nvrtc as api
 
 from workers.backends.base import BuildRequest
+from workers.backends.build import libc_names
+from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
+from workers.backends.build.compiler import first_error
 from workers.backends.cuda import headers
 from workers.backends.device.errors import no_entry
 from workers.backends.device.parameters import Kind, Parameter
 from workers.backends.device.program import entries_of
-from workers.building import libc_names
-from workers.building.cache import COMMANDS, LOG, build_error, cached_build
-from workers.building.compiler import first_error
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
 MACRO_REDEFINED = 47

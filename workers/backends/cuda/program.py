@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
+from workers.backends.build.cache import build_error
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
 from workers.backends.device.parameters import check_unlaunched
 from workers.backends.device.program import DeviceProgram, entries_of
-from workers.building.cache import build_error
-from workers.kernel import Kernel
-from workers.results import Skipped
+from workers.model.kernel import Kernel
+from workers.model.result import Skipped
 
 WITHOUT_GPU = 90
 TARGET_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")

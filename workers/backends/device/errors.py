@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from workers.building.cache import build_error
-from workers.results import Failed, Failure
+from workers.backends.build.cache import build_error
+from workers.model.result import Failed, Failure
 
 MAX_LIST_CHARACTERS = 400
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from workers.backends.base import BuildRequest, NativeCall
 from workers.backends.device.errors import launch_error
-from workers.cases import Direction
-from workers.expressions import ExpressionError, Names, parse
+from workers.model.case import Direction
+from workers.model.expressions import ExpressionError, Names, parse
 from workers.ops.signature import Sizes
 
 DEFAULT_BLOCK = 256

@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from workers.backends.arguments import RANDOM_ARGS, argument_expressions, as_number
 from workers.backends.base import Argument, BuildRequest, Number
 from workers.backends.device.errors import launch_error
-from workers.calls.arguments import RANDOM_ARGS, argument_expressions, as_number
-from workers.cases import MAX_RANK, Direction
-from workers.expressions import ExpressionError, TensorFacts
+from workers.model.case import MAX_RANK, Direction
+from workers.model.expressions import ExpressionError, TensorFacts
 
 POINTER_BYTES = 8
 

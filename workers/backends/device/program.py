@@ -15,8 +15,8 @@ import numpy as np
 from workers.backends.base import Argument, BuildRequest, NativeCall, NativeProgram, Region, Timer
 from workers.backends.device.extent import Extent, GridPlanner, LaunchLimits
 from workers.backends.device.parameters import Parameter, check_arguments
-from workers.cases import Direction
-from workers.kernel import Kernel
+from workers.model.case import Direction
+from workers.model.kernel import Kernel
 
 
 class Allocation(ABC):

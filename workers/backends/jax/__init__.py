@@ -2,7 +2,7 @@
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.framework import Framework
-from workers.devices import Device
+from workers.model.device import Device
 
 
 class JaxBackend(Framework):

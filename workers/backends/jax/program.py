@@ -11,9 +11,9 @@ import numpy as np
 
 from workers.backends.base import BuildRequest
 from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
-from workers.cases import Direction
-from workers.dtypes import DTYPES, Array
-from workers.results import Skipped
+from workers.model.case import Direction
+from workers.model.dtypes import DTYPES, Array
+from workers.model.result import Skipped
 
 COMPILE_EVENTS = "/jax/core/compile/"
 NO_DERIVATIVE = re.compile(

@@ -4,8 +4,8 @@ import os
 from importlib.util import find_spec
 
 from workers.backends.base import Backend, BuildRequest, NativeProgram
-from workers.devices import Device
-from workers.files import cache_dir
+from workers.model.device import Device
+from workers.system.files import cache_dir
 
 
 class OpenclBackend(Backend):

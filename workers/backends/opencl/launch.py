@@ -16,8 +16,8 @@ from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.parameters import Parameter
 from workers.backends.device.program import Allocation, DeviceFunction
 from workers.backends.opencl.session import OpenclContext, status_name
-from workers.results import DeviceLost, Failure, Skipped
-from workers.watch import BUILD_SECONDS, Watchdog
+from workers.model.result import DeviceLost, Failure, Skipped
+from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002

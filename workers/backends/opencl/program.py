@@ -20,7 +20,7 @@ from workers.backends.opencl.launch import (
 )
 from workers.backends.opencl.session import open_session
 from workers.backends.opencl.source import Source
-from workers.results import Skipped
+from workers.model.result import Skipped
 
 SIZES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "double": 8}
 FLOATS = ("half", "float", "double")

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyopencl as cl
 
-from workers.devices import Device
-from workers.results import Skipped
+from workers.model.device import Device
+from workers.model.result import Skipped
 
 
 def all_devices() -> list[Any]:

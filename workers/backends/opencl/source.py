@@ -9,11 +9,11 @@ from typing import Any
 import pyopencl as cl
 
 from workers.backends.base import BuildRequest
+from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
+from workers.backends.build.compiler import first_error
+from workers.backends.build.macros import macros
 from workers.backends.opencl.session import OpenclContext, status_name
-from workers.building.cache import COMMANDS, LOG, build_error, cached_build
-from workers.building.compiler import first_error
-from workers.building.macros import macros
-from workers.results import Failed, Skipped
+from workers.model.result import Failed, Skipped
 
 PRELUDE = "orchestrate_prelude.cl"
 TYPES = {

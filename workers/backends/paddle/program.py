@@ -16,9 +16,9 @@ from workers.backends.framework import (
     mixed_seed,
     require_array,
 )
-from workers.cases import Direction
-from workers.dtypes import DTYPES, Array
-from workers.results import DeviceLost, Failure, Skipped
+from workers.model.case import Direction
+from workers.model.dtypes import DTYPES, Array
+from workers.model.result import DeviceLost, Failure, Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(
     r"kernel `(\w+)` is not registered\. Selected wrong DataType `(\w+)`"

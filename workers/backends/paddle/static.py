@@ -10,9 +10,9 @@ import paddle
 from workers.backends.base import BuildRequest
 from workers.backends.framework import as_tuple, require_array
 from workers.backends.paddle.program import PaddleProgram, with_dtype, zero_where_unused
-from workers.cases import Direction
-from workers.dtypes import DTYPES, Array
-from workers.results import Skipped
+from workers.model.case import Direction
+from workers.model.dtypes import DTYPES, Array
+from workers.model.result import Skipped
 
 
 class Graph(NamedTuple):

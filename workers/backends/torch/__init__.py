@@ -4,8 +4,8 @@ import os
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.framework import Framework
-from workers.devices import Device, DeviceKind
-from workers.files import cache_dir
+from workers.model.device import Device, DeviceKind
+from workers.system.files import cache_dir
 
 
 class TorchBackend(Framework):

@@ -19,9 +19,9 @@ from workers.backends.framework import (
     swapped,
 )
 from workers.backends.torch.tensors import copied_tensor, shared_tensor, to_array
-from workers.cases import Direction
-from workers.dtypes import Array
-from workers.results import DeviceLost, Failure, Skipped
+from workers.model.case import Direction
+from workers.model.dtypes import Array
+from workers.model.result import DeviceLost, Failure, Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '(\w+)'")
 """How torch's dispatch says so. The exception's type is that of any unfinished function."""

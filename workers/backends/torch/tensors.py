@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from workers.backends.framework import flatten_view, require_array
-from workers.dtypes import DTYPES, Array
+from workers.model.dtypes import DTYPES, Array
 
 VECTOR_BYTES = 16
 """A copy starts as far from a multiple of this as its array does."""

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from workers.dtypes import Array
-from workers.results import Failed, Failure
+from workers.model.dtypes import Array
+from workers.model.result import Failed, Failure
 
 MARGIN_BYTES = 2**15
 """On each side of a tensor: more than a block of 4,096 float64 values overshoots by."""

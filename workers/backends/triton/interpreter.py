@@ -17,8 +17,8 @@ from triton.runtime.errors import InterpreterError
 
 from workers.backends.framework import swapped
 from workers.backends.triton.guards import Guards
-from workers.results import CaseEnded, Skipped
-from workers.watch import Watchdog
+from workers.model.result import CaseEnded, Skipped
+from workers.model.watchdog import Watchdog
 
 MAX_PROGRAMS = 100
 """In one launch of a generated case. Each takes milliseconds."""

@@ -13,8 +13,8 @@ from workers.backends.torch.program import TorchProgram
 from workers.backends.torch.tensors import copied_tensor
 from workers.backends.triton.guards import Guards
 from workers.backends.triton.interpreter import UNFAITHFUL_DTYPES, interpreting
-from workers.dtypes import Array
-from workers.results import Skipped
+from workers.model.dtypes import Array
+from workers.model.result import Skipped
 
 
 class TritonProgram(TorchProgram):

@@ -9,13 +9,12 @@ import tvm
 from tvm import te, topi
 
 from workers.backends.base import BuildRequest
+from workers.backends.build.cache import build_error, cached_build
 from workers.backends.framework import FrameworkProgram, as_tuple, require_array
 from workers.backends.python import own_traceback
-from workers.building.cache import build_error, cached_build
-from workers.calls.arguments import read_and_written
-from workers.cases import Direction, shell_safe
-from workers.dtypes import Array
-from workers.results import Skipped
+from workers.model.case import Direction, shell_safe
+from workers.model.dtypes import Array
+from workers.model.result import Skipped
 
 MAX_FILE_NAME = 200
 
@@ -60,7 +59,7 @@ class TvmProgram(FrameworkProgram):
     def _build(
         self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any], label: str
     ) -> CompiledFunction:
-        names, _ = read_and_written(self.request.op, direction)
+        names, _ = self.request.op.read_and_written(direction)
         inputs = [
             te.placeholder(tuple(array.shape), str(array.dtype), name)
             for name, array in zip(names, arrays, strict=True)

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import Domain, ErrorBound, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Domain, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import EXACT, Domain, ErrorBound, Op, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Domain, Op, Values
 from workers.ops.pointwise import (
     DIVIDED,
     DIVISION,

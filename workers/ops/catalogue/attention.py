@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.exponentials import Exponentials, growth, softmax
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import Inexact, exact
-from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.summation import finite_size
 
 CAUSAL = {"causal": Attr(False, others=(True,))}

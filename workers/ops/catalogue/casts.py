@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from workers.dtypes import FLOAT32, Array, Dtype
-from workers.ops.op import EXACT, Draw, ErrorBound, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import FLOAT32, Array, Dtype
+from workers.ops.op import Draw, Values
 from workers.ops.pointwise import ANY_KIND, ErrorFormula, Slope, unary
 from workers.ops.summation import finite_size
 

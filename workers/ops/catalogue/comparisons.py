@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array, round_to
+from workers.model.dtypes import Array, round_to
 from workers.ops.op import Domain, Draw, Op
 from workers.ops.pointwise import ANY_KIND, SELECTED, Slope, binary, pointwise, unary
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import varied
-from workers.ops.op import Attr, ErrorBound, Op, Values
+from workers.ops.op import Attr, Op, Values
 from workers.ops.summation import SUM_BOUND, products_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 

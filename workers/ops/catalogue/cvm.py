@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from workers.cases import DEFAULT_PROFILE, Shape
-from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.case import DEFAULT_PROFILE, Shape
+from workers.model.dtypes import Array
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.pointwise import FEW
 from workers.ops.summation import finite_size
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import DEFAULT_PROFILE
-from workers.dtypes import Array
-from workers.ops.op import ErrorBound, Values
+from workers.model.bound import ErrorBound
+from workers.model.case import DEFAULT_PROFILE
+from workers.model.dtypes import Array
+from workers.ops.op import Values
 from workers.ops.pointwise import (
     DIVIDED,
     EXP_LIMITS,

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP, exact
-from workers.ops.op import Domain, Draw, ErrorBound, Op, Values
+from workers.ops.op import Domain, Draw, Op, Values
 from workers.ops.recipes import cancelling_pairs, whole_numbers
 from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.recipes import indices
 from workers.ops.summation import SUM_BOUND, scattered_loss
 

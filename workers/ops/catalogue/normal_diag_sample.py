@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.ops.op import ErrorBound, Op, Values
+from workers.model.bound import ErrorBound
+from workers.ops.op import Op, Values
 from workers.ops.pointwise import overflows, storage
 from workers.ops.summation import finite_size, is_whole, terms_loss
 

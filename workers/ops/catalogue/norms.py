@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import MANY_ALIKE_ROWS, long_rows, split_rows, varied
 from workers.ops.inexact import Axes, Inexact, exact
 from workers.ops.moments import (
@@ -17,7 +18,7 @@ from workers.ops.moments import (
     inexact_squares,
     mean,
 )
-from workers.ops.op import Attr, ErrorBound, Op, Values
+from workers.ops.op import Attr, Op, Values
 from workers.ops.recipes import ALIKE, FLAT, NO_MASKS, SPARSE, SPIKES
 from workers.ops.summation import terms_loss
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workers.cases import DEFAULT_PROFILE, Shape
-from workers.checks.distribution import Demand, Distribution
-from workers.checks.distribution.ranks import Ranks
-from workers.dtypes import Array
-from workers.ops.op import EXACT, Draw, Op, Values
+from workers.model.bound import EXACT
+from workers.model.case import DEFAULT_PROFILE, Shape
+from workers.model.dtypes import Array
+from workers.ops.op import Distribution, Draw, Op, Values, Violation
+from workers.ops.ranks import Ranks
 
 SWITCHING_RATES = (
     *(0.05, 0.5, 1, 2.5, 5, 9.5, 10, 11.5, 12.5, 15.5, 17, 21, 29, 33, 45, 63, 65),
@@ -71,7 +71,7 @@ def _rounding(v: Values, y: Array) -> Array:
     return np.where(y * unit >= 1, 4 * unit * y, 0)
 
 
-def _demands(v: Values, y: Array) -> Iterator[Demand]:
+def _demands(v: Values, y: Array) -> Iterator[Violation]:
     judged = _is_judged(v)
     yield "negative", y < 0, "0 or more"
     yield "not_a_count", judged & ~(np.isfinite(y) & (y == np.floor(y))), "a whole number"

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import STEP
-from workers.ops.op import EXACT, Attr, ErrorBound, Op, Values
+from workers.ops.op import Attr, Op, Values
 from workers.ops.summation import finite_size, scattered_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
 from workers.ops.inexact import STEP, exact
-from workers.ops.op import EXACT, ErrorBound, Op, Values
+from workers.ops.op import Op, Values
 from workers.ops.recipes import FACTORS, NO_MASKS
 
 BOUND = "k·|y|; not judged where a partial product overflows in some order"

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import Attr, ErrorBound, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Attr, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
     FEW,

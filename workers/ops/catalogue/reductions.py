@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
 from workers.ops.exponentials import Exponentials, logsumexp, softmax
 from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import STEP, Inexact, exact
@@ -18,7 +19,7 @@ from workers.ops.moments import (
     inexact_squares,
     mean,
 )
-from workers.ops.op import EXACT, ErrorBound, Op, Values
+from workers.ops.op import Op, Values
 from workers.ops.recipes import BALANCED, FLAT, NO_MASKS, RISING, SPARSE, SPIKES, ZEROS
 from workers.ops.summation import SUM_BOUND, finite_size, is_whole, sum_loss, terms_loss
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import varied
 from workers.ops.inexact import exact
-from workers.ops.op import Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 
 BASE = 100.0
 """Far below the usual 10,000, so that the last pairs of a short sequence turn too."""

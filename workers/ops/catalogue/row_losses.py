@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import Inexact, exact
 from workers.ops.moments import inexact_squares
-from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.recipes import NO_MASKS, draw_indices, spikes
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import DEFAULT_PROFILE, Shape
-from workers.checks.distribution import Demand, Distribution
-from workers.checks.distribution.ranks import Ranks
-from workers.dtypes import Array
-from workers.ops.op import EXACT, Attr, Domain, Draw, ErrorBound, Op, Values
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.case import DEFAULT_PROFILE, Shape
+from workers.model.dtypes import Array
+from workers.ops.op import Attr, Distribution, Domain, Draw, Op, Values, Violation
 from workers.ops.pointwise import FEW, storage
+from workers.ops.ranks import Ranks
 from workers.ops.summation import finite_size
 
 NORMAL_REACH = 10.0
@@ -44,7 +44,7 @@ def _uniform_rounding(v: Values) -> Array:
     return _rounding(v, np.maximum(np.abs(v.low), np.abs(v.high)))
 
 
-def _uniform_demands(v: Values, y: Array) -> Iterator[Demand]:
+def _uniform_demands(v: Values, y: Array) -> Iterator[Violation]:
     slack = _uniform_rounding(v)
     inside = (y >= v.low - slack) & (y <= v.high + slack)
     yield "impossible", _has_interval(v) & ~inside, "from low to high"
@@ -65,7 +65,7 @@ def _normal_rounding(v: Values, y: Array) -> Array:
     return _rounding(v, np.abs(v.mean) + np.abs(y - v.mean))
 
 
-def _normal_demands(v: Values, y: Array) -> Iterator[Demand]:
+def _normal_demands(v: Values, y: Array) -> Iterator[Violation]:
     near = np.abs(y - v.mean) <= NORMAL_REACH * v.std + _normal_rounding(v, y)
     yield "impossible", _has_bell(v) & ~(near & np.isfinite(y)), "within 10·std of the mean"
 
@@ -87,7 +87,7 @@ def _is_probability(v: Values) -> Array:
     return inside
 
 
-def _bernoulli_demands(v: Values, y: Array) -> Iterator[Demand]:
+def _bernoulli_demands(v: Values, y: Array) -> Iterator[Violation]:
     yield "impossible", _is_probability(v) & (y != 0) & (y != 1), "0 or 1"
     yield "impossible", ((v.probs == 0) | (v.probs == 1)) & (y != v.probs), "equal to probs"
 
@@ -108,7 +108,7 @@ def _shows_mask(v: Values) -> Array:
     return shows
 
 
-def _dropout_demands(v: Values, y: Array) -> Iterator[Demand]:
+def _dropout_demands(v: Values, y: Array) -> Iterator[Violation]:
     kept = v.x * _gain(v)
     slack = _rounding(v, np.abs(kept)) + v.compute.unit * _gain(v) * np.abs(kept)
     right = (y == 0) | (np.abs(y - kept) <= slack)

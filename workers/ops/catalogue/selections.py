@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.cases import Shape
-from workers.dtypes import Array
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.case import Shape
+from workers.model.dtypes import Array
 from workers.ops.extra_cases import long_rows, split_rows
 from workers.ops.inexact import STEP
-from workers.ops.op import EXACT, Attr, Draw, ErrorBound, Op, Values
+from workers.ops.op import Attr, Draw, Op, Values
 from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, spike_columns
 
 ANY_TIE = "exact; equal elements may come in any order"

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
 from workers.ops.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.extra_cases import LONG_ZEROS, long_rows, split_rows
 from workers.ops.inexact import exact
-from workers.ops.op import ErrorBound, Op, Values
+from workers.ops.op import Op, Values
 from workers.ops.recipes import RISING, SPIKES, ZEROS
 
 UNDEFINED = "a row with +inf, or with only −inf, is not judged"

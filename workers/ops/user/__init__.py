@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.cases import Scalar
-from workers.dtypes import find_dtype
-from workers.expressions import parse
+from workers.model.case import Scalar
+from workers.model.dtypes import find_dtype
+from workers.model.expressions import parse
 from workers.ops.op import Attr, Domain, Op, Values
 from workers.ops.signature import Signature
 from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array
-from workers.ops.op import ErrorBound, Op, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.op import Op, Values
 from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, in_float64, longest_sum
 from workers.ops.user.noise import Formula, Noise, SlopeNoise, as_arrays, run_noisily
 

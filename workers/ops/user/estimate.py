@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array, round_to
-from workers.ops.op import ErrorBound, Op, Values
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array, round_to
+from workers.ops.op import Op, Values
 from workers.ops.user.noise import Formula, Noise, as_arrays, run_noisily
 
 AMPLITUDE = 8

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.dtypes import Array
+from workers.model.dtypes import Array
 
 Formula = Callable[[Mapping[str, Any]], Any]
 

@@ -1,0 +1,105 @@
+"""Turns a function or source file, with a suite's keys as keywords, into a kernel and a device."""
+
+import inspect
+import itertools
+import os
+import platform
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from orchestrator.errors import OrchestrateError, UsageError
+from orchestrator.suite import load_table
+from workers.backends import find_backend
+from workers.model.device import Device
+from workers.model.kernel import Kernel
+from workers.node import cpu_devices, describe_node
+from workers.ops.op import Op
+
+KernelSource = Callable[..., Any] | str | os.PathLike[str]
+
+live = SimpleNamespace()
+"""Functions and ops of this process, under names that a kernel can refer to."""
+_numbers = itertools.count()
+FRAMEWORKS = ("triton", "tvm", "paddle", "jax", "torch")
+
+
+def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
+    """Raises `UsageError`."""
+    table: dict[str, Any]
+    if callable(subject):
+        name = getattr(subject, "__name__", "kernel").strip("<>")
+        table = {"name": name, "entry": subject, "backend": _framework_of(subject)}
+    else:
+        table = {"source": subject}
+    table |= {key: value for key, value in keys.items() if value is not None}
+    if isinstance(op, Op):
+        return load_table(_as_in_a_suite(table), (op, _reference(op)))
+    return load_table(_as_in_a_suite({**table, "op": op}))
+
+
+def is_live(kernel: Kernel) -> bool:
+    """Whether it refers to objects that no other process has."""
+    launches = filter(None, (kernel.forward, kernel.backward))
+    references = (kernel.op, *kernel.checks, *(launch.entry for launch in launches))
+    return any(reference.startswith(f"{__name__}:") for reference in references)
+
+
+def _reference(value: object) -> str:
+    name = getattr(value, "__name__", "")
+    holder = f"n{next(_numbers)}"
+    name = name if name.isidentifier() else "anonymous"
+    setattr(live, holder, SimpleNamespace(**{name: value}))
+    return f"{__name__}:live.{holder}.{name}"
+
+
+def _as_in_a_suite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_in_a_suite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_as_in_a_suite(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    if type(value).__name__ == "dtype":  # A framework's, such as torch.float16.
+        return str(value).rpartition(".")[2]
+    return _reference(value) if callable(value) else value
+
+
+def _framework_of(function: Callable[..., Any]) -> str:
+    """By where the function, and the objects that it names, come from."""
+    while isinstance(function, partial):
+        function = function.func
+    objects = [function, *type(function).__mro__]
+    if inspect.isfunction(inner := inspect.unwrap(function)):
+        named = inspect.getclosurevars(inner)
+        objects += [*named.globals.values(), *named.nonlocals.values()]
+    homes = (
+        o.__name__ if isinstance(o, ModuleType) else getattr(o, "__module__", "") for o in objects
+    )
+    packages = {str(home).partition(".")[0] for home in homes}
+    return next((name for name in FRAMEWORKS if name in packages), "python")
+
+
+@cache
+def find_device(backend: str, kind: str | None) -> Device:
+    """The first of this machine's that the back end runs on. A GPU only if it cannot do without."""
+    found, node = find_backend(backend), platform.node()
+    if missing := found.missing():
+        raise OrchestrateError(f"the {backend} back end {missing}")
+    kinds = [*found.runs_on, *(["cpu"] if found.without_device == "interpret" else [])]
+    if kind is not None and kind not in kinds:
+        raise UsageError(f"the {backend} back end runs on {' or '.join(kinds)}, not on `{kind}`")
+    kinds = [kind] if kind else ["cpu"] if "cpu" in found.runs_on else kinds
+    devices = cpu_devices(node) if kinds == ["cpu"] else describe_node(node, [backend]).devices
+    for wanted in kinds:
+        for device in devices:
+            if device.kind == wanted:
+                return device
+    raise OrchestrateError(f"this machine has no {kinds[0]} device; see `orchestrate devices`")

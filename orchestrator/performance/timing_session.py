@@ -1,0 +1,134 @@
+"""What `bench` and `tune` both do in a session: learn which builds pass, and time their cases."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded, Timed
+from orchestrator.reports.rounds import Timings
+from orchestrator.run.case_queue import PlannedTarget
+from orchestrator.run.planner import NOWHERE
+from orchestrator.run.selection import Build
+from orchestrator.run.session import Session
+from orchestrator.run.worker_table import FollowUpJob
+from workers.model.case import variant_label
+from workers.model.device import Device
+from workers.model.job import Reply, TimeCase
+from workers.model.result import FAILING, Timing
+
+ROUNDS = 3
+
+
+class TimedCase(NamedTuple):
+    """One case of a build, on one device model."""
+
+    planned: PlannedTarget
+    position: int
+    """In the build's matrix."""
+
+    @property
+    def case_id(self) -> str:
+        return self.planned.build.case_id(self.position)
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.planned.target.number, self.case_id
+
+    def timed(self, device: Device, timing: Timing) -> Timed:
+        shape = self.planned.build.matrix[self.position].shape.sizes
+        return Timed(self.planned.target, device, self.case_id, shape, timing)
+
+
+class TimingState:
+    """A listener. Since a resumed run is replayed to it, nothing is found out twice."""
+
+    def __init__(self) -> None:
+        self.timings = Timings()
+        self.passed: set[tuple[int, str]] = set()
+        """The keys of trials."""
+        self._targets: dict[tuple[int, str], Target] = {}
+        self._answered: Counter[int] = Counter()
+        self.failed: set[int] = set()
+        """The numbers of targets."""
+        self._wrong: set[str] = set()
+
+    def handle(self, event: Event) -> None:
+        match event:
+            case TargetsAdded():
+                for target in event.targets:
+                    self._targets[target.kernel_index, _key_of(target)] = target
+            case ResultsArrived(target, _, results):
+                self._answered[target.number] += len(results)
+                self.passed.update((target.number, r.id) for r in results if r.status == "pass")
+                if any(result.status in FAILING - {"xpass"} for result in results):
+                    self.reject(target)
+            case Timed():
+                self.timings.add(event)
+
+    def reject(self, target: Target) -> None:
+        self.failed.add(target.number)
+        self._wrong.add(_key_of(target))
+
+    def is_rejected(self, target: Target) -> bool:
+        """Whether any case of this configuration has failed on this device model."""
+        return _key_of(target) in self._wrong
+
+    def has_cleared(self, target: Target, checks: Iterable[Build]) -> bool:
+        """Whether the configuration got through all of these builds on the target's model."""
+        found = (self._targets.get((build.kernel_index, _key_of(target))) for build in checks)
+        complete = all(each and self.is_complete(each) for each in found)
+        return complete and not self.is_rejected(target)
+
+    def is_complete(self, target: Target) -> bool:
+        return self._answered[target.number] >= target.cases
+
+
+def timed_cases_of(planned: PlannedTarget) -> Iterator[TimedCase]:
+    return (TimedCase(planned, position) for position in planned.build.indices)
+
+
+def timeable(
+    session: Session, builds: Sequence[Build], findings: TimingState
+) -> list[PlannedTarget]:
+    """Their targets on real devices. The others are skipped: an interpreter's time says nothing."""
+    found = []
+    for planned in session.place(builds):
+        target = planned.target
+        if target.slot != NOWHERE and not target.note:
+            found.append(planned)
+        elif not findings.is_complete(target):
+            stand_in = f"not timed: there is no device for it, so it would be {target.note}"
+            skip(session, planned, stand_in if target.note else session.why_not(planned))
+    return found
+
+
+def skip(session: Session, planned: PlannedTarget, reason: str) -> None:
+    target, build, _ = planned
+    results = [build.matrix.result(index, "skip", reason=reason) for index in build.indices]
+    session.emit(ResultsArrived(target, None, results))
+
+
+def time_each(
+    session: Session,
+    trials: Iterable[TimedCase],
+    seconds: float,
+    then: Callable[[TimedCase, Device, Reply], None],
+) -> None:
+    """One round. Each case is judged again first, and has its device to itself."""
+    for trial in trials:
+        target, build, place = trial.planned
+        job = TimeCase(target.kernel_index, target.variant, build.matrix[trial.position], seconds)
+        give_up = partial(_give_up, session, trial)
+        session.ask(FollowUpJob(target, place, job, partial(then, trial), give_up, alone=True))
+    session.finish()
+
+
+def _give_up(session: Session, trial: TimedCase, why: str) -> None:
+    session.incomplete.append(f"{trial.case_id} could not be timed: {why}")
+
+
+def _key_of(target: Target) -> str:
+    """The same for the targets of one configuration on one model, whatever their cases."""
+    params = sorted(target.variant.params.items())
+    return f"{variant_label(target.kernel, target.variant)} {params} {target.slot}"

@@ -1,0 +1,232 @@
+"""One node of a Ray cluster, in the relay: probe it, check that it lives, and keep its workers up.
+
+Silence is counted in ticks, not by the clock, so a driver that was suspended writes no node off.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, Protocol
+
+from msgspec import Raw, msgpack
+
+from orchestrator.pools.base import (
+    JobAnswered,
+    NodeFound,
+    NodeLost,
+    PoolEvent,
+    PoolNotice,
+    WorkerDelayed,
+    WorkerGone,
+    WorkerReady,
+    WorkerReplaced,
+)
+from orchestrator.pools.nodes import RayNode, as_offered, card_index
+from workers import __version__
+from workers.model.device import Device, NodeReport
+
+TICK_SECONDS = 1.0
+FROZEN_WORKER_TICKS = 16
+
+Actor = Any
+"""A handle of Ray's."""
+
+
+class Unresponsive(Exception):
+    pass
+
+
+async def done_within(future: asyncio.Future[Any], ticks: int) -> bool:
+    for _ in range(ticks):
+        await asyncio.wait([future], timeout=TICK_SECONDS)
+        if future.done():
+            return True
+    return False
+
+
+async def answers(actor: Actor, ticks: int) -> bool:
+    """Whether the actor answers a ping in that time. One that is restarting is asked again."""
+    ping = None
+    for _ in range(ticks):
+        ping = ping or asyncio.ensure_future(actor.ping.remote())
+        if await done_within(ping, 1):
+            if ping.exception() is None:
+                return True
+            ping = None
+            await asyncio.sleep(TICK_SECONDS)
+    return False
+
+
+async def while_alive(actor: Actor, call: Awaitable[Any]) -> Any:
+    """The call's value, however long it takes. Ray would wait for ever for a frozen actor."""
+    future = asyncio.ensure_future(call)
+    while not await done_within(future, 1):
+        alive = asyncio.ensure_future(answers(actor, FROZEN_WORKER_TICKS))
+        try:
+            await asyncio.wait([future, alive], return_when=asyncio.FIRST_COMPLETED)
+            if not future.done() and not alive.result():
+                raise Unresponsive("it stopped answering")
+        finally:
+            alive.cancel()
+    return future.result()
+
+
+FROZEN_NODE_TICKS = 12
+SURVEY_TICKS = 30
+DELAYED_TICKS = 20
+PENDING_TICKS = 600
+START_ATTEMPTS = 3
+
+
+class Cluster(Protocol):
+    """What a station needs from Ray."""
+
+    setup: Any
+    backends: list[str]
+    home: tuple[str, str] | None
+
+    def tell(self, news: PoolEvent) -> None: ...
+    def start_probe(self, node: RayNode) -> Actor: ...
+    def start_worker(self, node: RayNode, device: Device) -> Actor: ...
+    def kill(self, actor: Actor) -> None: ...
+    def explain(self, error: Exception) -> str: ...
+
+
+class NodeMonitor:
+    def __init__(self, cluster: Cluster, node: RayNode, name: str) -> None:
+        self.name = name
+        self.settled = False
+        """Whether it has been found or left out, or has been waited for long enough."""
+        self.workers: dict[Device, Actor] = {}
+        self._cluster, self._node = cluster, node
+        self._up = False
+        self._jobs: dict[Device, asyncio.Queue[bytes]] = {}
+        self._worker_tasks: list[asyncio.Task[None]] = []
+        self.visible_gpus = ""
+        self._cards: dict[int, Actor] = {}
+        self._choosing_card = asyncio.Lock()
+
+    def found(self, report: NodeReport) -> None:
+        self._up = self.settled = True
+        self._cluster.tell(NodeFound(as_offered(report, self._node)))
+
+    def lost(self, why: str) -> None:
+        self.settled = True
+        if self._up:
+            self._up = False
+            self._cluster.tell(NodeLost(self.name, why))
+        for task in self._worker_tasks:
+            task.cancel()
+        for actor in (*self.workers.values(), *self._cards.values()):
+            self._cluster.kill(actor)
+        self._worker_tasks, self._jobs, self.workers, self._cards = [], {}, {}, {}
+
+    def start_worker(self, device: Device) -> None:
+        if device in self.workers:
+            self._cluster.tell(WorkerReady(device))
+        elif self._up and device not in self._jobs:
+            self._jobs[device] = asyncio.Queue()
+            self._worker_tasks.append(
+                asyncio.create_task(self._keep_worker(device, self._jobs[device]))
+            )
+
+    def submit(self, device: Device, job: bytes) -> None:
+        if device in self._jobs:  # Otherwise the news of its loss is on its way.
+            self._jobs[device].put_nowait(job)
+
+    async def attend(self) -> None:
+        """Until it is cancelled. A node that thaws is found again."""
+        probe = self._cluster.start_probe(self._node)
+        if not await answers(probe, SURVEY_TICKS):
+            self._leave_out("it does not answer")
+            while not await answers(probe, SURVEY_TICKS):
+                pass
+        report = await self._survey(probe)
+        while report:
+            self.found(report)
+            while await answers(probe, FROZEN_NODE_TICKS):
+                await asyncio.sleep(TICK_SECONDS)
+            self.lost(f"it has not answered for {FROZEN_NODE_TICKS * TICK_SECONDS:.0f} s")
+            while not await answers(probe, FROZEN_NODE_TICKS):
+                pass
+
+    async def _survey(self, probe: Actor) -> NodeReport | None:
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            try:
+                version = await while_alive(probe, probe.version.remote())
+                if version != __version__:
+                    has = f"version {version} of" if version else "no"
+                    self._leave_out(f"it has {has} kernel-orchestrate; install {__version__} there")
+                    return None
+                self.visible_gpus = await while_alive(probe, probe.visible_gpus.remote())
+                asked = probe.describe.remote(self.name, self._cluster.backends)
+                return msgpack.decode(await while_alive(probe, asked), type=NodeReport)
+            except Exception as error:
+                if not attempts_left or not await answers(probe, FROZEN_NODE_TICKS):
+                    self._leave_out(f"it cannot be surveyed: {self._cluster.explain(error)}")
+                    break
+        return None
+
+    def _leave_out(self, why: str) -> None:
+        self.settled = True
+        self._cluster.tell(PoolNotice(f"node {self.name} is left out: {why}"))
+
+    async def _keep_worker(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
+        tell = self._cluster.tell
+        hello: PoolEvent = WorkerReady(device)
+        while actor := await self._start(device):
+            self.workers[device] = actor
+            tell(hello)
+            try:
+                while True:
+                    reply = await while_alive(actor, actor.run.remote(await jobs.get()))
+                    tell(JobAnswered(device, Raw(reply)))  # type: ignore[arg-type]
+            except Exception as error:
+                hello = WorkerReplaced(device, self._cluster.explain(error))
+            self._cluster.kill(self.workers.pop(device))
+
+    async def _start(self, device: Device) -> Actor | None:
+        cluster, why = self._cluster, ""
+        for _ in range(START_ATTEMPTS):
+            actor = None
+            try:
+                actor = await (self._card if device.kind == "cuda" else self._scheduled)(device)
+                opened = actor.open.remote(msgpack.encode(device), cluster.setup, cluster.home)
+                await while_alive(actor, opened)
+                return actor
+            except TimeoutError:
+                why = f"other jobs have held it for {PENDING_TICKS * TICK_SECONDS:.0f} s"
+                break
+            except Exception as error:
+                why = f"its worker does not start: {cluster.explain(error)}"
+            except asyncio.CancelledError:
+                cluster.kill(actor)
+                raise
+            cluster.kill(actor)
+            await asyncio.sleep(TICK_SECONDS)
+        cluster.tell(WorkerGone(device, why))
+        return None
+
+    async def _scheduled(self, device: Device) -> Actor:
+        """A new actor that holds its resource. Raises `TimeoutError` if others keep that."""
+        actor = self._cluster.start_worker(self._node, device)
+        ping = asyncio.ensure_future(actor.ping.remote())
+        try:
+            if not await done_within(ping, DELAYED_TICKS):
+                self._cluster.tell(WorkerDelayed(device))
+                if not await done_within(ping, PENDING_TICKS):
+                    raise TimeoutError
+            ping.result()
+        except BaseException:
+            self._cluster.kill(actor)
+            raise
+        return actor
+
+    async def _card(self, device: Device) -> Actor:
+        """Ray chooses an actor's card. One that gets another card is kept for that one."""
+        while device.index not in self._cards:
+            async with self._choosing_card:
+                if device.index not in self._cards:
+                    actor = await self._scheduled(device)
+                    assigned = await while_alive(actor, actor.visible_gpus.remote())
+                    self._cards[card_index(assigned, self.visible_gpus)] = actor
+        return self._cards.pop(device.index)

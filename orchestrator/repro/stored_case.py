@@ -1,0 +1,170 @@
+"""From a case's id to all that running it again takes: kernel, build, case and device."""
+
+import difflib
+import socket
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.errors import OrchestrateError, UsageError
+from orchestrator.events import Diagnosed, Target
+from orchestrator.reports.groups import group_key
+from orchestrator.store import Store, StoredRun
+from orchestrator.store.reading import Found
+from workers.backends import find_backend
+from workers.cases.matrix import Matrix
+from workers.model.case import Case, Variant
+from workers.model.device import Device
+from workers.model.job import Diagnose
+from workers.model.kernel import Kernel
+from workers.model.result import Diagnosis, Result
+from workers.node import describe_node
+
+MAX_SUGGESTED_FROM = 5000
+
+
+@dataclass
+class StoredCase:
+    run: StoredRun
+    target: Target
+    stored: Result
+    kernel: Kernel
+    variant: Variant
+    device: Device
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    """Labelled lines for the user."""
+
+
+def find_stored_case(
+    store: Store, case_id: str, run_name: str | None, device_name: str | None
+) -> StoredCase:
+    """Loads none of the user's code."""
+    run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
+    kernel = run.kernels()[target.kernel_index]
+    device = _choose_device(kernel, ran_on, device_name)
+    subject = StoredCase(run, target, stored, kernel, target.variant, device)
+    if ran_on and ran_on.model != device.model:
+        subject.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
+    return subject
+
+
+def choose_case(subject: StoredCase, smallest: bool, current: bool) -> Case:
+    """Changes the subject's build to the one that the case is for."""
+    matrix = Matrix(subject.kernel, subject.variant, subject.run.settings.effort)
+    index = _index_of(matrix, subject.stored)
+    case = matrix[index]
+    if smallest:
+        subject.variant, diagnosis = _stored_diagnosis(subject) or _new_diagnosis(subject, index)
+        case = diagnosis.case
+        other = f" in {subject.variant.dtype}" if subject.variant != matrix.variant else ""
+        subject.notes.append(("smallest", diagnosis.label + other))
+    if current:
+        subject.kernel = _current_kernel(subject.run, subject.kernel)
+    elif changed := _changed_files(subject.kernel):
+        text = f"{', '.join(changed)} changed after the run; `--current` uses what is there now"
+        subject.notes.append(("note", text))
+    return case
+
+
+def _look_up(
+    store: Store, case_id: str, run_name: str | None, device_name: str | None
+) -> tuple[StoredRun, Found]:
+    def rank(found: Found) -> tuple[bool, bool, bool]:
+        _, device, result = found
+        is_named = device is not None and device.name == device_name
+        return result.failure is not None, is_named, result.status != "skip"
+
+    named = store.open(run_name)
+    for run in [named] if run_name else store.newest_first():
+        if found := run.find(case_id):
+            return run, max(found, key=rank)
+    failed = sorted(named.failed_ids())[:MAX_SUGGESTED_FROM]
+    close = difflib.get_close_matches(case_id, failed, n=1, cutoff=0.8)
+    advice = f"did you mean {close[0]}?" if close else "`orchestrate report` shows the failed ones"
+    where = f"run {named.name} has no" if run_name else f"no run in {store.folder} has the"
+    raise UsageError(f"{where} case `{case_id}`; {advice}")
+
+
+def _index_of(matrix: Matrix, stored: Result) -> int:
+    """Another version of this package may number the cases differently."""
+    if 0 <= stored.index < len(matrix) and matrix.id(matrix[stored.index]) == stored.id:
+        return stored.index
+    for index, case in enumerate(matrix):
+        if matrix.id(case) == stored.id:
+            return index
+    raise UsageError(f"{stored.id} is not among the cases that this version makes for its kernel")
+
+
+def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> Device:
+    backend = find_backend(kernel.backend)
+    report = describe_node(socket.gethostname(), [backend.name])
+    if problem := report.missing.get(backend.name) or report.broken.get(backend.name):
+        raise OrchestrateError(f"the {backend.name} back end does not work here: {problem}")
+    stand_ins = () if backend.without_device == "skip" else ("cpu",)
+    able = [device for device in report.devices if device.kind in (*backend.runs_on, *stand_ins)]
+    if not able:
+        raise OrchestrateError(f"this machine has no {' or '.join(backend.runs_on)} device")
+    if name is not None:
+        if named := [device for device in able if device.name == name]:
+            return named[0]
+        listed = ", ".join(device.name for device in able)
+        raise UsageError(f"--device {name}: this kernel can run on {listed}")
+    required = {feature.lower() for feature in kernel.requires}
+
+    def likeness(device: Device) -> tuple[bool, ...]:
+        suits = required <= {feature.lower() for feature in device.features}
+        like = ran_on or device
+        same = (device.kind == like.kind, device.model == like.model, device.index == like.index)
+        return (suits, *same, device.kind in backend.runs_on)
+
+    chosen = max(able, key=likeness)
+    if not likeness(chosen)[0] and chosen.kind in backend.runs_on:
+        raise OrchestrateError(f"no device here has {', '.join(kernel.requires)}")
+    return chosen
+
+
+def _stored_diagnosis(subject: StoredCase) -> tuple[Variant, Diagnosis] | None:
+    """That of the case's group, which the report showed."""
+    wanted = group_key(subject.target, subject.stored)
+    for event in subject.run.events():
+        if isinstance(event, Diagnosed) and event.target.kernel == subject.target.kernel:
+            found = subject.run.find(event.case_id)
+            if any(group_key(target, result) == wanted for target, _, result in found):
+                return event.target.variant, event.diagnosis
+    return None
+
+
+def _new_diagnosis(subject: StoredCase, index: int) -> tuple[Variant, Diagnosis]:
+    from workers.worker import Worker
+
+    stored = subject.stored
+    if stored.failure is None or stored.failure.check == "build":
+        raise UsageError(f"{stored.id} ended as `{stored.status}`, so there is nothing to shrink")
+    job = Diagnose(0, subject.variant, [index], hangs=stored.status == "timeout")
+    kernel = subject.kernel
+    if stored.status == "xfail":  # The rules stay, since their examples are among the cases.
+        kernel = replace(kernel, xfail=tuple(replace(rule, elements=None) for rule in kernel.xfail))
+    with closing(Worker(subject.device, [kernel], subject.run.settings)) as worker:
+        if diagnosis := worker.run(job).diagnosis:
+            return subject.variant, diagnosis
+    raise OrchestrateError(f"{stored.id} does not fail here, so it cannot be shrunk")
+
+
+def _current_kernel(run: StoredRun, stored: Kernel) -> Kernel:
+    from orchestrator.suite import load_suites
+
+    for kernel in load_suites(run.start.suites):
+        if kernel.name == stored.name:
+            return kernel
+    raise UsageError(f"{', '.join(run.start.suites)} no longer has the kernel `{stored.name}`")
+
+
+def _changed_files(kernel: Kernel) -> list[str]:
+    changed = []
+    for path, content in kernel.files.items():
+        with suppress(OSError):
+            if Path(kernel.root, path).read_bytes() != content:
+                changed.append(path)
+    return changed

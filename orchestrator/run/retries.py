@@ -1,0 +1,155 @@
+"""Second opinions: a failure runs again, and a skip is offered to a device that differs.
+
+| first | elsewhere | first device again | verdict                      |
+|-------|-----------|--------------------|------------------------------|
+| fails | fails     |                    | the kernel is wrong          |
+| fails | passes    | passes             | flaky                        |
+| fails | passes    | fails              | fails, and names the device  |
+
+With no other hardware of the model, the second step is left out.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+
+from orchestrator.events import Notice
+from orchestrator.run.case_queue import BATCH_SECONDS, WORKER_LOST, Batch, CaseQueue, is_costly
+from orchestrator.run.placement import device_label, same_hardware
+from orchestrator.run.worker_table import FollowUpJob, WorkerTable
+from workers.backends import find_backend
+from workers.model.device import Device
+from workers.model.job import Reply, RunCases
+from workers.model.result import Result
+
+MORE_MEMORY = 1.25
+"""A device of the same model differs if it has this many times the memory."""
+ENOUGH_CRASHES = 10
+
+RetryResults = Iterable[tuple[int, Result]]
+"""Offsets into the batch, each with what its case did this time."""
+
+
+class Retry:
+    """Follows up the results of one batch, and changes them in place."""
+
+    def __init__(
+        self,
+        queue: CaseQueue,
+        batch: Batch,
+        table: WorkerTable,
+        ask: Callable[[FollowUpJob], None],
+        tell: Callable[[Notice], None],
+    ) -> None:
+        self._queue, self._batch = queue, batch
+        self._results = batch.results
+        self._table, self._ask, self._tell = table, ask, tell
+
+    def begin(self, offsets: list[int], tried: list[Device]) -> None:
+        """These results are from the last device of `tried`. The others skipped them."""
+        first = tried[-1]
+        if _lost_its_worker(self._results[offsets[0]]):
+            # It never gave a verdict, and the node may be what kills the workers.
+            if others := self._twins(first):
+                self._again(offsets, others, partial(self._offered, tried))
+            return
+        if failed := [at for at in offsets if _may_not_repeat(self._results[at])]:
+            others = self._twins(first)
+            if not others:
+                failed = [at for at in failed if not self._is_confirmed(self._results[at])]
+            self._again(failed, others or [first], partial(self._repeated, first, None))
+        skipped = [at for at in offsets if self._results[at].status == "skip"]
+        if skipped and (unlike := self._unlike(tried)):
+            self._again(skipped, unlike, partial(self._offered, tried))
+
+    def _is_confirmed(self, result: Result) -> bool:
+        """Whether one more try on the same hardware would cost more than it could tell."""
+        if is_costly(result):  # The worker has tried it twice.
+            return True
+        enough = self._queue.repeated_crashes >= ENOUGH_CRASHES
+        return result.status == "crash" and (result.attempts > 1 or enough)
+
+    def _twins(self, first: Device) -> set[Device]:
+        return {
+            device
+            for devices in self._table.hardware.slots(self._queue.place.need).values()
+            for device in devices
+            if device.model == first.model
+            and not same_hardware(device, first)
+            and self._table.is_coming(device)
+        }
+
+    def _unlike(self, tried: list[Device]) -> set[Device]:
+        return {
+            device
+            for device in self._table.lane(self._queue.place).devices
+            if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
+        }
+
+    def _repeated(
+        self, first: Device, passed_on: Device | None, device: Device, outcomes: RetryResults
+    ) -> None:
+        doubtful = []
+        for at, again in outcomes:
+            result = self._results[at]
+            result.attempts += again.attempts
+            self._queue.repeated_crashes += again.status == "crash"
+            if again.status == "pass":
+                if passed_on is None and not same_hardware(device, first):
+                    doubtful.append(at)
+                result.status = "flaky"
+                result.reason = f"passed when repeated on {device_label(device)}"
+            elif passed_on and again.failure and same_hardware(device, first):
+                result.status = again.status
+                result.reason = (
+                    f"failed twice on {device_label(first)} and passed on "
+                    f"{device_label(passed_on)}, which is the same model: suspect the device"
+                )
+                where = first.node if first.kind == "cpu" else device_label(first)
+                self._tell(Notice(f"{where} may be faulty: cases fail there and pass elsewhere"))
+        self._again(doubtful, [first], partial(self._repeated, first, device))
+
+    def _offered(self, tried: list[Device], device: Device, outcomes: RetryResults) -> None:
+        offsets = []
+        for at, result in outcomes:
+            self._results[at], self._batch.moved[at] = result, device
+            offsets.append(at)
+        if offsets:
+            self.begin(offsets, [*tried, device])
+
+    def _again(
+        self,
+        offsets: list[int],
+        devices: Collection[Device],
+        then: Callable[[Device, RetryResults], None],
+    ) -> None:
+        if not offsets:
+            return
+
+        def answered(device: Device, reply: Reply) -> None:
+            then(device, zip(offsets, reply.results, strict=False))
+            if reply.results:
+                self._again(offsets[len(reply.results) :], devices, then)
+            settle()
+
+        def settle(_why: str = "") -> None:
+            self._batch.repeats -= 1
+
+        target = self._queue.target
+        indices = [self._results[at].index for at in offsets]
+        # A new process costs milliseconds where it is a fork, and seconds where it is not.
+        fresh = find_backend(target.backend).forkable and next(iter(devices)).kind == "cpu"
+        job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
+        self._batch.repeats += 1
+        self._ask(FollowUpJob(target, self._queue.place, job, answered, settle, devices))
+
+
+def _lost_its_worker(result: Result) -> bool:
+    return result.failure is not None and result.failure.cause == WORKER_LOST
+
+
+def _may_not_repeat(result: Result) -> bool:
+    if result.failure is None or result.failure.check == "build":
+        return False
+    if result.failure.cause == "sequence":  # The worker knows that it passes on its own.
+        return False
+    return result.status in ("fail", "crash", "timeout", "error")

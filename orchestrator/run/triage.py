@@ -1,0 +1,103 @@
+"""One `Diagnose` job for each group of failures, for as long as the budget lasts."""
+
+import heapq
+import math
+import time
+from collections import deque
+from collections.abc import Hashable
+from functools import partial
+
+from orchestrator.events import Diagnosed, Event, ResultsArrived, Target
+from orchestrator.reports.groups import group_key
+from orchestrator.run.case_queue import is_costly
+from orchestrator.run.placement import same_hardware
+from orchestrator.run.session import Session
+from orchestrator.run.worker_table import FollowUpJob
+from workers.model.case import Effort
+from workers.model.device import Device
+from workers.model.job import Diagnose, Reply
+from workers.model.result import Result
+
+SECONDS_PER_GROUP: dict[Effort, float] = {"quick": 1.0, "standard": 3.0, "thorough": 10.0}
+GROUPS_IN_BUDGET = 30
+"""The run goes on for at most as long as this many groups may take, one after another."""
+CASES_PER_GROUP = 4096
+
+
+class _FailedCases:
+    """The smallest failures of a group in its first target. Empty ones say least, so come last."""
+
+    def __init__(self, target: Target, device: Device, hangs: bool) -> None:
+        self.target, self.device, self.hangs = target, device, hangs
+        self._worst_first: list[tuple[float, int, str]] = []
+
+    def add(self, result: Result) -> None:
+        size = math.prod(result.shape) or math.inf
+        heapq.heappush(self._worst_first, (-size, -result.index, result.id))
+        if len(self._worst_first) > CASES_PER_GROUP:
+            heapq.heappop(self._worst_first)
+
+    def cases(self) -> list[tuple[int, str]]:
+        return [(-index, case_id) for _, index, case_id in sorted(self._worst_first, reverse=True)]
+
+
+class TriageQueue:
+    """A listener."""
+
+    def __init__(self, effort: Effort) -> None:
+        self._seconds = SECONDS_PER_GROUP[effort]
+        self._groups: dict[Hashable, _FailedCases] = {}
+        self._explained: set[tuple[int, str]] = set()
+
+    def handle(self, event: Event) -> None:
+        if isinstance(event, Diagnosed):
+            self._explained.add((event.target.number, event.case_id))
+        elif isinstance(event, ResultsArrived) and event.device:
+            for result in event.results:
+                if result.failure and _can_shrink(result):
+                    self._add(event.target, event.device, result)
+
+    def run(self, session: Session) -> None:
+        """Kernels take turns, so that one with many causes does not use up the budget."""
+        by_kernel: dict[int, deque[_FailedCases]] = {}
+        for group in sorted(self._groups.values(), key=lambda group: group.target.number):
+            by_kernel.setdefault(group.target.kernel_index, deque()).append(group)
+        while by_kernel:
+            for groups in by_kernel.values():
+                self._ask(session, groups.popleft())
+            by_kernel = {kernel: groups for kernel, groups in by_kernel.items() if groups}
+        deadline = time.monotonic() + self._seconds * GROUPS_IN_BUDGET
+        session.finish(until=lambda: time.monotonic() > deadline)
+
+    def _add(self, target: Target, device: Device, result: Result) -> None:
+        key = group_key(target, result)
+        group = self._groups.get(key)
+        if group is None or target.number < group.target.number:
+            group = self._groups[key] = _FailedCases(target, device, result.status == "timeout")
+        if target.number == group.target.number:
+            group.add(result)
+
+    def _ask(self, session: Session, group: _FailedCases) -> None:
+        target, cases = group.target, group.cases()
+        case_id = cases[0][1]
+        place = session.planned[target.number].place
+        if (target.number, case_id) in self._explained or not session.hardware.at(place):
+            return
+        indices = [index for index, _ in cases]
+        job = Diagnose(target.kernel_index, target.variant, indices, self._seconds, group.hangs)
+        prefer = [d for d in session.hardware.at(place) if same_hardware(d, group.device)]
+        then = partial(_announce, session, target, case_id)
+        session.ask(FollowUpJob(target, place, job, then, prefer=prefer))
+
+
+def _announce(session: Session, target: Target, case_id: str, _: Device, reply: Reply) -> None:
+    if reply.diagnosis:
+        session.emit(Diagnosed(target, case_id, reply.diagnosis))
+
+
+def _can_shrink(result: Result) -> bool:
+    if result.failure is None or result.failure.check == "build":
+        return False
+    if result.status == "crash":
+        return not is_costly(result)
+    return result.status in ("fail", "timeout", "error")

@@ -1,0 +1,83 @@
+"""`orchestrate bench`, with the real compiler."""
+
+from itertools import pairwise
+
+import pytest
+
+from orchestrator.reports.tally import Tally
+from orchestrator.store import Store
+from tests.orchestrator.performance.kernels import command, write_suite
+from tests.support import SUITES, orchestrate, write_files
+
+
+def timings(folder):
+    tally = Tally()
+    for event in Store(folder / ".orchestrate").open().events():
+        tally.handle(event)
+    return {timed.case_id: timed.timing for timed in tally.timings}
+
+
+def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_path):
+    write_suite(
+        tmp_path,
+        'name = "slow"\ndefines = { KIND = "right", DELAY = 20000 }',
+        'name = "fast"\ndefines = { KIND = "right", DELAY = 0 }',
+        'name = "tail"\ndefines = { KIND = "drops_tail", DELAY = 0 }\nshapes = [[13]]',
+    )
+    finished = command(tmp_path, "bench", "--shape", "4096")
+    assert finished.status == 1, finished.text
+    found = timings(tmp_path)
+    assert set(found) == {"slow/float32/4096", "fast/float32/4096"}
+    slow = found["slow/float32/4096"]
+    assert 0.02 <= slow.low <= slow.median <= slow.high and slow.bytes_moved == 2 * 4096 * 4
+    table = finished.text.partition("GFLOP/s")[2]
+    assert 0 < table.index("fast") < table.index("slow")
+    (skipped,) = finished.with_status("skip")
+    assert skipped["id"] == "tail/float32/4096" and "did not pass" in skipped["message"]
+    assert len({each["id"] for each in finished.results}) == len(finished.results)
+
+
+def test_diff_finds_a_real_slowdown(tmp_path):
+    for delay in (0, 200_000):
+        write_suite(
+            tmp_path, f'inputs = ["normal"]\ndefines = {{ KIND = "right", DELAY = {delay} }}'
+        )
+        assert command(tmp_path, "bench").status == 0
+    finished = orchestrate(tmp_path, "diff", "--exit-code")
+    assert finished.status == 1 and finished.text.splitlines()[-1] == "1 slower"
+
+
+def test_nothing_else_runs_on_the_node_while_a_case_is_timed(tmp_path):
+    source = f"""
+        import os, time
+        import numpy as np
+
+        def relu6(x):
+            start = time.monotonic()
+            time.sleep(0.003)
+            with open({str(tmp_path / "log")!r}, "a") as log:
+                print(start, time.monotonic(), x.size, file=log)
+            return np.clip(x, 0, 6)
+    """
+    kernel = '[[kernel]]\nop = "relu6"\nsource = "k.py"\nshapes = [[7], [9]]\n'
+    suite = "".join(f'{kernel}name = "k{number}"\n' for number in range(3))
+    write_files(tmp_path, {"k.py": source, "suite.toml": suite})
+    assert command(tmp_path, "bench", "--shape", "64", "-j", "2").status == 0
+    calls = sorted(tuple(map(float, line.split())) for line in (tmp_path / "log").open())
+    pairs = [(one, other) for one, other in pairwise(calls) if 64 in (one[2], other[2])]
+    assert len(pairs) > 50 and all(one[1] <= other[0] for one, other in pairs)
+
+
+def test_with_nothing_to_time_the_run_is_incomplete(tmp_path):
+    write_suite(tmp_path, 'requires = ["no_such_feature"]')
+    finished = command(tmp_path, "bench")
+    assert finished.status == 3 and "no_such_feature" in finished.text
+
+
+@pytest.mark.extras
+def test_the_bundled_suite_tunes_in_c_and_opencl_through_ray(tmp_path):
+    pytest.importorskip("pyopencl")
+    flags = SUITES / "tune.toml", "--op", "matmul", "--shape", "48x48x48", "--effort", "quick"
+    assert orchestrate(tmp_path, "tune", *flags, "--budget", "2").status == 0
+    finished = orchestrate(tmp_path, "bench", *flags, "--no-ray", "--tuned", "tuned.json")
+    assert finished.status == 0 and "TILE_M=" in finished.text and "TILE=" in finished.text

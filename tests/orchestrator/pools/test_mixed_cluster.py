@@ -1,0 +1,118 @@
+"""A real Ray cluster whose nodes differ: models, cards, versions, and one that is faulty."""
+
+import signal
+
+import pytest
+
+from tests.orchestrator.pools.cluster import Cluster
+from tests.orchestrator.run.running import (
+    QUIET,
+    kernel_table,
+    outcomes,
+    relu6_with,
+    running,
+    write_gated_suite,
+)
+from tests.support import run_suite, write_files
+
+# No GPU is at hand, so a back end of our own reports two. Ray hands them out all the same.
+CARDS = {
+    "cards.py": """
+        from workers.backends.python import BACKEND as PYTHON
+        from workers.devices import Device
+
+        class Cards(type(PYTHON)):
+            name, suffixes, runs_on = "cards", (), ("cuda",)
+
+            def find_devices(self, node):
+                return [Device(node, "cuda", index, f"Card{index}", 2**30) for index in range(2)]
+
+        BACKEND = Cards()
+    """,
+    "cards-1.dist-info/METADATA": "Name: cards\nVersion: 1\n",
+    "cards-1.dist-info/entry_points.txt": "[orchestrate.backends]\ncards = cards:BACKEND\n",
+}
+TELL = """
+    import os
+
+    def relu6(x):
+        names = "CUDA_VISIBLE_DEVICES", "RAY_AUTH_TOKEN"
+        raise ValueError(f"sees {[os.environ.get(name) for name in names]}")
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    plugins, old = tmp_path_factory.mktemp("plugins"), tmp_path_factory.mktemp("old")
+    write_files(plugins, CARDS)
+    write_files(old, {"workers/__init__.py": '__version__ = "0.0.0"\n'})
+    cluster = Cluster()
+    cluster.env["PYTHONPATH"] = str(plugins)
+    try:
+        cluster.add("head", num_cpus=0, env={"PYTHONPATH": str(old)})
+        cluster.add("good", labels={"device-model": "Zen"})
+        cluster.add("faulty", labels={"device-model": "Zen"})
+        cluster.add(
+            "other",
+            num_gpus=2,
+            labels={"cpu-model": "Lake"},
+            env={"PYTHONPATH": str(plugins), "CUDA_VISIBLE_DEVICES": "5,3", "CC": "/bin/false"},
+        )
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def test_every_node_gets_what_it_can_run_and_the_rest_are_named(cluster, tmp_path):
+    on_faulty = 'if (!strcmp(getenv("NODE"), "faulty")) y[0] += 1;'
+    suite = (
+        kernel_table("c", "faulty.c", [3])
+        + kernel_table("on-cpu", "tell.py", [3], 'backend = "python"')
+        + kernel_table("on-card", "tell.py", [3], 'backend = "cards"')
+    )
+    write_files(tmp_path, {"faulty.c": relu6_with(on_faulty), "tell.py": TELL, "suite.toml": suite})
+    flags = "--address", cluster.address, "--spread", "each", "--effort", "quick"
+    finished = run_suite(tmp_path, "suite.toml", *flags, ray=True, env=cluster.env)
+
+    results = {(r["kernel"], r["node"], r["device"]): r for r in finished.results}
+    assert {key: result["device_model"] for key, result in results.items()} == {
+        ("c", "good", "cpu:0"): "Zen",
+        ("c", "faulty", "cpu:0"): "Zen",
+        ("on-cpu", "good", "cpu:0"): "Zen",
+        ("on-cpu", "faulty", "cpu:0"): "Zen",
+        ("on-cpu", "other", "cpu:0"): "Lake",
+        ("on-card", "other", "cuda:0"): "Card0",
+        ("on-card", "other", "cuda:1"): "Card1",
+    }, finished.text
+    assert "node head is left out: it has version 0.0.0" in finished.text
+    assert "node other is left out of c kernels" in finished.text
+
+    assert results["c", "good", "cpu:0"]["status"] == "pass"
+    assert results["c", "faulty", "cpu:0"]["status"] == "fail"
+    assert results["c", "faulty", "cpu:0"]["attempts"] == 3
+    assert "faulty may be faulty" in finished.text
+
+    assert "sees ['', None]" in results["on-cpu", "other", "cpu:0"]["message"]
+    assert "sees ['5', None]" in results["on-card", "other", "cuda:0"]["message"]
+    assert "sees ['3', None]" in results["on-card", "other", "cuda:1"]["message"]
+
+
+def test_a_lost_head_ends_the_run_as_incomplete_and_it_resumes(tmp_path):
+    write_gated_suite(tmp_path)
+    (tmp_path / "known").write_text("gated/float32/7\n")
+    cluster = Cluster()
+    try:
+        head = cluster.add("head")
+        flags = "--address", cluster.address, "--baseline", "known"
+        with running(tmp_path, *flags, env=cluster.env) as run:
+            run.wait_at_gate("head")
+            head.signal(signal.SIGKILL)
+            finished = run.finish()
+            run.open_gate()
+    finally:
+        cluster.close()
+    assert finished.status == 3, finished.text
+    assert "--resume" in finished.text and "Traceback" not in finished.text
+    resumed = outcomes(run_suite(tmp_path, "suite.toml", "--resume", "-j", "1").results)
+    assert resumed - QUIET == {("gated/float32/7", "xfail"): 1}
+    assert resumed.total() == QUIET.total()

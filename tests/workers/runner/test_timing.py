@@ -1,0 +1,44 @@
+"""Timing a case. Nothing here depends on how fast the machine is."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from tests.workers.workbench import FEW_CASES, bench_for, from_file
+from workers.model.job import TimeCase
+from workers.runner.timing import MIN_SAMPLES, median_interval, take_samples
+
+
+@pytest.mark.parametrize("count", [MIN_SAMPLES, 9, 20, 101, 2000])
+def test_the_interval_is_the_narrowest_that_holds_the_median_19_times_in_20(count):
+    low, high = median_interval(np.random.default_rng(0).permutation(count).tolist())
+    assert low + high == count - 1
+    assert 2 * binom.cdf(low, count, 0.5) <= 0.05 < 2 * binom.cdf(low + 1, count, 0.5)
+
+
+def test_the_cold_launch_is_no_sample_and_short_launches_are_batched():
+    batches = []
+
+    def timer(launches):
+        batches.append(launches)
+        return launches * (100.0 if len(batches) == 1 else 1.0)
+
+    samples, batch = take_samples(timer, 0.01)
+    assert set(samples) == {1.0}
+    assert len(samples) >= MIN_SAMPLES
+    assert batch == batches[-1] > 1
+
+
+def test_only_a_case_that_passes_is_timed(tmp_path):
+    names = ("right", "aborts", "prints_environment")
+    kernels = {name: from_file("misbehaving.c", name, **FEW_CASES) for name in names}
+    with bench_for(tmp_path, kernels) as bench:
+        right, crashed, wrong = (
+            bench.worker.run(TimeCase(*bench.build(name), bench.matrix(name)[1], 0.05))
+            for name in names
+        )
+    timing = right.timing
+    assert 0 < timing.low <= timing.median <= timing.high
+    assert (timing.bytes_moved, timing.flops) == (2 * 17 * 4, 17)
+    assert (crashed.results[0].status, crashed.timing) == ("crash", None)
+    assert (wrong.results[0].status, wrong.timing) == ("fail", None)

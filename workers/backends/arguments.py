@@ -1,0 +1,64 @@
+"""The arguments of a native kernel: the default list, the names they may use, their C types."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workers.backends.base import Number
+from workers.model.case import Direction
+from workers.model.expressions import (
+    INTEGER_CASTS,
+    DoesNotFitError,
+    Expression,
+    ExpressionError,
+    parse,
+)
+from workers.model.kernel import Kernel
+from workers.ops.op import Op
+
+RANDOM_ARGS = ("seed", "offset")
+
+
+def default_args(op: Op, direction: Direction) -> tuple[str, ...]:
+    read, written = op.read_and_written(direction)
+    random = RANDOM_ARGS if op.distribution and direction == "forward" else ()
+    return (*read, *written, *op.parsed.dims, *op.attrs, *random)
+
+
+def launch_names(kernel: Kernel, op: Op, direction: Direction) -> set[str]:
+    """What `args`, `grid`, `block` and `shared_memory` may use."""
+    forward = default_args(op, "forward")
+    constants = (*kernel.buffers, *kernel.defines, *kernel.tune, *op.all_attrs)
+    return {*forward, *default_args(op, direction), *constants}
+
+
+def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[Expression]:
+    launch = kernel.launch(direction)
+    texts = default_args(op, direction) if launch is None or launch.args is None else launch.args
+    return [parse(text) for text in texts]
+
+
+def launch_expressions(kernel: Kernel, direction: Direction) -> Iterator[Expression]:
+    """All that the suite wrote for this launch."""
+    if launch := kernel.launch(direction):
+        shared = (launch.shared_memory,) if launch.shared_memory else ()
+        for texts in (launch.args, launch.grid, launch.block, shared):
+            yield from map(parse, texts or ())
+
+
+def takes_strides(kernel: Kernel) -> bool:
+    expressions = (*launch_expressions(kernel, "forward"), *launch_expressions(kernel, "backward"))
+    return any(expression.strides for expression in expressions)
+
+
+def as_number(expression: Expression, value: Any) -> Number:
+    if not isinstance(value, int | float):
+        raise ExpressionError(f"`{expression.text}` is {value!r}, which is not a number or tensor")
+    if expression.cast:
+        return Number("uint8" if expression.cast == "bool" else expression.cast, value)
+    if isinstance(value, float):
+        return Number("float64", value)
+    ctype = "uint64" if expression.text in RANDOM_ARGS else "int64"
+    low, high = INTEGER_CASTS[ctype]
+    if not low <= value <= high:
+        raise DoesNotFitError(f"{expression.text}: {value} does not fit {ctype}")
+    return Number(ctype, int(value))

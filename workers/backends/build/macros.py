@@ -1,0 +1,43 @@
+"""The macros that a native source is built with: element types, defines and tuning parameters."""
+
+from collections.abc import Mapping
+
+from workers.model.case import Scalar, Variant
+from workers.model.kernel import Kernel
+from workers.ops.op import Op
+
+C_TYPES = {
+    "float16": "_Float16",
+    "bfloat16": "uint16_t",
+    "float32": "float",
+    "float64": "double",
+    "float8_e4m3fn": "uint8_t",
+    "float8_e5m2": "uint8_t",
+    "int8": "int8_t",
+    "int16": "int16_t",
+    "int32": "int32_t",
+    "int64": "int64_t",
+    "uint8": "uint8_t",
+    "bool": "uint8_t",
+}
+
+
+def macros(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -> dict[str, str]:
+    """`types` is the back end's name for each dtype. An op with no input goes by its output."""
+    main = variant.dtypes[op.parsed.tensors[0].name]
+    buffers = {name: buffer.dtype or main for name, buffer in kernel.buffers.items()}
+    tensors = {f"{name.upper()}_DTYPE": dtype for name, dtype in (variant.dtypes | buffers).items()}
+    found = {}
+    for macro, dtype in {"DTYPE": main, **tensors}.items():
+        found[macro] = types[dtype]
+        found[f"{macro}_{dtype.upper()}"] = "1"
+    return found | {name: _text(value) for name, value in kernel.constants(variant).items()}
+
+
+def define_flags(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -> list[str]:
+    """Sorted, so that equal macros make equal commands and share a build."""
+    return sorted(f"-D{name}={text}" for name, text in macros(kernel, variant, op, types).items())
+
+
+def _text(value: Scalar) -> str:
+    return str(int(value) if isinstance(value, bool) else value)

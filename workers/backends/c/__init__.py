@@ -1,0 +1,149 @@
+"""C and C++ kernels: built into a shared library by the system's compiler, called by ctypes."""
+
+import ctypes
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from workers.backends.base import Backend, BuildRequest, NativeCall, NativeProgram, Region, Timer
+from workers.backends.build import libc_names
+from workers.backends.build.cache import build_error
+from workers.backends.build.compiler import run_commands, version
+from workers.backends.build.macros import C_TYPES, define_flags
+from workers.backends.build.symbols import exported_functions, missing_function, own_function
+from workers.backends.c import shared_library
+from workers.backends.c.fp_mode import KernelMode
+from workers.backends.c.shared_library import CXX_SUFFIXES, LINKED_SUFFIXES, find_compiler
+from workers.model.kernel import Kernel
+from workers.model.result import Failed
+
+POINTER = "pointer"
+CTYPES: dict[str, Any] = {
+    POINTER: ctypes.c_void_p,
+    "bool": ctypes.c_bool,
+    "float32": ctypes.c_float,
+    "float64": ctypes.c_double,
+    **{
+        f"{sign}int{bits}": getattr(ctypes, f"c_{sign}int{bits}")
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+}
+
+
+class CProgram(NativeProgram):
+    def __init__(self, kernel: Kernel, folder: Path, libraries: list[str]) -> None:
+        self.build_dir = str(folder)
+        self._folder = folder
+        self._paths = [folder / name for name in libraries]
+        self._mode = KernelMode()
+        self._prototypes: dict[tuple[str, ...], Callable[..., None]] = {}
+        with self._mode.loading():
+            self._libraries = [self._load(path, kernel) for path in self._paths]
+        self._entries = {"forward": self._find(kernel.forward.entry)}
+        if kernel.backward:
+            self._entries["backward"] = self._find(kernel.backward.entry)
+
+    def launch(self, call: NativeCall) -> None:
+        function, values = self._bind(call)
+        with self._mode:
+            function(*values)
+
+    def timer(self, call: NativeCall) -> Timer:
+        function, values = self._bind(call)
+
+        def timer(launches: int) -> float:
+            with self._mode:
+                start = time.perf_counter()
+                for _ in range(launches):
+                    function(*values)
+                return time.perf_counter() - start
+
+        return timer
+
+    def _bind(self, call: NativeCall) -> tuple[Callable[..., None], list[Any]]:
+        kinds: list[str] = [call.direction]
+        values: list[Any] = []
+        for argument in call.args:
+            if argument is None or isinstance(argument, Region):
+                kinds.append(POINTER)
+                values.append(argument and argument.address)
+            else:
+                kinds.append(argument.ctype)
+                values.append(argument.value)
+        key = tuple(kinds)
+        if key not in self._prototypes:
+            prototype = ctypes.CFUNCTYPE(None, *(CTYPES[kind] for kind in kinds[1:]))
+            self._prototypes[key] = prototype(self._entries[call.direction])
+        return self._prototypes[key], values
+
+    def _load(self, path: Path, kernel: Kernel) -> ctypes.CDLL:
+        # A prebuilt library that calls its own `exp` would otherwise get libm's.
+        clashes = kernel.forward.entry in libc_names.ARITY and path.name != shared_library.LIBRARY
+        try:
+            return ctypes.CDLL(str(path), getattr(os, "RTLD_DEEPBIND", 0) if clashes else 0)
+        except OSError as error:
+            reason = str(error).removeprefix(f"{path}: ")
+            raise build_error("load", f"does not load: {reason}", folder=self._folder) from None
+
+    def _find(self, entry: str) -> int:
+        for library in reversed(self._libraries):
+            for name in (libc_names.PREFIX + entry, entry):
+                if address := own_function(library, name):
+                    return address
+        names = [name.removeprefix(libc_names.PREFIX) for name in exported_functions(self._paths)]
+        raise build_error("missing_symbol", _missing(entry, names), folder=self._folder)
+
+
+def _missing(entry: str, names: list[str]) -> str:
+    if any(name.startswith(f"{entry}(") for name in names):
+        return f'`{entry}` has C++ linkage: declare it `extern "C"`'
+    if not names:
+        return f"there is no function `{entry}`, and none other is exported: is it `static`?"
+    return missing_function(entry, names)
+
+
+class CBackend(Backend):
+    name = "c"
+    convention = "native"
+    checks_heap = True
+    suffixes = (".c", *CXX_SUFFIXES, ".so", *LINKED_SUFFIXES)
+
+    def missing(self) -> str | None:
+        compiler = find_compiler(None, cxx=False)[0]
+        if shutil.which(compiler):
+            return None
+        return f"there is no C compiler `{compiler}`: install gcc or clang, or name one in CC"
+
+    def self_test(self) -> str | None:
+        compiler = find_compiler(None, cxx=False)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "test.c").write_text("#include <stdint.h>\nint32_t one(void) { return 1; }\n")
+            try:
+                run_commands([[*compiler, "-shared", "-fPIC", "test.c", "-o", "test.so"]], folder)
+            except Failed as error:
+                return f"a trivial kernel, given to `{compiler[0]}`, {error}"
+            return None if (folder / "test.so").exists() else f"`{compiler[0]}` writes no output"
+
+    def versions(self) -> dict[str, str]:
+        with suppress(Failed):
+            return {"cc": version(find_compiler(None, cxx=False)).partition("\n")[0]}
+        return {}
+
+    def prepare(self, kernel: Kernel) -> None:
+        shared_library.compiler_identities(kernel)
+
+    def build(self, request: BuildRequest) -> CProgram:
+        kernel = request.kernel
+        defines = define_flags(kernel, request.variant, request.op, C_TYPES)
+        recipe = shared_library.plan(kernel, defines)
+        return CProgram(kernel, shared_library.build(kernel, recipe), recipe.libraries)
+
+
+BACKEND = CBackend()

@@ -1,0 +1,140 @@
+"""The cases of one build of a kernel, by index. The driver and the workers expand it alike."""
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.cases.plan import CaseGroup, plan_groups
+from workers.cases.profiles import UPSTREAM_EXPONENTS
+from workers.cases.views import can_broadcast
+from workers.model.case import (
+    Case,
+    Direction,
+    Effort,
+    Inputs,
+    Layout,
+    Variant,
+    case_label,
+    variant_label,
+)
+from workers.model.dtypes import DTYPES, round_to
+from workers.model.kernel import Golden, Kernel
+from workers.model.result import Failure, Result, Status
+from workers.ops import find_op
+from workers.ops.signature import ShapeError
+
+_Crossed = tuple[Inputs, Layout, Direction]
+
+
+class Matrix:
+    def __init__(self, kernel: Kernel, variant: Variant, effort: Effort) -> None:
+        self.kernel, self.variant = kernel, variant
+        self.op = find_op(kernel.op, kernel.files)
+        self._prefix = variant_label(kernel.name, variant)
+        self._backend = find_backend(kernel.backend)
+        self._directions = kernel.axes.directions or self._possible_directions()
+        self._groups = plan_groups(kernel, variant, self.op, effort)
+        self._given = list(self._given_cases())
+        self._crossings: dict[Hashable, list[_Crossed]] = {}
+        self._crossed = [self._cross(group) for group in self._groups]
+        counts = (
+            len(crossed) * group.draws * kernel.axes.seeds
+            for group, crossed in zip(self._groups, self._crossed, strict=True)
+        )
+        self._starts = [0, *accumulate(counts)]
+
+    def _given_cases(self) -> Iterator[Case]:
+        """Those whose values the suite spells out."""
+        for number, golden in enumerate(self.kernel.goldens):
+            if case := self._case_of(golden):
+                yield replace(case, golden=number)
+        for number, rule in enumerate(self.kernel.xfail):
+            if rule.example and (case := self._case_of(rule.example)):
+                values = {
+                    name: round_to(np.array(numbers), DTYPES[self.variant.dtypes[name]]).tobytes()
+                    for name, numbers in rule.example.inputs.items()
+                }
+                yield replace(case, values=values, example=number)
+
+    def _case_of(self, golden: Golden) -> Case | None:
+        """None if it is not for this build."""
+        if golden.dtype in (None, self.variant.dtype) and golden.direction in self._directions:
+            attrs = self.op.default_attrs | golden.shape.attrs | golden.attrs
+            return Case(golden.shape, attrs, direction=golden.direction)
+        return None
+
+    def _cross(self, group: CaseGroup) -> list[_Crossed]:
+        """Named shapes share their data, and there may be a million of them."""
+        directions = self._directions_of(group)
+        key = (id(group.data), directions)
+        if key not in self._crossings:
+            self._crossings[key] = [
+                (inputs, layout, direction)
+                for inputs, layout in group.data
+                for direction in directions
+                if self.kernel.axes.inputs or self._is_telling(inputs, direction)
+            ]
+        return self._crossings[key]
+
+    def _is_telling(self, inputs: Inputs, direction: Direction) -> bool:
+        if direction == "forward":
+            return inputs not in tuple(UPSTREAM_EXPONENTS)
+        return self.op.gradient_profiles is None or inputs in self.op.gradient_profiles
+
+    def _possible_directions(self) -> tuple[Direction, ...]:
+        dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.primal_of]
+        has_gradient = bool(dtypes) and all(dtype.kind == "float" for dtype in dtypes)
+        if has_gradient and (self.kernel.backward or self._backend.autodiff):
+            return ("forward", "backward")
+        return ("forward",)
+
+    def _directions_of(self, group: CaseGroup) -> tuple[Direction, ...]:
+        """A generated broadcast goes only to launches that take the strides for it."""
+        named = self.kernel.axes.shapes is not None
+        if named or group.shape.operands is None or self._backend.convention == "array":
+            return self._directions
+        return tuple(
+            direction
+            for direction in self._directions
+            if can_broadcast(self.kernel, self.op, direction, group.shape)
+        )
+
+    def __len__(self) -> int:
+        return self._starts[-1] + len(self._given)
+
+    def __getitem__(self, index: int) -> Case:
+        if index >= self._starts[-1]:
+            return self._given[index - self._starts[-1]]
+        position = bisect_right(self._starts, index) - 1
+        group = self._groups[position]
+        rest, draw = divmod(index - self._starts[position], group.draws * self.kernel.axes.seeds)
+        return Case(group.shape, group.attrs, *self._crossed[position][rest], draw)
+
+    def __iter__(self) -> Iterator[Case]:
+        return map(self.__getitem__, range(len(self)))
+
+    def id(self, case: Case) -> str:
+        return f"{self._prefix}/{case_label(case, self.op.default_attrs)}"
+
+    def work(self, case: Case) -> int:
+        try:
+            return self.op.work(self.op.parsed.geometry(case.shape, case.attrs), case.attrs)
+        except ShapeError:
+            return 0
+
+    def result(
+        self,
+        index: int,
+        status: Status,
+        seconds: float = 0.0,
+        failure: Failure | None = None,
+        reason: str | None = None,
+    ) -> Result:
+        """For a case that did not report its own."""
+        case = self[index]
+        described = (index, self.id(case), case.direction, case.shape.sizes)
+        return Result(*described, status, seconds, failure=failure, reason=reason)

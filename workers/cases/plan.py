@@ -1,0 +1,307 @@
+"""Crosses shapes, attrs, profiles and layouts so that much is tried and the run stays short.
+
+What a shape is crossed with depends on that shape alone, so a new shape changes no other case.
+"""
+
+import ast
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.backends.arguments import takes_strides
+from workers.cases.edge_shapes import LONG_SIZES, EdgeShapes, broadcast_shapes, edge_shapes
+from workers.cases.profiles import UPSTREAM_EXPONENTS, profiles_of
+from workers.cases.scope import case_scope, holds
+from workers.model.case import (
+    DEFAULT_LAYOUT,
+    DEFAULT_PROFILE,
+    Case,
+    Effort,
+    Inputs,
+    Layout,
+    Scalar,
+    Shape,
+    Variant,
+)
+from workers.model.dtypes import DTYPES
+from workers.model.expressions import Expression, parse
+from workers.model.kernel import Kernel
+from workers.ops.op import Op
+from workers.ops.signature import ShapeError
+
+USUAL_MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
+
+
+class ShapeFitter:
+    def __init__(self, kernel: Kernel, variant: Variant, op: Op) -> None:
+        self._context = (kernel, variant, op)
+        self._conditions = [part for text in (*op.where, *kernel.where) for part in _parts(text)]
+
+    def fit(self, shape: Shape, attrs: dict[str, Scalar]) -> Shape | None:
+        """Meets one condition after another, each by changing one size."""
+        scope = self._scope(shape, attrs)
+        for count, condition in enumerate(self._conditions, start=1):
+            if scope is None or holds(condition.text, scope):
+                continue
+            for nearby in _nearby(shape, _constants(condition, scope)):
+                scope = self._scope(nearby, attrs)
+                if scope and all(holds(each.text, scope) for each in self._conditions[:count]):
+                    shape = nearby
+                    break
+            else:
+                return None
+        return None if scope is None else shape
+
+    def _scope(self, shape: Shape, attrs: dict[str, Scalar]) -> dict[str, Any] | None:
+        try:
+            return case_scope(*self._context, Case(shape, attrs))
+        except ShapeError:
+            return None
+
+
+def _parts(text: str) -> list[Expression]:
+    """The sides of `a and b`, which are easier to meet one at a time."""
+    parse(text)
+    tree = ast.parse(text.strip(), mode="eval").body
+    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
+        return [part for side in tree.values for part in _parts(ast.unparse(side))]
+    return [parse(text)]
+
+
+def _constants(condition: Expression, scope: dict[str, Any]) -> set[int]:
+    named = (scope.get(name) for name in condition.names)
+    found = condition.integers | {value for value in named if isinstance(value, int)}
+    return {value for value in found | {a * b for a in found for b in found} if value > 0}
+
+
+def _nearby(shape: Shape, constants: set[int]) -> Iterator[Shape]:
+    """Shapes with one size changed, the nearest first.
+
+    Rounding up comes before rounding down: it turns 2^j + 1 into 2^j + 8, which has a tail.
+    """
+    if shape.operands is not None:
+        return
+    changes = []
+    for position, size in enumerate(shape.sizes):
+        options = {1, size + 1, 1 << max(size - 1, 0).bit_length()}
+        for constant in constants:
+            options |= {constant - 1, constant, constant + 1}
+            options |= {constant // other for other in shape.sizes if other}
+        for step in (*constants, *USUAL_MULTIPLES):
+            options.add((size // step + 1) * step)
+        for option in options - {0, size}:
+            distance = option / max(size, 1) if option > size else 2 * size / option
+            changes.append((distance, -position, option))
+    for _, position, option in sorted(changes):
+        sizes = list(shape.sizes)
+        sizes[-position] = option
+        yield replace(shape, sizes=tuple(sizes))
+
+
+T = TypeVar("T")
+Attrs = dict[str, Scalar]
+
+MAX_WORK = {"quick": 2**20, "standard": 2**22, "thorough": 2**25}
+"""Operations in a generated case."""
+HEAVY_WORK = 2**18
+"""A shape with more gets the profiles of a long one, even if the suite names it."""
+COMPILED_PROBES = 4
+EXHAUSTIVE_CHUNK = 2**22
+
+
+@dataclass(slots=True)
+class CaseGroup:
+    """One shape with its attrs, and the data that it is tried with."""
+
+    shape: Shape
+    attrs: Attrs
+    data: Sequence[tuple[Inputs, Layout]]
+    draws: int = 1
+
+
+def plan_groups(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[CaseGroup]:
+    planner = _GroupPlanner(kernel, variant, op, effort)
+    return planner.named() if kernel.axes.shapes is not None else planner.generated()
+
+
+def _pick(options: Sequence[T], *key: object) -> list[T]:
+    """One of them, by a hash that is the same on every machine."""
+    return [options[zlib.crc32(repr(key).encode()) % len(options)]] if options else []
+
+
+class _GroupPlanner:
+    def __init__(self, kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> None:
+        self.kernel, self.variant, self.op, self.effort = kernel, variant, op, effort
+        self.axes = kernel.axes
+        self.backend = find_backend(kernel.backend)
+        self.strided = self.backend.convention == "array" or takes_strides(kernel)
+        self.profiles = profiles_of(op, variant)
+        self.fitter = ShapeFitter(kernel, variant, op)
+        self.other_attrs: list[Attrs] = [
+            {name: value}
+            for name, attr in op.attrs.items()
+            if name not in self.axes.attrs
+            for value in attr.others
+        ]
+        self.found: dict[str, CaseGroup] = {}
+
+    def named(self) -> list[CaseGroup]:
+        groups = []
+        light = self._data([*self.profiles, *self._scaled_upstream()])
+        heavy = self._data(self._long_profiles())
+        light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
+        for shape in self.axes.shapes or ():
+            for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
+                is_light = light == heavy or self._work(shape, attrs) <= HEAVY_WORK
+                groups.append(CaseGroup(shape, attrs, light if is_light else heavy))
+        return groups
+
+    def generated(self) -> list[CaseGroup]:
+        shapes = edge_shapes(self.op, self.effort)
+        broadcasts = self._broadcasts()
+        if self.backend.compiles_per_shape(self.variant.mode) and self.effort != "thorough":
+            probes = shapes.probes[:: -(-len(shapes.probes) // COMPILED_PROBES)]
+            shapes = EdgeShapes(shapes.essential, probes, shapes.long[:1], [], shapes.strided[1:2])
+            broadcasts = broadcasts[-1:]
+        # These come first, so that the cold first launch has room to go wrong in.
+        for shape in shapes.probes:
+            heavy = self._work(shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
+            profiles = self._long_profiles() if heavy else self.profiles
+            self._add(shape, profiles, choices=[{}, *self.other_attrs], limited=False)
+        for shape in (*shapes.edges, *broadcasts):
+            self._add(shape, self._edge_profiles(shape))
+            self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
+        for shape in shapes.strided:
+            self._add(shape, [DEFAULT_PROFILE], self._other_layouts())
+        for shape in shapes.long:
+            self._add(shape, self._long_profiles())
+        if self.effort != "quick":
+            self._add_other_paths(shapes)
+        for shape in shapes.huge:
+            self._add(shape, [DEFAULT_PROFILE], limited=False)
+        for shape, inputs in self.op.extra_cases:
+            self._add(shape, [inputs], limited=False)
+        exhaustive = self._exhaustive()
+        if self.axes.inputs == ("every",) and exhaustive:
+            return exhaustive
+        groups = [group for group in self.found.values() if group.data] + exhaustive
+        return groups or [self._unsupported(shapes.probes[0])]
+
+    def _add_other_paths(self, shapes: EdgeShapes) -> None:
+        """A kernel's code for whole tiles, views or large tensors must meet hard values too."""
+        for shape in shapes.tiled:
+            self._add(shape, self.profiles)
+        self._add(shapes.probes[0], self._scaled_upstream())
+        for shape in shapes.strided:
+            self._add(shape, self._among("special"), self._other_layouts())
+        if self.op.parsed.form == "elementwise" and not self.op.distribution:
+            for shape in shapes.long[: len(LONG_SIZES)][-1:]:
+                self._add(shape, self._among("special", "wide"))
+
+    def _add(
+        self,
+        shape: Shape,
+        profiles: Sequence[Inputs],
+        layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
+        choices: Iterable[Attrs] = ({},),
+        limited: bool = True,
+    ) -> None:
+        if "axis" in self.axes.attrs and self.op.parsed.form == "axis":
+            shape = replace(shape, attrs={})
+        for attrs in self._attrs(shape, choices, [{}]):
+            fitted = self.fitter.fit(shape, attrs)
+            if fitted is None or (limited and self._work(fitted, attrs) > MAX_WORK[self.effort]):
+                continue
+            group = self.found.setdefault(f"{fitted.label} {attrs}", CaseGroup(fitted, attrs, []))
+            group.data = [*group.data, *self._data(profiles, layouts, beyond=group.data)]
+
+    def _attrs(self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]) -> Iterator[Attrs]:
+        """Named attrs multiply in full. Only the axis of a shape outranks them."""
+        seen = []
+        pinned = {"axis": shape.attrs["axis"]} if "axis" in shape.attrs else {}
+        for choice, axis, values in product(choices, axes, product(*self.axes.attrs.values())):
+            named = dict(zip(self.axes.attrs, values, strict=True))
+            attrs = self.op.default_attrs | choice | axis | shape.attrs | named | pinned
+            if attrs not in seen:
+                seen.append(attrs)
+                yield attrs
+
+    def _every_axis(self, shape: Shape) -> list[Attrs]:
+        if self.op.parsed.form != "axis":
+            return [{}]
+        inner: list[Attrs] = [{"axis": axis} for axis in range(len(shape.sizes) - 1)]
+        return [{}, *inner]
+
+    def _data(
+        self,
+        profiles: Sequence[Inputs],
+        layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
+        beyond: Sequence[tuple[Inputs, Layout]] = (),
+    ) -> list[tuple[Inputs, Layout]]:
+        pairs = product(self.axes.inputs or profiles, self.axes.layouts or layouts)
+        return [pair for pair in pairs if pair not in beyond]
+
+    def _edge_profiles(self, shape: Shape) -> list[str]:
+        """Many faults need a value and a place at once, such as a NaN in the tail."""
+        if self.effort == "thorough":
+            return list(self.profiles)
+        always = self._among(DEFAULT_PROFILE, "special", "masked")
+        others = [profile for profile in self.profiles if profile not in always]
+        return always + _pick(others, shape.sizes)
+
+    def _long_profiles(self) -> list[str]:
+        if self.op.parsed.form == "elementwise":
+            return self._among(DEFAULT_PROFILE)
+        return self._among(DEFAULT_PROFILE, "whole", "ones")
+
+    def _scaled_upstream(self) -> list[str]:
+        """The matrix tries them only backward."""
+        return list(UPSTREAM_EXPONENTS) if DEFAULT_PROFILE in self.profiles else []
+
+    def _among(self, *wanted: str) -> list[str]:
+        return [name for name in wanted if name in self.profiles] or [self.profiles[0]]
+
+    def _other_layouts(self) -> list[Layout]:
+        takes_offset = self.kernel.memory.align <= 1
+        others = (layout for layout in self.backend.layouts if layout != DEFAULT_LAYOUT)
+        return [each for each in others if (takes_offset if each == "offset" else self.strided)]
+
+    def _broadcasts(self) -> list[Shape]:
+        if not self.strided or self.kernel.memory.inplace:
+            return []
+        return broadcast_shapes(self.op)
+
+    def _exhaustive(self) -> list[CaseGroup]:
+        """Every value of a unary op's input: unasked up to 16 bits, and on request for 32."""
+        inputs = self.op.parsed.inputs
+        asked = "every" in (self.axes.inputs or ())
+        if self.op.parsed.form != "elementwise" or len(inputs) != 1 or self.op.distribution:
+            return []
+        count = 256 ** DTYPES[self.variant.dtypes[inputs[0].name]].size
+        if asked and self.effort == "thorough" and count == 2**32:
+            size, draws = EXHAUSTIVE_CHUNK, count // EXHAUSTIVE_CHUNK
+        elif count <= 2**16 and self.axes.inputs in (None, ("every",)):
+            size, draws = count, 1
+        else:
+            return []
+        data = [("every", layout) for layout in self.axes.layouts or (DEFAULT_LAYOUT,)]
+        return [
+            CaseGroup(fitted, attrs, data, draws)
+            for attrs in self._attrs(Shape((size,)), [{}], [{}])
+            if (fitted := self.fitter.fit(Shape((size,)), attrs))
+        ]
+
+    def _unsupported(self, shape: Shape) -> CaseGroup:
+        """With no shape inside `where`, one case is left, to be reported as a skip."""
+        return CaseGroup(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
+
+    def _work(self, shape: Shape, attrs: Attrs) -> int:
+        try:
+            return self.op.work(self.op.parsed.geometry(shape, attrs), attrs)
+        except ShapeError:
+            return 0

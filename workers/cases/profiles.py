@@ -1,0 +1,261 @@
+"""The input profiles: named ways to fill a float tensor, each aimed at some kinds of fault.
+
+A profile fills a matrix whose rows are what the op works along, such as the reduced axis.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from workers.model.case import DEFAULT_PROFILE, Variant
+from workers.model.dtypes import DTYPES, Array, Dtype
+from workers.ops.op import Domain, Op
+
+Role = Literal["elements", "rows", "operand"]
+"""Whether the op keeps a tensor's elements apart, or its rows, or mixes them all."""
+
+
+@dataclass(slots=True)
+class FillRequest:
+    rng: np.random.Generator
+    shape: tuple[int, int]
+    dtype: Dtype
+    domain: Domain
+    role: Role
+    draw: int
+    spares_a_row: bool = False
+    """Earlier draws left nothing to judge, so special values keep out of the first row."""
+
+    @property
+    def max_exponent(self) -> int:
+        return math.frexp(self.dtype.largest)[1]
+
+    def normal(self) -> Array:
+        return self.rng.standard_normal(self.shape)
+
+    def signs(self, shape: tuple[int, int]) -> Array:
+        return self.rng.integers(0, 2, shape) * 2.0 - 1
+
+    def ladder(self, rungs: list[float]) -> Array:
+        """One of these for each part that the op keeps apart, each rung as often as the next."""
+        rows, columns = self.shape
+        shape = {"elements": (rows, columns), "rows": (rows, 1), "operand": (1, 1)}[self.role]
+        turns = np.arange(math.prod(shape)) + self.rng.integers(len(rungs))
+        chosen: Array = np.array(rungs)[self.rng.permutation(turns % len(rungs))].reshape(shape)
+        return chosen
+
+
+def _positive(request: FillRequest) -> Array:
+    return request.rng.uniform(0.5, 1.5, request.shape)
+
+
+def _negative(request: FillRequest) -> Array:
+    """Some rows lie below every usual stand-in for minus infinity."""
+    depths = [0.0, 0.0, 200.0, 2e4, 1e10, 1e31] if request.role == "rows" else [0.0]
+    reachable = [depth for depth in depths if depth < request.dtype.largest]
+    return -np.abs(request.normal()) - 0.01 - request.ladder(reachable)
+
+
+def _wide(request: FillRequest) -> Array:
+    """Half over every binade and half near 1. Where elements meet, products must not overflow."""
+    dtype, rng = request.dtype, request.rng
+    low, high = dtype.min_exponent - dtype.digits + 1, request.max_exponent
+    if request.role != "elements":
+        low, high = max(low // 4, -40), min(high // 4, 40)
+    exponents = np.where(
+        rng.random(request.shape) < 0.5,
+        rng.integers(low, high, request.shape),
+        rng.integers(max(low, -12), min(high, 8), request.shape),
+    )
+    return np.ldexp(rng.uniform(1, 2, request.shape) * request.signs(request.shape), exponents)
+
+
+def _special(request: FillRequest) -> Array:
+    dtype, rng, values = request.dtype, request.rng, request.normal()
+    finite = [0.0, dtype.largest, dtype.tiny, dtype.smallest_subnormal, dtype.tiny * 0.75, 1.0]
+    non_finite = [np.nan, np.nan, np.inf, -np.inf]
+    if request.role == "elements":
+        pool = np.array([*non_finite * 2, *finite, *np.negative(finite), *request.domain.points])
+        chosen = rng.random(request.shape) < 0.6
+        chosen[:, [0, -1]] = True
+        return np.where(chosen, rng.choice(pool, request.shape), values)
+    rows, columns = request.shape
+    pool = np.array([*non_finite * 4, *finite[:3], -dtype.largest])
+    # One NaN hides all else that it meets, so most rows get one special value or none.
+    if request.role == "rows":
+        struck = np.flatnonzero(rng.random(rows) < 0.85)
+    else:
+        struck = rng.choice([0, rows - 1, int(rng.integers(rows))], rng.integers(0, 3))
+    if request.spares_a_row:
+        struck = struck[struck > 0]
+    for share in (1.0, 0.2):
+        hit = struck[rng.random(struck.size) < share]
+        place = rng.choice(4, hit.size)
+        anywhere = rng.integers(columns, size=hit.size)
+        column = np.where(place == 0, 0, np.where(place == 1, columns - 1, anywhere))
+        values[hit, column] = rng.choice(pool, hit.size)
+    if request.role == "rows" and rows > 3:
+        filled = rng.choice(rows, min(rows // 4, 4), replace=False)
+        values[filled] = rng.permutation([-np.inf, 0.0, np.inf, np.nan])[: filled.size, None]
+    return values
+
+
+def _edges(request: FillRequest) -> Array:
+    """Each point exactly, its nearest neighbours, and ever wider surroundings."""
+    domain, rng, shape = request.domain, request.rng, request.shape
+    points = np.array([0.0, 1.0, -1.0, *domain.points * 2, *(domain.low, domain.high) * 2])
+    centres = rng.choice(points[np.abs(points) <= request.dtype.largest], shape)
+    neighbours = rng.integers(-3, 4, shape) * 2 * request.dtype.unit * centres
+    reach = np.exp2(-rng.uniform(0, request.dtype.digits, shape) * rng.integers(0, 2, shape))
+    around = rng.uniform(-1, 1, shape) * reach * np.maximum(np.abs(centres) / 16, 1)
+    values: Array = centres + np.choose(
+        rng.integers(0, 4, shape), [0.0, neighbours, around, around]
+    )
+    return values
+
+
+def _shifted(request: FillRequest) -> Array:
+    ratios = [2.0 ** (request.dtype.digits * share) for share in (0.3, 0.42, 0.55, 0.7)]
+    return request.normal() + request.ladder([*ratios, *np.negative(ratios)])
+
+
+def _whole(request: FillRequest) -> Array:
+    """None is zero, so that every lost term shows."""
+    return request.rng.choice([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0], request.shape)
+
+
+def _ties(request: FillRequest) -> Array:
+    if request.role == "elements":  # The same few in every input, with halves for rounding.
+        return request.rng.integers(-5, 6, request.shape) / 2
+    values = request.rng.choice([-1.5, 0.0, 0.7, 2.25], request.shape)
+    if request.role == "rows" and request.shape[0] > 3:
+        values[request.rng.integers(request.shape[0])] = 0.7
+    return values
+
+
+def _masked(request: FillRequest) -> Array:
+    """Minus infinity at the start of a row, at its end, or scattered; one element is spared."""
+    rng, (rows, columns) = request.rng, request.shape
+    if request.role != "rows":
+        return request.normal()
+    column, spared = np.arange(columns), rng.integers(columns, size=(rows, 1))
+    kind = np.arange(rows)[:, None] % 4
+    masks = [
+        column < spared,
+        column < columns - 1,
+        column > spared,
+        rng.random((rows, columns)) < 0.5,
+    ]
+    hidden = np.choose(kind, masks) & ((column != spared) | (kind == 1))
+    return np.where(hidden, -np.inf, request.normal())
+
+
+def _large(request: FillRequest) -> Array:
+    top = request.max_exponent
+    exponents = [3.0, 5.0, 7.0, 10.0, top * 0.2, top * 0.45]
+    if request.role != "operand":
+        exponents += [top * 0.55, top - 3]
+    return request.normal() * request.ladder([2.0**e for e in exponents if e <= top - 3])
+
+
+def _small(request: FillRequest) -> Array:
+    """Where an epsilon matters, where squares underflow, and among the subnormals."""
+    bottom = request.dtype.min_exponent
+    exponents = [-4.0, -8.0, -10.0, -13.0, bottom * 0.25]
+    if request.role != "operand":
+        exponents += [bottom * 0.55, bottom - 2]
+    return request.normal() * request.ladder([2.0**e for e in exponents if e >= bottom - 2])
+
+
+def every_value(request: FillRequest) -> Array:
+    """Bit patterns in an order that visits each once, and spreads any run of them evenly."""
+    count, bits = math.prod(request.shape), request.dtype.bits
+    positions = np.arange(request.draw * count, (request.draw + 1) * count, dtype=np.uint64)
+    golden_ratio = np.uint64((0x9E3779B97F4A7C15 >> (64 - 8 * bits.itemsize)) | 1)
+    patterns = (positions * golden_ratio).astype(bits).reshape(request.shape)
+    return patterns & 1 if request.dtype.kind == "bool" else patterns.view(request.dtype.numpy)
+
+
+PROFILES: dict[str, Callable[[FillRequest], Array]] = {
+    DEFAULT_PROFILE: FillRequest.normal,
+    "special": _special,
+    "wide": _wide,
+    "edges": _edges,
+    "ties": _ties,
+    "large": _large,
+    "small": _small,
+    "whole": _whole,
+    "ones": lambda request: np.ones(request.shape),
+    "positive": _positive,
+    "negative": _negative,
+    "shifted": _shifted,
+    "masked": _masked,
+    "every": lambda request: every_value(request).astype(np.float64),
+    "tiny_dy": FillRequest.normal,
+    "huge_dy": FillRequest.normal,
+}
+UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
+    "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),
+    "huge_dy": lambda dtype: min(math.frexp(dtype.largest)[1] // 2, 30),
+}
+"""These scale only the upstream gradients, as a mean over a batch or a scaled loss does."""
+
+_ELEMENTWISE = (DEFAULT_PROFILE, "special", "wide", "edges", "ties", "large", "small")
+_STRUCTURED = tuple(
+    name for name in PROFILES if name not in ("edges", "every", *UPSTREAM_EXPONENTS)
+)
+_FLOAT_ONLY = ("small", "masked", "shifted")
+
+
+def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
+    """What the op hunts with in this build."""
+    profiles = op.profiles
+    if profiles is None:
+        generic = _ELEMENTWISE if op.parsed.form == "elementwise" else _STRUCTURED
+        if op.parsed.form == "dims":
+            generic = tuple(name for name in generic if name != "masked")
+        generic = tuple(name for name in generic if name not in op.without)
+        profiles = (*generic, *(name for name in op.recipes if name not in generic))
+    if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
+        return tuple(name for name in profiles if name not in _FLOAT_ONLY)
+    return profiles
+
+
+MODEST = 100
+BEYOND_FLOATS = (2**24 + 1, 2**31, 2**32 + 1, 2**53 + 1, 2**62 + 1)
+"""The first values that a detour through a narrower type would spoil."""
+
+
+def draw_integers(profile: str, request: FillRequest) -> Array:
+    """As int64, and inside the dtype's range."""
+    rng, shape = request.rng, request.shape
+    if profile == "every":
+        return every_value(request).astype(np.int64)
+    if request.dtype.kind == "bool":
+        return np.ones(shape, np.int64) if profile == "ones" else rng.integers(0, 2, shape)
+    limits = np.iinfo(request.dtype.numpy)
+    low, high = int(limits.min), int(limits.max)
+    modest = rng.integers(max(low, -MODEST), MODEST, shape, endpoint=True)
+    match profile:
+        case "wide":
+            anywhere = rng.integers(low, high, shape, endpoint=True)
+            return anywhere >> rng.integers(0, limits.bits, shape) * rng.integers(0, 2, shape)
+        case "large":
+            return rng.integers(low, high, shape, endpoint=True)
+        case "special" | "edges":
+            points = [int(point) for point in request.domain.points if np.isfinite(point)]
+            ends = [low, low + 1, high, high - 1, 0, 1, -1, 2, *points]
+            ends += [sign * value for value in BEYOND_FLOATS for sign in (1, -1)]
+            pool = np.array([value for value in ends if low <= value <= high])
+            return np.where(rng.random(shape) < 0.6, rng.choice(pool, shape), modest)
+        case "positive":
+            return rng.integers(1, min(high, 127), shape, endpoint=True)
+        case "negative" if low < 0:
+            return -np.abs(modest) - 1
+        case "whole" | "ones" | "ties":
+            few = np.trunc(PROFILES[profile](request)).astype(np.int64)
+            return few if low < 0 else np.abs(few)
+    return modest

@@ -1,0 +1,186 @@
+"""Calls a function of a framework's arrays, and holds what it returns to the op's signature."""
+
+import ctypes
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from workers.backends.base import ArrayProgram, Timer
+from workers.cases.scope import dense_strides
+from workers.launch.arena import GuardedTensor
+from workers.launch.caller import Caller, LaunchConditions, Tensors, check_unchanged, choose_layout
+from workers.model.case import Direction, Variant
+from workers.model.dtypes import DTYPES, Array
+from workers.model.expressions import TensorFacts, parse
+from workers.model.kernel import Kernel
+from workers.model.result import CaseEnded, Check, Failed, Failure
+from workers.model.watchdog import Watchdog
+from workers.ops.op import Op
+from workers.oracle.case_data import CaseData
+
+TRACEBACK_FRAMES = 6
+MAX_ERROR_CHARACTERS = 300
+
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+@contextmanager
+def _poisoned_heap(byte: int) -> Iterator[None]:
+    """Has glibc fill what it hands out, so that `empty` does not come with the right answer."""
+    _mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
+
+
+@contextmanager
+def _blaming_the_kernel() -> Iterator[None]:
+    try:
+        yield
+    except CaseEnded:
+        raise
+    except Exception as error:
+        words = " ".join(str(error).split())[:MAX_ERROR_CHARACTERS]
+        name = type(error).__name__
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename != __file__][-TRACEBACK_FRAMES:]
+        trace = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
+        message = f"the kernel raised {name}{': ' if words else ''}{words}"
+        raise Failed(Failure("launch", name, message, output=trace), "error") from None
+
+
+class ArrayCaller(Caller):
+    usual_seconds = 20.0
+    is_native = False
+
+    def __init__(
+        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watch: Watchdog
+    ) -> None:
+        super().__init__(kernel, watch)
+        self._program, self._op = program, op
+        self._constants = kernel.constants(variant)
+        self._keywords = kernel.kwargs | kernel.params(variant)
+        self._outputs = [tensor.name for tensor in op.parsed.outputs]
+        self._writable = {*kernel.memory.inplace.values(), *kernel.memory.clobbers}
+
+    def saved_for_backward(self) -> set[str]:
+        args = (self.kernel.backward and self.kernel.backward.args) or ()
+        named = {name for text in args for name in parse(text).names}
+        return named & {*self._outputs, *self.kernel.buffers}
+
+    def launch(
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> Tensors:
+        guarded = self._guard(case_data, conditions, given)
+        with _blaming_the_kernel():
+            arrays = self._on_device(guarded)
+        call = self._bind(case_data, direction, arrays, guarded, random)
+        self._program.poison = conditions.poison
+        self.begin(case_data, [each.placed for each in guarded.values()])
+        try:
+            with _blaming_the_kernel():
+                with _poisoned_heap(conditions.poison):
+                    returned = call()
+                named = self._named(returned, direction, arrays)
+                # A copy, since it may share its memory with an input.
+                produced = {name: self._program.to_host(a).copy() for name, a in named.items()}
+                after = {name: self._program.to_host(array) for name, array in arrays.items()}
+        finally:
+            self.end()
+        for name, each in guarded.items():
+            if name not in self._writable and name not in self.kernel.buffers:
+                check_unchanged(each, given[name], after[name])
+            each.check_canaries()
+        for name in produced.keys() - self.kernel.buffers.keys():
+            _check_form(case_data, name, produced[name])
+        return produced
+
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
+        guarded = self._guard(case_data, LaunchConditions("padded", 0, 0), given)
+        arrays = self._on_device(guarded)
+        call = self._bind(case_data, case_data.case.direction, arrays, guarded, case_data.random)
+        return self._program.timer(call)
+
+    def _on_device(self, guarded: dict[str, GuardedTensor]) -> dict[str, Any]:
+        to_device = self._program.to_device
+        return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in guarded.items()}
+
+    def _guard(
+        self, case_data: CaseData, conditions: LaunchConditions, given: Tensors
+    ) -> dict[str, GuardedTensor]:
+        memory, guarded = self.kernel.memory, {}
+        for position, (name, data) in enumerate(given.items()):
+            dtype = DTYPES[data.dtype.name]
+            repeats = None if name in self._writable else data
+            step = max(memory.align // dtype.size, 1)
+            form = choose_layout(
+                case_data.case.layout, conditions, position, data.shape, data.ndim, step, repeats
+            )
+            guarded[name] = GuardedTensor(
+                self.arenas, name, dtype, form, conditions.guard_side, memory.align, memory.overread
+            )
+            guarded[name].surround(conditions.around)
+            guarded[name].write(data)
+        return guarded
+
+    def _bind(
+        self,
+        case_data: CaseData,
+        direction: Direction,
+        arrays: dict[str, Any],
+        guarded: dict[str, GuardedTensor],
+        random: dict[str, int],
+    ) -> Callable[[], Any]:
+        program, op, launch = self._program, self._op, self.kernel.launch(direction)
+        keywords = {**case_data.case.attrs, **random, **self._keywords}
+        if launch is None:
+            names = [tensor.name for tensor in op.parsed.inputs]
+            inputs = [arrays[name] for name in names]
+            upstream = [arrays.get(f"d{name}") for name in self._outputs]
+            wanted = [names.index(name) for name in op.differentiable]
+            return lambda: program.differentiate(inputs, upstream, wanted, keywords)
+        if launch.args is None:
+            positional = [arrays[name] for name in op.read_and_written(direction)[0]]
+            if direction == "backward":
+                keywords = {**case_data.case.attrs, **self._keywords}
+            return lambda: program.call(direction, positional, keywords)
+        scope: dict[str, Any] = {**self._constants, **keywords, **case_data.geometry.dims}
+        for name, each in guarded.items():
+            strides = each.form.strides or dense_strides(each.form.shape)
+            scope[name] = TensorFacts(name, each.dtype.size, each.form.shape, strides)
+        values = [parse(text)(scope) for text in launch.args]
+        chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
+        return lambda: program.call(direction, chosen, dict(self._keywords))
+
+    def _named(self, returned: Any, direction: Direction, arrays: dict[str, Any]) -> dict[str, Any]:
+        names = self._op.read_and_written(direction)[1]
+        inplace = self.kernel.memory.inplace
+        if returned is None and all(name in inplace for name in names):
+            return {name: arrays[inplace[name]] for name in names}
+        items = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if direction == "forward" and len(items) == len(names) + len(self.kernel.buffers):
+            names = [*names, *self.kernel.buffers]
+        if len(items) != len(names) or any(item is None for item in items):
+            count = sum(item is not None for item in items)
+            message = f"the kernel must return {', '.join(names)}, but returned {count} arrays"
+            raise Failed(Failure("launch", "returned", message), "error")
+        return dict(zip(names, items, strict=True))
+
+
+def _check_form(case_data: CaseData, name: str, array: Array) -> None:
+    check: Check = "gradient" if name in case_data.op.primal_of else "value"
+    shape, dtype = case_data.geometry.own_shapes[name], case_data.dtypes[name]
+    if array.shape != shape:
+        message = f"{name} has the shape {list(array.shape)}, not {list(shape)}"
+        raise Failed(Failure(check, "shape", message, name))
+    if array.dtype != dtype.numpy:
+        message = f"{name} is {array.dtype.name}, not {dtype}; a table in `dtypes` can mix types"
+        raise Failed(Failure(check, "dtype", message, name))

@@ -1,0 +1,103 @@
+"""What the two calling conventions share: a launch under chosen conditions, and its aftermath."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.backends.base import Timer
+from workers.launch.arena import Arenas, GuardedTensor, GuardSide, MemoryLayout, arrange, same_bits
+from workers.model.case import Direction, Layout
+from workers.model.dtypes import Array
+from workers.model.kernel import Kernel
+from workers.model.result import Failed, Failure
+from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
+from workers.oracle.case_data import CaseData
+from workers.oracle.mismatch import element_text, number_text, unravel
+
+SECONDS_PER_OPERATION = 2e-6
+
+Tensors = dict[str, Array]
+
+
+class LaunchConditions(NamedTuple):
+    """The conditions of one launch. A right kernel gives a right answer under all of them."""
+
+    guard_side: GuardSide
+    poison: int
+    """The byte that outputs hold beforehand."""
+    around: int
+    """The byte around the inputs."""
+    turn: int = 0
+    """On odd turns every other tensor is dense, which exposes one tensor's strides used for all."""
+    prefill: Mapping[str, Array] | None = None
+    """What accumulated outputs hold beforehand, in place of zeros."""
+
+
+class Caller(ABC):
+    """Launches the problems of one build."""
+
+    usual_seconds: float
+    """The deadline of a small launch, if the suite gives none."""
+    is_native: bool
+    """Whether the outputs lie in our memory. Such launches are also cheap."""
+
+    def __init__(self, kernel: Kernel, watch: Watchdog) -> None:
+        self.kernel, self.watch = kernel, watch
+        self.arenas = Arenas()
+
+    @abstractmethod
+    def launch(
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> Tensors:
+        """What the kernel produced from `given`, in its own shapes. Raises `CaseEnded`."""
+
+    @abstractmethod
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer: ...
+
+    @abstractmethod
+    def saved_for_backward(self) -> set[str]:
+        """The forward launch's outputs and buffers that the backward one takes."""
+
+    def begin(self, case_data: CaseData, placed: Sequence[TensorSpan]) -> None:
+        self.watch.placed(placed)
+        seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * case_data.work
+        self.watch.enter(Phase.LAUNCH, seconds)
+
+    def end(self) -> None:
+        self.watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+
+
+def choose_layout(
+    layout: Layout,
+    conditions: LaunchConditions,
+    position: int,
+    shape: tuple[int, ...],
+    free: int,
+    step: int,
+    data: Array | None,
+) -> MemoryLayout:
+    """Each tensor gets gaps of its own, in multiples of `step`. See `arrange` for the rest."""
+    if layout != "broadcast" and conditions.turn % 2 and position % 2:
+        layout = "contiguous"
+    return arrange(shape, layout, free, (1 + position + conditions.turn) * step, data)
+
+
+def check_unchanged(guarded: GuardedTensor, before: Array, after: Array) -> None:
+    if same_bits(before, after):
+        return
+    old, new = (each.reshape(-1).view(guarded.dtype.numpy) for each in (before, after))
+    changed = np.flatnonzero(old.view(guarded.dtype.bits) != new.view(guarded.dtype.bits))
+    at = int(changed[0])
+    was, now = (number_text(each[at], guarded.dtype) for each in (old, new))
+    message = (
+        f"the kernel changed its input: {element_text(guarded.name, unravel(at, before.shape))} "
+        f"was {was} and is {now} ({changed.size:,} of {old.size:,} elements)"
+    )
+    raise Failed(Failure("memory", "input_changed", message, guarded.name))

@@ -1,0 +1,234 @@
+"""Launches a kernel that takes pointers and numbers, on guarded and poisoned memory."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from workers.backends.arguments import argument_expressions, as_number, launch_expressions
+from workers.backends.base import Argument, NativeCall, NativeProgram, Region, Timer
+from workers.cases.scope import dense_strides
+from workers.cases.views import TensorViews
+from workers.launch.arena import Arenas, GuardedTensor, MemoryLayout, dense
+from workers.launch.caller import Caller, LaunchConditions, Tensors, check_unchanged, choose_layout
+from workers.model.case import Direction, Variant
+from workers.model.dtypes import DTYPES
+from workers.model.expressions import TensorFacts, parse
+from workers.model.kernel import Kernel
+from workers.model.result import Failed, Failure
+from workers.model.watchdog import TensorSpan, Watchdog
+from workers.ops.op import Op
+from workers.ops.signature import Geometry, Sizes
+from workers.oracle.case_data import CaseData
+
+
+class LaunchPlan(NamedTuple):
+    """It depends on no tensor's values, so it serves every case of a shape."""
+
+    call: NativeCall
+    guarded: dict[str, GuardedTensor]
+    """An in-place output is the same object as its input."""
+    distinct: list[GuardedTensor]
+    placed: list[TensorSpan]
+
+
+class LaunchPlanner:
+    """For one direction of one build."""
+
+    def __init__(
+        self, kernel: Kernel, variant: Variant, op: Op, direction: Direction, alignment: int
+    ) -> None:
+        self._kernel, self._direction = kernel, direction
+        self._launch = kernel.launch(direction) or kernel.forward
+        self._arguments = argument_expressions(kernel, op, direction)
+        self._views = TensorViews(kernel, op, direction)
+        self._constants = kernel.constants(variant)
+        self._align = max(kernel.memory.align, alignment)
+        self._dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
+        first = self._dtypes[op.parsed.tensors[0].name]
+        for name, buffer in kernel.buffers.items():
+            self._dtypes[name] = DTYPES[buffer.dtype] if buffer.dtype else first
+
+        expressions = [*self._arguments, *launch_expressions(kernel, direction)]
+        named = {name for expression in expressions for name in expression.names}
+        passed = {name for each in self._arguments for name in each.names - each.measured}
+        read, self._outputs = op.read_and_written(direction)
+        inplace = kernel.memory.inplace
+        self._aliases = {name: inplace[name] for name in self._outputs if inplace.get(name) in read}
+        needed = named | {*self._aliases, *self._aliases.values()}
+        forward = [tensor.name for tensor in op.parsed.outputs]
+        self.tensors = [n for n in dict.fromkeys(read + forward + self._outputs) if n in needed]
+        self.written = [name for name in self._outputs if name in passed or name in self._aliases]
+        """A kernel need not produce every gradient."""
+        self.buffers = [name for name in kernel.buffers if name in named]
+        self.writable = {*self._aliases.values(), *kernel.memory.clobbers, *kernel.buffers}
+        self.zeroed = {*kernel.memory.accumulates}
+        self.zeroed |= {name for name in self.buffers if kernel.buffers[name].init == "zero"}
+
+    def plan(
+        self,
+        arenas: Arenas,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        given: Tensors,
+        random: Mapping[str, int],
+    ) -> LaunchPlan:
+        if not self.written:
+            raise _misfit(f"`args` passes no output: there are {', '.join(self._outputs)}")
+        case, geometry, overread = case_data.case, case_data.geometry, self._kernel.memory.overread
+        scope: dict[str, Any] = {**self._constants, **case.attrs, **geometry.dims, **random}
+        shapes = self._views.shapes(self.tensors, case.shape, geometry)
+        for name in self.buffers:
+            shapes[name] = _sizes(self._kernel.buffers[name].shape, scope) or ()
+        guarded: dict[str, GuardedTensor] = {}
+        regions: dict[str, Region] = {}
+        for position, (name, shape) in enumerate(shapes.items()):
+            dtype = self._dtypes[name]
+            if source := self._aliases.get(name):
+                if (
+                    dtype is not self._dtypes[source]
+                    or math.prod(shape) != guarded[source].bits.size
+                ):
+                    raise _misfit(f"`inplace` needs {name} and {source} to match in size and dtype")
+                guarded[name], regions[name] = guarded[source], regions[source]
+            else:
+                form = self._form(case_data, conditions, position, name, shape, given)
+                guarded[name] = each = GuardedTensor(
+                    arenas, name, dtype, form, conditions.guard_side, self._align, overread
+                )
+                regions[name] = Region(each.image, each.start, each.address)
+            strides = guarded[name].form.strides or dense_strides(shape)
+            if case.shape.operands is not None:
+                strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+            scope[name] = TensorFacts(name, dtype.size, shape, strides)
+        distinct = [each for name, each in guarded.items() if name not in self._aliases]
+        call = self._call(case_data, scope, regions)
+        return LaunchPlan(call, guarded, distinct, [each.placed for each in distinct])
+
+    def _form(
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        position: int,
+        name: str,
+        shape: Sizes,
+        given: Tensors,
+    ) -> MemoryLayout:
+        if case_data.case.layout == "contiguous" or name in self._kernel.buffers:
+            return dense(shape)
+        # What a kernel assumes of a stride that it is not given follows from the inner ones.
+        passed, free = self._views.free_axes(name, len(shape)), 0
+        while free in passed:
+            free += 1
+        data = None if name in self.writable else given.get(name)
+        step = max(self._kernel.memory.align // self._dtypes[name].size, 1)
+        return choose_layout(case_data.case.layout, conditions, position, shape, free, step, data)
+
+    def _call(
+        self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
+    ) -> NativeCall:
+        args: list[Argument] = []
+        for expression in self._arguments:
+            value = expression(scope)
+            if isinstance(value, TensorFacts):
+                args.append(regions[value.name])
+            else:
+                args.append(None if value is None else as_number(expression, value))
+        launch, shapes = self._launch, case_data.geometry.shapes
+        grid, block = _sizes(launch.grid, scope), _sizes(launch.block, scope)
+        shared = int(parse(launch.shared_memory)(scope)) if launch.shared_memory else 0
+        return NativeCall(self._direction, args, grid, block, shared, case_data.largest, shapes)
+
+
+def _sizes(texts: Sequence[str] | None, scope: dict[str, Any]) -> Sizes | None:
+    return tuple(int(parse(text)(scope)) for text in texts) if texts else None
+
+
+def _misfit(message: str) -> Failed:
+    return Failed(Failure("launch", "arguments", message), "error")
+
+
+AROUND_OUTPUTS = 0xA5
+"""Not what lies around the inputs, or copying past the end of both would go unseen."""
+
+
+class NativeCaller(Caller):
+    usual_seconds = 5.0
+    is_native = True
+
+    def __init__(
+        self, kernel: Kernel, variant: Variant, op: Op, program: NativeProgram, watch: Watchdog
+    ) -> None:
+        super().__init__(kernel, watch)
+        self._program = program
+        directions: list[Direction] = ["forward", "backward"] if kernel.backward else ["forward"]
+        self._planners = {
+            d: LaunchPlanner(kernel, variant, op, d, program.alignment) for d in directions
+        }
+        self._geometry: Geometry | None = None
+        self._plans: dict[Hashable, LaunchPlan] = {}
+        """Those of that geometry, since consecutive cases mostly differ in their values alone."""
+
+    def saved_for_backward(self) -> set[str]:
+        forward, backward = self._planners["forward"], self._planners["backward"]
+        return {*forward.written, *forward.buffers} & {*backward.tensors, *backward.buffers}
+
+    def launch(
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> Tensors:
+        planner = self._planners[direction]
+        plan = self._filled(case_data, conditions, direction, given, random)
+        self.begin(case_data, plan.placed)
+        try:
+            self._program.launch(plan.call)
+        finally:
+            self.end()
+        shapes, guarded = case_data.geometry.own_shapes, plan.guarded
+        produced = {name: guarded[name].read().reshape(shapes[name]) for name in planner.written}
+        if direction != case_data.case.direction:
+            produced |= {name: guarded[name].read() for name in planner.buffers}
+        for each in plan.distinct:
+            if each.name in given and each.name not in planner.writable:
+                check_unchanged(each, given[each.name], each.bits)
+            each.check_canaries()
+        return produced
+
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
+        conditions, direction = LaunchConditions("padded", 0, 0), case_data.case.direction
+        return self._program.timer(
+            self._filled(case_data, conditions, direction, given, case_data.random).call
+        )
+
+    def _filled(
+        self,
+        case_data: CaseData,
+        conditions: LaunchConditions,
+        direction: Direction,
+        given: Tensors,
+        random: dict[str, int],
+    ) -> LaunchPlan:
+        planner, layout = self._planners[direction], case_data.case.layout
+        if self._program.copies:  # Without canaries, an overrun would reach the device's heap.
+            conditions = conditions._replace(guard_side="padded")
+        if case_data.geometry is not self._geometry or random or layout == "broadcast":
+            self._geometry, self._plans = case_data.geometry, {}
+        key = (direction, layout, conditions.guard_side, conditions.turn)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = planner.plan(
+                self.arenas, case_data, conditions, given, random
+            )
+        for guarded in plan.distinct:
+            data = given.get(guarded.name)
+            guarded.surround(AROUND_OUTPUTS if data is None else conditions.around)
+            if data is None and conditions.prefill:
+                data = conditions.prefill.get(guarded.name)
+            if data is None:
+                guarded.fill(0 if guarded.name in planner.zeroed else conditions.poison)
+            else:
+                guarded.write(data)
+        return plan

@@ -1,0 +1,1 @@
+"""The plain values that the driver and the workers exchange."""

@@ -1,0 +1,65 @@
+"""What the driver asks of a worker, and what the worker answers."""
+
+from msgspec import Struct
+
+from workers.model.case import Case, Effort, Variant
+from workers.model.result import Diagnosis, Failure, Result, Timing
+
+
+class Settings(Struct, frozen=True):
+    """What is the same for every case of a run."""
+
+    seed: int = 0
+    effort: Effort = "standard"
+    run: str = ""
+    """The run's name. Workers on one node share references under it."""
+    false_alarm: float = 1e-10
+    """The chance that one statistical case fails a right sampler."""
+
+
+class RunCases(Struct, frozen=True, tag=True):
+    """Run cases of one build in order, and answer after about `seconds` with those that ended.
+
+    The answer has at least one result, and covers a prefix of `indices`.
+    """
+
+    kernel: int
+    """An index into the run's kernels."""
+    variant: Variant
+    indices: list[int]
+    seconds: float = 0.5
+    build_only: bool = False
+    fresh: bool = False
+    """Start a new child process first, so that no earlier case has a say."""
+
+
+class Diagnose(Struct, frozen=True, tag=True):
+    """Shrink the first of these failed cases, and look for what explains them all."""
+
+    kernel: int
+    variant: Variant
+    indices: list[int]
+    seconds: float = 3.0
+    hangs: bool = False
+    """The failures are timeouts, so even the first case gets only a short deadline."""
+
+
+class TimeCase(Struct, frozen=True, tag=True):
+    """Judge one case, and time it if it passes."""
+
+    kernel: int
+    variant: Variant
+    case: Case
+    seconds: float = 1.0
+
+
+Job = RunCases | Diagnose | TimeCase
+
+
+class Reply(Struct, frozen=True):
+    results: list[Result] = []
+    diagnosis: Diagnosis | None = None
+    """None if the failure did not repeat."""
+    timing: Timing | None = None
+    failure: Failure | None = None
+    """Why there is no result at all: the op does not load here. Every case is this error."""

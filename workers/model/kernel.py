@@ -1,0 +1,165 @@
+"""A kernel as workers receive it: validated, with defaults applied and its files attached."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Variant
+from workers.model.result import Check
+
+
+class Launch(Struct, frozen=True, omit_defaults=True):
+    """How to call one direction. All but `entry` are expressions; None is the default."""
+
+    entry: str
+    args: tuple[str, ...] | None = None
+    grid: tuple[str, ...] | None = None
+    """Blocks (work-groups) along each axis."""
+    block: tuple[str, ...] | None = None
+    shared_memory: str | None = None
+
+
+class Buffer(Struct, frozen=True, omit_defaults=True):
+    """Scratch, or a value that the forward launch saves for the backward one."""
+
+    shape: tuple[str, ...]
+    dtype: str | None = None
+    """None is the first input's dtype."""
+    init: Literal["poison", "zero"] = "poison"
+
+
+class MemoryContract(Struct, frozen=True, omit_defaults=True):
+    inplace: dict[str, str] = {}
+    """Output name to the input whose memory it shares."""
+    clobbers: tuple[str, ...] = ()
+    accumulates: tuple[str, ...] = ()
+    overread: int = 0
+    """Bytes that may be read past the end of a tensor."""
+    align: int = 1
+    """Bytes that the start of every tensor must be a multiple of."""
+
+
+class Tolerance(Struct, frozen=True):
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+class Numerics(Struct, frozen=True, omit_defaults=True):
+    compute: str | None = None
+    """None is float32, or float64 if any tensor is."""
+    operands: str | None = None
+    ulps: float = 0.0
+    """Further error allowed, in units in the last place of the output."""
+    subnormals: Literal["keep", "flush"] = "keep"
+    finite: bool = False
+    rounding: Literal["nearest", "toward_zero", "any"] = "nearest"
+    saturate: bool = False
+    domain: dict[str, tuple[float, float]] = {}
+    """The closed range of each input that the kernel supports."""
+    tolerance: Tolerance | None = None
+
+
+class GoldenValues(Struct, frozen=True):
+    """Consecutive elements of an output, in row-major order from the index `start`."""
+
+    tensor: str
+    values: tuple[int | float, ...]
+    start: tuple[int, ...] = ()
+
+
+class Golden(Struct, frozen=True, omit_defaults=True):
+    """One more case, whose expected values the suite gives."""
+
+    shape: Shape
+    inputs: dict[str, tuple[int | float, ...]]
+    """Each input's elements in row-major order, or one element that fills it."""
+    expect: tuple[GoldenValues, ...]
+    attrs: dict[str, Scalar] = {}
+    dtype: str | None = None
+    """The `Variant.dtype` it applies to; None is all."""
+    direction: Direction = "forward"
+    seed: int = 0
+    offset: int = 0
+
+
+class Rule(Struct, frozen=True):
+    """An `xfail` or `skip` rule."""
+
+    reason: str
+    when: str = "true"
+    strict: bool = True
+    """Whether a pass under an `xfail` rule is an `xpass`. That of its example always is."""
+    checks: tuple[Check, ...] = ()
+    """The only checks whose failures are known. None at all means any."""
+    elements: str | None = None
+    """The condition under which an element of an output is known to be wrong."""
+    example: Golden | None = None
+    """One more case, which shows the fault. It is held to the op's reference."""
+
+    def expects(self, check: Check | None) -> bool:
+        return not self.checks or check in self.checks
+
+
+class Axes(Struct, frozen=True, omit_defaults=True):
+    """The axes that the suite names. For one that is None the op supplies its edge cases."""
+
+    shapes: tuple[Shape, ...] | None = None
+    attrs: dict[str, tuple[Scalar, ...]] = {}
+    inputs: tuple[Inputs, ...] | None = None
+    layouts: tuple[Layout, ...] | None = None
+    directions: tuple[Direction, ...] | None = None
+    seeds: int = 1
+
+
+class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Every path is a key of `files`, so a kernel needs no file system in common with its suite."""
+
+    name: str
+    op: str
+    """A name in the catalogue, or `PATH:NAME` for a user's op."""
+    backend: str
+    forward: Launch
+    backward: Launch | None = None
+    variants: tuple[Variant, ...]
+    axes: Axes = Axes()
+    where: tuple[str, ...] = ()
+
+    files: dict[str, bytes] = {}
+    """Contents by relative POSIX path, none of which leaves the root."""
+    root: str = ""
+    """Where those paths start on the driver's machine; for messages only."""
+    sources: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    """Relative ones are folders of `files`; absolute ones must exist on the worker."""
+    libraries: tuple[str, ...] = ()
+    compiler: str | None = None
+    flags: tuple[str, ...] = ()
+    defines: dict[str, Scalar] = {}
+    kwargs: dict[str, Any] = {}
+    tune: dict[str, tuple[Scalar, ...]] = {}
+    restrictions: tuple[str, ...] = ()
+    """Expressions that a configuration of `tune` must satisfy."""
+
+    buffers: dict[str, Buffer] = {}
+    memory: MemoryContract = MemoryContract()
+    numerics: Numerics = Numerics()
+    goldens: tuple[Golden, ...] = ()
+    checks: tuple[str, ...] = ()
+    """Each is `PATH:FUNCTION`."""
+
+    timeout: float | None = None
+    """Seconds per launch. None scales with the size of the case."""
+    requires: tuple[str, ...] = ()
+    xfail: tuple[Rule, ...] = ()
+    skip: tuple[Rule, ...] = ()
+
+    def launch(self, direction: Direction) -> Launch | None:
+        return self.forward if direction == "forward" else self.backward
+
+    def params(self, variant: Variant) -> dict[str, Scalar]:
+        """The value of every tuning parameter in this build."""
+        return {name: values[0] for name, values in self.tune.items()} | variant.params
+
+    def constants(self, variant: Variant) -> dict[str, Scalar]:
+        """Defines and tuning parameters: a native build's macros, and names in expressions."""
+        return self.defines | self.params(variant)

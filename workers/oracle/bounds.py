@@ -1,0 +1,126 @@
+"""How far an element may be from its reference: the op's loss, under the kernel's conventions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import FLOAT32, FLOAT64, TF32, Array, Dtype, find_dtype
+from workers.model.kernel import Numerics
+
+DOUBLE_ROUNDING = 2.0**-8
+"""The share of half an ulp that a detour through a wider type, or the reference, may add."""
+
+_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+Index = Array | slice
+
+
+def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
+    """Half the spacing of `dtype` there. Beyond its range, that of its largest values."""
+    clipped = np.fmin(np.maximum(magnitude, dtype.tiny), dtype.largest).astype(np.float64)
+    binade = (clipped.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
+    half: Array = binade.astype(np.result_type(magnitude, np.float64), copy=False) * dtype.unit
+    return half
+
+
+def pick(field: Any, index: Index) -> Any:
+    """Those elements of a flat field of a `ErrorBound`. A scalar stands for all of them."""
+    return field[index] if isinstance(field, np.ndarray) else field
+
+
+class Precision:
+    """The types in which one build of a kernel computes and stores."""
+
+    def __init__(self, dtypes: Mapping[str, Dtype], numerics: Numerics) -> None:
+        floats = [dtype for dtype in dtypes.values() if dtype.kind == "float"]
+        self.numerics = numerics
+        self.wide = np.dtype(np.longdouble if FLOAT64 in floats else np.float64)
+        usual = FLOAT64 if FLOAT64 in floats else FLOAT32
+        self.compute = find_dtype(numerics.compute) if numerics.compute else usual
+        narrow = [dtype for dtype in floats if dtype.unit > self.compute.unit]
+        self.storage = max(narrow, key=lambda dtype: dtype.unit, default=None)
+        self.operands = operands = find_dtype(numerics.operands) if numerics.operands else None
+        # Tensor cores cut float32 down to tf32 without rounding it.
+        self.operand_unit = operands.unit * (2 if operands is TF32 else 1) if operands else 0.0
+
+    def conventional(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+        """What storage and declared conventions add: all but the compute type's own rounding."""
+        slack: Any = 0.0
+        if self.storage:
+            stored = np.fmax(pick(loss.stored, index), 0)
+            subnormal = self.storage.smallest_subnormal * np.fmax(pick(loss.underflow, index), 0)
+            slack = self.storage.unit * stored + np.where(stored > 0, subnormal, 0)
+        if self.operand_unit:
+            slack = slack + 2 * self.operand_unit * np.fmax(pick(loss.terms, index), 0)
+        if self.numerics.ulps:
+            slack = slack + 2 * self.numerics.ulps * half_ulp(magnitude, dtype)
+        if self.compute is not dtype and self.compute.unit > dtype.unit * DOUBLE_ROUNDING:
+            slack = slack + half_ulp(magnitude, self.compute)
+        return slack
+
+    def slack(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+        """The error allowed before the final rounding to `dtype`."""
+        if tolerance := self.numerics.tolerance:
+            return tolerance.atol + tolerance.rtol * magnitude
+        rounding = self.compute.unit * np.fmax(pick(loss.scale, index), 0)
+        underflow = self.compute.tiny * np.fmax(pick(loss.underflow, index), 0)
+        return rounding + underflow + self.conventional(loss, magnitude, dtype, index)
+
+    def final_rounding(self, magnitude: Array, dtype: Dtype) -> Any:
+        if self.numerics.tolerance:
+            return 0.0
+        halves = 1 if self.numerics.rounding == "nearest" else 2
+        return half_ulp(magnitude, dtype) * (halves + DOUBLE_ROUNDING)
+
+
+@dataclass(slots=True)
+class Expected:
+    """One output, or a stretch of it."""
+
+    value: Array
+    """The reference, not yet rounded to `dtype`."""
+    loss: ErrorBound
+    """Each field is a scalar, or flat."""
+    dtype: Dtype
+    precision: Precision
+
+    def target(self) -> Array:
+        """The flat reference, held to the output's range if the kernel saturates."""
+        value, dtype = self.value.reshape(-1), self.dtype
+        if not self.precision.numerics.saturate or dtype.kind == "bool":
+            return value
+        if dtype.kind == "float":
+            return np.where(np.isinf(value), value, np.clip(value, -dtype.largest, dtype.largest))
+        limits = np.iinfo(dtype.numpy)
+        # Long double holds the ends of int64, which float64 does not.
+        wide = value.astype(np.longdouble) if value.dtype.kind == "f" else value
+        clipped: Array = np.clip(wide, limits.min, limits.max)
+        return clipped
+
+    @property
+    def allowed(self) -> Array:
+        """The error that each element may have. Infinite where the op leaves it open."""
+        return self.allowed_at(slice(None)).reshape(self.value.shape)
+
+    def allowed_at(self, index: Index) -> Array:
+        with np.errstate(all="ignore"):
+            magnitude = np.abs(self.value.reshape(-1)[index].astype(self.precision.wide))
+            if self.dtype.kind == "float":
+                slack = self.precision.slack(self.loss, magnitude, self.dtype, index)
+                allowed = slack + self.precision.final_rounding(magnitude + slack, self.dtype)
+            elif tolerance := self.precision.numerics.tolerance:
+                allowed = tolerance.atol + tolerance.rtol * magnitude
+            else:
+                allowed = np.full(magnitude.shape, self.precision.numerics.ulps)
+            allowed = np.where(np.isfinite(magnitude), allowed, 0)
+            return np.where(pick(self.loss.unjudged, index), np.inf, allowed)
+
+    @property
+    def unjudged(self) -> int:
+        mask = self.loss.unjudged
+        return (
+            int(np.count_nonzero(mask)) if isinstance(mask, np.ndarray) else mask * self.value.size
+        )

@@ -1,0 +1,193 @@
+"""Compares an output with its reference: by element, in total, and for bias and consistency."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from workers.model.dtypes import Array, round_to
+from workers.oracle.bounds import DOUBLE_ROUNDING, Expected, half_ulp, pick
+
+CHUNK = 2**16
+"""Elements compared at once, which keeps the temporaries small and in the cache."""
+SMALL_SAMPLE_MARGIN = 3.0
+
+
+@dataclass(slots=True)
+class Comparison:
+    wrong: Array | None = None
+    """The flat indices of the elements that are out of bounds."""
+    bound_used: float = 0.0
+    """The largest error beyond the final rounding, as a share of what was allowed there."""
+
+
+def compare(got: Array, expected: Expected) -> Comparison:
+    """`got` is flat, and in the output's dtype."""
+    comparison, wrong = Comparison(), []
+    value, dtype, numerics = expected.target(), expected.dtype, expected.precision.numerics
+    for start in range(0, got.size, CHUNK):
+        part = slice(start, start + CHUNK)
+        differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
+        if numerics.rounding == "toward_zero" and dtype.kind == "float":
+            differs[:] = True
+        if expected.loss.unjudged is not False:
+            differs &= np.logical_not(pick(expected.loss.unjudged, part))
+        index = differs.nonzero()[0]
+        if not index.size:
+            continue
+        index += start
+        judge = _judge_floats if dtype.kind == "float" else _judge_integers
+        right, used = judge(got[index], value[index], expected, index)
+        comparison.bound_used = max(comparison.bound_used, used)
+        if not right.all():
+            wrong.append(index[~right])
+    if wrong:
+        comparison.wrong = np.concatenate(wrong)
+    return comparison
+
+
+def _nearest_right(got: Array, value: Array, expected: Expected, index: Array) -> Array:
+    """Where a range of values is right, the one that is closest to what the kernel gave."""
+    if expected.loss.between is None:
+        return value
+    low, high = (pick(end, index) for end in expected.loss.between)
+    return np.where((low < high) & (got == got), np.clip(got, low, high), value)
+
+
+def _judge_integers(
+    stored: Array, value: Array, expected: Expected, index: Array
+) -> tuple[Array, float]:
+    got = stored.view(np.uint8) if expected.dtype.kind == "bool" else stored
+    target = _nearest_right(got, round_to(value, expected.dtype), expected, index)
+    error = np.abs(got.astype(np.longdouble) - target)
+    return (got == target) | ((error <= expected.allowed_at(index)) & (error > 0)), 0.0
+
+
+def _judge_floats(
+    stored: Array, value: Array, expected: Expected, index: Array
+) -> tuple[Array, float]:
+    precision, dtype, loss = expected.precision, expected.dtype, expected.loss
+    numerics = precision.numerics
+    wide = precision.wide if value.dtype.kind == "f" else np.dtype(np.longdouble)
+    got = (stored.astype(np.float32) if dtype.size < 4 else stored).astype(wide)
+    value = _nearest_right(got, value.astype(wide, copy=False), expected, index)
+    magnitude, error = np.abs(value), np.abs(got - value)
+    slack = precision.slack(loss, magnitude, dtype, index)
+    rounding = precision.final_rounding(magnitude + slack, dtype)
+    right = (error <= slack + rounding) & (error < np.inf)
+    used = float(np.fmax.reduce((error - rounding) / slack, initial=0.0, where=right))
+    if numerics.rounding == "toward_zero" and not numerics.tolerance:
+        right &= np.abs(got) - magnitude <= slack + rounding * DOUBLE_ROUNDING
+    elif loss.ties_to_even and numerics.rounding == "nearest" and not numerics.tolerance:
+        # Only elements that differ from the correctly rounded value come here.
+        is_tie = (error == half_ulp(magnitude, dtype)) & (got != 0)
+        right &= ~is_tie | (slack > rounding * DOUBLE_ROUNDING)
+    if not right.all():
+        right |= _is_right_extreme(got, value, slack, expected)
+        right |= np.isnan(got) & (np.isnan(value) | pick(loss.nan_allowed, index))
+        right |= got == round_to(value, dtype).astype(np.float64) if numerics.tolerance else False
+    return right, min(used, 1.0)
+
+
+def _is_right_extreme(got: Array, value: Array, slack: Array, expected: Expected) -> Array:
+    """Overflow, saturation and flushing, where the reference is near enough to them."""
+    dtype, numerics = expected.dtype, expected.precision.numerics
+    narrowest = min(dtype, expected.precision.compute, key=lambda each: each.largest)
+    top = np.array([narrowest.largest], got.dtype)
+    threshold = top + half_ulp(top, narrowest) * (1 - DOUBLE_ROUNDING)
+    reach = np.where(np.isfinite(value), slack, 0)
+    above, below = value + reach >= threshold, value - reach <= -threshold
+    right: Array = (above & (got == np.inf)) | (below & (got == -np.inf))
+    if not dtype.has_infinity:
+        right = (above | below) & np.isnan(got)
+    if numerics.saturate:
+        right &= np.isinf(value)
+    if numerics.saturate or numerics.rounding != "nearest":
+        stops = np.isfinite(value) | numerics.saturate
+        right |= stops & ((above & (got == dtype.largest)) | (below & (got == -dtype.largest)))
+    if numerics.subnormals == "flush":
+        right |= (got == 0) & (np.abs(value) - reach < dtype.tiny)
+    return right
+
+
+def rms_excess(got: Array, expected: Expected) -> float:
+    """The RMS error as a multiple of the most that independent rounding errors come to.
+
+    The worst case of a long sum is far above this, and would hide a narrow operand.
+    """
+    loss, precision, dtype = expected.loss, expected.precision, expected.dtype
+    squares, count = 0.0, 0
+    for start in range(0, got.size, CHUNK):
+        part = slice(start, start + CHUNK)
+        value = expected.value.reshape(-1)[part]
+        magnitude = np.abs(value)
+        error = np.abs(got[part].astype(np.float64) - value)
+        error -= precision.final_rounding(magnitude + error, dtype)
+        error -= precision.conventional(loss, magnitude, dtype, part)
+        shares = np.maximum(error, 0) / (precision.compute.unit * pick(loss.typical, part))
+        shares = shares[np.isfinite(shares) & np.logical_not(pick(loss.unjudged, part))]
+        squares += float(shares @ shares)
+        count += shares.size
+    return math.sqrt(squares / count) / (1 + SMALL_SAMPLE_MARGIN / math.sqrt(count)) if count else 0
+
+
+MIN_ROWS = 32
+"""A rounded total pushes a whole row one way, so only many rows tell."""
+MIN_DISTINCT = 256
+"""Equal results round alike, and count as one."""
+SAMPLE = 2**13
+MAX_SHARE_ABOVE = 0.05
+"""Rounding to nearest leaves about half above the reference, however often it is repeated."""
+
+
+def share_truncated(got: Array, expected: Expected, rows: int) -> float | None:
+    """The share of elements that lie nearer to zero than the reference, if that is nearly all."""
+    precision, dtype = expected.precision, expected.dtype
+    is_narrow = dtype.kind == "float" and dtype.unit > precision.compute.unit
+    if not is_narrow or precision.numerics.rounding != "nearest" or precision.numerics.ulps:
+        return None
+    if rows < MIN_ROWS or got.size < MIN_DISTINCT:
+        return None
+    step = got.size // SAMPLE | 1
+    sizes = np.abs(got[::step].astype(np.float64))
+    excess = sizes - np.abs(expected.value.reshape(-1)[::step])
+    # Smaller differences may be the compute type's, or a flush to zero.
+    telling = (np.abs(excess) > sizes * dtype.unit / 8) & (sizes > 0)
+    if np.unique(sizes[telling]).size < MIN_DISTINCT:
+        return None
+    above = float((excess[telling] > 0).mean())
+    return 1 - above if above < MAX_SHARE_ABOVE else None
+
+
+PLAINLY = 0.125
+"""The share of the larger output by which two must differ."""
+
+
+def inconsistent_pair(
+    got: Array, expected: Expected, inputs: Iterable[Array], unjudged_too: bool
+) -> tuple[int, int] | None:
+    """Two flat indices with the same inputs and plainly different outputs. All arrays are flat."""
+    loss = expected.loss
+    is_open = loss.nan_allowed | (loss.unjudged if unjudged_too else False)
+    if loss.between is not None:
+        is_open = is_open | (loss.between[0] < loss.between[1])
+    if not isinstance(is_open, np.ndarray) or expected.dtype.kind != "float":
+        return None
+    index = is_open.nonzero()[0]
+    if index.size < 2:
+        return None
+    keys = np.stack([each[index].view(f"u{each.itemsize}").astype(np.uint64) for each in inputs])
+    order = np.lexsort(keys)
+    index, keys = index[order], keys[:, order]
+    outputs = got[index].astype(np.float64)
+    first, second = outputs[:-1], outputs[1:]
+    magnitude = np.abs(outputs)
+    noise = np.nan_to_num(
+        expected.precision.slack(loss, magnitude, expected.dtype, index), posinf=0
+    )
+    margin = PLAINLY * np.nan_to_num(magnitude, posinf=0) + 2 * noise + expected.dtype.tiny
+    apart = np.abs(first - second) > np.maximum(margin[:-1], margin[1:])
+    apart |= np.isnan(first) != np.isnan(second)
+    pairs = (apart & (keys[:, :-1] == keys[:, 1:]).all(axis=0)).nonzero()[0]
+    return (int(index[pairs[0]]), int(index[pairs[0] + 1])) if pairs.size else None

@@ -1,0 +1,180 @@
+"""Makes the problems of one build. The same case and seed give the same problem anywhere."""
+
+import hashlib
+import os
+import pickle
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import msgpack
+
+from workers.cases.inputs import TensorMaker
+from workers.model.case import Case, Variant
+from workers.model.device import Device
+from workers.model.dtypes import DTYPES, Array, round_to
+from workers.model.kernel import Kernel
+from workers.ops.op import Op
+from workers.ops.signature import Geometry
+from workers.oracle.bounds import Expected, Precision
+from workers.oracle.case_data import CaseData
+from workers.system.files import digest, memory_file
+
+MAX_BYTES = 2**28
+MEMORY_SHARE = 16
+LARGEST_ENTRY_SHARE = 8
+SLOTS = 2**16
+
+_HEAD = struct.Struct("Q")
+"""The bytes ever put in the ring."""
+_SLOT = struct.Struct("16sQQ")
+"""A key's digest, what the head was before its entry, and the entry's length."""
+_RING_START = _HEAD.size + SLOTS * _SLOT.size
+
+
+def create_reference_cache(device: Device) -> int:
+    """Its descriptor. It takes memory only as it fills."""
+    descriptor = memory_file("orchestrate-references")
+    os.ftruncate(descriptor, _RING_START + min(MAX_BYTES, device.memory // MEMORY_SHARE))
+    return descriptor
+
+
+class ReferenceCache:
+    """One process uses it at a time, and may be killed between any two writes."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._file = descriptor
+        self._capacity = os.fstat(descriptor).st_size - _RING_START
+
+    def get(self, key: bytes) -> Any | None:
+        digest, place = _locate(key)
+        found, start, length = _SLOT.unpack(os.pread(self._file, _SLOT.size, place))
+        if found != digest or self._head() > start + self._capacity:
+            return None
+        return pickle.loads(os.pread(self._file, length, _RING_START + start % self._capacity))
+
+    def put(self, key: bytes, value: object) -> None:
+        entry = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        if len(entry) > self._capacity // LARGEST_ENTRY_SHARE:
+            return
+        start = self._head()
+        if start % self._capacity + len(entry) > self._capacity:
+            start += -start % self._capacity
+        digest, place = _locate(key)
+        os.pwrite(self._file, _HEAD.pack(start + len(entry)), 0)
+        os.pwrite(self._file, entry, _RING_START + start % self._capacity)
+        os.pwrite(self._file, _SLOT.pack(digest, start, len(entry)), place)
+
+    def _head(self) -> int:
+        return int(_HEAD.unpack(os.pread(self._file, _HEAD.size, 0))[0])
+
+
+def _locate(key: bytes) -> tuple[bytes, int]:
+    digest = hashlib.blake2s(key, digest_size=16).digest()
+    return digest, _HEAD.size + int.from_bytes(digest[:4]) % SLOTS * _SLOT.size
+
+
+MAX_DRAWS = 3
+"""How often a case is drawn before it is accepted that the op leaves all its values open."""
+MAX_TINY_DRAWS = 24
+TINY_ELEMENTS = 16
+"""A case with so few elements is often without one that is judged, and cheap to draw again."""
+SEED_LIMIT = 2**31
+"""Small enough for a kernel that takes its seed as a 32-bit integer."""
+
+
+def reference_key(kernel: Kernel, variant: Variant) -> bytes:
+    """Equal for builds that get the same problem for the same case."""
+    own_files = digest(kernel.files) if ":" in kernel.op else ""
+    return msgpack.encode((kernel.op, own_files, variant.dtypes, kernel.numerics))
+
+
+class InputGenerator:
+    def __init__(
+        self,
+        kernel: Kernel,
+        variant: Variant,
+        op: Op,
+        seed: int,
+        references: ReferenceCache | None = None,
+    ) -> None:
+        self._op, self._seed, self._goldens, self._references = op, seed, kernel.goldens, references
+        self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
+        self.precision = Precision(self.dtypes, kernel.numerics)
+        self._key = reference_key(kernel, variant)
+        self._rng = np.random.Generator(np.random.PCG64(0))
+
+    def generate(self, case: Case, geometry: Geometry) -> CaseData:
+        names = self._op.read_and_written(case.direction)[0]
+        if case.golden is not None or case.values is not None:
+            return self._given(case, geometry, names)
+        if self._references is None or self._op.distribution:
+            return self._drawn(case, geometry, names)
+        is_broadcast = case.layout == "broadcast"  # The one layout that has a say in the values.
+        about = (case.shape, case.attrs, case.inputs, is_broadcast, case.direction, case.draw)
+        key = self._key + msgpack.encode(about)
+        if kept := self._references.get(key):
+            case_data = self._problem(case, geometry, kept[0])
+            case_data.known = {
+                name: Expected(value, loss, self.dtypes[name], self.precision)
+                for name, (value, loss) in kept[1].items()
+            }
+            return case_data
+        case_data = self._drawn(case, geometry, names)
+        # A test for ties is a closure, which does not pickle.
+        if case_data.known and not any(each.loss.also_right for each in case_data.known.values()):
+            known = {name: (each.value, each.loss) for name, each in case_data.known.items()}
+            self._references.put(key, (case_data.inputs, known))
+        return case_data
+
+    def _drawn(self, case: Case, geometry: Geometry, names: Sequence[str]) -> CaseData:
+        for attempt in range(MAX_TINY_DRAWS):
+            random = self._reseed(case, attempt)
+            numerics = self.precision.numerics
+            spares = attempt + 1 >= MAX_DRAWS
+            maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng, spares)
+            case_data = self._problem(case, geometry, maker.make(names), random)
+            is_last = spares and not 0 < case_data.largest <= TINY_ELEMENTS
+            if not case_data.has_nothing_to_judge or is_last:
+                break
+        return case_data
+
+    def _given(self, case: Case, geometry: Geometry, names: Sequence[str]) -> CaseData:
+        random, inputs = self._reseed(case, 0), {}
+        golden = None if case.golden is None else self._goldens[case.golden]
+        if golden and random:
+            random = {"seed": golden.seed, "offset": golden.offset}
+        for name in names:
+            dtype, shape = self.dtypes[name], geometry.own_shapes[name]
+            if golden and case.values is None:
+                flat = round_to(np.array(golden.inputs[name]), dtype)
+            else:
+                flat = np.frombuffer((case.values or {})[name], dtype.numpy)
+            inputs[name] = np.full(shape, flat[0]) if flat.size == 1 else flat.reshape(shape)
+        return self._problem(case, geometry, inputs, random)
+
+    def _reseed(self, case: Case, attempt: int) -> dict[str, int]:
+        """Returns a sampler's seed and offset. Setting a state is much cheaper than seeding."""
+        key = f"{self._op.name} {case.shape.label} {case.inputs} {case.draw} {self._seed} {attempt}"
+        bits = hashlib.blake2s(key.encode()).digest()
+        self._rng.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": int.from_bytes(bits[:16]), "inc": int.from_bytes(bits[16:]) | 1},
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
+        return (
+            {"seed": int(self._rng.integers(SEED_LIMIT)), "offset": 0}
+            if self._op.distribution
+            else {}
+        )
+
+    def _problem(
+        self,
+        case: Case,
+        geometry: Geometry,
+        inputs: dict[str, Array],
+        random: dict[str, int] | None = None,
+    ) -> CaseData:
+        return CaseData(self._op, case, geometry, self.dtypes, self.precision, inputs, random or {})

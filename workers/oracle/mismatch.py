@@ -1,0 +1,193 @@
+"""Turns the wrong elements of an output into a failure that a reader can act on."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workers.model.dtypes import Array, Dtype, round_to
+from workers.model.result import Check, Failed, Failure, Sample
+from workers.oracle.bounds import Expected
+from workers.oracle.case_data import CaseData
+from workers.oracle.patterns import describe_errors, describe_inputs, describe_place
+
+MAX_ROWS = 8
+MAX_COLUMNS = 64
+
+
+def draw_map(wrong: Array, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """`wrong` holds flat indices. Leading axes are stacked as rows."""
+    columns = shape[-1] if shape else 1
+    rows = math.prod(shape[:-1])
+    if not 0 < wrong.size < rows * columns:
+        return ()
+    tall, wide = -(-rows // MAX_ROWS), -(-columns // MAX_COLUMNS)
+    heights = np.diff([*range(0, rows, tall), rows])
+    widths = np.diff([*range(0, columns, wide), columns])
+    cells = wrong // columns // tall * widths.size + wrong % columns // wide
+    counts = np.bincount(cells, minlength=heights.size * widths.size).reshape(heights.size, -1)
+    marks = np.where(counts == np.outer(heights, widths), "#", np.where(counts > 0, "+", "."))
+    legend = "# wrong, . right"
+    if tall * wide > 1:
+        cell = f"{tall} x {wide}" if rows > 1 else str(wide)
+        legend = f"# wrong, + partly, . right; a mark is {cell} elements"
+    return (*("".join(line) for line in marks), legend)
+
+
+MAX_SAMPLES = 4
+
+
+def number_text(value: Any, dtype: Dtype) -> str:
+    """The shortest text that tells this value from its neighbours."""
+    if dtype.kind != "float":
+        return str(int(np.asarray(value).view(np.uint8) if dtype.kind == "bool" else value))
+    narrow = np.float64 if dtype.size == 8 else np.float32
+    return str(narrow(value)).removesuffix(".0")
+
+
+def element_text(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, shape)))
+
+
+@dataclass(slots=True)
+class MismatchReport:
+    """A flat stretch of one output, which begins `start` elements into it."""
+
+    case_data: CaseData
+    name: str
+    got: Array
+    start: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.case_data.geometry.own_shapes[self.name]
+
+    def element(self, position: int) -> str:
+        return element_text(self.name, unravel(self.start + position, self.shape))
+
+    def inputs(self) -> Mapping[str, Array]:
+        """For an elementwise op, the flat inputs that line up with the stretch."""
+        case_data = self.case_data
+        if case_data.op.parsed.form != "elementwise" or self.shape != case_data.case.shape.sizes:
+            return {}
+        stop = self.start + self.got.size
+        return {name: case_data.flat_input(name)[self.start : stop] for name in case_data.inputs}
+
+    def mismatch(self, check: Check, wrong: Array, expected: Expected) -> Failed:
+        dtype = expected.dtype
+        got, value = self.got[wrong].astype(np.float64), expected.target()[wrong]
+        value = (value if dtype.kind == "float" else round_to(value, dtype)).astype(np.float64)
+        samples = tuple(self._sample(at, expected) for at in _most_telling(wrong, got, value))
+        first = samples[0]
+        message = f"{element_text(self.name, first.index)} is {first.got}, not {first.expected}"
+        if first.inputs:
+            message += f", for {', '.join(f'{k} = {v}' for k, v in first.inputs.items())}"
+        clauses = [
+            describe_inputs(wrong, self.inputs(), self.case_data.dtypes)
+            or self._describe_rows(wrong),
+            self._describe_place(wrong),
+            describe_errors(got, value, dtype),
+        ]
+        return self._failed(check, "mismatch", message, wrong, clauses, samples)
+
+    def imprecise(self, check: Check, excess: float, expected: Expected) -> Failed:
+        value = expected.value.reshape(-1).astype(np.float64)
+        errors = np.nan_to_num(self.got.astype(np.float64) - value, posinf=0, neginf=0)
+        size = np.linalg.norm(errors) / np.linalg.norm(np.nan_to_num(value, posinf=0, neginf=0))
+        message = (
+            f"{self.name} has a relative RMS error of {size:.2g}, {excess:.3g} times what "
+            f"{expected.precision.compute} arithmetic loses in any order"
+        )
+        pattern = "each element is within its worst case, but together they are too imprecise"
+        worst = (self._sample(int(np.argmax(np.abs(errors))), expected),)
+        return Failed(Failure(check, "mismatch", message, self.name, worst, pattern))
+
+    def unwritten(self, wrong: Array) -> Failed:
+        message = f"{self.element(int(wrong[0]))} is never written"
+        clauses = ["never written", self._describe_place(wrong)]
+        return self._failed("memory", "unwritten", message, wrong, clauses)
+
+    def _failed(
+        self,
+        check: Check,
+        cause: str,
+        message: str,
+        wrong: Array,
+        clauses: list[str | None],
+        samples: tuple[Sample, ...] = (),
+    ) -> Failed:
+        total = math.prod(self.shape)
+        is_whole = self.got.size == total
+        if total > 1:
+            message += f" ({'' if is_whole else 'at least '}{wrong.size:,} of {total:,} elements)"
+        pattern = "; ".join(filter(None, clauses)) or None
+        drawing = draw_map(wrong, self.shape) if is_whole else ()
+        return Failed(Failure(check, cause, message, self.name, samples, pattern, drawing))
+
+    def _sample(self, position: int, expected: Expected) -> Sample:
+        dtype, at = expected.dtype, np.array([position])
+        value = expected.target()[at]
+        if dtype.kind != "float" or np.abs(value[0]) > dtype.largest:
+            value = round_to(value, dtype)
+        return Sample(
+            unravel(self.start + position, self.shape),
+            number_text(self.got[at].reshape(()), dtype),
+            number_text(value.reshape(()), dtype),
+            f"{float(expected.allowed_at(at)[0]):.2g}",
+            {
+                name: number_text(values[position], self.case_data.dtypes[name])
+                for name, values in self.inputs().items()
+            },
+        )
+
+    def _describe_place(self, wrong: Array) -> str | None:
+        signature, op = self.case_data.op.parsed, self.case_data.op
+        shape = self.case_data.geometry.shapes[self.name]
+        if self.got.size != math.prod(self.shape):
+            return None
+        if signature.form == "elementwise":
+            return describe_place(wrong, (self.got.size,), ("n",))
+        primal = op.primal_of.get(self.name, self.name)
+        sizes = next(tensor.sizes for tensor in signature.tensors if tensor.name == primal)
+        dims = tuple(size.lstrip("*") for size in sizes or ())
+        return describe_place(
+            wrong, shape, tuple(d if d.isidentifier() else f"({d})" for d in dims)
+        )
+
+    def _describe_rows(self, wrong: Array) -> str | None:
+        """What is special about the rows of the first input that went wrong."""
+        signature, shapes = self.case_data.op.parsed, self.case_data.geometry.shapes
+        name = signature.inputs[0].name if signature.inputs else ""
+        if signature.form not in ("rows", "axis") or self.start:
+            return None
+        rows, shape = self.case_data.inputs[name].reshape(shapes[name]), shapes[self.name]
+        if not rows.size or shape[:1] != rows.shape[:1] or len(shape) < rows.ndim - 1:
+            return None
+        position, values = np.unravel_index(wrong, shape), rows.astype(np.float64)
+        hit = (position[0], position[-1])[: rows.ndim - 1]
+        kinds = {
+            "hold NaN": np.isnan(values).any(axis=1),
+            "begin with -inf": values[:, 0] == -np.inf,
+            "hold an infinity": np.isinf(values).any(axis=1),
+            "are all negative": (values < 0).all(axis=1),
+        }
+        for words, members in kinds.items():
+            if members.shape[-1] > hit[-1].max() and members[hit].all() and not members.all():
+                return f"only rows of {name} that {words}"
+        return None
+
+
+def _most_telling(wrong: Array, got: Array, value: Array) -> list[int]:
+    """Of those that are plainly wrong the one nearest to 1 in size; then from end to end."""
+    sizes = np.fmax(np.abs(got), np.abs(value))
+    errors = np.nan_to_num(np.abs(got - value) / sizes, nan=1.0)
+    oddness = np.nan_to_num(np.abs(np.log(sizes)), nan=0, posinf=1e4)
+    best = int(np.argmin(np.where(errors >= errors.max() / 4, oddness, np.inf)))
+    spread = np.linspace(0, wrong.size - 1, MAX_SAMPLES).astype(int).tolist()
+    return [int(wrong[at]) for at in dict.fromkeys([best, *spread])][:MAX_SAMPLES]

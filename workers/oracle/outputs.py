@@ -1,0 +1,245 @@
+"""Every check on the outputs of one launch: goldens, values or distribution, the suite's own."""
+
+import inspect
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from workers.model.dtypes import Array, Dtype, round_to
+from workers.model.kernel import Golden, GoldenValues
+from workers.model.result import Check, Failed, Failure, Sample
+from workers.oracle.bounds import Expected
+from workers.oracle.case_data import CaseData
+from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
+from workers.oracle.mismatch import MAX_SAMPLES, MismatchReport, element_text, number_text, unravel
+from workers.oracle.reference import widen
+from workers.system.files import find_object
+
+ROUNDED_FROM_DIGITS = 4
+"""A value written with this many digits is taken to be rounded. A shorter one is exact."""
+
+
+def check_golden(golden: GoldenValues, got: Array, dtype: Dtype, expected: Expected | None) -> None:
+    """`expected` supplies the bound. Without it, as for a sampler, the values are exact."""
+    start = int(np.ravel_multi_index(golden.start, got.shape)) if golden.start else 0
+    part = slice(start, start + len(golden.values))
+    stored, written = got.reshape(-1)[part], np.array(golden.values)
+    right = stored == round_to(written, dtype)
+    allowed = np.zeros(written.size)
+    if dtype.kind == "float":
+        allowed += [written_error(value) for value in golden.values]
+        if expected:
+            allowed = allowed + np.nan_to_num(expected.allowed_at(part), posinf=0)
+        wide = stored.astype(np.float64)
+        right |= (np.abs(wide - written) <= allowed) | (np.isnan(wide) & np.isnan(written))
+    wrong = np.flatnonzero(~right)
+    if not wrong.size:
+        return
+    samples = tuple(
+        Sample(
+            unravel(start + at, got.shape),
+            number_text(stored[at], dtype),
+            str(golden.values[at]),
+            f"{float(allowed[at]):.2g}",
+        )
+        for at in wrong[:MAX_SAMPLES].tolist()
+    )
+    first = samples[0]
+    message = (
+        f"{element_text(golden.tensor, first.index)} is {first.got}, but the suite's golden value "
+        f"is {first.expected} ({wrong.size:,} of {written.size:,} differ)"
+    )
+    raise Failed(Failure("golden", "mismatch", message, golden.tensor, samples))
+
+
+def written_error(value: float) -> float:
+    _, digits, exponent = Decimal(repr(value)).normalize().as_tuple()
+    is_rounded = isinstance(exponent, int) and exponent < 0 and len(digits) >= ROUNDED_FROM_DIGITS
+    return 0.5 * 10.0 ** int(exponent) if is_rounded else 0.0
+
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class CustomCheck:
+    def __init__(self, files: Mapping[str, bytes], reference: str) -> None:
+        self.name = reference.rpartition(":")[2]
+        try:
+            self._function = find_object(files, reference)
+            parameters = inspect.signature(self._function).parameters.values()
+        except Exception as error:
+            raise self._broken(f"does not load: {type(error).__name__}: {error}") from None
+        self.needs = {p.name for p in parameters if p.kind in _BY_NAME and p.default is p.empty}
+        self._takes = {p.name for p in parameters if p.kind in _BY_NAME}
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+    def require(self, names: set[str]) -> None:
+        """Raises `Failed` if no case could supply what it needs."""
+        if unknown := sorted(self.needs - names):
+            offered = ", ".join(sorted(names))
+            raise self._broken(f"takes `{unknown[0]}`; a check can take {offered}")
+
+    def run(self, offered: Mapping[str, Any]) -> None:
+        arguments = {k: v for k, v in offered.items() if self._takes_all or k in self._takes}
+        try:
+            outcome = self._function(**arguments)
+        except AssertionError as error:
+            line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+            outcome = " ".join(str(error).split()) or line or False
+        except Exception as error:
+            raise self._broken(f"raised {type(error).__name__}: {error}") from None
+        if isinstance(outcome, str):
+            if outcome:
+                raise self._failed(f"failed: {outcome}")
+        elif outcome is not None and not np.all(outcome):
+            raise self._failed("failed")
+
+    def _failed(self, words: str) -> Failed:
+        return Failed(Failure("custom", self.name, f"the check `{self.name}` {words}"))
+
+    def _broken(self, words: str) -> Failed:
+        trace = traceback.format_exc(limit=-4).replace("NoneType: None\n", "")
+        message = f"the check `{self.name}` {words}"
+        return Failed(Failure("custom", "broken_check", message, output=trace), "error")
+
+
+ROUNDINGS = 4
+
+
+def check_shares(case_data: CaseData, gradients: Mapping[str, Array]) -> None:
+    """Each gradient alone may be 0 or dy there, so only their sum shows that both are."""
+    first, second = case_data.op.differentiable
+    names = [f"d{first}", f"d{second}"]
+    numerics = case_data.precision.numerics
+    if case_data.case.shape.operands or numerics.tolerance or not gradients.keys() >= set(names):
+        return
+    tied = np.flatnonzero(case_data.flat_input(first) == case_data.flat_input(second))
+    shares = [gradients[name].reshape(-1)[tied].astype(np.float64) for name in names]
+    upstream = case_data.flat_input("dy")[tied].astype(np.float64)
+    coarsest = max((case_data.dtypes[name] for name in names), key=lambda dtype: dtype.unit)
+    slack = ROUNDINGS * (1 + numerics.ulps) * (coarsest.unit * np.abs(upstream) + coarsest.tiny)
+    wrong = np.flatnonzero(np.abs(sum(shares) - upstream) > slack)
+    if not wrong.size:
+        return
+    at = int(wrong[0])
+    parts = " and ".join(
+        f"{MismatchReport(case_data, name, share).element(int(tied[at]))} = "
+        f"{number_text(share[at], case_data.dtypes[name])}"
+        for name, share in zip(names, shares, strict=True)
+    )
+    total = number_text(upstream[at], case_data.dtypes["dy"])
+    message = f"{first} equals {second}, so {parts} should add up to dy = {total}"
+    raise Failed(Failure("gradient", "mismatch", message, names[0], pattern="only at ties"))
+
+
+@dataclass(slots=True)
+class Accuracy:
+    """Of a case that passed."""
+
+    bound_used: float | None = None
+    judged: int = 0
+    unjudged: int = 0
+
+
+def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden) -> None:
+    for values in golden.expect:
+        name = values.tensor
+        if name not in outputs:
+            message = f"the suite has golden values for {name}, which `args` does not pass"
+            raise Failed(Failure("golden", "arguments", message, name), "error")
+        check_golden(values, outputs[name], case_data.dtypes[name], case_data.expected.get(name))
+
+
+def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
+    verdict = Accuracy(0.0)
+    for name, start, expected in case_data.stretches(outputs):
+        got = outputs[name].reshape(-1)[start : start + expected.value.size]
+        used = _check_piece(MismatchReport(case_data, name, got, start), expected)
+        unjudged = expected.unjudged
+        verdict.bound_used = max(verdict.bound_used or 0.0, used)
+        verdict.judged += got.size - unjudged
+        verdict.unjudged += unjudged
+    if case_data.op.shares_ties:
+        check_shares(case_data, outputs)
+    return verdict
+
+
+def _check_piece(report: MismatchReport, expected: Expected) -> float:
+    case_data, got, loss = report.case_data, report.got, expected.loss
+    check: Check = "value" if case_data.case.direction == "forward" else "gradient"
+    comparison = compare(got, expected)
+    wrong, used = comparison.wrong, comparison.bound_used
+    if wrong is not None and loss.also_right:
+        wrong = wrong[~loss.also_right(widen(got, expected.dtype, expected.precision.wide))[wrong]]
+    if wrong is not None and wrong.size:
+        raise report.mismatch(check, wrong, expected)
+    if loss.typical is not None and used > 0 and _errors_are_independent(case_data):
+        excess = rms_excess(got, expected)
+        if excess > 1:
+            raise report.imprecise(check, excess, expected)
+        used = max(used, excess)
+    if case_data.op.parsed.form != "elementwise" and _errors_are_independent(case_data):
+        _check_bias(report, expected, check)
+    if loss.between is not None or loss.nan_allowed is not False or loss.unjudged is not False:
+        _check_consistency(report, expected, check)
+    return used
+
+
+def _errors_are_independent(case_data: CaseData) -> bool:
+    case, numerics = case_data.case, case_data.precision.numerics
+    is_drawn = case.inputs == "normal" and case.values is None and case.golden is None
+    is_plain = not numerics.domain and not numerics.tolerance and case.layout != "broadcast"
+    return is_drawn and is_plain
+
+
+def _check_bias(report: MismatchReport, expected: Expected, check: Check) -> None:
+    shape = report.case_data.geometry.shapes[report.name]
+    rows = report.got.size // max(shape[-1], 1) if shape else 1
+    if check == "value" and (share := share_truncated(report.got, expected, rows)):
+        message = f"{share:.0%} of the inexact elements of {report.name} are too close to zero"
+        pattern = f"truncated to {expected.dtype} instead of rounded to nearest"
+        raise Failed(Failure(check, "mismatch", message, report.name, pattern=pattern))
+
+
+def _check_consistency(report: MismatchReport, expected: Expected, check: Check) -> None:
+    inputs = report.inputs()
+    if not inputs or report.case_data.op.distribution:
+        return
+    pair = inconsistent_pair(report.got, expected, inputs.values(), check == "gradient")
+    if pair is None:
+        return
+    dtypes, first = report.case_data.dtypes, pair[0]
+    given = ", ".join(f"{k} = {number_text(v[first], dtypes[k])}" for k, v in inputs.items())
+    one, other = (
+        f"{report.element(i)} is {number_text(report.got[i], expected.dtype)}" for i in pair
+    )
+    message = f"{one} but {other}, although both are for {given}"
+    pattern = "equal inputs get different outputs, as from a vector body and its tail"
+    raise Failed(Failure(check, "inconsistent", message, report.name, pattern=pattern))
+
+
+def check_custom(
+    case_data: CaseData, outputs: dict[str, Array], checks: Sequence[CustomCheck]
+) -> None:
+    """A check runs on the cases that have all that it takes, and in one direction."""
+    case = case_data.case
+    tensors = {name: np.array(array) for name, array in (case_data.inputs | outputs).items()}
+    offered = {
+        "inputs": {name: tensors[name] for name in case_data.inputs},
+        "outputs": {name: tensors[name] for name in outputs},
+        "attrs": dict(case.attrs),
+        "dims": dict(case_data.geometry.dims),
+        **case_data.random,
+        **case.attrs,
+        **case_data.geometry.dims,
+        **tensors,
+    }
+    for check in checks:
+        is_backward = not check.needs.isdisjoint(case_data.op.primal_of)
+        if is_backward == (case.direction == "backward"):
+            check.require(set(offered))
+            check.run(offered)

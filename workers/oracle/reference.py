@@ -1,0 +1,125 @@
+"""Evaluates an op in a wide type: what each output should be, and what may be lost on the way."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workers.model.bound import EXACT, ErrorBound
+from workers.model.case import Direction, Scalar
+from workers.model.dtypes import Array, Dtype
+from workers.ops.op import Op, Values
+from workers.oracle.bounds import Expected, Precision
+
+Sizes = tuple[int, ...]
+_PLAIN_FIELDS = ("scale", "underflow", "stored", "terms", "typical", "unjudged", "nan_allowed")
+
+
+def widen(array: Array, dtype: Dtype, wide: np.dtype[Any]) -> Array:
+    if dtype.kind != "float":
+        return array.astype(np.int64 if dtype.kind == "int" else np.bool_)
+    # Narrow types convert to long double slowly, or not at all.
+    return (array.astype(np.float32) if dtype.size < 4 else array).astype(wide)
+
+
+def gather_values(
+    tensors: Mapping[str, Array],
+    numbers: Mapping[str, Scalar],
+    dtypes: Mapping[str, Dtype],
+    precision: Precision,
+) -> Values:
+    wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
+    types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
+    numerics = precision.numerics
+    declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
+    return Values(**numbers, **wide, **types, **declared)
+
+
+def evaluate(
+    op: Op, direction: Direction, values: Values, shapes: Mapping[str, Sizes], precision: Precision
+) -> dict[str, Expected]:
+    """Adds the outputs and gradients to `values`. A sampler's outputs must be there already."""
+    known = vars(values)
+    names = [tensor.name for tensor in op.parsed.outputs]
+    if op.reference is not None:
+        inputs = [known[tensor.name] for tensor in op.parsed.inputs]
+        outputs = op.reference(*inputs, **{name: known[name] for name in op.attrs})
+        known.update(_named(outputs, names, shapes))
+    error = op.error
+    if direction == "backward" and op.gradient:
+        names = [f"d{name}" for name in op.differentiable]
+        known.update(_named(op.gradient(values), names, shapes))
+        error = op.gradient_error or (lambda values: EXACT)
+    losses = error(values)
+    if not isinstance(losses, tuple):
+        losses = (losses,) * len(names)
+    return {
+        name: Expected(known[name], _flat_loss(loss, shapes[name]), values.dtypes[name], precision)
+        for name, loss in zip(names, losses, strict=True)
+    }
+
+
+def _named(returned: Any, names: Sequence[str], shapes: Mapping[str, Sizes]) -> dict[str, Array]:
+    arrays = returned if isinstance(returned, tuple | list) else (returned,)
+    if len(arrays) != len(names):
+        raise ValueError(f"it returns {len(arrays)} arrays for {', '.join(names)}")
+    return {name: _fitted(array, name, shapes[name]) for name, array in zip(names, arrays)}  # noqa: B905
+
+
+def _fitted(returned: Any, name: str, shape: Sizes) -> Array:
+    array = np.asarray(returned)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"it returns {type(returned).__name__} for {name}, not an array of numbers")
+    if array.shape == shape:
+        return array
+    if [size for size in array.shape if size != 1] == [size for size in shape if size != 1]:
+        return array.reshape(shape)
+    if array.ndim:
+        raise ValueError(f"it returns {name} as {list(array.shape)}, not {list(shape)}")
+    return np.full(shape, array)
+
+
+def _flat_loss(loss: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
+    def flat(field: Any) -> Any:
+        if not isinstance(field, np.ndarray):
+            return bool(field) if isinstance(field, np.bool_) else field
+        return (field if field.shape == shape else np.broadcast_to(field, shape)).reshape(-1)
+
+    if not isinstance(loss, ErrorBound):
+        return ErrorBound(scale=flat(loss))
+    if loss is EXACT:
+        return loss
+    between = loss.between and (flat(loss.between[0]), flat(loss.between[1]))
+    fields = {name: flat(getattr(loss, name)) for name in _PLAIN_FIELDS}
+    if test := loss.also_right:
+        fields["also_right"] = lambda got: flat(test(got.reshape(shape)))
+    return ErrorBound(**fields, between=between, ties_to_even=loss.ties_to_even)
+
+
+def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expected:
+    """The gradient of an input that was broadcast: a sum of the elements' gradients."""
+    padded = (1,) * (len(full) - len(own)) + own
+    axes = tuple(axis for axis, size in enumerate(padded) if size != full[axis])
+    count = math.prod(full[axis] for axis in axes)
+
+    def total(field: Any) -> Array:
+        spread = np.broadcast_to(field, (math.prod(full),)).reshape(full)
+        return np.asarray(spread.sum(axes)).reshape(-1)
+
+    loss, terms = expected.loss, expected.value.reshape(-1)
+    low, high = loss.between or (terms, terms)
+    sizes = np.nan_to_num(np.maximum(np.abs(low), np.abs(high)), posinf=0)
+    magnitude = total(sizes)
+    overflows = total(sizes > expected.dtype.largest) > 0
+    overflows |= magnitude > expected.precision.compute.largest
+    summed = ErrorBound(
+        scale=total(np.fmax(loss.scale, 0)) + count * magnitude,
+        underflow=total(np.fmax(loss.underflow, 0)) + count,
+        # Frameworks store each term in the gradient's dtype before they add them.
+        stored=total(np.fmax(loss.stored, 0)) + magnitude,
+        unjudged=(total(loss.unjudged) > 0) | overflows,
+        between=loss.between and (total(low), total(high)),
+        nan_allowed=total(loss.nan_allowed) > 0,
+    )
+    return Expected(total(terms).reshape(own), summed, expected.dtype, expected.precision)

@@ -1,1 +1,0 @@
-"""One case again, for `orchestrate repro`: in this very process, or saved as a script."""

@@ -1,0 +1,198 @@
+"""One case, from its first launch to its verdict.
+
+The kernel is launched under several conditions. If the answers differ, further launches find out
+which condition it depends on, so that a fault of memory is reported as one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.launch.arena import repeated, same_bits
+from workers.launch.caller import Caller, LaunchConditions, Tensors
+from workers.model.dtypes import round_to
+from workers.model.result import Failed, Failure
+from workers.oracle.case_data import CaseData
+from workers.oracle.distribution import SamplerCheck
+from workers.oracle.mismatch import MismatchReport
+from workers.oracle.outputs import Accuracy, CustomCheck, check_custom, check_goldens, check_values
+from workers.runner.known_elements import KnownElements
+
+PADDED = LaunchConditions("padded", poison=0xFF, around=0xFF)
+"""These bytes are NaN in every float type."""
+AT_END = LaunchConditions("end", poison=0x5A, around=0x5A, turn=1)
+"""These are a large number, for a kernel that ignores NaN or is meant to produce it."""
+AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
+"""And these a large negative one, for a kernel that takes a minimum."""
+
+SMALL_ELEMENTS = 2**12
+"""Up to here, a shape's first draw also looks for reads before the start."""
+HUGE_ELEMENTS = 2**28
+"""From here on there is room for the outputs of one launch only."""
+
+
+@dataclass(slots=True)
+class CaseRun:
+    case_data: CaseData
+    caller: Caller
+    checks: Sequence[CustomCheck]
+    false_alarm: float
+    find_known: Callable[[CaseData], KnownElements | None]
+    given: Tensors = field(default_factory=dict)
+
+    def run(self) -> Accuracy:
+        """Raises `CaseEnded`."""
+        self.prepare()
+        all_conditions = self._conditions()
+        first, *later = runs = [self._launch(conditions) for conditions in all_conditions]
+        differing = [i for i, outputs in enumerate(later, 1) if not _same(first, outputs)]
+        if differing:
+            self._check_written(first, later[0])
+        verdict, excused = None, None
+        for position in (0, *differing):
+            try:
+                passed = self._judge(runs[position], in_full=position == 0)
+                verdict = verdict or passed
+            except Failed as failed:
+                if failed.status != "fail":
+                    raise
+                better = (
+                    self._explain(failed.failure, all_conditions[position]) if differing else None
+                )
+                failure = better or failed.failure
+                # Poison is NaN, which a rule about lost NaNs might well cover.
+                known = None if failure.check == "memory" else self.find_known(self.case_data)
+                if known is None:
+                    raise Failed(failure) from None
+                excused = known.excuse(failure, runs[position], self._judge)
+        self._check_accumulation(first)
+        if excused:
+            raise excused
+        return verdict or Accuracy()
+
+    def prepare(self) -> None:
+        """Runs the forward launch first, if the backward one depends on it."""
+        case_data = self.case_data
+        self.given = case_data.inputs
+        if case_data.case.direction == "forward":
+            return
+        saved = self.caller.saved_for_backward()
+        if not saved and not case_data.op.distribution:
+            return
+        inputs = {tensor.name: self.given[tensor.name] for tensor in case_data.op.parsed.inputs}
+        produced = self.caller.launch(case_data, PADDED, "forward", inputs, case_data.random)
+        self.given = self.given | {name: produced[name] for name in produced if name in saved}
+        if case_data.op.distribution:
+            case_data.drawn = {
+                name: produced[name] for name in produced if name in case_data.dtypes
+            }
+
+    def _conditions(self) -> Sequence[LaunchConditions]:
+        case_data = self.case_data
+        if case_data.largest >= HUGE_ELEMENTS:
+            return (AT_END,)
+        if (
+            case_data.case.draw == 0
+            and case_data.largest <= SMALL_ELEMENTS
+            and self.caller.is_native
+        ):
+            return (PADDED, AT_END, AT_START)
+        return (PADDED, AT_END)
+
+    def _launch(
+        self, conditions: LaunchConditions, random: dict[str, int] | None = None
+    ) -> Tensors:
+        case_data = self.case_data
+        direction = case_data.case.direction
+        return self.caller.launch(
+            case_data, conditions, direction, self.given, random or case_data.random
+        )
+
+    def _judge(self, outputs: Tensors, in_full: bool = True) -> Accuracy:
+        case_data, case = self.case_data, self.case_data.case
+        distribution = case_data.op.distribution if case.direction == "forward" else None
+        if case.golden is not None:
+            check_goldens(case_data, outputs, self.caller.kernel.goldens[case.golden])
+        verdict = Accuracy() if distribution else check_values(case_data, outputs)
+        if distribution and in_full and case.golden is None:
+            shapes = case_data.geometry.shapes
+
+            def shaped(tensors: Tensors) -> Tensors:
+                return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
+
+            def redraw(seed: int, offset: int) -> Tensors:
+                return shaped(self._launch(PADDED, {"seed": seed, "offset": offset}))
+
+            SamplerCheck(distribution).judge(
+                case_data.values(), shaped(outputs), redraw, self.false_alarm
+            )
+        if self.checks and case.golden is None:
+            check_custom(case_data, outputs, self.checks)
+        return verdict
+
+    def _passes(self, conditions: LaunchConditions) -> bool:
+        try:
+            self._judge(self._launch(conditions))
+        except Failed as failed:
+            if failed.status != "fail":
+                raise
+            return False
+        return True
+
+    def _check_written(self, first: Tensors, second: Tensors) -> None:
+        for name, array in first.items():
+            dtype = self.case_data.dtypes[name]
+            untouched = array.view(dtype.bits) == repeated(PADDED.poison, dtype.size)
+            untouched &= second[name].view(dtype.bits) == repeated(AT_END.poison, dtype.size)
+            if not untouched.any():
+                continue
+            # Adding to either poison changes nothing, but adding to zero does.
+            if not self._launch(PADDED._replace(poison=0))[name].view(dtype.bits)[untouched].any():
+                report = MismatchReport(self.case_data, name, array.reshape(-1))
+                raise report.unwritten(np.flatnonzero(untouched))
+
+    def _explain(self, failure: Failure, conditions: LaunchConditions) -> Failure | None:
+        """A better failure, if the answer depends on something that it must not."""
+        name = failure.tensor or "the output"
+        if self.case_data.op.distribution:
+            return None
+        if self._passes(conditions):
+            note = "right when launched again, so state or a race is at work"
+            return replace(failure, pattern="; ".join(filter(None, (note, failure.pattern))))
+        if self._passes(conditions._replace(poison=0)):
+            cause = "reads_output"
+            words = f"{name} depends on what its memory held before, and is right only after zeros"
+        elif self._passes(conditions._replace(around=0)):
+            cause, words = "reads_outside", f"{name} depends on memory outside the inputs"
+        else:
+            return None
+        message = f"{words}: {failure.message}"
+        return replace(failure, check="memory", cause=cause, message=message, pattern=None)
+
+    def _check_accumulation(self, outputs: Tensors) -> None:
+        """An output under `accumulates` must keep some of what it held."""
+        case_data, accumulates = self.case_data, self.caller.kernel.memory.accumulates
+        if not accumulates or case_data.case.inputs != "normal" or not self.caller.is_native:
+            return
+        if (
+            case_data.largest > SMALL_ELEMENTS
+            or min(case_data.geometry.dims.values(), default=0) < 2
+        ):
+            return
+        prefill = {
+            name: round_to(np.full(array.shape, 64), case_data.dtypes[name])
+            for name, array in outputs.items()
+            if name in accumulates
+        }
+        again = self._launch(PADDED._replace(prefill=prefill)) if prefill else {}
+        for name in prefill:
+            before = outputs[name].astype(np.float64)
+            if np.abs(before).max(initial=0) < 256 and same_bits(outputs[name], again[name]):
+                message = f"{name} is overwritten, although `accumulates` says that it is added to"
+                raise Failed(Failure("memory", "overwrites", message, name))
+
+
+def _same(first: Tensors, second: Tensors) -> bool:
+    return all(same_bits(array, second[name]) for name, array in first.items())

@@ -1,0 +1,198 @@
+"""Runs the cases of one build in this process. To survive a crash, run it in a child."""
+
+import math
+import os
+import time
+from copy import copy
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.backends.arguments import takes_strides
+from workers.backends.base import BuildRequest, NativeProgram, Timer
+from workers.cases.matrix import Matrix
+from workers.cases.scope import case_scope, why_left_out, xfail_rules
+from workers.launch.arrays import ArrayCaller
+from workers.launch.caller import Caller
+from workers.launch.native import NativeCaller
+from workers.model.case import Case, Variant
+from workers.model.device import Device, memory_text
+from workers.model.dtypes import Array
+from workers.model.expressions import DoesNotFitError, ExpressionError
+from workers.model.job import Settings
+from workers.model.kernel import Kernel
+from workers.model.result import DeviceLost, Failed, Failure, Result, Skipped, Status
+from workers.model.watchdog import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watchdog
+from workers.ops.signature import Geometry, ShapeError
+from workers.oracle.case_data import CaseData, rows_per_piece
+from workers.oracle.generator import InputGenerator, ReferenceCache
+from workers.oracle.outputs import Accuracy, CustomCheck
+from workers.runner.case_run import PADDED, CaseRun
+from workers.runner.known_elements import KnownElements, KnownFailure
+
+NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
+ALWAYS_FITS = 2**20
+STORED_COPIES = 3
+"""A tensor as it was made, in its arena, and read back."""
+WIDE_COPIES = 5
+"""The reference's values and temporaries, and the bound."""
+_UNWATCHED = Watchdog()
+
+
+class Runner:
+    def __init__(
+        self,
+        kernel: Kernel,
+        variant: Variant,
+        device: Device,
+        settings: Settings,
+        watch: Watchdog = _UNWATCHED,
+        matrix: Matrix | None = None,
+        references: ReferenceCache | None = None,
+    ) -> None:
+        """Builds the kernel. Raises `Failed` or `Skipped`."""
+        self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
+        watch.enter(Phase.BUILD, BUILD_SECONDS)
+        self.matrix = Matrix(kernel, variant, settings.effort) if matrix is None else matrix
+        self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
+        request = BuildRequest(kernel, variant, self.op, device, watch)
+        self.program = self._backend.build(request)
+        self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
+        self._shaped: tuple[Case, Geometry] | None = None
+        self._adopt(kernel, references)
+
+    def _adopt(self, kernel: Kernel, references: ReferenceCache | None = None) -> None:
+        self.kernel = kernel
+        self._generator = InputGenerator(
+            kernel, self.variant, self.op, self.settings.seed, references
+        )
+        self._caller: Caller
+        if isinstance(self.program, NativeProgram):
+            self._caller = NativeCaller(kernel, self.variant, self.op, self.program, self._watch)
+        else:
+            self._caller = ArrayCaller(kernel, self.variant, self.op, self.program, self._watch)
+
+    def with_contract(self, kernel: Kernel) -> "Runner":
+        """The same build, judged under the memory and numerics keys of `kernel`."""
+        other = copy(self)
+        other._adopt(kernel)
+        return other
+
+    def run(self, case: Case, index: int = -1) -> Result:
+        """Raises only `DeviceLost`."""
+        started = time.perf_counter()
+        self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+        status: Status = "pass"
+        verdict, failure, reason = Accuracy(), None, None
+        try:
+            with np.errstate(all="ignore"):
+                verdict = self._judge(case)
+        except DeviceLost:
+            raise
+        except Failed as failed:
+            status, failure = failed.status, failed.failure
+            reason = failed.reason if isinstance(failed, KnownFailure) else None
+        except ExpressionError as error:
+            if isinstance(error, DoesNotFitError):
+                status, reason = "skip", str(error)
+            else:
+                status, failure = "error", Failure("launch", "arguments", str(error))
+        except (Skipped, ShapeError) as error:
+            status, reason = "skip", str(error)
+        except MemoryError:
+            status, reason = "skip", "there is not enough free memory for its tensors"
+        if failure and not failure.build_dir:
+            failure = replace(failure, build_dir=self.program.build_dir)
+        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
+        seconds = time.perf_counter() - started
+        return Result(
+            *described, status, seconds, verdict.bound_used, verdict.unjudged, failure, reason
+        )
+
+    def case_data(self, case: Case) -> CaseData:
+        """Raises `Skipped` or `ShapeError`."""
+        with np.errstate(all="ignore"):
+            return self._generate(case)
+
+    def launch(self, case: Case) -> dict[str, Array]:
+        """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
+        case_data = self.case_data(case)
+        return self._caller.launch(case_data, PADDED, "forward", case_data.inputs, case_data.random)
+
+    def timer(self, case: Case) -> Timer:
+        case_run = self._case_run(self.case_data(case))
+        case_run.prepare()
+        return self._caller.timer(case_run.case_data, case_run.given)
+
+    def given(self, case_data: CaseData) -> dict[str, Array]:
+        """The inputs, and for a backward launch what a forward one has just saved for it."""
+        case_run = self._case_run(case_data)
+        case_run.prepare()
+        return case_run.given
+
+    def _generate(self, case: Case) -> CaseData:
+        last = self._shaped
+        if last is None or last[0].shape is not case.shape or last[0].attrs is not case.attrs:
+            last = self._shaped = case, self.op.geometry(case.shape, case.attrs)
+        self._require_memory(case, last[1])
+        return self._generator.generate(case, last[1])
+
+    def _case_run(self, case_data: CaseData) -> CaseRun:
+        false_alarm = self.settings.false_alarm
+        return CaseRun(case_data, self._caller, self._checks, false_alarm, self._known)
+
+    def _known(self, case_data: CaseData) -> KnownElements | None:
+        if not any(rule.elements for rule in self.kernel.xfail):
+            return None
+        scope = case_scope(self.kernel, self.variant, self.op, case_data.case, self.device)
+        covering = xfail_rules(self.kernel, self.op, case_data.case, scope)
+        return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
+
+    def _judge(self, case: Case) -> Accuracy:
+        self._require_support(case)
+        case_data = self._generate(case)
+        try:
+            verdict = self._case_run(case_data).run()
+        except Failed as failed:
+            is_refusal = failed.status == "error" and not self._caller.is_native
+            if is_refusal and case_data.may_be_refused:
+                raise Skipped(f"the op is not defined here, and {failed}") from None
+            raise
+        if verdict.unjudged and not verdict.judged and case.golden is None:
+            raise Skipped(NOTHING_TO_JUDGE)
+        return verdict
+
+    def _require_support(self, case: Case) -> None:
+        kernel = self.kernel
+        if kernel.where or kernel.skip:
+            scope = case_scope(kernel, self.variant, self.op, case, self.device)
+            if reason := why_left_out(kernel, scope):
+                raise Skipped(reason)
+        if case.layout == "contiguous":
+            return
+        if case.layout not in self._backend.layouts:
+            raise Skipped(f"the {kernel.backend} back end has no {case.layout} layout")
+        if self._caller.is_native and case.layout != "offset" and not takes_strides(kernel):
+            raise Skipped(f"the {case.layout} layout needs strides in `args`")
+
+    def _require_memory(self, case: Case, geometry: Geometry) -> None:
+        if geometry.largest < ALWAYS_FITS:
+            return
+        dtypes, primal_of = self._generator.dtypes, self.op.primal_of
+        names = [n for n in geometry.shapes if case.direction == "backward" or n not in primal_of]
+        counts = {name: math.prod(geometry.shapes[name]) for name in names}
+        stored = sum(count * dtypes[name].size for name, count in counts.items())
+        on_host = STORED_COPIES * stored
+        if rows_per_piece(self.op, case, geometry) is None:
+            on_host += WIDE_COPIES * sum(counts.values()) * self._generator.precision.wide.itemsize
+        needs = [(on_host, self.device.memory, "a worker")]
+        if self.device.kind != "cpu":
+            host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            needs = [(stored, self.device.memory, "the device"), (on_host, host, "the host")]
+        for need, limit, whose in needs:
+            if need > limit:
+                raise Skipped(
+                    f"its tensors take {memory_text(stored)}, so the case needs "
+                    f"{memory_text(need)} of memory; {whose} has {memory_text(limit)}"
+                )

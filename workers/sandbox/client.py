@@ -1,0 +1,76 @@
+"""A worker's handle on one server."""
+
+import socket
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from workers.backends import find_backend
+from workers.model.result import Result
+from workers.sandbox.messages import (
+    Channel,
+    ChildExit,
+    LoadBuild,
+    ServerConfig,
+    ServerReply,
+    Task,
+    TaskDone,
+    TaskRequest,
+    frames,
+)
+from workers.sandbox.spawning import start_server
+from workers.system.environment import heap_checks, visible_gpus
+
+_decode_result = msgpack.Decoder(Result).decode
+
+
+class WorkerLost(Exception):
+    """The worker was closed, or its server has ended. No kernel is to blame."""
+
+
+class TaskOutcome(NamedTuple):
+    results: list[Result]
+    done: TaskDone
+    death: ChildExit | None
+
+
+class ServerClient:
+    def __init__(self, config: ServerConfig, references: int) -> None:
+        """Returns at once, while the server imports."""
+        backend = find_backend(config.backend)
+        variables = backend.environment(config.device) | visible_gpus(config.device)
+        self._server = start_server(variables | (heap_checks() if backend.checks_heap else {}))
+        self._channel: Channel[ServerReply] = Channel(self._server.socket, ServerReply)
+        self._build: LoadBuild | None = None
+        self._is_up = False
+        with suppress(OSError, EOFError):  # It has ended, which the first answer will show.
+            socket.send_fds(self._server.socket, [b"."], [references])
+            self._channel.send(config)
+
+    def wait_until_up(self) -> None:
+        """Raises `WorkerLost`."""
+        if not self._is_up:
+            self._exchange()
+            self._is_up = True
+
+    def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
+        """Raises `WorkerLost`."""
+        self.wait_until_up()
+        news = () if build is self._build else (build,)
+        self._build = build
+        answer = self._exchange(*news, TaskRequest(task, fresh))
+        results = [_decode_result(body) for body in frames(answer.journal)]
+        return TaskOutcome(results, answer.done or TaskDone(), answer.death)
+
+    def close(self) -> None:
+        self._server.close(has_children=self._build is not None)
+
+    def _exchange(self, *messages: LoadBuild | TaskRequest) -> ServerReply:
+        try:
+            for message in messages:
+                self._channel.send(message)
+            return self._channel.receive()
+        except EOFError:
+            self.close()
+            raise WorkerLost(f"its server ended with {self._server.ending}") from None

@@ -1,0 +1,141 @@
+"""The process that children are forked from. It imports libraries, and never a user's code."""
+
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
+
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.cases.matrix import Matrix
+from workers.ops import all_ops
+from workers.sandbox.messages import Channel, LoadBuild, ServerConfig, ServerReply, TaskRequest
+from workers.sandbox.signal_handler import warm_up
+from workers.sandbox.supervision import ChildProcess
+from workers.system import linux
+from workers.system.environment import forget_heap_checks
+
+IDLE_POLL_MILLISECONDS = 500
+
+
+class ForkServer:
+    def __init__(
+        self, channel: Channel[LoadBuild | TaskRequest], config: ServerConfig, worker: int
+    ) -> None:
+        self._channel, self._config, self._worker = channel, config, worker
+        self._backend = backend = find_backend(config.backend)
+        # A native kernel can damage its process unseen, so each build gets its own. Only a
+        # framework's warm-up is worth the risk that one kernel is blamed for another.
+        self._shares_child = backend.convention == "array" and bool(backend.preload)
+        self._build: LoadBuild | None = None
+        self._matrix: Matrix | None = None
+        self._child: ChildProcess | None = None
+        self._spare: ChildProcess | None = None
+        self._forks = 0
+        self._imports: list[str] = []
+        """What the last child imported for itself, and the next one can inherit."""
+
+    def serve(self) -> None:
+        """Raises `EOFError` when the worker has gone."""
+        self._channel.send(ServerReply(b""))  # It is up.
+        poller = select.poll()
+        poller.register(self._channel.socket, select.POLLIN)
+        while True:
+            while not poller.poll(IDLE_POLL_MILLISECONDS):
+                self._check_worker(False)
+            message = self._channel.receive()
+            if isinstance(message, LoadBuild):
+                self._change_build(message)
+            else:
+                self._channel.send(self._perform(message))
+
+    def _check_worker(self, socket_stirred: bool) -> None:
+        """A worker says nothing while it waits. A fork of it may keep its socket open."""
+        if socket_stirred or os.getppid() != self._worker:
+            raise EOFError
+
+    def _change_build(self, build: LoadBuild) -> None:
+        if not self._shares_child:
+            self._dismiss()
+        self._build, self._matrix = build, None
+        with suppress(Exception):  # A child runs into it again, and says so.
+            self._backend.prepare(build.kernel)
+            if ":" not in build.kernel.op:
+                self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
+
+    def _perform(self, order: TaskRequest) -> ServerReply:
+        assert self._build
+        if order.fresh and self._child and self._child.used:
+            self._dismiss()
+        self._child = self._child or self._recruit()
+        answer = self._child.perform(self._build, order.task, self._check_worker)
+        if answer.done is None or answer.done.spent:
+            self._dismiss()
+        return answer
+
+    def _recruit(self) -> ChildProcess:
+        child, self._spare = self._spare, None
+        if child and child.has_ended():
+            child.close()
+            child = None
+        child = child or self._fork()
+        # Such a child imports its libraries itself. One was lost, so have the next one ready.
+        if not self._backend.forkable and self._forks > 1:
+            self._spare = self._fork()
+        return child
+
+    def _fork(self) -> ChildProcess:
+        assert self._build
+        self._forks += 1
+        _import(
+            [*self._backend.preload, *self._imports] if self._backend.forkable else self._imports
+        )
+        gc.freeze()  # A child's collections would otherwise copy every page that it inherits.
+        return ChildProcess(self._config, self._build, self._matrix, self._channel.socket)
+
+    def _dismiss(self) -> None:
+        if child := self._child:
+            self._child = None
+            child.close()
+            linux.end_descendants(keep=[self._spare.pid] if self._spare else [])
+            self._imports = child.imports()
+
+
+def _import(names: Iterable[str]) -> None:
+    for name in names:
+        with suppress(Exception):
+            import_module(name)
+
+
+def _receive_config(end: socket.socket) -> ServerConfig:
+    _, descriptors, _, _ = socket.recv_fds(end, 1, 1)
+    config = Channel[ServerConfig](end, ServerConfig).receive()
+    os.set_inheritable(descriptors[0], False)
+    return replace(config, references=descriptors[0])
+
+
+def main(descriptor: str, worker: str) -> None:
+    forget_heap_checks()
+    linux.adopt_orphans()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    warm_up()
+    all_ops()
+    _import(["numpy.random"])
+    end = socket.socket(fileno=int(descriptor))
+    end.set_inheritable(False)
+    try:
+        with suppress(EOFError):
+            config = _receive_config(end)
+            ForkServer(Channel(end, LoadBuild | TaskRequest), config, int(worker)).serve()
+    finally:
+        linux.end_descendants()
+    os._exit(0)  # Unloading a framework in good order takes a second.

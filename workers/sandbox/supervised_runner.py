@@ -1,0 +1,191 @@
+"""One build of a kernel on one worker: its cases' results, whatever the kernel does to a child."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from workers.cases.matrix import Matrix
+from workers.cases.scope import case_scope, why_left_out, xfail_rules
+from workers.model.case import Case
+from workers.model.device import Device
+from workers.model.expressions import ExpressionError, Names
+from workers.model.job import Settings
+from workers.model.kernel import Rule
+from workers.model.result import Failure, Result, Timing
+from workers.model.watchdog import Phase
+from workers.ops.signature import ShapeError
+from workers.sandbox.client import ServerClient, TaskOutcome
+from workers.sandbox.exits import blame_sequence, came_from_outside, verdict_on
+from workers.sandbox.messages import (
+    ChildExit,
+    FetchInputs,
+    LoadBuild,
+    RunIndices,
+    Task,
+    TaskDone,
+    TimeLaunch,
+    TryCase,
+    Verdict,
+)
+
+QUICK_SHARE = 0.1
+"""A launch that hung once, and then took less than this share of its limit, was not just slow."""
+
+
+class OpUnavailable(Exception):
+    """A user's op does not load on this node, so not even the cases' names are known."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class SupervisedRunner:
+    def __init__(
+        self, client: ServerClient, build: LoadBuild, device: Device, settings: Settings
+    ) -> None:
+        self.kernel, self.variant = build.kernel, build.variant
+        self._client, self._build, self._device, self._settings = client, build, device, settings
+        self._unbuilt: Verdict | None = None
+        self._previous: str | None = None
+        """The id of the last case that ended."""
+        self._known_faults: set[Hashable] = set()
+        """Those that a fresh child has shown. Seeing one again calls for no replay."""
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """Only cases that leave no result of their own need it. Raises `OpUnavailable`."""
+        try:
+            return Matrix(self.kernel, self.variant, self._settings.effort)
+        except Exception as error:
+            message = f"the op `{self.kernel.op}` does not load on {self._device.node}: {error!r}"
+            raise OpUnavailable(Failure("build", "op", message)) from None
+
+    def run(self, indices: Sequence[int], seconds: float, fresh: bool) -> list[Result]:
+        """Results for a prefix of `indices`, and for at least one."""
+        results: list[Result] = []
+        end = time.monotonic() + seconds
+        while rest := list(indices[len(results) :]):
+            outcome = self._perform(RunIndices(rest, end - time.monotonic()), fresh)
+            fresh = False
+            results += outcome.results
+            rest = rest[len(outcome.results) :]
+            if self._unbuilt:
+                results += (self._unlaunched(self.matrix[at], at, self._unbuilt) for at in rest)
+            elif outcome.death and rest:
+                index = rest[0]
+                results.append(
+                    self._settle(outcome.death, RunIndices([index]), self.matrix[index], index)
+                )
+            if results and (time.monotonic() > end or results[-1].status == "timeout"):
+                break
+        return results
+
+    def build_only(self, indices: Sequence[int]) -> list[Result]:
+        self._perform(RunIndices([]))
+        verdict = self._unbuilt or Verdict("built", reason="compiled, and not launched")
+        return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
+
+    def attempt(self, trial: TryCase) -> Result:
+        """A timeout is taken at its word."""
+        return self._single(trial, trial.case, lambda death: death.why != "timeout")[0]
+
+    def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
+        return self._single(TimeLaunch(case, seconds), case, lambda death: True)
+
+    def inputs(self, case: Case) -> dict[str, bytes] | None:
+        return self._perform(FetchInputs(case)).done.inputs
+
+    def _perform(self, task: Task, fresh: bool = False) -> TaskOutcome:
+        if self._unbuilt:
+            return TaskOutcome([], TaskDone(), None)
+        outcome = self._client.perform(self._build, task, fresh)
+        if (death := outcome.death) and not death.built:
+            if not fresh and (death.shared or came_from_outside(death)):
+                return self._perform(task, fresh=True)
+            self._unbuilt = verdict_on(death)
+        elif outcome.done.unbuilt:
+            self._unbuilt = outcome.done.unbuilt
+        if death and not death.earlier and (fault_key := _guard_page_fault(death)):
+            self._known_faults.add(fault_key)
+        if outcome.results:
+            self._previous = outcome.results[-1].id
+        return outcome
+
+    def _single(
+        self, task: TryCase | TimeLaunch, case: Case, replays: Callable[[ChildExit], bool]
+    ) -> tuple[Result, Timing | None]:
+        outcome = self._perform(task)
+        if (death := outcome.death) and self._in_doubt(death) and replays(death):
+            outcome = self._perform(task, fresh=True)
+        if outcome.results:
+            return outcome.results[0], outcome.done.timing
+        if self._unbuilt:
+            return self._unlaunched(case, -1, self._unbuilt), None
+        assert outcome.death
+        return self._result(case, -1, verdict_on(outcome.death), outcome.death.seconds), None
+
+    def _settle(self, death: ChildExit, alone: RunIndices, case: Case, index: int) -> Result:
+        """The result of the case that a child died on."""
+        if not self._in_doubt(death):
+            return self._result(case, index, verdict_on(death), death.seconds)
+        previous = self._previous
+        again = self._perform(alone, fresh=True)
+        if not again.results:
+            verdict = self._unbuilt or verdict_on(again.death or death)
+            result = self._result(case, index, verdict, (again.death or death).seconds)
+        else:
+            result = again.results[0]
+            if result.status == "pass" and (blame := self._blame(death, result, previous)):
+                result = self._result(case, index, blame, death.seconds)
+        result.attempts = 2
+        return result
+
+    def _blame(self, death: ChildExit, replay: Result, previous: str | None) -> Verdict | None:
+        """What is left to say of a death when its case passes alone. None if nothing."""
+        if came_from_outside(death) or death.why == "size":
+            return None
+        if death.why == "timeout":
+            # Other back ends may have compiled during the first launch, and cached that.
+            hung = self.kernel.backend == "c" and death.phase == Phase.LAUNCH
+            if not hung or replay.seconds > QUICK_SHARE * death.limit:
+                return None
+            return replace(verdict_on(death), status="flaky", reason="it returned on a repeat")
+        return blame_sequence(death, previous)
+
+    def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
+        """A case that the suite leaves out is a skip, whether or not its kernel builds."""
+        if self.kernel.skip or self.kernel.where:
+            with suppress(ShapeError, ExpressionError):
+                if reason := why_left_out(self.kernel, self._scope(case)):
+                    verdict = Verdict("skip", reason=reason)
+        return self._result(case, index, verdict)
+
+    def xfail_rules(self, case: Case) -> list[tuple[Rule, bool]]:
+        """Those that cover the case, each with whether it must then fail."""
+        with suppress(ShapeError, ExpressionError):
+            return xfail_rules(self.kernel, self.matrix.op, case, self._scope(case))
+        return []
+
+    def _scope(self, case: Case) -> Names:
+        return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
+
+    def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
+        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
+        return Result(
+            *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
+        )
+
+    def _in_doubt(self, death: ChildExit) -> bool:
+        """Whether anything but the case in flight could have caused it."""
+        if death.why == "timeout" or came_from_outside(death):
+            return True
+        return bool(death.earlier) and _guard_page_fault(death) not in self._known_faults
+
+
+def _guard_page_fault(death: ChildExit) -> Hashable:
+    """Equal for faults of one instruction on one guard page. None for any other death."""
+    fault = death.fault
+    return (fault.code, fault.tensor) if fault and fault.tensor and fault.code else None

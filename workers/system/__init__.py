@@ -1,0 +1,1 @@
+"""What the machine provides: files, the environment, processes, and its CPU and memory."""

@@ -1,0 +1,231 @@
+"""What a group's failures have in common, that the kernel's other cases lack."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workers.model.case import DEFAULT_LAYOUT, Case
+from workers.model.dtypes import Array, Dtype
+from workers.ops.signature import ShapeError
+from workers.triage.trials import (
+    Tensors,
+    TrialRunner,
+    admits,
+    allowed_values,
+    dtype_of,
+    is_free,
+    tensors_of,
+    with_tensors,
+)
+
+MAX_COMPARED = 1500
+MAX_CONDITIONS = 2
+MAX_GUESSES = 4
+MAX_PROFILES = 3
+MAX_CHANCE = 0.01
+"""That so many failures would all meet a condition that has nothing to do with them."""
+MAX_KEPT = 0.95
+"""A condition must rule out more than the rest of this share of the cases."""
+WIDTHS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+SPOT_CHECKS = 6
+LEAST_LIMIT = 32
+"""No kernel is meant only for sizes below this."""
+
+Facts = dict[str, Any]
+Item = TypeVar("Item")
+
+_SPECIAL: dict[str, Callable[[Array, Dtype], Array]] = {
+    "NaN": lambda values, dtype: np.isnan(values),
+    "-inf": lambda values, dtype: values == -np.inf,
+    "infinite": lambda values, dtype: np.isinf(values),
+    "NaN or infinite": lambda values, dtype: ~np.isfinite(values),
+    "subnormal": lambda values, dtype: (values != 0) & (np.abs(values) < dtype.tiny),
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    axis: str
+    text: str
+    holds: Callable[[Any], bool]
+    unless: str | None = None
+    """For a size, the `where` expression that rules these cases out."""
+
+
+def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
+    """At most so many, from all over."""
+    if len(items) <= count:
+        return items
+    return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
+
+
+def common_conditions(trials: TrialRunner, indices: Sequence[int]) -> list[Condition]:
+    """The run may have left cases out, so a guess is tried on others. Raises `OutOfTime`."""
+    matrix, direction = trials.matrix, trials.best.direction
+    failed = (*(matrix[index] for index in indices), trials.best)
+    failing = [facts for case in failed if (facts := _facts(trials, case))]
+    # An odd step, since directions alternate.
+    compared = (matrix[at] for at in range(0, len(matrix), len(matrix) // MAX_COMPARED | 1))
+    known = (_facts(trials, case) for case in compared if case.direction == direction)
+    everything = [facts for facts in known if facts]
+    for _ in range(MAX_GUESSES):
+        chosen, shown = _guess(trials, failing, everything), []
+        contrary: list[Facts] = []
+        for condition in chosen:
+            others = _spot_checks(trials, condition, chosen, failing, everything)
+            results = [trials.run(facts["case"]) for facts in others]
+            contrary += compress(others, map(trials.fails_alike, results))
+            if any(result.status != "skip" for result in results):
+                shown.append(condition)
+        if not contrary:
+            return shown
+        failing = contrary + failing
+    return []
+
+
+def _guess(trials: TrialRunner, failing: list[Facts], left: list[Facts]) -> list[Condition]:
+    """Each condition rules out the most cases that the ones before it left."""
+    chosen: list[Condition] = []
+    while failing and left and len(chosen) < MAX_CONDITIONS:
+        ranked = [
+            (share, order, condition)
+            for order, condition in enumerate(_candidates(trials, failing, left))
+            if all(condition.holds(facts[condition.axis]) for facts in failing)
+            and (share := _telling_share(trials, condition, failing, left)) is not None
+        ]
+        if not ranked:
+            break
+        chosen.append(best := min(ranked)[2])
+        left = [facts for facts in left if best.holds(facts[best.axis])]
+    return chosen
+
+
+def _facts(trials: TrialRunner, case: Case) -> Facts | None:
+    try:
+        dims = trials.op.parsed.geometry(case.shape, case.attrs).dims
+    except ShapeError:
+        return None
+    inputs = case.inputs if isinstance(case.inputs, str) else "custom"
+    axes = {"inputs": "golden" if case.is_from_suite else inputs, "layout": case.layout}
+    return {"case": case, "operands": case.shape.operands, **axes, **case.attrs, **dims}
+
+
+def _candidates(
+    trials: TrialRunner, failing: list[Facts], left: list[Facts]
+) -> Iterator[Condition]:
+    """Of two that rule out the same cases, the earlier is chosen."""
+    # Size gives a statistical check its power, whatever is wrong with the sampler.
+    for dim in trials.op.parsed.dims if trials.failure.check != "distribution" else ():
+        yield from _size_conditions(dim, {f[dim] for f in failing}, {f[dim] for f in left})
+    for name in trials.op.all_attrs:
+        value = failing[0][name]
+        text = str(value).lower() if isinstance(value, bool) else value
+        yield Condition(name, f"{name} = {text}", value.__eq__)
+    layout = failing[0]["layout"]
+    if layout != DEFAULT_LAYOUT:
+        yield Condition("layout", f"the layout is {layout}", layout.__eq__)
+        yield Condition("layout", "the layout is not contiguous", DEFAULT_LAYOUT.__ne__)
+    yield Condition("operands", "the inputs broadcast", bool)
+    if len(profiles := sorted({facts["inputs"] for facts in failing})) <= MAX_PROFILES:
+        text = f"the inputs are {' or '.join(f'`{name}`' for name in profiles)}"
+        yield Condition("inputs", text, profiles.__contains__)
+
+
+def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Condition]:
+    least, most = min(failing), max(failing)
+    if least == most:
+        unless = f"{dim} != {least}" if least <= 1 else None
+        yield Condition(dim, f"{dim} = {least}", least.__eq__, unless)
+    for width in WIDTHS:
+        text, unless = f"{dim} mod {width} != 0", f"{dim} % {width} == 0"
+        yield Condition(dim, text, width.__rmod__, unless)  # type: ignore[arg-type]
+    if below := [size for size in seen if size < least]:
+        power = 1 << max(least - 1, 1).bit_length() - 1
+        bound = power if max(below) <= power < least else least - 1
+        limit = f"{dim} <= {bound}" if bound >= LEAST_LIMIT else None
+        yield Condition(dim, f"{dim} > {bound}", bound.__lt__, limit)
+    if any(size > most for size in seen):
+        yield Condition(
+            dim, f"{dim} <= {most}", most.__ge__, f"{dim} > {most}" if most < LEAST_LIMIT else None
+        )
+    for width in WIDTHS:
+        multiples = range(0, max(seen | failing) + 1, width)
+        yield Condition(dim, f"{dim} mod {width} = 0", multiples.__contains__)
+
+
+def _telling_share(
+    trials: TrialRunner, condition: Condition, failing: list[Facts], left: list[Facts]
+) -> float | None:
+    """The share of the cases that meet it. None if it could well be chance."""
+    share = sum(bool(condition.holds(facts[condition.axis])) for facts in left) / len(left)
+    # Were it chance, cases that differ only in something else would still fail together.
+    about_shape = condition.axis in (*trials.op.parsed.dims, "operands")
+    shapes = len({facts["case"].shape.label for facts in failing})
+    count = len(failing) - 1  # The last is the shrunk case.
+    exact = count >= MAX_KEPT * share * len(left)
+    witnesses = min(shapes, count) if about_shape else count
+    if count == 1 and not (about_shape and failing[-1]["case"].values):
+        return None  # One failure says something only about sizes, and only once it is shrunk.
+    is_telling = 0 < share < MAX_KEPT and (exact or share**witnesses < MAX_CHANCE)
+    return share if is_telling else None
+
+
+def _spot_checks(
+    trials: TrialRunner,
+    condition: Condition,
+    chosen: list[Condition],
+    failing: list[Facts],
+    everything: list[Facts],
+) -> list[Facts]:
+    """Cases that meet all but this one: some cheap ones, and sizes beyond those that failed."""
+    outside = [
+        facts
+        for facts in everything
+        if all(bool(each.holds(facts[each.axis])) != (each is condition) for each in chosen)
+    ]
+    outside.sort(key=lambda facts: trials.matrix.work(facts["case"]))
+    checks = list(spread(outside[: len(outside) // 2 + 1], SPOT_CHECKS))
+    if (axis := condition.axis) in trials.op.parsed.dims:
+        sizes = [facts[axis] for facts in failing]
+        least, most = min(sizes), max(sizes)
+        above = sorted((f for f in outside if f[axis] > most), key=lambda f: f[axis])
+        below = sorted((f for f in outside if f[axis] < least), key=lambda f: -f[axis])
+        checks += [*spread(above, SPOT_CHECKS), *below[:1]]
+    return list({id(facts): facts for facts in checks}.values())
+
+
+def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
+    """The special values without which the failures pass. Raises `OutOfTime`."""
+    suspects = list(_SPECIAL)
+    for case in (trials.best, *spread(failed, SPOT_CHECKS)):
+        if not case.is_from_suite and (tensors := tensors_of(trials, case)):
+            while suspects and not _passes_without(trials, case, tensors, suspects[0]):
+                suspects.pop(0)
+        elif case is trials.best:
+            return None
+        if not suspects:
+            return None
+    # A class that took over late has not been tried on the first cases.
+    best = tensors_of(trials, trials.best) or {}
+    is_needed = _passes_without(trials, trials.best, best, suspects[0])
+    return f"an input is {suspects[0]}" if is_needed else None
+
+
+def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str) -> bool:
+    cleaned = dict(tensors)
+    for name, array in tensors.items():
+        dtype = dtype_of(trials.matrix, name)
+        if dtype.kind != "float" or not is_free(trials, name):
+            continue
+        with np.errstate(all="ignore"):
+            found = _SPECIAL[kind](array.astype(np.float64), dtype)
+        domain = allowed_values(trials, case, name, array)
+        if found.any() and (plain := [value for value in (1, 0) if admits(domain, value)]):
+            cleaned[name] = array.copy()
+            cleaned[name][found] = plain[0]
+    if all(cleaned[name] is tensors[name] for name in tensors):
+        return False
+    return trials.run(with_tensors(case, cleaned)).status == "pass"

@@ -1,0 +1,171 @@
+"""Finds the suite keys under which a group's failures would pass: a convention, not a fault."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from workers.model.case import Case
+from workers.model.kernel import MemoryContract
+from workers.triage.conditions import spread
+from workers.triage.trials import OutOfTime, TrialRunner, dtype_of, is_free, tensors_of
+
+ENOUGH_TRIED = 12
+"""If time runs out after so many failures were explained, the hint is given with that number."""
+OVERREADS = (4, 8, 16, 32, 64, 128, 256, 512)
+ALIGNMENTS = (16, 32, 64, 128)
+RANGES = (1e30, 1e18, 1e9, 1e4, 700.0, 80.0, 40.0)
+"""A narrower range would explain away plain mistakes."""
+CLEARLY_BELOW = 1.01
+"""More than any dtype's rounding of a range's end."""
+ABOUT_VALUES = ("value", "gradient", "golden")
+
+Keys = dict[str, Any]
+
+
+class Convention(NamedTuple):
+    meaning: str
+    """Follows `If the kernel`."""
+    steps: Sequence[Keys]
+    """Each allows more than the one before it."""
+
+
+def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
+    """Raises `OutOfTime`."""
+    # The cheapest, then some from all over, so that a wrong guess ends early.
+    early = list(spread(failed[: len(failed) * 3 // 4 + 1], ENOUGH_TRIED))
+    cases = early + [case for case in failed if case not in early]
+    for convention in _conventions(trials):
+        keys, explained = _explain(trials, convention, cases)
+        if keys is not None:
+            which = "every one of these failures"
+            if explained < len(cases):
+                which = f"all {explained} of these failures that there was time to try"
+            text = " and ".join(f"`{key} = {_toml(value)}`" for key, value in keys.items())
+            return f"If the kernel {convention.meaning}, declare {text}: that explains {which}."
+    return None
+
+
+def _explain(
+    trials: TrialRunner, convention: Convention, cases: list[Case]
+) -> tuple[Keys | None, int]:
+    """Its first step under which the cases pass, and how many of them were tried."""
+    steps, step, explained = convention.steps, 0, 0
+    try:
+        for case in cases:
+            if not steps or not _passes(trials, case, steps[step]):
+                if step >= len(steps) - 1 or not _passes(trials, case, steps[-1]):
+                    return None, 0
+                later = range(step + 1, len(steps) - 1)
+                passing = (at for at in later if _passes(trials, case, steps[at]))
+                step = next(passing, len(steps) - 1)
+            explained += 1
+    except OutOfTime:
+        if explained < ENOUGH_TRIED:
+            raise
+    with suppress(OutOfTime):  # A kernel that is wrong only now and then passes under anything.
+        if not trials.fails_alike(trials.run(cases[0])):
+            return None, 0
+    return steps[step], explained
+
+
+def _passes(trials: TrialRunner, case: Case, keys: Keys) -> bool:
+    about_memory = {key: keys[key] for key in keys if key in MemoryContract.__struct_fields__}
+    about_numerics = {key: keys[key] for key in keys if key not in about_memory}
+    numerics = replace(trials.kernel.numerics, **about_numerics)
+    memory = replace(trials.kernel.memory, **about_memory)
+    return trials.run(case, numerics, memory).status == "pass"
+
+
+def _conventions(trials: TrialRunner) -> Iterator[Convention]:
+    """From the most specific on."""
+    yield from _memory_conventions(trials)
+    check = trials.failure.check
+    if check == "memory" and trials.failure.cause != "out_of_memory":
+        return
+    read = trials.op.read_and_written(trials.best.direction)[0]
+    floats = [name for name in read if dtype_of(trials.matrix, name).kind == "float"]
+    numerics = trials.kernel.numerics
+    if floats and not numerics.finite:
+        yield Convention("is not meant for NaN and infinities", [{"finite": True}])
+    if check in ABOUT_VALUES:
+        yield from _rounding_conventions(trials)
+    inputs = [name for name in floats if name not in trials.op.primal_of and is_free(trials, name)]
+    yield from _range_conventions(trials, [name for name in inputs if name not in numerics.domain])
+
+
+def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Convention]:
+    """For each input, and for all. A range must leave out the smallest case too."""
+    smallest = tensors_of(trials, trials.best) if trials.best.values else None
+    for names in dict.fromkeys([*((name,) for name in inputs), tuple(inputs)] if inputs else ()):
+        reach = math.inf
+        if smallest:
+            sizes = (np.abs(smallest[name].astype(np.float64)).max(initial=0) for name in names)
+            reach = max(np.nan_to_num(size, nan=math.inf, posinf=math.inf) for size in sizes)
+        ends = [end for end in RANGES if end * CLEARLY_BELOW < reach]
+        declared = trials.kernel.numerics.domain
+        steps = [{"domain": declared | dict.fromkeys(names, (-end, end))} for end in ends]
+        yield Convention("is meant for a limited range", steps)
+
+
+def _memory_conventions(trials: TrialRunner) -> Iterator[Convention]:
+    failure, memory = trials.failure, trials.kernel.memory
+    read, written = trials.op.read_and_written(trials.best.direction)
+    if failure.cause == "overread":
+        steps = [{"overread": size} for size in OVERREADS if size > memory.overread]
+        yield Convention("may read past the end of a tensor", steps)
+    elif failure.check == "launch" and failure.cause != "timeout":
+        steps = [{"align": size} for size in ALIGNMENTS if size > memory.align]
+        yield Convention("needs aligned tensors", steps)
+    elif failure.cause == "input_changed":
+        clobbers = (*memory.clobbers, failure.tensor)
+        yield Convention("may overwrite that input", [{"clobbers": clobbers}])
+        others = [name for name in read if name not in clobbers]
+        for more in dict.fromkeys([*((name,) for name in others), tuple(others)] if others else ()):
+            yield Convention("may overwrite these inputs", [{"clobbers": (*clobbers, *more)}])
+    elif failure.cause in ("reads_output", "unwritten") and failure.tensor:
+        choices = dict.fromkeys([(*memory.accumulates, failure.tensor), tuple(written)])
+        for names in choices:
+            yield Convention("is meant to add to its output", [{"accumulates": names}])
+
+
+def _rounding_conventions(trials: TrialRunner) -> Iterator[Convention]:
+    numerics = trials.kernel.numerics
+    written = trials.op.read_and_written(trials.best.direction)[1]
+    output = dtype_of(trials.matrix, trials.failure.tensor or written[0])
+    first = dtype_of(trials.matrix, trials.op.parsed.tensors[0].name)
+    if numerics.subnormals == "keep":
+        yield Convention("is meant to flush subnormals to zero", [{"subnormals": "flush"}])
+    if not numerics.saturate:
+        yield Convention("is meant to clamp what overflows", [{"saturate": True}])
+    if numerics.rounding == "nearest":
+        steps = [{"rounding": "toward_zero"}, {"rounding": "any"}]
+        yield Convention("is not meant to round to nearest", steps)
+    fast_math: Keys = {"finite": True, "subnormals": "flush"}
+    if numerics.subnormals == "keep" and not numerics.finite:
+        yield Convention("is meant as fast maths", [fast_math])
+    if output.kind != "float" or numerics.tolerance:
+        return
+    if trials.op.flops and first.size >= 4 and not numerics.operands:
+        steps = [{"operands": "tf32"}, {"operands": "bfloat16"}]
+        yield Convention("is meant to round its operands", steps)
+    narrower = {"float64": "float32", "float16": "float16", "bfloat16": "bfloat16"}.get(first.name)
+    if narrower and not numerics.compute:
+        yield Convention("is meant to compute in a narrow type", [{"compute": narrower}])
+    # Beyond half of the digits, an error is no matter of accuracy.
+    ulps = [2**power for power in range(output.digits // 2) if 2**power > numerics.ulps]
+    yield Convention("is meant to be less accurate", [{"ulps": count} for count in ulps])
+    if numerics.subnormals == "keep" and not numerics.finite:
+        yield Convention("is meant as fast maths", [fast_math | {"ulps": count} for count in ulps])
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return f"{value:g}" if isinstance(value, float) else json.dumps(value)

@@ -1,0 +1,106 @@
+"""Finds where a native entry's parameters disagree with the arguments that it is passed.
+
+The source is read as text, so only plainly written parameters are understood. That is enough for a
+hint about a kernel that has failed; no verdict depends on it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from workers.backends.arguments import argument_expressions, as_number
+from workers.cases.matrix import Matrix
+from workers.cases.scope import case_scope
+from workers.model.case import Case
+from workers.model.expressions import Expression, ExpressionError, Names
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_PARAMETER = re.compile(r"([\w\s:]+?)\s*(\*[\w\s]*?)?\b(\w+)\s*(\[\w*\])?")
+_REALS = {"float": "float32", "double": "float64"}
+_INTEGER = re.compile(r"u?int(\d+_t)?|long|short|unsigned|s?size_t|ptrdiff_t|bool")
+
+
+class SourceParameter(NamedTuple):
+    text: str
+    name: str
+    kind: str | None
+    """`float32`, `float64` or `an integer`: its type, or what it points to. None is any other."""
+    is_pointer: bool
+    is_const: bool
+
+
+def parameter_mismatch(matrix: Matrix, case: Case) -> str | None:
+    kernel = matrix.kernel
+    launch = kernel.launch(case.direction)
+    if kernel.backend not in ("c", "opencl", "cuda") or launch is None:
+        return None
+    texts = (kernel.files[path].decode(errors="replace") for path in kernel.sources)
+    parameters = _parameters(_COMMENT.sub(" ", "\n".join(texts)), launch.entry)
+    if parameters is None:
+        return None
+    advice = next(_mismatches(parameters, matrix, case), None)
+    return advice and f"`{launch.entry}` {advice}"
+
+
+def _parameters(source: str, entry: str) -> list[SourceParameter] | None:
+    """None unless the entry has exactly one definition, of plain parameters."""
+    definitions = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", source)
+    if len(definitions) != 1:
+        return None
+    parameters = []
+    for text in (" ".join(part.split()) for part in definitions[0].split(",")):
+        if not (found := _PARAMETER.fullmatch(text)):
+            return None
+        words = found[1].replace("std::", "").split()
+        if not {"local", "__local"}.isdisjoint(words):  # OpenCL's are not among `args`.
+            continue
+        last = next((word for word in reversed(words) if word != "const"), "")
+        real = None if "long" in words else _REALS.get(last)
+        kind = "an integer" if _INTEGER.fullmatch(last) else real
+        is_pointer = bool(found[2] or found[4])
+        parameters.append(SourceParameter(text, found[3], kind, is_pointer, "const" in words))
+    return parameters
+
+
+def _mismatches(parameters: list[SourceParameter], matrix: Matrix, case: Case) -> Iterator[str]:
+    """From the most specific on."""
+    kernel, op, dtypes = matrix.kernel, matrix.op, matrix.variant.dtypes
+    arguments = argument_expressions(kernel, op, case.direction)
+    passed = [argument.text for argument in arguments]
+    in_order = f"it is passed ({', '.join(passed)}); give its own arguments in `args`."
+    if len(parameters) > len(arguments):
+        yield f"has {len(parameters)} parameters, but {in_order}"
+    names = [parameter.name.lower() for parameter in parameters]
+    displaced = [(own, given) for own, given in zip(names, passed, strict=False) if own != given]
+    if swapped := [own for own, given in displaced if own in passed and given in names]:
+        yield f"names a parameter `{swapped[0]}` in another place: {in_order}"
+
+    written = op.read_and_written(case.direction)[1]
+    scope = case_scope(kernel, matrix.variant, op, case)
+    for parameter, argument in zip(parameters, arguments, strict=False):
+        name, declares = argument.text, f"declares `{parameter.text}`"
+        if name in dtypes or name in kernel.buffers:
+            is_number = parameter.kind and not parameter.is_pointer
+            if is_number or (parameter.is_const and name in written):
+                yield f"{declares} in the place of `{name}`: {in_order}"
+            elif parameter.kind in _REALS.values() and dtypes.get(name) not in (
+                None,
+                parameter.kind,
+            ):
+                yield f"{declares}, but `{name}` is {dtypes[name]} here; `DTYPE` follows `dtypes`."
+        elif kind := _kind(argument, scope):
+            if parameter.is_pointer or (parameter.kind == "an integer" and kind != "an integer"):
+                yield f"{declares} in the place of `{name}`: {in_order}"
+            elif parameter.kind in _REALS.values() and parameter.kind != kind:
+                cast = [f"{parameter.kind}({text})" if text == name else text for text in passed]
+                mended = f"write `args = {json.dumps(cast)}`."
+                yield f"{declares}, but `{name}` is passed as {kind}; {mended}"
+
+
+def _kind(argument: Expression, scope: Names) -> str | None:
+    try:
+        ctype = as_number(argument, argument(scope)).ctype
+    except ExpressionError:
+        return None
+    return ctype if ctype.startswith("float") else "an integer"

@@ -1,0 +1,181 @@
+"""Runs candidate cases within a time budget, and gives their inputs as editable arrays."""
+
+import math
+import time
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from workers.backends import find_backend
+from workers.cases.inputs import narrowed
+from workers.cases.matrix import Matrix
+from workers.cases.scope import supports
+from workers.model.case import Case
+from workers.model.dtypes import DTYPES, Array, Dtype
+from workers.model.expressions import ExpressionError
+from workers.model.kernel import MemoryContract, Numerics
+from workers.model.result import Failure, Result
+from workers.ops.op import Domain
+from workers.sandbox.messages import TryCase
+from workers.sandbox.supervised_runner import SupervisedRunner
+
+HANG_SECONDS = {"native": 0.15, "array": 0.5}
+"""While a hang is looked into, a tiny launch that takes this long counts as one."""
+HANG_OPERATIONS = 200_000
+"""For each so many operations, a launch gets as long again."""
+
+
+class OutOfTime(Exception):
+    """Ends a stage of the diagnosis. What it has found so far stands."""
+
+
+class TrialRunner:
+    best: Case
+    failure: Failure
+    """That of `best`."""
+
+    def __init__(self, session: SupervisedRunner, seconds: float, hangs: bool) -> None:
+        self.session, self.matrix = session, session.matrix
+        self.kernel, self.op = session.kernel, session.matrix.op
+        self._seconds = seconds
+        self._end = self._stage_end = 0.0
+        self._kind: Hashable = None
+        self._rejected: set[int] = set()
+        self._hangs = hangs
+        for name in session.variant.dtypes.values():
+            _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
+
+    def start(self, case: Case) -> bool:
+        """Whether it fails. If so, that is the way in which all later cases must fail."""
+        result = self._attempt(TryCase(case))
+        if result.failure is None or result.failure.check == "build":
+            return False
+        self.best, self.failure, self._kind = case, result.failure, _kind(result)
+        self._hangs = result.status == "timeout"
+        self._end = time.monotonic() + self._seconds  # A hang may have taken longer than that.
+        return True
+
+    @contextmanager
+    def share(self, part: float) -> Iterator[None]:
+        """A stage that may take this part of the time that is left."""
+        now = time.monotonic()
+        self._stage_end = now + part * (self._end - now)
+        with suppress(OutOfTime):
+            yield
+
+    def improve(self, case: Case) -> bool:
+        """Makes a simpler case the best, if the kernel supports it and it fails alike."""
+        self._check_time()
+        key = hash(msgpack.encode(case))
+        if case == self.best or key in self._rejected or not self.supports(case):
+            return False
+        result = self.run(case)
+        if not self.fails_alike(result):
+            self._rejected.add(key)
+            return False
+        assert result.failure
+        self.best, self.failure = case, result.failure
+        return True
+
+    def run(
+        self, case: Case, numerics: Numerics | None = None, memory: MemoryContract | None = None
+    ) -> Result:
+        """Raises `OutOfTime`."""
+        self._check_time()
+        return self._attempt(TryCase(case, numerics, memory))
+
+    def fails_alike(self, result: Result) -> bool:
+        return _kind(result) == self._kind
+
+    def supports(self, case: Case) -> bool:
+        try:
+            return supports(self.kernel, self.matrix.variant, self.op, case)
+        except ExpressionError:
+            return False
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._stage_end:
+            raise OutOfTime
+
+    def _attempt(self, trial: TryCase) -> Result:
+        if self._hangs:
+            least = HANG_SECONDS[find_backend(self.kernel.backend).convention]
+            seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
+            trial = TryCase(trial.case, trial.numerics, trial.memory, seconds)
+        result = self.session.attempt(trial)
+        if result.status == "xfail":  # Only known elements are wrong, and we look for others.
+            result.status, result.failure = "pass", None
+        return result
+
+
+def _kind(result: Result) -> Hashable:
+    failure = result.failure
+    return failure and (result.status, failure.check, failure.cause, failure.tensor)
+
+
+MAX_ELEMENTS = 2**20
+"""Inputs with more than this are never sent between processes."""
+
+Tensors = dict[str, Array]
+
+
+def own_shapes(matrix: Matrix, case: Case) -> dict[str, tuple[int, ...]]:
+    shapes = matrix.op.geometry(case.shape, case.attrs).own_shapes
+    return {name: shapes[name] for name in matrix.op.read_and_written(case.direction)[0]}
+
+
+def dtype_of(matrix: Matrix, name: str) -> Dtype:
+    return DTYPES[matrix.variant.dtypes[name]]
+
+
+def as_tensors(matrix: Matrix, case: Case, values: Mapping[str, bytes]) -> Tensors:
+    return {
+        name: np.frombuffer(values[name], dtype_of(matrix, name).numpy).reshape(shape)
+        for name, shape in own_shapes(matrix, case).items()
+    }
+
+
+def tensors_of(trials: TrialRunner, case: Case) -> Tensors | None:
+    """None if they are too large, or cannot be made."""
+    if sum(map(math.prod, own_shapes(trials.matrix, case).values())) > MAX_ELEMENTS:
+        return None
+    values = case.values or trials.session.inputs(case)
+    return as_tensors(trials.matrix, case, values) if values else None
+
+
+def with_tensors(case: Case, tensors: Tensors) -> Case:
+    return replace(case, values={name: array.tobytes() for name, array in tensors.items()})
+
+
+def is_free(trials: TrialRunner, name: str) -> bool:
+    """Whether each element may be chosen alone, unlike those of indices, offsets and masks."""
+    return trials.op.domains.get(name, Domain()).make is None
+
+
+def can_crop(trials: TrialRunner, name: str) -> bool:
+    """Whether a part of it suits a smaller shape, as a part of some offsets would not."""
+    return trials.op.parsed.form == "elementwise" or is_free(trials, name)
+
+
+def allowed_values(trials: TrialRunner, case: Case, name: str, current: Array) -> Domain:
+    dtype = dtype_of(trials.matrix, name)
+    domain = narrowed(trials.op.domains.get(name, Domain()), name, trials.kernel.numerics, dtype)
+    low, high = domain.low, domain.high
+    if dtype.kind != "float":
+        limits = np.iinfo(dtype.numpy) if dtype.kind == "int" else None
+        low, high = max(low, limits.min if limits else 0), min(high, limits.max if limits else 1)
+    if not isinstance(case.inputs, str) and name in case.inputs and current.size:
+        # The suite chose this distribution, and may promise nothing outside it.
+        wide = current.astype(np.float64)
+        low, high = max(low, np.fmin.reduce(wide, None)), min(high, np.fmax.reduce(wide, None))
+    whole = domain.whole or dtype.kind != "float"
+    return Domain(low, high, whole=whole, divisor=domain.divisor and dtype.kind != "float")
+
+
+def admits(domain: Domain, value: float) -> bool:
+    if not domain.low <= value <= domain.high or (domain.divisor and value == 0):
+        return False
+    return not domain.whole or float(value).is_integer()

@@ -1,0 +1,111 @@
+"""Watches a kernel that runs in the command's own process, where a debugger can see it."""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from workers.model.watchdog import Phase, TensorSpan, Watchdog
+from workers.sandbox import signal_handler
+from workers.sandbox.exits import verdict_on
+from workers.sandbox.messages import ChildExit, ExitReason, Fault, Verdict
+from workers.system.linux import LIBC
+
+SOON_SECONDS = 1e-3
+_AtExit = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)
+
+
+def is_debugged() -> bool:
+    """Whether something wants a crash as it is: a debugger, valgrind, or a core dump."""
+    with suppress(OSError):
+        if b"TracerPid:\t0\n" not in Path("/proc/self/status").read_bytes():
+            return True
+    wants_core = resource.getrlimit(resource.RLIMIT_CORE)[0] != 0
+    return wants_core or "vgpreload" in os.environ.get("LD_PRELOAD", "")
+
+
+class InProcessWatchdog(Watchdog):
+    """Reports a crash, an `exit` or a hang as a worker would, and then ends the process."""
+
+    def __init__(self, report: Callable[[Verdict], None], status: int, deadlines: bool) -> None:
+        self._report, self._status, self._deadlines = report, status, deadlines
+        self._tensors: Sequence[TensorSpan] = ()
+        self._phase, self._limit, self._deadline = Phase.IDLE, 0.0, 0.0
+        self._built = self._launched = self._armed = False
+        self._fault: Fault | None = None
+        self._reporter = signal_handler.FaultReporter(
+            lambda: self._tensors, self._note, self._signalled
+        )
+        self._at_exit = _AtExit(self._exited)
+        self._on_abort = signal_handler.Handler(self._aborted)
+
+    def enter(self, phase: Phase, seconds: float) -> None:
+        if self._phase == Phase.BUILD:
+            signal_handler.reclaim_handlers()
+        self._phase, self._limit, self._deadline = phase, seconds, time.monotonic() + seconds
+        self._built |= phase != Phase.BUILD
+        self._launched |= phase == Phase.LAUNCH
+        self._set_alarm()
+
+    def extend(self, seconds: float) -> None:
+        self._limit += seconds
+        self._deadline += seconds
+        self._set_alarm()
+
+    def placed(self, tensors: Sequence[TensorSpan]) -> None:
+        self._tensors = tensors
+
+    @contextmanager
+    def watching(self, in_python: bool) -> Iterator[None]:
+        """The process must end by `os._exit` afterwards: `exit` would call into a dead Python."""
+        if not is_debugged():
+            signal_handler.warm_up()
+            self._reporter.install(in_python, also=[signal.SIGALRM])
+            signal_handler.handle(signal.SIGABRT, self._on_abort)
+            self._armed = self._deadlines
+        if hasattr(LIBC, "on_exit"):
+            LIBC.on_exit(self._at_exit, None)
+        try:
+            yield
+        except SystemExit as error:
+            self._phase = Phase.LAUNCH if self._launched else self._phase
+            self._end("exit", error.code if isinstance(error.code, int) else int(bool(error.code)))
+        finally:
+            self._armed = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _set_alarm(self) -> None:
+        if self._armed:
+            left = max(self._deadline - time.monotonic(), SOON_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, left if self._phase == Phase.LAUNCH else 0)
+
+    def _note(self, fault: Fault) -> None:
+        self._fault = fault
+
+    def _signalled(self, number: int) -> None:
+        self._end("timeout" if number == signal.SIGALRM else "signal", number)
+
+    def _aborted(self, *_: object) -> None:
+        """Allocates nothing, since `free` aborts with the heap locked."""
+        os.write(1, b"\nCRASH: the kernel was killed by SIGABRT\n")
+        os._exit(self._status)
+
+    def _exited(self, status: int, _: object) -> None:
+        self._end("exit", status)
+
+    def _end(self, why: ExitReason, number: int) -> NoReturn:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        seen = ChildExit(
+            why, number, self._phase, self._limit, self._built, self._launched, self._fault
+        )
+        try:
+            self._report(verdict_on(seen))
+            sys.stdout.flush()
+        finally:
+            os._exit(self._status)
