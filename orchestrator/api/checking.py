@@ -13,10 +13,9 @@ from orchestrator.api.results import CaseResult, ResultReader
 from orchestrator.errors import UsageError
 from orchestrator.events import Diagnosed, Event, ResultsArrived, RunStarted, Target, TargetsAdded
 from orchestrator.reports.console import print_lines
-from orchestrator.reports.details import entries
-from orchestrator.reports.groups import group_key
+from orchestrator.reports.details import failure_reports
 from orchestrator.reports.summary import failure_lines
-from orchestrator.reports.tally import Tally
+from orchestrator.reports.tally import Tally, group_key
 from orchestrator.run.triage import SECONDS_PER_GROUP
 from workers.cases.matrix import Matrix
 from workers.model.case import Effort
@@ -104,7 +103,7 @@ def _run_all(worker: Worker, matrix: Matrix) -> list[Result]:
 
 
 def _report(tally: Tally) -> str:
-    found = entries(tally)
+    found = failure_reports(tally)
     for entry in found:  # There is no stored run for `orchestrate repro` to read.
         entry.details[:] = [detail for detail in entry.details if detail.label != "next"]
     text = StringIO()

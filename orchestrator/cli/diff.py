@@ -23,8 +23,7 @@ def diff(
     store: options.StoreOption = options.DEFAULT_STORE,
 ) -> None:
     """What broke, what was fixed, what got slower, and what no longer runs."""
-    from orchestrator.reports.change_tables import print_comparison
-    from orchestrator.reports.changes import Outcomes, RunDiff
+    from orchestrator.reports.changes import Outcomes, RunDiff, print_comparison
     from orchestrator.reports.console import open_console
     from orchestrator.store import Store
     from orchestrator.store.previous import run_before

@@ -45,4 +45,4 @@ def report(
                 event = replace(event, store=str(store))
             for listener in (tally, *files):
                 listener.handle(event)
-    print_summary(open_console(), tally, everything, lasting=run is not None)
+    print_summary(open_console(), tally, everything, name_run=run is not None)

@@ -9,7 +9,7 @@ from itertools import chain, islice, product, zip_longest
 from orchestrator.errors import UsageError
 from orchestrator.events import Searched
 from orchestrator.performance.timing_session import ROUNDS, TimedCase, TimingState, timed_cases_of
-from orchestrator.reports.rounds import combine
+from orchestrator.reports.tally import combine
 from orchestrator.run.case_queue import PlannedTarget
 from orchestrator.run.selection import Build
 from orchestrator.run.tuned import broken_restriction

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded, Timed
-from orchestrator.reports.rounds import Timings
+from orchestrator.reports.tally import Timings
 from orchestrator.run.case_queue import PlannedTarget
 from orchestrator.run.planner import NOWHERE
 from orchestrator.run.selection import Build

@@ -11,8 +11,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.reports.statuses import LOOKS
-from orchestrator.reports.tables import Field, Table
+from orchestrator.reports.statuses import STATUS_STYLES
+from orchestrator.reports.text import Field, Table
 
 MAX_PROSE_COLUMNS = 120
 MIN_PROSE_COLUMNS = 30
@@ -78,7 +78,7 @@ def table_lines(console: Console, table: Table) -> list[Text]:
     roomy = indent + MIN_PROSE_COLUMNS <= console.width
     lines = [Text(), Text(table.title, "bold")]
     for row in (header, *table.rows):
-        styles = [LOOKS[field.status].style if field.status else "" for field in row]
+        styles = [STATUS_STYLES[field.status].style if field.status else "" for field in row]
         line = Text(GAP, "dim" if row is header else "")
         for field, width, style in zip(row, widths, styles, strict=False):
             line.append(field.text + " " * (width - cell_len(field.text)) + GAP, style)

@@ -7,8 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.events import RunStarted
-from orchestrator.reports.groups import Example, Group
-from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, build_label, labelled
+from orchestrator.reports.tally import (
+    ANY_SLOT,
+    Cell,
+    Example,
+    FailureGroup,
+    Tally,
+    build_label,
+    labelled,
+)
 from orchestrator.reports.text import counted, listed, one_line, printable, settings_text
 from workers.model.result import Failure, Result, Status
 
@@ -57,7 +64,7 @@ class Detail(NamedTuple):
 class FailureReport:
     """One group of failures, ready to print."""
 
-    group: Group
+    group: FailureGroup
     status: Status
     kernel: str
     headline: str
@@ -87,27 +94,29 @@ def message(result: Result) -> str:
     return result.failure.message if result.failure else result.reason or result.status
 
 
-def entries(tally: Tally, lasting: bool = False) -> list[FailureReport]:
+def failure_reports(tally: Tally, name_run: bool = False) -> list[FailureReport]:
     """Of a search, only those of kernels that are left without a winner.
 
-    Commands that are `lasting` name their run, since there may be later ones when they are read.
+    Commands that are `name_run` name their run, since there may be later ones when they are read.
     """
     hopeless = {each.target.kernel for each in tally.searches.values() if each.best is None}
     by_kernel = tally.kernels
     return [
-        _entry(group, by_kernel[group.example.target.kernel], tally.started, lasting)
+        _entry(group, by_kernel[group.example.target.kernel], tally.started, name_run)
         for group in tally.failures
         if not tally.is_search or group.example.target.kernel in hopeless
     ]
 
 
-def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: bool) -> FailureReport:
+def _entry(
+    group: FailureGroup, cells: list[Cell], run: RunStarted | None, name_run: bool
+) -> FailureReport:
     target, _, result = group.example
     only_on = _only_on(group, cells)
     params = settings_text(target.variant.params)
     about = [("where", _where(group)), ("only on", only_on), ("tuned to", params)]
     details = [Detail(label, one_line(text)) for label, text in about if text]
-    details += case_details(group.example, run, group, lasting)
+    details += case_details(group.example, run, group, name_run)
     total = sum(cell.counts.total() for cell in cells)
     return FailureReport(
         group,
@@ -122,9 +131,12 @@ def _entry(group: Group, cells: list[Cell], run: RunStarted | None, lasting: boo
 
 
 def case_details(
-    example: Example, run: RunStarted | None, group: Group | None = None, lasting: bool = False
+    example: Example,
+    run: RunStarted | None,
+    group: FailureGroup | None = None,
+    name_run: bool = False,
 ) -> list[Detail]:
-    found = _case_details(example, run, group, lasting)
+    found = _case_details(example, run, group, name_run)
     return [Detail(d.label, printable(d.text), d.verbatim) for d in found if d.text]
 
 
@@ -134,7 +146,7 @@ def in_plain_text(details: list[Detail]) -> str:
 
 
 def _case_details(
-    example: Example, run: RunStarted | None, group: Group | None, lasting: bool
+    example: Example, run: RunStarted | None, group: FailureGroup | None, name_run: bool
 ) -> Iterator[Detail]:
     result, diagnosis = example.result, group.diagnosis if group else None
     failure = result.failure
@@ -159,11 +171,11 @@ def _case_details(
         yield Detail("build", failure.build_dir or "", verbatim=True)
     if run is not None and not building:
         yield Detail("seed", str(run.settings.seed))
-    named = ("--run", run.name) if run and lasting else ()
+    named = ("--run", run.name) if run and name_run else ()
     yield Detail("next", command(run, "repro", result.id, *named), verbatim=True)
 
 
-def _patterns(failure: Failure, group: Group | None) -> str:
+def _patterns(failure: Failure, group: FailureGroup | None) -> str:
     """What holds for the whole group comes first: one case's own pattern may be chance."""
     shared = group.diagnosis.pattern if group and group.diagnosis else None
     own = failure.pattern if failure.pattern != shared else None
@@ -172,7 +184,7 @@ def _patterns(failure: Failure, group: Group | None) -> str:
     return "\n".join(filter(None, (shared, own)))
 
 
-def _where(group: Group) -> str:
+def _where(group: FailureGroup) -> str:
     builds = listed(map(build_label, group.targets))
     if not group.devices:
         return builds
@@ -181,7 +193,7 @@ def _where(group: Group) -> str:
     return f"{builds} on {models} ({nodes})"
 
 
-def _only_on(group: Group, cells: list[Cell]) -> str | None:
+def _only_on(group: FailureGroup, cells: list[Cell]) -> str | None:
     """Names the hardware, if the same builds ran to their end elsewhere without failing so."""
     hit = {target.slot for target in group.targets}
     builds = {build_label(target) for target in group.targets}

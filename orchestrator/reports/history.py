@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from orchestrator.errors import ExitStatus
 from orchestrator.reports.changes import RIGHT, WRONG
 from orchestrator.reports.details import headline, message
-from orchestrator.reports.groups import Group, group_key
 from orchestrator.reports.overview import COMMIT_DIGITS
 from orchestrator.reports.statuses import VERDICTS, in_words
-from orchestrator.reports.tables import Field, Table
-from orchestrator.reports.tally import ANY_SLOT
-from orchestrator.reports.text import counted, listed, one_line
+from orchestrator.reports.tally import ANY_SLOT, FailureGroup, group_key
+from orchestrator.reports.text import Field, Table, counted, listed, one_line
 from orchestrator.store import StoredRun
 from workers.model.result import Status
 
@@ -22,7 +20,7 @@ _COLOURS: dict[ExitStatus, Status] = {ExitStatus.OK: "pass", ExitStatus.FAILED: 
 class Streak:
     """A cause of failure, followed back through the runs that tried its cases."""
 
-    group: Group
+    group: FailureGroup
     began: StoredRun
     runs: int = 1
     last_passed: StoredRun | None = None
@@ -94,11 +92,11 @@ def find_streaks(runs: Sequence[StoredRun]) -> list[Streak]:
     return streaks
 
 
-def _causes(run: StoredRun) -> list[Group]:
-    groups: dict[Hashable, Group] = {}
+def _causes(run: StoredRun) -> list[FailureGroup]:
+    groups: dict[Hashable, FailureGroup] = {}
     for target, device, result in run.failures():
-        groups.setdefault(group_key(target, result), Group()).add(target, device, result)
-    return sorted(groups.values(), key=Group.order)
+        groups.setdefault(group_key(target, result), FailureGroup()).add(target, device, result)
+    return sorted(groups.values(), key=FailureGroup.order)
 
 
 def _step_back(streaks: list[Streak], run: StoredRun) -> None:

@@ -6,7 +6,7 @@ import msgspec
 
 from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
 from orchestrator.reports.details import message
-from orchestrator.reports.rounds import Timings, combine
+from orchestrator.reports.tally import Timings, combine
 from workers.model.result import Result
 
 _ENCODER = msgspec.json.Encoder()

@@ -11,8 +11,7 @@ from orchestrator.errors import ExitStatus
 from orchestrator.events import Event, ResultsArrived, RunEnded, Target
 from orchestrator.reports import overview
 from orchestrator.reports.details import case_details, in_plain_text, message
-from orchestrator.reports.groups import Example, group_key
-from orchestrator.reports.tally import Tally
+from orchestrator.reports.tally import Example, Tally, group_key
 from orchestrator.reports.text import one_line, printable, settings_text
 from workers.model.result import FAILING, Result, Status
 
@@ -99,7 +98,7 @@ class JUnit:
     def _in_full(self, example: Example) -> str:
         target, device, result = example
         group = self._tally.groups[group_key(target, result)]
-        details = in_plain_text(case_details(example, self._tally.started, group, lasting=True))
+        details = in_plain_text(case_details(example, self._tally.started, group, name_run=True))
         place = f"On {device.model} ({device.node} {device.name})." if device else ""
         return _case(target, result, "\n".join(filter(None, (message(result), place, details))))
 

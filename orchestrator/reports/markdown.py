@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from orchestrator.events import Event, RunEnded
 from orchestrator.reports import overview
-from orchestrator.reports.change_tables import change_in_words, change_remarks, change_tables
-from orchestrator.reports.changes import Outcomes, RunDiff
-from orchestrator.reports.details import FailureReport, entries, in_plain_text
-from orchestrator.reports.tables import Table
+from orchestrator.reports.changes import (
+    Outcomes,
+    RunDiff,
+    change_in_words,
+    change_remarks,
+    change_tables,
+)
+from orchestrator.reports.details import FailureReport, failure_reports, in_plain_text
 from orchestrator.reports.tally import Tally
-from orchestrator.reports.text import counted, one_line
+from orchestrator.reports.text import Table, counted, one_line
 
 if TYPE_CHECKING:
     from orchestrator.store import StoredRun
@@ -48,7 +52,7 @@ class Markdown:
             yield f"### Since {self._previous.name}: {change_in_words(comparison)}"
             yield from map(_text, change_remarks(comparison))
             yield from (_table(table, "####") for table in change_tables(comparison))
-        if found := entries(tally, lasting=True):
+        if found := failure_reports(tally, name_run=True):
             yield _table(overview.failure_index(found), "###")
             yield from (_entry(*numbered) for numbered in enumerate(found[:MAX_IN_FULL], 1))
         if len(found) > MAX_IN_FULL:

@@ -5,12 +5,10 @@ from collections import Counter
 from orchestrator.errors import ExitStatus
 from orchestrator.events import RunStarted
 from orchestrator.reports.details import FailureReport
-from orchestrator.reports.searches import search_in_words
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
-from orchestrator.reports.tables import Field, Table
 from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, singled_out, sum_by
-from orchestrator.reports.text import counted, duration, listed, local_time, one_line
-from orchestrator.reports.timings import timing_tables
+from orchestrator.reports.text import Field, Table, counted, duration, listed, local_time, one_line
+from orchestrator.reports.timings import search_in_words, timing_tables
 
 MAX_ROWS = 30
 MAX_REASONS_PER_STATUS = 8

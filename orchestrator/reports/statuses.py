@@ -17,7 +17,7 @@ class StatusStyle(NamedTuple):
     style: str
 
 
-LOOKS: dict[Status, StatusStyle] = {
+STATUS_STYLES: dict[Status, StatusStyle] = {
     "crash": StatusStyle("crashed", "!", "!", "bold red"),
     "timeout": StatusStyle("timed out", "T", "T", "bold red"),
     "error": StatusStyle("did not build or launch", "E", "E", "bold red"),
@@ -41,7 +41,7 @@ VERDICTS = {
 
 
 def worst(counts: Counts) -> Status | None:
-    return next((status for status in LOOKS if counts[status]), None)
+    return next((status for status in STATUS_STYLES if counts[status]), None)
 
 
 def failing(counts: Counts) -> int:
@@ -50,11 +50,11 @@ def failing(counts: Counts) -> int:
 
 def present(counts: Counts) -> list[Status]:
     """The statuses that occur, passes first."""
-    return sorted((status for status in LOOKS if counts[status]), key=lambda s: s != "pass")
+    return sorted((status for status in STATUS_STYLES if counts[status]), key=lambda s: s != "pass")
 
 
 def in_words(counts: Counts) -> str:
-    parts = [f"{counts[status]:,} {LOOKS[status].words}" for status in present(counts)]
+    parts = [f"{counts[status]:,} {STATUS_STYLES[status].words}" for status in present(counts)]
     return ", ".join(parts) or "no results"
 
 

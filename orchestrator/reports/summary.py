@@ -6,8 +6,14 @@ from rich.text import Text
 from orchestrator.errors import ExitStatus
 from orchestrator.reports import overview
 from orchestrator.reports.console import is_watched, print_lines, table_lines, wrapped
-from orchestrator.reports.details import LABEL_COLUMNS, Detail, FailureReport, command, entries
-from orchestrator.reports.statuses import LOOKS, VERDICTS
+from orchestrator.reports.details import (
+    LABEL_COLUMNS,
+    Detail,
+    FailureReport,
+    command,
+    failure_reports,
+)
+from orchestrator.reports.statuses import STATUS_STYLES, VERDICTS
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import counted
 
@@ -19,9 +25,9 @@ _STYLES = {"next": "bold cyan", "hint": "bold", "only on": "bold yellow", "build
 
 
 def print_summary(
-    console: Console, tally: Tally, everything: bool = False, lasting: bool = False
+    console: Console, tally: Tally, everything: bool = False, name_run: bool = False
 ) -> None:
-    found = entries(tally, lasting)
+    found = failure_reports(tally, name_run)
     limit = IN_FULL_ON_SCREEN if is_watched(console) else IN_FULL_IN_LOG
     in_full = found if everything else found[:limit]
     lines = failure_lines(console, in_full)
@@ -40,7 +46,7 @@ def failure_lines(console: Console, found: list[FailureReport]) -> list[Text]:
     lines = []
     outputs: dict[str, int] = {}
     for number, entry in enumerate(found, 1):
-        style = LOOKS[entry.status].style
+        style = STATUS_STYLES[entry.status].style
         title = (f"{number}. {entry.status.upper()} ", style), (entry.kernel, "bold")
         lines += [Text(), Text.assemble(*title, f" {entry.headline}: {entry.extent}")]
         lines += [Text(f"  {line}") for line in wrapped(console, entry.message, 2)]

@@ -1,9 +1,12 @@
 """What every reporter needs to know about a run, kept without holding any passing result."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from orchestrator.events import (
     Diagnosed,
@@ -18,11 +21,11 @@ from orchestrator.events import (
     TargetsAdded,
     Timed,
 )
-from orchestrator.reports.groups import Group, group_key
-from orchestrator.reports.rounds import Timings
 from orchestrator.reports.statuses import Counts, failing
-from workers.model.device import NodeReport
-from workers.model.result import FAILING, Status
+from workers.model.device import Device, NodeReport
+from workers.model.result import FAILING, Diagnosis, Result, Status, Timing
+
+SAMPLES_FOR_A_PATTERN = 3
 
 NO_DEVICE = "no device"
 ANY_SLOT = "any"
@@ -30,6 +33,109 @@ MAX_REASONS = 1000
 """A reason can hold a size, so there may be as many reasons as cases."""
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+def group_key(target: Target, result: Result) -> Hashable:
+    """Equal for results that one fix would probably mend, whatever their dtype and device."""
+    failure = result.failure
+    if failure is None:
+        return target.kernel, result.status, result.reason
+    if failure.check == "build":
+        return target.kernel, result.status, failure.check, failure.cause
+    cause = failure.check, failure.cause, failure.tensor
+    return target.kernel, result.status, result.direction, *cause
+
+
+class Example(NamedTuple):
+    target: Target
+    device: Device | None
+    result: Result
+
+    def rank(self) -> tuple[int, ...]:
+        """The lowest says most: it shows values and where they lie, and is small but not empty."""
+        failure, size = self.result.failure, math.prod(self.result.shape)
+        values, places = (failure.samples, failure.map) if failure else ((), ())
+        return (
+            not values,
+            not places,
+            len(values) < SAMPLES_FOR_A_PATTERN,
+            size == 0,
+            size,
+            self.result.index,
+        )
+
+
+class FailureGroup:
+    """Keeps the ids of its cases, and one whole result for each target."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.ids: dict[str, None] = {}
+        self.examples: dict[int, Example] = {}
+        self.devices: set[Device] = set()
+        self.diagnosis: Diagnosis | None = None
+        self._diagnosed: int | None = None
+
+    def add(self, target: Target, device: Device | None, result: Result) -> None:
+        self.count += 1
+        self.ids[result.id] = None
+        if device is not None:
+            self.devices.add(device)
+        new, old = Example(target, device, result), self.examples.get(target.number)
+        if old is None or new.rank() < old.rank():
+            self.examples[target.number] = new
+
+    def diagnosed(self, target: Target, diagnosis: Diagnosis) -> None:
+        self.diagnosis, self._diagnosed = diagnosis, target.number
+
+    @property
+    def example(self) -> Example:
+        """From the build that was diagnosed, so that the two tell one story."""
+        number = self._diagnosed if self._diagnosed in self.examples else min(self.examples)
+        return self.examples[number]
+
+    @property
+    def targets(self) -> list[Target]:
+        return [self.examples[number].target for number in sorted(self.examples)]
+
+    def order(self) -> tuple[int, bool, int, str]:
+        """The suite's order, whichever worker answered first."""
+        target, _, result = self.example
+        return target.kernel_index, result.direction == "backward", -self.count, result.id
+
+
+def combine(rounds: Sequence[Timing]) -> Timing:
+    """The middle median, in an interval that spans them all.
+
+    Launches within a round share the machine's state, so one round's interval alone is too narrow.
+    """
+    medians = sorted(timing.median for timing in rounds)
+    return replace(
+        rounds[0],
+        median=(medians[len(medians) // 2] + medians[(len(medians) - 1) // 2]) / 2,
+        low=min(timing.low for timing in rounds),
+        high=max(timing.high for timing in rounds),
+        repeats=sum(timing.repeats for timing in rounds),
+    )
+
+
+class Timings:
+    def __init__(self) -> None:
+        self._rounds: dict[tuple[int, str], list[Timed]] = {}
+
+    def add(self, timed: Timed) -> None:
+        self._rounds.setdefault((timed.target.number, timed.case_id), []).append(timed)
+
+    def rounds(self, target: int, case_id: str) -> list[Timing]:
+        return [timed.timing for timed in self._rounds.get((target, case_id), ())]
+
+    def __len__(self) -> int:
+        return len(self._rounds)
+
+    def __iter__(self) -> Iterator[Timed]:
+        """One for each target and case."""
+        for key, (first, *_) in self._rounds.items():
+            yield replace(first, timing=combine(self.rounds(*key)))
 
 
 @dataclass(slots=True)
@@ -104,7 +210,7 @@ class Tally:
         self.targets: dict[int, Target] = {}
         self.planned = 0
         self.counts: Counts = Counter()
-        self.groups: dict[Hashable, Group] = {}
+        self.groups: dict[Hashable, FailureGroup] = {}
         """In the order of their first failure."""
         self.notices: list[str] = []
         self.timings = Timings()
@@ -161,8 +267,8 @@ class Tally:
         return kernels
 
     @property
-    def failures(self) -> list[Group]:
-        return sorted(self.groups.values(), key=Group.order)
+    def failures(self) -> list[FailureGroup]:
+        return sorted(self.groups.values(), key=FailureGroup.order)
 
     @property
     def reasons(self) -> list[Reason]:
@@ -188,7 +294,7 @@ class Tally:
                 continue
             key = group_key(target, result)
             if key not in self.groups:
-                self.groups[key] = Group()
+                self.groups[key] = FailureGroup()
             self.groups[key].add(target, event.device, result)
             if early := self._early.pop((target.number, result.id), None):
                 self.groups[key].diagnosed(target, early.diagnosis)

@@ -1,5 +1,10 @@
 """Words and numbers for people, and the one place where a user's text is made harmless."""
 
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # Every command imports this module, even `--help`.
+    from workers.model.result import Status
+
 import math
 import re
 import time
@@ -13,6 +18,21 @@ _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _UNDECODED_BYTES = range(0xDC80, 0xDD00)
+
+
+class Field(NamedTuple):
+    text: str
+    status: "Status | None" = None
+    """Whose colour it takes."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[Field]]
+    footnote: str = ""
+    one_line_each: bool = False
+    """On a terminal, cut a long row short rather than wrap it."""
 
 
 def _spell_out(found: re.Match[str]) -> str:

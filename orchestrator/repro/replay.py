@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import ExitStatus
 from orchestrator.reports.details import Detail, case_details, in_plain_text, message
-from orchestrator.reports.groups import Example
+from orchestrator.reports.tally import Example
 from orchestrator.reports.text import printable
 from orchestrator.repro.stored_case import StoredCase
 from workers.backends import find_backend

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Diagnosed, Target
-from orchestrator.reports.groups import group_key
+from orchestrator.reports.tally import group_key
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import Found
 from workers.backends import find_backend

@@ -10,8 +10,7 @@ import msgspec
 from orchestrator.errors import OrchestrateError
 from orchestrator.pools.base import DiscoveryDone, NodeFound, Pool, PoolLost, PoolNotice, PoolSetup
 from orchestrator.reports.console import open_console, print_tables
-from orchestrator.reports.tables import Field, Table
-from orchestrator.reports.text import one_line
+from orchestrator.reports.text import Field, Table, one_line
 from orchestrator.run.placement import DeviceNeeds, Hardware
 from workers.backends import backend_names, find_backend
 from workers.model.device import Device, NodeReport

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from functools import partial
 
 from orchestrator.events import Diagnosed, Event, ResultsArrived, Target
-from orchestrator.reports.groups import group_key
+from orchestrator.reports.tally import group_key
 from orchestrator.run.case_queue import is_costly
 from orchestrator.run.placement import same_hardware
 from orchestrator.run.session import Session

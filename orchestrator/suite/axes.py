@@ -10,8 +10,7 @@ from orchestrator.suite.format import DtypeForm
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
 from orchestrator.suite.shapes import read_shapes
 from workers.backends.base import Backend
-from workers.cases.distributions import parse_distribution
-from workers.cases.profiles import PROFILES
+from workers.cases.profiles import PROFILES, parse_distribution
 from workers.model.case import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
 from workers.model.dtypes import DTYPES, SPELLINGS, Dtype
 from workers.model.kernel import Axes

@@ -6,8 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.cases.distributions import parse_distribution
-from workers.cases.profiles import PROFILES, UPSTREAM_EXPONENTS, FillRequest, Role, draw_integers
+from workers.cases.profiles import (
+    PROFILES,
+    UPSTREAM_EXPONENTS,
+    FillRequest,
+    Role,
+    draw_integers,
+    parse_distribution,
+)
 from workers.model.case import DEFAULT_PROFILE, Case
 from workers.model.dtypes import TF32, Array, Dtype, find_dtype, round_to
 from workers.model.kernel import Numerics

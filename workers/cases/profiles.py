@@ -4,8 +4,10 @@ A profile fills a matrix whose rows are what the op works along, such as the red
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -16,6 +18,40 @@ from workers.ops.op import Domain, Op
 
 Role = Literal["elements", "rows", "operand"]
 """Whether the op keeps a tensor's elements apart, or its rows, or mixes them all."""
+
+UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
+    "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),
+    "huge_dy": lambda dtype: min(math.frexp(dtype.largest)[1] // 2, 30),
+}
+"""These scale only the upstream gradients, as a mean over a batch or a scaled loss does."""
+
+_ELEMENTWISE = (DEFAULT_PROFILE, "special", "wide", "edges", "ties", "large", "small")
+
+_FLOAT_ONLY = ("small", "masked", "shifted")
+
+MODEST = 100
+BEYOND_FLOATS = (2**24 + 1, 2**31, 2**32 + 1, 2**53 + 1, 2**62 + 1)
+"""The first values that a detour through a narrower type would spoil."""
+
+Sampler = Callable[[np.random.Generator, tuple[int, ...]], Array]
+
+_DISTRIBUTIONS: dict[str, tuple[str, Callable[..., Array]]] = {
+    "normal": ("mean, sd", lambda mean, sd, rng, shape: rng.normal(mean, sd, shape)),
+    "uniform": ("low, high", lambda low, high, rng, shape: rng.uniform(low, high, shape)),
+    "loguniform": (
+        "low, high",
+        lambda low, high, rng, shape: np.exp(rng.uniform(np.log(low), np.log(high), shape)),
+    ),
+    "lognormal": ("mean, sd", lambda mean, sd, rng, shape: rng.lognormal(mean, sd, shape)),
+    "exponential": ("scale", lambda scale, rng, shape: rng.exponential(scale, shape)),
+    "bernoulli": ("p", lambda p, rng, shape: rng.binomial(1, p, shape)),
+    "integers": (
+        "low, high",
+        lambda low, high, rng, shape: rng.integers(low, high, shape, endpoint=True),
+    ),
+    "constant": ("value", lambda value, rng, shape: np.full(shape, value)),
+}
+_CALL = re.compile(r"\s*([A-Za-z]\w*)\s*\((.*)\)\s*")
 
 
 @dataclass(slots=True)
@@ -197,17 +233,10 @@ PROFILES: dict[str, Callable[[FillRequest], Array]] = {
     "tiny_dy": FillRequest.normal,
     "huge_dy": FillRequest.normal,
 }
-UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
-    "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),
-    "huge_dy": lambda dtype: min(math.frexp(dtype.largest)[1] // 2, 30),
-}
-"""These scale only the upstream gradients, as a mean over a batch or a scaled loss does."""
 
-_ELEMENTWISE = (DEFAULT_PROFILE, "special", "wide", "edges", "ties", "large", "small")
 _STRUCTURED = tuple(
     name for name in PROFILES if name not in ("edges", "every", *UPSTREAM_EXPONENTS)
 )
-_FLOAT_ONLY = ("small", "masked", "shifted")
 
 
 def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
@@ -222,11 +251,6 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
     if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
         return tuple(name for name in profiles if name not in _FLOAT_ONLY)
     return profiles
-
-
-MODEST = 100
-BEYOND_FLOATS = (2**24 + 1, 2**31, 2**32 + 1, 2**53 + 1, 2**62 + 1)
-"""The first values that a detour through a narrower type would spoil."""
 
 
 def draw_integers(profile: str, request: FillRequest) -> Array:
@@ -259,3 +283,32 @@ def draw_integers(profile: str, request: FillRequest) -> Array:
             few = np.trunc(PROFILES[profile](request)).astype(np.int64)
             return few if low < 0 else np.abs(few)
     return modest
+
+
+@lru_cache(maxsize=256)
+def parse_distribution(text: str) -> Sampler:
+    """A bare number is a constant. Raises `ValueError`."""
+    found = _CALL.fullmatch(text)
+    name, written = (found[1].lower(), found[2]) if found else ("constant", text)
+    try:
+        parameters, sample = _DISTRIBUTIONS[name]
+        numbers = [_number(part) for part in written.split(",")]
+    except (KeyError, ValueError):
+        known = ", ".join(f"{each}({takes})" for each, (takes, _) in _DISTRIBUTIONS.items())
+        raise ValueError(f"`{text}` is not a distribution; there are {known}") from None
+    if len(numbers) != len(parameters.split(",")):
+        raise ValueError(f"`{text}` should be {name}({parameters})")
+    sampler = partial(sample, *numbers)
+    try:
+        with np.errstate(all="ignore"):
+            sampler(np.random.default_rng(0), (1,))
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"`{text}` cannot be drawn from: {error}") from None
+    return sampler
+
+
+def _number(text: str) -> int | float:
+    """Integers stay integers, since a float cannot hold every int64."""
+    if re.fullmatch(r"\s*[+-]?\d+\s*", text) and abs(int(text)) < 2**63:
+        return int(text)
+    return float(text)

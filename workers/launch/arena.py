@@ -131,14 +131,14 @@ class GuardedTensor:
         arenas: Arenas,
         name: str,
         dtype: Dtype,
-        form: MemoryLayout,
+        layout: MemoryLayout,
         guard_side: GuardSide,
         align: int = 1,
         overread: int = 0,
     ) -> None:
         size, align = dtype.size, max(align, dtype.size)
-        span, origin = form.span * size, form.origin * size
-        shift = align if form.is_offset else 0
+        span, origin = layout.span * size, layout.origin * size
+        shift = align if layout.is_offset else 0
         arena = arenas.get(name, span + overread + 3 * PAD + 3 * align)
         if guard_side == "end":
             pointer = (arena.capacity - overread - span + origin) // align * align
@@ -146,26 +146,26 @@ class GuardedTensor:
             pointer = -(-(origin + (PAD + shift if guard_side == "padded" else 0)) // align) * align
         begin = pointer - origin
         low = max(begin - PAD, 0) // PAD * PAD
-        self.name, self.dtype, self.form = name, dtype, form
+        self.name, self.dtype, self.layout = name, dtype, layout
         self.image = image = arena.bytes[low : begin + span + PAD + overread]
         self.start, self.address = pointer - low, arena.address + pointer
         """Of its first element: in `image`, and in memory."""
-        self.placed = TensorSpan(name, arena.address + begin, span, size)
-        strides = form.strides and tuple(stride * size for stride in form.strides)
-        self.bits: Array = np.ndarray(form.shape, dtype.bits, image, self.start, strides)
+        self.span = TensorSpan(name, arena.address + begin, span, size)
+        strides = layout.strides and tuple(stride * size for stride in layout.strides)
+        self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
         self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
         self._canary = 0
 
     def surround(self, canary: int) -> None:
         self._canary = canary
-        if self.form.strides is None:
+        if self.layout.strides is None:
             self._before[:] = _canaries(canary, len(self._before))
             self._after[:] = _canaries(canary, len(self._after))
         else:
             self.image.fill(canary)
 
     def write(self, array: Array) -> None:
-        self.bits[...] = array.view(self.dtype.bits).reshape(self.form.shape)
+        self.bits[...] = array.view(self.dtype.bits).reshape(self.layout.shape)
 
     def fill(self, byte: int) -> None:
         self.bits.fill(repeated(byte, self.dtype.size))
@@ -178,11 +178,11 @@ class GuardedTensor:
         for side in (self._before, self._after):
             if not _canaries(self._canary, len(side)).startswith(side):
                 self._blame_ends(np.asarray(self._before), np.asarray(self._after))
-        if self.form.strides is not None:
+        if self.layout.strides is not None:
             self.fill(self._canary)
             if (self.image != self._canary).any():
                 message = f"the kernel wrote between the elements of {self.name}, whose strides are"
-                raise self._failed("stray_write", f"{message} {list(self.form.strides)}")
+                raise self._failed("stray_write", f"{message} {list(self.layout.strides)}")
 
     def _blame_ends(self, before: Array, after: Array) -> None:
         size = self.dtype.size

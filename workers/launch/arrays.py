@@ -9,7 +9,7 @@ from typing import Any
 from workers.backends.base import ArrayProgram, Timer
 from workers.cases.scope import dense_strides
 from workers.launch.arena import GuardedTensor
-from workers.launch.caller import Caller, LaunchConditions, Tensors, check_unchanged, choose_layout
+from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged, choose_layout
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import TensorFacts, parse
@@ -57,9 +57,9 @@ class ArrayCaller(Caller):
     is_native = False
 
     def __init__(
-        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watch: Watchdog
+        self, kernel: Kernel, variant: Variant, op: Op, program: ArrayProgram, watchdog: Watchdog
     ) -> None:
-        super().__init__(kernel, watch)
+        super().__init__(kernel, watchdog)
         self._program, self._op = program, op
         self._constants = kernel.constants(variant)
         self._keywords = kernel.kwargs | kernel.params(variant)
@@ -71,20 +71,14 @@ class ArrayCaller(Caller):
         named = {name for text in args for name in parse(text).names}
         return named & {*self._outputs, *self.kernel.buffers}
 
-    def launch(
-        self,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        direction: Direction,
-        given: Tensors,
-        random: dict[str, int],
-    ) -> Tensors:
-        guarded = self._guard(case_data, conditions, given)
+    def launch(self, request: LaunchRequest) -> Tensors:
+        case_data, conditions, direction, given, _ = request
+        guarded = self._guard(request)
         with _blaming_the_kernel():
             arrays = self._on_device(guarded)
-        call = self._bind(case_data, direction, arrays, guarded, random)
+        call = self._bind(request, arrays, guarded)
         self._program.poison = conditions.poison
-        self.begin(case_data, [each.placed for each in guarded.values()])
+        self.begin(case_data, [each.span for each in guarded.values()])
         try:
             with _blaming_the_kernel():
                 with _poisoned_heap(conditions.poison):
@@ -100,45 +94,41 @@ class ArrayCaller(Caller):
                 check_unchanged(each, given[name], after[name])
             each.check_canaries()
         for name in produced.keys() - self.kernel.buffers.keys():
-            _check_form(case_data, name, produced[name])
+            _check_shape_and_dtype(case_data, name, produced[name])
         return produced
 
-    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
-        guarded = self._guard(case_data, LaunchConditions("padded", 0, 0), given)
-        arrays = self._on_device(guarded)
-        call = self._bind(case_data, case_data.case.direction, arrays, guarded, case_data.random)
-        return self._program.timer(call)
+    def _timer(self, request: LaunchRequest) -> Timer:
+        guarded = self._guard(request)
+        return self._program.timer(self._bind(request, self._on_device(guarded), guarded))
 
     def _on_device(self, guarded: dict[str, GuardedTensor]) -> dict[str, Any]:
         to_device = self._program.to_device
         return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in guarded.items()}
 
-    def _guard(
-        self, case_data: CaseData, conditions: LaunchConditions, given: Tensors
-    ) -> dict[str, GuardedTensor]:
-        memory, guarded = self.kernel.memory, {}
-        for position, (name, data) in enumerate(given.items()):
+    def _guard(self, request: LaunchRequest) -> dict[str, GuardedTensor]:
+        memory, conditions, guarded = self.kernel.memory, request.conditions, {}
+        for position, (name, data) in enumerate(request.given.items()):
             dtype = DTYPES[data.dtype.name]
             repeats = None if name in self._writable else data
             step = max(memory.align // dtype.size, 1)
-            form = choose_layout(
-                case_data.case.layout, conditions, position, data.shape, data.ndim, step, repeats
-            )
+            layout = choose_layout(request, position, data.shape, data.ndim, step, repeats)
             guarded[name] = GuardedTensor(
-                self.arenas, name, dtype, form, conditions.guard_side, memory.align, memory.overread
+                self.arenas,
+                name,
+                dtype,
+                layout,
+                conditions.guard_side,
+                memory.align,
+                memory.overread,
             )
             guarded[name].surround(conditions.around)
             guarded[name].write(data)
         return guarded
 
     def _bind(
-        self,
-        case_data: CaseData,
-        direction: Direction,
-        arrays: dict[str, Any],
-        guarded: dict[str, GuardedTensor],
-        random: dict[str, int],
+        self, request: LaunchRequest, arrays: dict[str, Any], guarded: dict[str, GuardedTensor]
     ) -> Callable[[], Any]:
+        case_data, _, direction, _, random = request
         program, op, launch = self._program, self._op, self.kernel.launch(direction)
         keywords = {**case_data.case.attrs, **random, **self._keywords}
         if launch is None:
@@ -154,8 +144,8 @@ class ArrayCaller(Caller):
             return lambda: program.call(direction, positional, keywords)
         scope: dict[str, Any] = {**self._constants, **keywords, **case_data.geometry.dims}
         for name, each in guarded.items():
-            strides = each.form.strides or dense_strides(each.form.shape)
-            scope[name] = TensorFacts(name, each.dtype.size, each.form.shape, strides)
+            strides = each.layout.strides or dense_strides(each.layout.shape)
+            scope[name] = TensorFacts(name, each.dtype.size, each.layout.shape, strides)
         values = [parse(text)(scope) for text in launch.args]
         chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
         return lambda: program.call(direction, chosen, dict(self._keywords))
@@ -175,7 +165,7 @@ class ArrayCaller(Caller):
         return dict(zip(names, items, strict=True))
 
 
-def _check_form(case_data: CaseData, name: str, array: Array) -> None:
+def _check_shape_and_dtype(case_data: CaseData, name: str, array: Array) -> None:
     check: Check = "gradient" if name in case_data.op.primal_of else "value"
     shape, dtype = case_data.geometry.own_shapes[name], case_data.dtypes[name]
     if array.shape != shape:

@@ -8,11 +8,12 @@ import numpy as np
 
 from workers.backends.base import Timer
 from workers.launch.arena import Arenas, GuardedTensor, GuardSide, MemoryLayout, arrange, same_bits
-from workers.model.case import Direction, Layout
+from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
 from workers.model.result import Failed, Failure
 from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
+from workers.ops.signature import Sizes
 from workers.oracle.case_data import CaseData
 from workers.oracle.mismatch import element_text, number_text, unravel
 
@@ -35,6 +36,19 @@ class LaunchConditions(NamedTuple):
     """What accumulated outputs hold beforehand, in place of zeros."""
 
 
+class LaunchRequest(NamedTuple):
+    """Everything that one launch needs."""
+
+    case_data: CaseData
+    conditions: LaunchConditions
+    direction: Direction
+    """Forward for the launch that prepares a backward case; otherwise the case's own."""
+    given: Tensors
+    """The tensors that the kernel reads."""
+    random: dict[str, int]
+    """A sampler's `seed` and `offset`."""
+
+
 class Caller(ABC):
     """Launches the problems of one build."""
 
@@ -43,50 +57,42 @@ class Caller(ABC):
     is_native: bool
     """Whether the outputs lie in our memory. Such launches are also cheap."""
 
-    def __init__(self, kernel: Kernel, watch: Watchdog) -> None:
-        self.kernel, self.watch = kernel, watch
+    def __init__(self, kernel: Kernel, watchdog: Watchdog) -> None:
+        self.kernel, self.watchdog = kernel, watchdog
         self.arenas = Arenas()
 
     @abstractmethod
-    def launch(
-        self,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        direction: Direction,
-        given: Tensors,
-        random: dict[str, int],
-    ) -> Tensors:
+    def launch(self, request: LaunchRequest) -> Tensors:
         """What the kernel produced from `given`, in its own shapes. Raises `CaseEnded`."""
 
     @abstractmethod
-    def timer(self, case_data: CaseData, given: Tensors) -> Timer: ...
+    def _timer(self, request: LaunchRequest) -> Timer: ...
 
     @abstractmethod
     def saved_for_backward(self) -> set[str]:
         """The forward launch's outputs and buffers that the backward one takes."""
 
-    def begin(self, case_data: CaseData, placed: Sequence[TensorSpan]) -> None:
-        self.watch.placed(placed)
+    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
+        conditions, direction = LaunchConditions("padded", 0, 0), case_data.case.direction
+        return self._timer(LaunchRequest(case_data, conditions, direction, given, case_data.random))
+
+    def begin(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> None:
+        self.watchdog.placed(spans)
         seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * case_data.work
-        self.watch.enter(Phase.LAUNCH, seconds)
+        self.watchdog.enter(Phase.LAUNCH, seconds)
 
     def end(self) -> None:
-        self.watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+        self.watchdog.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
 
 def choose_layout(
-    layout: Layout,
-    conditions: LaunchConditions,
-    position: int,
-    shape: tuple[int, ...],
-    free: int,
-    step: int,
-    data: Array | None,
+    request: LaunchRequest, position: int, shape: Sizes, free: int, step: int, data: Array | None
 ) -> MemoryLayout:
     """Each tensor gets gaps of its own, in multiples of `step`. See `arrange` for the rest."""
-    if layout != "broadcast" and conditions.turn % 2 and position % 2:
+    layout, turn = request.case_data.case.layout, request.conditions.turn
+    if layout != "broadcast" and turn % 2 and position % 2:
         layout = "contiguous"
-    return arrange(shape, layout, free, (1 + position + conditions.turn) * step, data)
+    return arrange(shape, layout, free, (1 + position + turn) * step, data)
 
 
 def check_unchanged(guarded: GuardedTensor, before: Array, after: Array) -> None:

@@ -1,7 +1,7 @@
 """Launches a kernel that takes pointers and numbers, on guarded and poisoned memory."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from workers.backends.arguments import argument_expressions, as_number, launch_expressions
@@ -9,7 +9,7 @@ from workers.backends.base import Argument, NativeCall, NativeProgram, Region, T
 from workers.cases.scope import dense_strides
 from workers.cases.views import TensorViews
 from workers.launch.arena import Arenas, GuardedTensor, MemoryLayout, dense
-from workers.launch.caller import Caller, LaunchConditions, Tensors, check_unchanged, choose_layout
+from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged, choose_layout
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import TensorFacts, parse
@@ -28,7 +28,7 @@ class LaunchPlan(NamedTuple):
     guarded: dict[str, GuardedTensor]
     """An in-place output is the same object as its input."""
     distinct: list[GuardedTensor]
-    placed: list[TensorSpan]
+    spans: list[TensorSpan]
 
 
 class LaunchPlanner:
@@ -64,14 +64,8 @@ class LaunchPlanner:
         self.zeroed = {*kernel.memory.accumulates}
         self.zeroed |= {name for name in self.buffers if kernel.buffers[name].init == "zero"}
 
-    def plan(
-        self,
-        arenas: Arenas,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        given: Tensors,
-        random: Mapping[str, int],
-    ) -> LaunchPlan:
+    def plan(self, arenas: Arenas, request: LaunchRequest) -> LaunchPlan:
+        case_data, conditions, _, _, random = request
         if not self.written:
             raise _misfit(f"`args` passes no output: there are {', '.join(self._outputs)}")
         case, geometry, overread = case_data.case, case_data.geometry, self._kernel.memory.overread
@@ -91,37 +85,31 @@ class LaunchPlanner:
                     raise _misfit(f"`inplace` needs {name} and {source} to match in size and dtype")
                 guarded[name], regions[name] = guarded[source], regions[source]
             else:
-                form = self._form(case_data, conditions, position, name, shape, given)
+                layout = self._layout(request, position, name, shape)
                 guarded[name] = each = GuardedTensor(
-                    arenas, name, dtype, form, conditions.guard_side, self._align, overread
+                    arenas, name, dtype, layout, conditions.guard_side, self._align, overread
                 )
                 regions[name] = Region(each.image, each.start, each.address)
-            strides = guarded[name].form.strides or dense_strides(shape)
+            strides = guarded[name].layout.strides or dense_strides(shape)
             if case.shape.operands is not None:
                 strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
             scope[name] = TensorFacts(name, dtype.size, shape, strides)
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
         call = self._call(case_data, scope, regions)
-        return LaunchPlan(call, guarded, distinct, [each.placed for each in distinct])
+        return LaunchPlan(call, guarded, distinct, [each.span for each in distinct])
 
-    def _form(
-        self,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        position: int,
-        name: str,
-        shape: Sizes,
-        given: Tensors,
+    def _layout(
+        self, request: LaunchRequest, position: int, name: str, shape: Sizes
     ) -> MemoryLayout:
-        if case_data.case.layout == "contiguous" or name in self._kernel.buffers:
+        if request.case_data.case.layout == "contiguous" or name in self._kernel.buffers:
             return dense(shape)
         # What a kernel assumes of a stride that it is not given follows from the inner ones.
         passed, free = self._views.free_axes(name, len(shape)), 0
         while free in passed:
             free += 1
-        data = None if name in self.writable else given.get(name)
+        data = None if name in self.writable else request.given.get(name)
         step = max(self._kernel.memory.align // self._dtypes[name].size, 1)
-        return choose_layout(case_data.case.layout, conditions, position, shape, free, step, data)
+        return choose_layout(request, position, shape, free, step, data)
 
     def _call(
         self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
@@ -156,9 +144,9 @@ class NativeCaller(Caller):
     is_native = True
 
     def __init__(
-        self, kernel: Kernel, variant: Variant, op: Op, program: NativeProgram, watch: Watchdog
+        self, kernel: Kernel, variant: Variant, op: Op, program: NativeProgram, watchdog: Watchdog
     ) -> None:
-        super().__init__(kernel, watch)
+        super().__init__(kernel, watchdog)
         self._program = program
         directions: list[Direction] = ["forward", "backward"] if kernel.backward else ["forward"]
         self._planners = {
@@ -172,17 +160,10 @@ class NativeCaller(Caller):
         forward, backward = self._planners["forward"], self._planners["backward"]
         return {*forward.written, *forward.buffers} & {*backward.tensors, *backward.buffers}
 
-    def launch(
-        self,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        direction: Direction,
-        given: Tensors,
-        random: dict[str, int],
-    ) -> Tensors:
-        planner = self._planners[direction]
-        plan = self._filled(case_data, conditions, direction, given, random)
-        self.begin(case_data, plan.placed)
+    def launch(self, request: LaunchRequest) -> Tensors:
+        case_data, _, direction, given, _ = request
+        planner, plan = self._planners[direction], self._filled(request)
+        self.begin(case_data, plan.spans)
         try:
             self._program.launch(plan.call)
         finally:
@@ -197,31 +178,21 @@ class NativeCaller(Caller):
             each.check_canaries()
         return produced
 
-    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
-        conditions, direction = LaunchConditions("padded", 0, 0), case_data.case.direction
-        return self._program.timer(
-            self._filled(case_data, conditions, direction, given, case_data.random).call
-        )
+    def _timer(self, request: LaunchRequest) -> Timer:
+        return self._program.timer(self._filled(request).call)
 
-    def _filled(
-        self,
-        case_data: CaseData,
-        conditions: LaunchConditions,
-        direction: Direction,
-        given: Tensors,
-        random: dict[str, int],
-    ) -> LaunchPlan:
+    def _filled(self, request: LaunchRequest) -> LaunchPlan:
+        case_data, conditions, direction, given, random = request
         planner, layout = self._planners[direction], case_data.case.layout
         if self._program.copies:  # Without canaries, an overrun would reach the device's heap.
             conditions = conditions._replace(guard_side="padded")
+            request = request._replace(conditions=conditions)
         if case_data.geometry is not self._geometry or random or layout == "broadcast":
             self._geometry, self._plans = case_data.geometry, {}
         key = (direction, layout, conditions.guard_side, conditions.turn)
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._plans[key] = planner.plan(
-                self.arenas, case_data, conditions, given, random
-            )
+            plan = self._plans[key] = planner.plan(self.arenas, request)
         for guarded in plan.distinct:
             data = given.get(guarded.name)
             guarded.surround(AROUND_OUTPUTS if data is None else conditions.around)

@@ -1,4 +1,4 @@
-"""How far an element may be from its reference: the op's loss, under the kernel's conventions."""
+"""How far an element may be from its reference: the op's bound, under the kernel's conventions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -46,28 +46,28 @@ class Precision:
         # Tensor cores cut float32 down to tf32 without rounding it.
         self.operand_unit = operands.unit * (2 if operands is TF32 else 1) if operands else 0.0
 
-    def conventional(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+    def conventional(self, bound: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
         """What storage and declared conventions add: all but the compute type's own rounding."""
         slack: Any = 0.0
         if self.storage:
-            stored = np.fmax(pick(loss.stored, index), 0)
-            subnormal = self.storage.smallest_subnormal * np.fmax(pick(loss.underflow, index), 0)
+            stored = np.fmax(pick(bound.stored, index), 0)
+            subnormal = self.storage.smallest_subnormal * np.fmax(pick(bound.underflow, index), 0)
             slack = self.storage.unit * stored + np.where(stored > 0, subnormal, 0)
         if self.operand_unit:
-            slack = slack + 2 * self.operand_unit * np.fmax(pick(loss.terms, index), 0)
+            slack = slack + 2 * self.operand_unit * np.fmax(pick(bound.terms, index), 0)
         if self.numerics.ulps:
             slack = slack + 2 * self.numerics.ulps * half_ulp(magnitude, dtype)
         if self.compute is not dtype and self.compute.unit > dtype.unit * DOUBLE_ROUNDING:
             slack = slack + half_ulp(magnitude, self.compute)
         return slack
 
-    def slack(self, loss: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
+    def slack(self, bound: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
         """The error allowed before the final rounding to `dtype`."""
         if tolerance := self.numerics.tolerance:
             return tolerance.atol + tolerance.rtol * magnitude
-        rounding = self.compute.unit * np.fmax(pick(loss.scale, index), 0)
-        underflow = self.compute.tiny * np.fmax(pick(loss.underflow, index), 0)
-        return rounding + underflow + self.conventional(loss, magnitude, dtype, index)
+        rounding = self.compute.unit * np.fmax(pick(bound.scale, index), 0)
+        underflow = self.compute.tiny * np.fmax(pick(bound.underflow, index), 0)
+        return rounding + underflow + self.conventional(bound, magnitude, dtype, index)
 
     def final_rounding(self, magnitude: Array, dtype: Dtype) -> Any:
         if self.numerics.tolerance:
@@ -82,7 +82,7 @@ class Expected:
 
     value: Array
     """The reference, not yet rounded to `dtype`."""
-    loss: ErrorBound
+    bound: ErrorBound
     """Each field is a scalar, or flat."""
     dtype: Dtype
     precision: Precision
@@ -109,18 +109,18 @@ class Expected:
         with np.errstate(all="ignore"):
             magnitude = np.abs(self.value.reshape(-1)[index].astype(self.precision.wide))
             if self.dtype.kind == "float":
-                slack = self.precision.slack(self.loss, magnitude, self.dtype, index)
+                slack = self.precision.slack(self.bound, magnitude, self.dtype, index)
                 allowed = slack + self.precision.final_rounding(magnitude + slack, self.dtype)
             elif tolerance := self.precision.numerics.tolerance:
                 allowed = tolerance.atol + tolerance.rtol * magnitude
             else:
                 allowed = np.full(magnitude.shape, self.precision.numerics.ulps)
             allowed = np.where(np.isfinite(magnitude), allowed, 0)
-            return np.where(pick(self.loss.unjudged, index), np.inf, allowed)
+            return np.where(pick(self.bound.unjudged, index), np.inf, allowed)
 
     @property
     def unjudged(self) -> int:
-        mask = self.loss.unjudged
+        mask = self.bound.unjudged
         return (
             int(np.count_nonzero(mask)) if isinstance(mask, np.ndarray) else mask * self.value.size
         )

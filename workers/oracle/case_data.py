@@ -33,7 +33,7 @@ class CaseData:
     """A sampler's `seed` and `offset`."""
     drawn: Mapping[str, Array] = field(default_factory=dict)
     """A sampler's forward outputs, on which its gradient depends."""
-    known: dict[str, Expected] | None = None
+    computed: dict[str, Expected] | None = None
     largest: int = field(init=False)
     """The elements of its largest tensor."""
     work: int = field(init=False)
@@ -45,10 +45,10 @@ class CaseData:
     @property
     def expected(self) -> dict[str, Expected]:
         """By output or gradient, in its own shape. Empty for a sampler's forward case."""
-        if self.known is None:
+        if self.computed is None:
             with np.errstate(all="ignore"):
-                self.known = self._whole()
-        return self.known
+                self.computed = self._whole()
+        return self.computed
 
     def pieces(self) -> Iterator[dict[str, Expected]]:
         """The expected outputs, in consecutive stretches."""
@@ -68,7 +68,7 @@ class CaseData:
             part = {n: (count, *s[1:]) if n in split else s for n, s in shapes.items()}
             yield self._evaluate(self._values(tensors, {dim: count}), part)
 
-    def stretches(self, names: Container[str]) -> Iterator[tuple[str, int, Expected]]:
+    def pieces_of(self, names: Container[str]) -> Iterator[tuple[str, int, Expected]]:
         """The pieces of these outputs, each with its output and how far into it it starts."""
         done: Counter[str] = Counter()
         for piece in self.pieces():

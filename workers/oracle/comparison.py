@@ -31,8 +31,8 @@ def compare(got: Array, expected: Expected) -> Comparison:
         differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
         if numerics.rounding == "toward_zero" and dtype.kind == "float":
             differs[:] = True
-        if expected.loss.unjudged is not False:
-            differs &= np.logical_not(pick(expected.loss.unjudged, part))
+        if expected.bound.unjudged is not False:
+            differs &= np.logical_not(pick(expected.bound.unjudged, part))
         index = differs.nonzero()[0]
         if not index.size:
             continue
@@ -49,9 +49,9 @@ def compare(got: Array, expected: Expected) -> Comparison:
 
 def _nearest_right(got: Array, value: Array, expected: Expected, index: Array) -> Array:
     """Where a range of values is right, the one that is closest to what the kernel gave."""
-    if expected.loss.between is None:
+    if expected.bound.between is None:
         return value
-    low, high = (pick(end, index) for end in expected.loss.between)
+    low, high = (pick(end, index) for end in expected.bound.between)
     return np.where((low < high) & (got == got), np.clip(got, low, high), value)
 
 
@@ -67,25 +67,25 @@ def _judge_integers(
 def _judge_floats(
     stored: Array, value: Array, expected: Expected, index: Array
 ) -> tuple[Array, float]:
-    precision, dtype, loss = expected.precision, expected.dtype, expected.loss
+    precision, dtype, bound = expected.precision, expected.dtype, expected.bound
     numerics = precision.numerics
     wide = precision.wide if value.dtype.kind == "f" else np.dtype(np.longdouble)
     got = (stored.astype(np.float32) if dtype.size < 4 else stored).astype(wide)
     value = _nearest_right(got, value.astype(wide, copy=False), expected, index)
     magnitude, error = np.abs(value), np.abs(got - value)
-    slack = precision.slack(loss, magnitude, dtype, index)
+    slack = precision.slack(bound, magnitude, dtype, index)
     rounding = precision.final_rounding(magnitude + slack, dtype)
     right = (error <= slack + rounding) & (error < np.inf)
     used = float(np.fmax.reduce((error - rounding) / slack, initial=0.0, where=right))
     if numerics.rounding == "toward_zero" and not numerics.tolerance:
         right &= np.abs(got) - magnitude <= slack + rounding * DOUBLE_ROUNDING
-    elif loss.ties_to_even and numerics.rounding == "nearest" and not numerics.tolerance:
+    elif bound.ties_to_even and numerics.rounding == "nearest" and not numerics.tolerance:
         # Only elements that differ from the correctly rounded value come here.
         is_tie = (error == half_ulp(magnitude, dtype)) & (got != 0)
         right &= ~is_tie | (slack > rounding * DOUBLE_ROUNDING)
     if not right.all():
         right |= _is_right_extreme(got, value, slack, expected)
-        right |= np.isnan(got) & (np.isnan(value) | pick(loss.nan_allowed, index))
+        right |= np.isnan(got) & (np.isnan(value) | pick(bound.nan_allowed, index))
         right |= got == round_to(value, dtype).astype(np.float64) if numerics.tolerance else False
     return right, min(used, 1.0)
 
@@ -116,7 +116,7 @@ def rms_excess(got: Array, expected: Expected) -> float:
 
     The worst case of a long sum is far above this, and would hide a narrow operand.
     """
-    loss, precision, dtype = expected.loss, expected.precision, expected.dtype
+    bound, precision, dtype = expected.bound, expected.precision, expected.dtype
     squares, count = 0.0, 0
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
@@ -124,9 +124,9 @@ def rms_excess(got: Array, expected: Expected) -> float:
         magnitude = np.abs(value)
         error = np.abs(got[part].astype(np.float64) - value)
         error -= precision.final_rounding(magnitude + error, dtype)
-        error -= precision.conventional(loss, magnitude, dtype, part)
-        shares = np.maximum(error, 0) / (precision.compute.unit * pick(loss.typical, part))
-        shares = shares[np.isfinite(shares) & np.logical_not(pick(loss.unjudged, part))]
+        error -= precision.conventional(bound, magnitude, dtype, part)
+        shares = np.maximum(error, 0) / (precision.compute.unit * pick(bound.typical, part))
+        shares = shares[np.isfinite(shares) & np.logical_not(pick(bound.unjudged, part))]
         squares += float(shares @ shares)
         count += shares.size
     return math.sqrt(squares / count) / (1 + SMALL_SAMPLE_MARGIN / math.sqrt(count)) if count else 0
@@ -168,10 +168,10 @@ def inconsistent_pair(
     got: Array, expected: Expected, inputs: Iterable[Array], unjudged_too: bool
 ) -> tuple[int, int] | None:
     """Two flat indices with the same inputs and plainly different outputs. All arrays are flat."""
-    loss = expected.loss
-    is_open = loss.nan_allowed | (loss.unjudged if unjudged_too else False)
-    if loss.between is not None:
-        is_open = is_open | (loss.between[0] < loss.between[1])
+    bound = expected.bound
+    is_open = bound.nan_allowed | (bound.unjudged if unjudged_too else False)
+    if bound.between is not None:
+        is_open = is_open | (bound.between[0] < bound.between[1])
     if not isinstance(is_open, np.ndarray) or expected.dtype.kind != "float":
         return None
     index = is_open.nonzero()[0]
@@ -184,7 +184,7 @@ def inconsistent_pair(
     first, second = outputs[:-1], outputs[1:]
     magnitude = np.abs(outputs)
     noise = np.nan_to_num(
-        expected.precision.slack(loss, magnitude, expected.dtype, index), posinf=0
+        expected.precision.slack(bound, magnitude, expected.dtype, index), posinf=0
     )
     margin = PLAINLY * np.nan_to_num(magnitude, posinf=0) + 2 * noise + expected.dtype.tiny
     apart = np.abs(first - second) > np.maximum(margin[:-1], margin[1:])

@@ -116,15 +116,17 @@ class InputGenerator:
         key = self._key + msgpack.encode(about)
         if kept := self._references.get(key):
             case_data = self._problem(case, geometry, kept[0])
-            case_data.known = {
-                name: Expected(value, loss, self.dtypes[name], self.precision)
-                for name, (value, loss) in kept[1].items()
+            case_data.computed = {
+                name: Expected(value, bound, self.dtypes[name], self.precision)
+                for name, (value, bound) in kept[1].items()
             }
             return case_data
         case_data = self._drawn(case, geometry, names)
         # A test for ties is a closure, which does not pickle.
-        if case_data.known and not any(each.loss.also_right for each in case_data.known.values()):
-            known = {name: (each.value, each.loss) for name, each in case_data.known.items()}
+        if case_data.computed and not any(
+            each.bound.also_right for each in case_data.computed.values()
+        ):
+            known = {name: (each.value, each.bound) for name, each in case_data.computed.items()}
             self._references.put(key, (case_data.inputs, known))
         return case_data
 

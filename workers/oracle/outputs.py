@@ -156,7 +156,7 @@ def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden
 
 def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
     verdict = Accuracy(0.0)
-    for name, start, expected in case_data.stretches(outputs):
+    for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
         used = _check_piece(MismatchReport(case_data, name, got, start), expected)
         unjudged = expected.unjudged
@@ -169,22 +169,22 @@ def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
 
 
 def _check_piece(report: MismatchReport, expected: Expected) -> float:
-    case_data, got, loss = report.case_data, report.got, expected.loss
+    case_data, got, bound = report.case_data, report.got, expected.bound
     check: Check = "value" if case_data.case.direction == "forward" else "gradient"
     comparison = compare(got, expected)
     wrong, used = comparison.wrong, comparison.bound_used
-    if wrong is not None and loss.also_right:
-        wrong = wrong[~loss.also_right(widen(got, expected.dtype, expected.precision.wide))[wrong]]
+    if wrong is not None and bound.also_right:
+        wrong = wrong[~bound.also_right(widen(got, expected.dtype, expected.precision.wide))[wrong]]
     if wrong is not None and wrong.size:
         raise report.mismatch(check, wrong, expected)
-    if loss.typical is not None and used > 0 and _errors_are_independent(case_data):
+    if bound.typical is not None and used > 0 and _errors_are_independent(case_data):
         excess = rms_excess(got, expected)
         if excess > 1:
             raise report.imprecise(check, excess, expected)
         used = max(used, excess)
     if case_data.op.parsed.form != "elementwise" and _errors_are_independent(case_data):
         _check_bias(report, expected, check)
-    if loss.between is not None or loss.nan_allowed is not False or loss.unjudged is not False:
+    if bound.between is not None or bound.nan_allowed is not False or bound.unjudged is not False:
         _check_consistency(report, expected, check)
     return used
 

@@ -51,12 +51,14 @@ def evaluate(
         names = [f"d{name}" for name in op.differentiable]
         known.update(_named(op.gradient(values), names, shapes))
         error = op.gradient_error or (lambda values: EXACT)
-    losses = error(values)
-    if not isinstance(losses, tuple):
-        losses = (losses,) * len(names)
+    bounds = error(values)
+    if not isinstance(bounds, tuple):
+        bounds = (bounds,) * len(names)
     return {
-        name: Expected(known[name], _flat_loss(loss, shapes[name]), values.dtypes[name], precision)
-        for name, loss in zip(names, losses, strict=True)
+        name: Expected(
+            known[name], _flat_bound(bound, shapes[name]), values.dtypes[name], precision
+        )
+        for name, bound in zip(names, bounds, strict=True)
     }
 
 
@@ -80,21 +82,21 @@ def _fitted(returned: Any, name: str, shape: Sizes) -> Array:
     return np.full(shape, array)
 
 
-def _flat_loss(loss: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
+def _flat_bound(bound: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
     def flat(field: Any) -> Any:
         if not isinstance(field, np.ndarray):
             return bool(field) if isinstance(field, np.bool_) else field
         return (field if field.shape == shape else np.broadcast_to(field, shape)).reshape(-1)
 
-    if not isinstance(loss, ErrorBound):
-        return ErrorBound(scale=flat(loss))
-    if loss is EXACT:
-        return loss
-    between = loss.between and (flat(loss.between[0]), flat(loss.between[1]))
-    fields = {name: flat(getattr(loss, name)) for name in _PLAIN_FIELDS}
-    if test := loss.also_right:
+    if not isinstance(bound, ErrorBound):
+        return ErrorBound(scale=flat(bound))
+    if bound is EXACT:
+        return bound
+    between = bound.between and (flat(bound.between[0]), flat(bound.between[1]))
+    fields = {name: flat(getattr(bound, name)) for name in _PLAIN_FIELDS}
+    if test := bound.also_right:
         fields["also_right"] = lambda got: flat(test(got.reshape(shape)))
-    return ErrorBound(**fields, between=between, ties_to_even=loss.ties_to_even)
+    return ErrorBound(**fields, between=between, ties_to_even=bound.ties_to_even)
 
 
 def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expected:
@@ -107,19 +109,19 @@ def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expect
         spread = np.broadcast_to(field, (math.prod(full),)).reshape(full)
         return np.asarray(spread.sum(axes)).reshape(-1)
 
-    loss, terms = expected.loss, expected.value.reshape(-1)
-    low, high = loss.between or (terms, terms)
+    bound, terms = expected.bound, expected.value.reshape(-1)
+    low, high = bound.between or (terms, terms)
     sizes = np.nan_to_num(np.maximum(np.abs(low), np.abs(high)), posinf=0)
     magnitude = total(sizes)
     overflows = total(sizes > expected.dtype.largest) > 0
     overflows |= magnitude > expected.precision.compute.largest
     summed = ErrorBound(
-        scale=total(np.fmax(loss.scale, 0)) + count * magnitude,
-        underflow=total(np.fmax(loss.underflow, 0)) + count,
+        scale=total(np.fmax(bound.scale, 0)) + count * magnitude,
+        underflow=total(np.fmax(bound.underflow, 0)) + count,
         # Frameworks store each term in the gradient's dtype before they add them.
-        stored=total(np.fmax(loss.stored, 0)) + magnitude,
-        unjudged=(total(loss.unjudged) > 0) | overflows,
-        between=loss.between and (total(low), total(high)),
-        nan_allowed=total(loss.nan_allowed) > 0,
+        stored=total(np.fmax(bound.stored, 0)) + magnitude,
+        unjudged=(total(bound.unjudged) > 0) | overflows,
+        between=bound.between and (total(low), total(high)),
+        nan_allowed=total(bound.nan_allowed) > 0,
     )
     return Expected(total(terms).reshape(own), summed, expected.dtype, expected.precision)

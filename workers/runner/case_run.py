@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.launch.arena import repeated, same_bits
-from workers.launch.caller import Caller, LaunchConditions, Tensors
+from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tensors
 from workers.model.dtypes import round_to
 from workers.model.result import Failed, Failure
 from workers.oracle.case_data import CaseData
@@ -82,7 +82,9 @@ class CaseRun:
         if not saved and not case_data.op.distribution:
             return
         inputs = {tensor.name: self.given[tensor.name] for tensor in case_data.op.parsed.inputs}
-        produced = self.caller.launch(case_data, PADDED, "forward", inputs, case_data.random)
+        produced = self.caller.launch(
+            LaunchRequest(case_data, PADDED, "forward", inputs, case_data.random)
+        )
         self.given = self.given | {name: produced[name] for name in produced if name in saved}
         if case_data.op.distribution:
             case_data.drawn = {
@@ -107,7 +109,7 @@ class CaseRun:
         case_data = self.case_data
         direction = case_data.case.direction
         return self.caller.launch(
-            case_data, conditions, direction, self.given, random or case_data.random
+            LaunchRequest(case_data, conditions, direction, self.given, random or case_data.random)
         )
 
     def _judge(self, outputs: Tensors, in_full: bool = True) -> Accuracy:

@@ -53,7 +53,7 @@ class KnownElements:
     def _mend(self, outputs: Tensors, rule: Rule, only_wrong: bool) -> bool:
         """Whether the rule covers any element."""
         covers_any = False
-        for name, start, expected in self.case_data.stretches(outputs):
+        for name, start, expected in self.case_data.pieces_of(outputs):
             got = outputs[name].reshape(-1)[start : start + expected.value.size]
             asked = compare(got, expected).wrong if only_wrong else np.arange(got.size)
             if asked is None:

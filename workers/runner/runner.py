@@ -14,7 +14,7 @@ from workers.backends.base import BuildRequest, NativeProgram, Timer
 from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.launch.arrays import ArrayCaller
-from workers.launch.caller import Caller
+from workers.launch.caller import Caller, LaunchRequest
 from workers.launch.native import NativeCaller
 from workers.model.case import Case, Variant
 from workers.model.device import Device, memory_text
@@ -118,7 +118,9 @@ class Runner:
     def launch(self, case: Case) -> dict[str, Array]:
         """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
         case_data = self.case_data(case)
-        return self._caller.launch(case_data, PADDED, "forward", case_data.inputs, case_data.random)
+        return self._caller.launch(
+            LaunchRequest(case_data, PADDED, "forward", case_data.inputs, case_data.random)
+        )
 
     def timer(self, case: Case) -> Timer:
         case_run = self._case_run(self.case_data(case))

@@ -7,7 +7,7 @@ from workers.backends.base import ArrayProgram, NativeCall, NativeProgram, Numbe
 from workers.backends.device.program import DeviceProgram
 from workers.launch.arena import GuardedTensor
 from workers.launch.arrays import ArrayCaller
-from workers.launch.caller import LaunchConditions, Tensors
+from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
 from workers.launch.native import LaunchPlan, NativeCaller
 from workers.model.case import Direction
 from workers.model.dtypes import Array
@@ -86,7 +86,9 @@ def record_launch(
     else:
         caller = _RecordingArrayCaller(*context, _ArrayRecorder(), Watchdog())
     try:
-        caller.launch(case_data, conditions, case_data.case.direction, given, case_data.random)
+        caller.launch(
+            LaunchRequest(case_data, conditions, case_data.case.direction, given, case_data.random)
+        )
     except _Recorded as recorded:
         names = {each.address: each.name for each in caller.guarded}
         return {
@@ -99,7 +101,7 @@ def record_launch(
 
 
 def _placement(guarded: GuardedTensor, given: Tensors) -> JsonObject:
-    lowest, span = guarded.placed.address, guarded.placed.nbytes
+    lowest, span = guarded.span.address, guarded.span.nbytes
     before = lowest - (guarded.address - guarded.start)
     placement = {
         "dtype": guarded.dtype.name,

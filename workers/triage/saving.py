@@ -148,7 +148,7 @@ def _right_answers(runner: Runner, case_data: CaseData) -> dict[str, dict[str, A
 
 def _simple_bound(expected: Expected) -> dict[str, Array]:
     """The rules for kinks, overflow and flushing, folded into a value and a distance from it."""
-    dtype, loss, numerics = expected.dtype, expected.loss, expected.precision.numerics
+    dtype, bound, numerics = expected.dtype, expected.bound, expected.precision.numerics
     value, allowed = expected.value, expected.allowed
     if dtype.kind != "float":
         return {"expected": np.array(round_to(value, dtype)), "allowed": np.array(allowed)}
@@ -157,13 +157,13 @@ def _simple_bound(expected: Expected) -> dict[str, Array]:
             value = np.where(np.isinf(value), value, np.clip(value, -dtype.largest, dtype.largest))
         stored = round_to(value, dtype).astype(np.float64)
         value = np.where(np.isfinite(stored), value, stored)
-        if loss.between is not None:
-            low, high = (np.resize(end, value.shape) for end in loss.between)
+        if bound.between is not None:
+            low, high = (np.resize(end, value.shape) for end in bound.between)
             value = np.where(low < high, (low + high) / 2, value)
             allowed = np.where(low < high, allowed + (high - low) / 2, allowed)
         if numerics.subnormals == "flush":
             allowed = np.where(np.abs(value) < dtype.tiny, allowed + np.abs(value), allowed)
-    allowed = np.where(np.resize(loss.nan_allowed, value.shape), np.inf, allowed)
+    allowed = np.where(np.resize(bound.nan_allowed, value.shape), np.inf, allowed)
     return {"expected": np.array(value), "allowed": np.array(allowed)}
 
 

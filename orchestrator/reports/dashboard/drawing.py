@@ -6,7 +6,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
-from orchestrator.reports.statuses import LOOKS
+from orchestrator.reports.statuses import STATUS_STYLES
 from orchestrator.reports.text import one_line
 from workers.model.result import Status
 
@@ -50,7 +50,7 @@ class Pen:
         return set_cell_size(text, max(width, 0))
 
     def mark(self, status: Status) -> str:
-        return LOOKS[status].mark if self._unicode else LOOKS[status].ascii_mark
+        return STATUS_STYLES[status].mark if self._unicode else STATUS_STYLES[status].ascii_mark
 
     def level(self, share: float) -> str:
         return self._levels[min(int(share * len(self._levels)), len(self._levels) - 1)]

@@ -9,7 +9,7 @@ from rich.segment import Segment
 from orchestrator.events import WorkerChanged
 from orchestrator.reports.dashboard.drawing import RUNNING, Line, Pen, beside, fit, span
 from orchestrator.reports.details import message
-from orchestrator.reports.statuses import LOOKS, present
+from orchestrator.reports.statuses import STATUS_STYLES, present
 from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import counted, listed
 
@@ -38,7 +38,7 @@ def progress(pen: Pen, tally: Tally, width: int, elapsed: float, rate: float | N
     colour = "red" if tally.groups and not tally.is_search else "green"
     bar = pen.bar(share, max(width - FIGURES_COLUMNS, 8), colour)
     counts = [
-        span(f"{pen.mark(status)} {tally.counts[status]:,} {status}  ", LOOKS[status].style)
+        span(f"{pen.mark(status)} {tally.counts[status]:,} {status}  ", STATUS_STYLES[status].style)
         for status in present(tally.counts)
     ]
     if tally.timings:
@@ -122,7 +122,10 @@ def failures(pen: Pen, tally: Tally, width: int, height: int) -> list[Line]:
     for group in newest:
         target, _, result = group.example
         line = [
-            span(f"  {pen.mark(result.status)} {result.status:<7} ", LOOKS[result.status].style),
+            span(
+                f"  {pen.mark(result.status)} {result.status:<7} ",
+                STATUS_STYLES[result.status].style,
+            ),
             span(pen.text(target.kernel, kernel_columns), "bold"),
             span(f" {counted(group.count, 'case'):>10}  ", "dim"),
         ]

@@ -3,30 +3,48 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import math
 from base64 import b64encode
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import TYPE_CHECKING, BinaryIO
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator.events import Event, RunEnded
+from orchestrator.events import Event, ResultsArrived, RunEnded, Target
 from orchestrator.reports import overview
-from orchestrator.reports.change_tables import change_in_words, change_remarks, change_tables
-from orchestrator.reports.changes import Outcomes, RunDiff
-from orchestrator.reports.details import entries
-from orchestrator.reports.html.cases import CaseList
-from orchestrator.reports.html.grid import build_grid
-from orchestrator.reports.statuses import LOOKS, present
-from orchestrator.reports.tally import Tally
+from orchestrator.reports.changes import (
+    ChangeKind,
+    Outcomes,
+    RunDiff,
+    change_in_words,
+    change_remarks,
+    change_tables,
+)
+from orchestrator.reports.details import failure_reports, message
+from orchestrator.reports.statuses import STATUS_STYLES, Counts, in_words, present, worst
+from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype, model_of, singled_out
 from orchestrator.reports.text import one_line
 from orchestrator.reports.timings import timing_tables
-from workers.model.result import FAILING
+from workers.model.case import variant_label
+from workers.model.dtypes import DTYPES
+from workers.model.result import FAILING, Status
 
 if TYPE_CHECKING:
     from orchestrator.store import StoredRun
 
 OPEN_FAILURES = 3
 MAX_REASONS_PER_STATUS = 100
+
+_SHOWN = (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.LOST, ChangeKind.FIXED)
+
+MAX_LISTED = 200_000
+"""Of failing cases, and of the others. The grid and the totals count all."""
+
+CaseRow = tuple[int, str, Status, float | None, float, int]
+"""The index, the end of the id, the status, the bound used, milliseconds, the message's number."""
 
 
 class HtmlPage:
@@ -54,7 +72,7 @@ class HtmlPage:
             style=style,
             script=script,
             policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
-            looks=LOOKS,
+            looks=STATUS_STYLES,
             failing=FAILING,
             tally=tally,
             statuses=present(tally.counts),
@@ -69,7 +87,7 @@ class HtmlPage:
                 "remarks": change_remarks(comparison),
                 "tables": change_tables(comparison),
             },
-            failures=entries(tally, lasting=True),
+            failures=failure_reports(tally, name_run=True),
             open_failures=OPEN_FAILURES,
             grid=build_grid(tally, comparison),
             timings=timing_tables(tally),
@@ -86,3 +104,120 @@ def _resource(name: str) -> str:
 def _hash(inline: str) -> str:
     """Lets the browser use this one inline block, and nothing that a name might smuggle in."""
     return f"'sha256-{b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
+
+
+@dataclass
+class HtmlTile:
+    counts: Counts = field(default_factory=Counter)
+    bound_used: float | None = None
+    closest: str = ""
+
+    def add(self, cell: Cell) -> None:
+        self.counts.update(cell.counts)
+        if cell.bound_used is not None and cell.bound_used >= (self.bound_used or 0):
+            self.bound_used, self.closest = cell.bound_used, one_line(cell.closest)
+
+    @property
+    def status(self) -> Status | None:
+        return worst(self.counts)
+
+    @property
+    def words(self) -> str:
+        return in_words(self.counts)
+
+
+@dataclass
+class Row:
+    kernel: str
+    backend: str
+    model: str
+    note: str | None
+    changes: list[str]
+    tiles: dict[str, HtmlTile] = field(default_factory=lambda: defaultdict(HtmlTile))
+    whole: HtmlTile = field(default_factory=HtmlTile)
+    only_here: bool = False
+    """It fails on this model, and passes on another."""
+
+
+@dataclass
+class HtmlGrid:
+    dtypes: list[str]
+    rows: list[Row]
+
+
+def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
+    changes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for change in comparison.of_kind(*_SHOWN) if comparison else ():
+        changes[change.kernel, change.model].append(change.kind.value)
+    every: list[Row] = []
+    for kernel, cells in tally.kernels.items():
+        rows: dict[str, Row] = {}
+        only = singled_out(cells)
+        for cell in cells:
+            target, model = cell.target, cell.model
+            if model not in rows:
+                names = one_line(kernel), one_line(target.backend), one_line(model)
+                changed = changes[kernel, model] or changes[kernel, ANY_SLOT]
+                rows[model] = Row(*names, target.note, changed, only_here=model in only)
+            rows[model].tiles[grid_dtype(target)].add(cell)
+            rows[model].whole.add(cell)
+        every += rows.values()
+    return HtmlGrid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)
+
+
+class CaseList:
+    def __init__(self) -> None:
+        self.unlisted = 0
+        self._targets: dict[int, Target] = {}
+        self._rows: dict[tuple[int, str], list[CaseRow]] = defaultdict(list)
+        self._messages = {"": 0}
+        self._listed: Counter[bool] = Counter()
+
+    def handle(self, event: Event) -> None:
+        if not isinstance(event, ResultsArrived):
+            return
+        target = self._targets[event.target.number] = event.target
+        rows, prefix = self._rows[target.number, model_of(event)], _prefix(target)
+        for result in event.results:
+            self._listed[failing := result.status in FAILING] += 1
+            if self._listed[failing] > MAX_LISTED:
+                self.unlisted += 1
+                continue
+            text = "" if result.status == "pass" else one_line(message(result))
+            used = result.bound_used
+            rows.append(
+                (
+                    result.index,
+                    one_line(result.id.removeprefix(prefix)),
+                    result.status,
+                    round(used, 3) if used is not None and math.isfinite(used) else None,
+                    round(result.seconds * 1000, 2),
+                    self._messages.setdefault(text, len(self._messages)),
+                )
+            )
+
+    def as_json(self, comparison: RunDiff | None) -> str:
+        """Safe inside a `script` element."""
+        changed = {
+            (change.model, case_id): change.kind.value
+            for change in (comparison.changes if comparison else ())
+            if change.kind in (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.FIXED)
+            for case_id in change.ids
+        }
+        groups = []
+        for (number, model), rows in sorted(self._rows.items()):
+            target, prefix = self._targets[number], _prefix(self._targets[number])
+            cases = []
+            for _, *row in sorted(rows):
+                case_id = f"{prefix}{row[0]}"
+                change = changed.get((model, case_id)) or changed.get((ANY_SLOT, case_id))
+                cases.append([*row, change] if change else row)
+            facts = {"kernel": target.kernel, "backend": target.backend, "model": model}
+            facts |= {"dtype": grid_dtype(target), "prefix": prefix}
+            groups.append({name: one_line(text) for name, text in facts.items()} | {"cases": cases})
+        data = {"groups": groups, "messages": list(self._messages)}
+        return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _prefix(target: Target) -> str:
+    return f"{variant_label(target.kernel, target.variant)}/"

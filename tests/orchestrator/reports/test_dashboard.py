@@ -8,7 +8,7 @@ from rich.console import Console
 
 from orchestrator.events import WorkerChanged
 from orchestrator.reports.dashboard import Dashboard
-from orchestrator.reports.statuses import LOOKS
+from orchestrator.reports.statuses import STATUS_STYLES
 from orchestrator.reports.tally import Tally
 from tests.orchestrator.reports.streams import Stream, device, with_markup_everywhere
 from workers.model.dtypes import DTYPES
@@ -81,8 +81,8 @@ def test_a_terminal_without_unicode_gets_ascii():
 
 
 def test_statuses_differ_without_colour():
-    assert len({look.mark for look in LOOKS.values()}) == len(LOOKS)
-    assert len({look.ascii_mark for look in LOOKS.values()}) == len(LOOKS)
+    assert len({look.mark for look in STATUS_STYLES.values()}) == len(STATUS_STYLES)
+    assert len({look.ascii_mark for look in STATUS_STYLES.values()}) == len(STATUS_STYLES)
 
 
 def test_names_stay_text():

@@ -10,14 +10,14 @@ from markdown_it import MarkdownIt
 
 from orchestrator.errors import ExitStatus, OrchestrateError, UsageError
 from orchestrator.reports.files import open_file_reports
-from orchestrator.reports.statuses import LOOKS
+from orchestrator.reports.statuses import STATUS_STYLES
 from orchestrator.store import Store
 from tests.orchestrator.reports.streams import MARKUP, Stream, with_markup_everywhere
 
 
 def one_of_each():
     stream = Stream()
-    stream.kernel("relu6-cuda", list(LOOKS), reason="because")
+    stream.kernel("relu6-cuda", list(STATUS_STYLES), reason="because")
     return stream.end()
 
 
@@ -29,7 +29,7 @@ def read_junit(stream, tmp_path):
 def test_jsonl_has_the_public_fields_and_nothing_but_results(tmp_path):
     records = list(map(json.loads, one_of_each().write(tmp_path / "r.jsonl").splitlines()))
     always = "id kernel op backend direction dtype shape node device device_model attempts seconds"
-    assert [record["status"] for record in records] == list(LOOKS)
+    assert [record["status"] for record in records] == list(STATUS_STYLES)
     for record in records:
         assert set(always.split()) <= set(record)
         assert ({"message", "check"} <= set(record)) == (record["status"] != "pass")

@@ -190,7 +190,7 @@ def test_cvm_s_gradient_gives_each_row_the_counters_of_its_sequence(use_cvm):
     case_data = generate(
         OPS["cvm"], Case(Shape((3, 4, 3)), {"use_cvm": use_cvm}, direction="backward")
     )
-    case_data.inputs["offsets"], case_data.known = np.array([0, 2, 2, 3]), None
+    case_data.inputs["offsets"], case_data.computed = np.array([0, 2, 2, 3]), None
     dx = case_data.expected["dx"].value
     np.testing.assert_array_equal(dx[:, :2], case_data.inputs["cvm"][[0, 0, 2]])
     np.testing.assert_array_equal(dx[:, 2:], case_data.inputs["dy"][:, -2:])
