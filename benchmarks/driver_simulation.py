@@ -99,8 +99,8 @@ class SimulatedPool(Pool):
             answer = next(self._ties), device, msgpack.encode(Reply(results))
             heapq.heappush(self._due, (self.now + took + ROUND_TRIP_SECONDS, *answer))
 
-    def news(self, seconds):
-        arrived = super().news(0)
+    def poll(self, seconds):
+        arrived = super().poll(0)
         with self._pretending():
             if seconds and self._due and not arrived:
                 self.now = max(self.now, self._due[0][0])

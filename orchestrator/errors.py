@@ -1,5 +1,6 @@
 """Exit statuses, and the errors that a user can act on. Neither is ever a traceback."""
 
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 
@@ -21,3 +22,16 @@ class UsageError(OrchestrateError):
     """The command line or a suite is wrong."""
 
     status = ExitStatus.USAGE
+
+
+def did_you_mean(name: str, choices: Iterable[str], cutoff: float = 0.6, part: bool = False) -> str:
+    """A question that offers the choice spelled most like `name`, or "" if none is close.
+
+    A mapping gives the text to show for each choice. With `part`, a choice that merely contains
+    `name` will do.
+    """
+    from difflib import get_close_matches
+
+    shown = choices if isinstance(choices, Mapping) else {choice: choice for choice in choices}
+    close = get_close_matches(name, shown, 1, cutoff) or [c for c in shown if part and name in c]
+    return f"did you mean {shown[close[0]]}?" if close else ""

@@ -93,13 +93,13 @@ PoolEvent = (
 class Pool(ABC):
     """No method waits for a worker. Each job ends in exactly one piece of news."""
 
-    patience: float = 0.0
+    rejoin_seconds: float = 0.0
     """Seconds to wait for a node to come, or come back, when no worker can do what is left."""
 
     def __init__(self) -> None:
         self._inbox: SimpleQueue[PoolEvent] = SimpleQueue()
 
-    def news(self, seconds: float) -> list[PoolEvent]:
+    def poll(self, seconds: float) -> list[PoolEvent]:
         """All that has happened, after waiting this long for anything to."""
         arrived = []
         with suppress(Empty):

@@ -30,7 +30,7 @@ class RelayPool(Pool):
     def __init__(self, address: str | None) -> None:
         """With no address, a private Ray on loopback."""
         super().__init__()
-        self.patience = REJOIN_SECONDS if address else 0.0
+        self.rejoin_seconds = REJOIN_SECONDS if address else 0.0
         environment = ray_environment(address)
         with ExitStack() as files:
             try:

@@ -1,6 +1,5 @@
 """From a case's id to all that running it again takes: kernel, build, case and device."""
 
-import difflib
 import socket
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.errors import OrchestrateError, UsageError
+from orchestrator.errors import OrchestrateError, UsageError, did_you_mean
 from orchestrator.events import Diagnosed, Target
 from orchestrator.reports.tally import group_key
 from orchestrator.store import Store, StoredRun
@@ -81,8 +80,7 @@ def _look_up(
         if found := run.find(case_id):
             return run, max(found, key=rank)
     failed = sorted(named.failed_ids())[:MAX_SUGGESTED_FROM]
-    close = difflib.get_close_matches(case_id, failed, n=1, cutoff=0.8)
-    advice = f"did you mean {close[0]}?" if close else "`orchestrate report` shows the failed ones"
+    advice = did_you_mean(case_id, failed, 0.8) or "`orchestrate report` shows the failed ones"
     where = f"run {named.name} has no" if run_name else f"no run in {store.folder} has the"
     raise UsageError(f"{where} case `{case_id}`; {advice}")
 

@@ -30,8 +30,8 @@ def take_inventory(pool: Pool) -> Inventory:
     found = Inventory([], [])
     pool.start(PoolSetup([], Settings(), backend_names()))
     while True:
-        for news in pool.news(1.0):
-            match news:
+        for event in pool.poll(1.0):
+            match event:
                 case NodeFound(report):
                     found.nodes.append(report)
                 case PoolNotice(text):
@@ -85,10 +85,10 @@ def _state(node: NodeReport, name: str) -> tuple[Field, Field]:
         return Field("not installed", "skip"), Field(one_line(node.missing[name]))
     hardware, backend = Hardware("model"), find_backend(name)
     hardware.add(node)
-    need = DeviceNeeds(name, backend.runs_on)
-    if models := hardware.slots(need):
+    needs = DeviceNeeds(name, backend.runs_on)
+    if models := hardware.slots(needs):
         return Field("ready", "pass"), Field(one_line(", ".join(models)))
     detail = "; ".join(
-        filter(None, (_STAND_INS.get(backend.without_device), hardware.why_not(need)))
+        filter(None, (_STAND_INS.get(backend.without_device), hardware.why_not(needs)))
     )
     return Field("no device", "skip"), Field(detail)

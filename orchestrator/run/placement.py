@@ -31,11 +31,11 @@ class DeviceNeeds(NamedTuple):
 class DeviceGroup(NamedTuple):
     """Where a target runs. Any device there may take any of its cases."""
 
-    need: DeviceNeeds
+    needs: DeviceNeeds
     slot: str
 
 
-def need_of(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
+def device_needs(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
     """With a note, what it takes to build or interpret the kernel in place of running it."""
     kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
     features = () if note == BUILT_ONLY else kernel.requires
@@ -75,30 +75,30 @@ class Hardware:
         if report := self.nodes.get(device.node):
             self.add(replace(report, devices=tuple(d for d in report.devices if d != device)))
 
-    def devices(self, need: DeviceNeeds) -> list[Device]:
+    def devices(self, needs: DeviceNeeds) -> list[Device]:
         """Every node's first comes before any node's second, so a few workers span the cluster."""
         able = [
             device
             for report in self.nodes.values()
-            if need.backend not in report.missing and need.backend not in report.broken
+            if needs.backend not in report.missing and needs.backend not in report.broken
             for device in report.devices
-            if device.kind in need.kinds and need.features <= _features(device, need)
+            if device.kind in needs.kinds and needs.features <= _features(device, needs)
         ]
         return sorted(able, key=lambda device: (device.index, device.node))
 
-    def slots(self, need: DeviceNeeds) -> dict[str, list[Device]]:
+    def slots(self, needs: DeviceNeeds) -> dict[str, list[Device]]:
         """Each case runs once in each slot."""
-        if need not in self._slots:
+        if needs not in self._slots:
             slots: dict[str, list[Device]] = {}
-            for device in self.devices(need):
+            for device in self.devices(needs):
                 slots.setdefault(self._slot_of(device), []).append(device)
-            self._slots[need] = dict(sorted(slots.items()))
-        return self._slots[need]
+            self._slots[needs] = dict(sorted(slots.items()))
+        return self._slots[needs]
 
-    def at(self, place: DeviceGroup) -> list[Device]:
-        return self.slots(place.need).get(place.slot, [])
+    def at(self, group: DeviceGroup) -> list[Device]:
+        return self.slots(group.needs).get(group.slot, [])
 
-    def stand_in(self, kernel: Kernel) -> str | None:
+    def cpu_fallback(self, kernel: Kernel) -> str | None:
         """The note for what a CPU can do with a kernel whose kind of device is absent."""
         backend = find_backend(kernel.backend)
         if backend.without_device == "skip" or self.slots(
@@ -107,21 +107,21 @@ class Hardware:
             return None
         return BUILT_ONLY if backend.without_device == "build" else INTERPRETED
 
-    def why_not(self, need: DeviceNeeds) -> str:
-        """Why no device meets the need, and what to install."""
-        if others := self.devices(need._replace(features=frozenset())):
-            lacking = min((need.features - _features(device, need) for device in others), key=len)
+    def why_not(self, needs: DeviceNeeds) -> str:
+        """Why no device meets the needs, and what to install."""
+        if others := self.devices(needs._replace(features=frozenset())):
+            lacking = min((needs.features - _features(device, needs) for device in others), key=len)
             return f"requires {', '.join(sorted(lacking))}, which no device has"
         usable = False
         reasons = []
         for report in self.nodes.values():
-            if problem := report.broken.get(need.backend):
-                return f"the {need.backend} back end is broken on {report.node}: {problem}"
-            if advice := report.missing.get(need.backend):
-                reasons.append(f"the {need.backend} back end is not installed: {advice}")
+            if problem := report.broken.get(needs.backend):
+                return f"the {needs.backend} back end is broken on {report.node}: {problem}"
+            if advice := report.missing.get(needs.backend):
+                reasons.append(f"the {needs.backend} back end is not installed: {advice}")
             elif report.devices:
                 usable = True
-        return _HOW_TO_GET[need.kinds[0]] if usable or not reasons else reasons[0]
+        return _HOW_TO_GET[needs.kinds[0]] if usable or not reasons else reasons[0]
 
     def _slot_of(self, device: Device) -> str:
         if self.spread == "any":
@@ -129,5 +129,5 @@ class Hardware:
         return device.model if self.spread == "model" else device_label(device)
 
 
-def _features(device: Device, need: DeviceNeeds) -> set[str]:
-    return {name.lower() for name in device.features} if need.features else set()
+def _features(device: Device, needs: DeviceNeeds) -> set[str]:
+    return {name.lower() for name in device.features} if needs.features else set()

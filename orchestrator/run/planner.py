@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError
 from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded
 from orchestrator.run.case_queue import CaseQueue, PlannedTarget, is_costly
-from orchestrator.run.placement import DeviceGroup, Hardware, need_of
+from orchestrator.run.placement import DeviceGroup, Hardware, device_needs
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
 from workers.model.case import Variant, variant_label
@@ -57,7 +57,7 @@ class TargetTable:
         for (slot, note, number), target in known.items():
             part = self._parts_of(build, key, slot)[number]
             planned.append(
-                PlannedTarget(target, part, DeviceGroup(need_of(build.kernel, note), slot))
+                PlannedTarget(target, part, DeviceGroup(device_needs(build.kernel, note), slot))
             )
         return planned
 
@@ -69,11 +69,11 @@ class TargetTable:
         return self._parts[key, slot]
 
     def _slots(self, build: Build, placed: bool) -> list[tuple[str, str | None]]:
-        slots = self._hardware.slots(need_of(build.kernel))
+        slots = self._hardware.slots(device_needs(build.kernel))
         if slots or placed:
             return [(slot, None) for slot in slots]
-        note = self._hardware.stand_in(build.kernel)
-        if note and (slots := self._hardware.slots(need_of(build.kernel, note))):
+        note = self._hardware.cpu_fallback(build.kernel)
+        if note and (slots := self._hardware.slots(device_needs(build.kernel, note))):
             # The CPU is not what is being tested, so one slot is enough.
             return [(next(iter(slots)), note)]
         return [(NOWHERE, None)]
@@ -218,7 +218,7 @@ class Planner:
         for check in checks:
             for planned in self._unqueued(check, nowhere=True):
                 skips.append(self.progress.queue(planned))
-                skips[-1].skip_reason = self._hardware.why_not(planned.place.need)
+                skips[-1].skip_reason = self._hardware.why_not(planned.place.needs)
         return skips
 
     def _unqueued(self, check: CheckRequest, nowhere: bool) -> list[PlannedTarget]:

@@ -1,12 +1,11 @@
 """What a run is asked to do, and on what."""
 
 from collections import Counter
-from difflib import get_close_matches
 from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.run.placement import DeviceNeeds, Hardware, Spread
 from orchestrator.run.selection import Selection
 from orchestrator.run.tuned import Tuned
@@ -29,8 +28,7 @@ class Requirement(Struct, frozen=True):
             model, count = rest, "1"
         backend, names = backend.strip().lower(), backend_names()
         if backend not in names:
-            close = get_close_matches(backend, names, n=1)
-            advice = f"did you mean {close[0]}?" if close else f"there are {', '.join(names)}"
+            advice = did_you_mean(backend, names) or f"there are {', '.join(names)}"
             raise UsageError(f"--require {text}: `{backend}` is not a back end; {advice}")
         if not count.strip().isdecimal() or len(count) > 9 or int(count) < 1:
             raise UsageError(

@@ -71,7 +71,7 @@ class Retry:
     def _twins(self, first: Device) -> set[Device]:
         return {
             device
-            for devices in self._table.hardware.slots(self._queue.place.need).values()
+            for devices in self._table.hardware.slots(self._queue.place.needs).values()
             for device in devices
             if device.model == first.model
             and not same_hardware(device, first)

@@ -4,12 +4,11 @@ import fnmatch
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import UsageError, did_you_mean
 from workers.cases.matrix import Matrix
 from workers.model.case import MAX_CASES, Effort, Variant, variant_label
 from workers.model.dtypes import DTYPES, find_dtype
@@ -182,8 +181,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _suggest(name: str, known: Iterable[str], lead: str) -> str:
     names = sorted(known)
-    close = get_close_matches(name, names, n=1)
-    return f"did you mean {close[0]}?" if close else f"unknown. {lead} {', '.join(names)}."
+    return did_you_mean(name, names) or f"unknown. {lead} {', '.join(names)}."
 
 
 def _nothing_matches(kernels: Sequence[Kernel], selection: Selection) -> str:

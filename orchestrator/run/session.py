@@ -166,7 +166,7 @@ class Session:
             return
         while not self._driver.surveyed:
             self._step(STEP_SECONDS)
-        grace = 0.0 if self.hardware.has_devices else self._pool.patience
+        grace = 0.0 if self.hardware.has_devices else self._pool.rejoin_seconds
         deadline = time.monotonic() + max(self._resources.wait, grace)
         while (self._unmet() or not self.hardware.has_devices) and time.monotonic() < deadline:
             self._step(STEP_SECONDS)
@@ -199,7 +199,7 @@ class Session:
 
     def why_not(self, planned: PlannedTarget) -> str:
         """Why no device can run a target whose slot is empty."""
-        return self.hardware.why_not(planned.place.need)
+        return self.hardware.why_not(planned.place.needs)
 
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
         """Do all that is queued. Or, as soon as `until` holds, drop what is left."""
@@ -228,7 +228,7 @@ class Session:
 
     def _work(self, until: Callable[[], bool]) -> None:
         scheduler = self._scheduler
-        stranded_since, patience = None, self._pool.patience
+        stranded_since, patience = None, self._pool.rejoin_seconds
         while not (scheduler.finished or until()):
             self._step(0.0 if scheduler.has_chores else STEP_SECONDS)
             stranded = scheduler.stranded()
@@ -243,7 +243,7 @@ class Session:
             raise Stopped(f"--max-time ran out after {limit:g} s")
         if reason := self._driver.lost or self.journal.error:
             raise Stopped(reason)
-        arrived = self._pool.news(seconds)
+        arrived = self._pool.poll(seconds)
         if self._interrupted():  # The signal may have reached workers too, so their news is void.
             raise Stopped("the run was interrupted")
         if self._driver.hear(arrived):

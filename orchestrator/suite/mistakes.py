@@ -1,6 +1,5 @@
 """Collecting every mistake of a suite, each with its file, line and key."""
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.suite.lines import KeyPath, key_lines
 
 MAX_MISTAKES_SHOWN = 200
@@ -108,10 +107,9 @@ def folded(name: str) -> str:
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """The end of a sentence about an unknown name: the nearest choice, or all if they are few."""
     by_folded = {folded(choice): choice for choice in choices}
-    near = difflib.get_close_matches(folded(name), by_folded, n=1)
-    near = near or [known for known in by_folded if len(name) > 2 and folded(name) in known]
-    if near:
-        return f"; did you mean `{by_folded[near[0]]}`?"
+    quoted = {key: f"`{choice}`" for key, choice in by_folded.items()}
+    if question := did_you_mean(folded(name), quoted, part=len(name) > 2):
+        return f"; {question}"
     if 0 < len(by_folded) <= MAX_CHOICES_SHOWN:
         return f"; choose from {', '.join(by_folded.values())}"
     return ""

@@ -1,6 +1,5 @@
 """Finding and reading the files that a command line or a suite names."""
 
-import difflib
 import io
 import json
 import os
@@ -10,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import did_you_mean
 from orchestrator.suite.conform import INVALID, conform
 from orchestrator.suite.mistakes import (
     Document,
@@ -79,9 +79,9 @@ def _near_file(name: str, path: Path) -> str:
     """Stems are compared, since a suffix alone makes short names look alike."""
     with suppress(OSError, ValueError):
         others = sorted(path.parent.iterdir(), key=lambda other: other.suffix == path.suffix)
-        by_stem = {other.stem.lower(): other.name for other in others}
-        for stem in difflib.get_close_matches(path.stem.lower(), by_stem, n=1):
-            return f"; did you mean `{Path(name).with_name(by_stem[stem])}`?"
+        by_stem = {other.stem.lower(): f"`{Path(name).with_name(other.name)}`" for other in others}
+        if question := did_you_mean(path.stem.lower(), by_stem):
+            return f"; {question}"
     return ""
 
 

@@ -57,11 +57,11 @@ class ScriptedPool(Pool):
         self.jobs.append((device, job))
         self.most_at_once = max(self.most_at_once, len(self._out))
 
-    def news(self, seconds):
+    def poll(self, seconds):
         if self._out and self._inbox.empty():
             device = self._random.choice(list(self._out))
             self.send(self._perform(device, self._out.pop(device)))
-        return super().news(0)
+        return super().poll(0)
 
     def close(self):
         pass

@@ -145,11 +145,11 @@ def test_the_run_waits_for_required_devices(tmp_path):
     class Late(ScriptedPool):
         asked = 0
 
-        def news(self, seconds):
+        def poll(self, seconds):
             self.asked += 1
             if self.asked == 50:
                 self.send(NodeFound(GPUS[0]))
-            return super().news(seconds)
+            return super().poll(seconds)
 
     resources = {"require": (Requirement.parse("cuda"),), "wait": 600}
     heard = drive(tmp_path, CUDA, Late([node("head")]), resources)

@@ -94,11 +94,11 @@ def test_a_node_that_keeps_killing_its_worker_gets_no_kernel_blamed(tmp_path):
         return WorkerReplaced(device, "out of memory") if device.node == "sick" else "pass"
 
     class SickIsQuick(ScriptedPool):
-        def news(self, seconds):
+        def poll(self, seconds):
             if len(self._out) == 2 and len(self.jobs) < 30:
                 device = next(device for device in self._out if device.node == "sick")
                 self.send(self._perform(device, self._out.pop(device)))
-            return super().news(seconds)
+            return super().poll(seconds)
 
     heard = drive(tmp_path, C, SickIsQuick([node("sick"), node("well")], script))
     assert (heard.statuses, heard.ended.status) == ({"pass": 60}, 0)
