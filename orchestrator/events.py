@@ -32,7 +32,7 @@ class Target(Struct, frozen=True):
     """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
 
 
-class RunStarted(Struct, frozen=True, tag=True):
+class RunStarted(Struct, frozen=True, tag="RunStarted"):
     name: str
     command: Literal["run", "bench", "tune"]
     started: float
@@ -46,17 +46,17 @@ class RunStarted(Struct, frozen=True, tag=True):
     version: str = ""
 
 
-class NodeJoined(Struct, frozen=True, tag=True):
+class NodeJoined(Struct, frozen=True, tag="NodeJoined"):
     report: NodeReport
 
 
-class TargetsAdded(Struct, frozen=True, tag=True):
+class TargetsAdded(Struct, frozen=True, tag="TargetsAdded"):
     """Comes before their results, and again when a new kind of hardware joins."""
 
     targets: tuple[Target, ...]
 
 
-class WorkerChanged(Struct, frozen=True, tag=True):
+class WorkerChanged(Struct, frozen=True, tag="WorkerChanged"):
     """Not stored."""
 
     device: Device
@@ -64,7 +64,7 @@ class WorkerChanged(Struct, frozen=True, tag=True):
     doing: str = ""
 
 
-class ResultsArrived(Struct, frozen=True, tag=True):
+class ResultsArrived(Struct, frozen=True, tag="ResultsArrived"):
     """Final results: repeats, `xfail` rules and the baseline have had their say."""
 
     target: Target
@@ -73,7 +73,7 @@ class ResultsArrived(Struct, frozen=True, tag=True):
     results: list[Result]
 
 
-class Diagnosed(Struct, frozen=True, tag=True):
+class Diagnosed(Struct, frozen=True, tag="Diagnosed"):
     """About the group of failures that `case_id` is in."""
 
     target: Target
@@ -81,7 +81,7 @@ class Diagnosed(Struct, frozen=True, tag=True):
     diagnosis: Diagnosis
 
 
-class Timed(Struct, frozen=True, tag=True):
+class Timed(Struct, frozen=True, tag="Timed"):
     target: Target
     device: Device
     case_id: str
@@ -89,7 +89,7 @@ class Timed(Struct, frozen=True, tag=True):
     timing: Timing
 
 
-class Searched(Struct, frozen=True, tag=True):
+class Searched(Struct, frozen=True, tag="Searched"):
     """How a search for tuning parameters ended, for one case on one device model."""
 
     target: Target
@@ -106,13 +106,13 @@ class Searched(Struct, frozen=True, tag=True):
     """Where the winner was written."""
 
 
-class Notice(Struct, frozen=True, tag=True):
+class Notice(Struct, frozen=True, tag="Notice"):
     """Something about the run itself, such as a lost node."""
 
     text: str
 
 
-class RunEnded(Struct, frozen=True, tag=True):
+class RunEnded(Struct, frozen=True, tag="RunEnded"):
     """A run that was killed replays with one too, as incomplete."""
 
     status: ExitStatus

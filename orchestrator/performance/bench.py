@@ -103,7 +103,7 @@ class Bench:
             for timed in rounds:
                 session.emit(timed)
         elif rounds and result.status == "fail":
-            result.status, result.reason = "flaky", "passed in an earlier round"
+            result.intermittent, result.note = True, "passed in an earlier round"
         self._answered.add(trial.key)
         result.index = trial.position
         session.emit(ResultsArrived(trial.planned.target, device, [result]))

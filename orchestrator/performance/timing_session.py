@@ -15,7 +15,7 @@ from orchestrator.run.worker_table import FollowUpJob
 from workers.model.case import variant_label
 from workers.model.device import Device
 from workers.model.job import Reply, TimeCase
-from workers.model.result import FAILING, Timing
+from workers.model.result import FAILING, Timing, Verdict
 
 ROUNDS = 3
 
@@ -105,7 +105,7 @@ def timeable(
 
 def skip(session: Session, planned: PlannedTarget, reason: str) -> None:
     target, build, _ = planned
-    results = [build.matrix.result(index, "skip", reason=reason) for index in build.indices]
+    results = [build.matrix.result(index, Verdict("skip", note=reason)) for index in build.indices]
     session.emit(ResultsArrived(target, None, results))
 
 

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from msgspec.structs import replace
-
 from orchestrator.errors import ExitStatus
 from orchestrator.reports.details import Detail, case_details, in_plain_text, message
 from orchestrator.reports.tally import Example
@@ -17,9 +15,16 @@ from orchestrator.reports.text import printable
 from orchestrator.repro.stored_case import StoredCase
 from workers.backends import find_backend
 from workers.model.case import Case
-from workers.model.result import FAILING, Failed, Failure, Result, Skipped
+from workers.model.result import (
+    FAILING,
+    CaseEnded,
+    Expectation,
+    Failed,
+    Failure,
+    Result,
+    Verdict,
+)
 from workers.runner.runner import Runner
-from workers.sandbox.messages import Verdict
 from workers.system.environment import (
     forget_heap_checks,
     heap_checks,
@@ -35,21 +40,16 @@ def replay(subject: StoredCase, case: Case, save: Path | None, deadlines: bool) 
     _introduce(subject)
 
     def report(verdict: Verdict) -> None:
-        status, failure, reason = verdict.status, verdict.failure, verdict.reason
-        _print_result(
-            subject, replace(subject.stored, status=status, failure=failure, reason=reason)
-        )
+        _print_result(subject, verdict.result(case, subject.stored.index, subject.stored.id))
 
     watch = InProcessWatchdog(report, ExitStatus.FAILED, deadlines)
     status = ExitStatus.INCOMPLETE
     try:
         with watch.watching(find_backend(subject.kernel.backend).convention == "array"):
             status = _run(subject, case, watch, save)
-    except Failed as failed:
-        report(Verdict(failed.status, failed.failure))
-        status = ExitStatus.FAILED
-    except Skipped as skipped:
-        report(Verdict("skip", reason=str(skipped)))
+    except CaseEnded as ended:
+        report(ended.verdict)
+        status = ExitStatus.FAILED if isinstance(ended, Failed) else status
     except KeyboardInterrupt:
         status = ExitStatus.INTERRUPTED
     except Exception:
@@ -82,10 +82,11 @@ def _run(
     if save and not _save(runner, case, subject.stored.failure, save):
         return ExitStatus.USAGE
     result = runner.run(case)
-    if result.status == "xfail":
-        result.reason = f"known: {result.reason}"
-        if subject.stored.status == "xfail":  # Then it is that failure which is asked for.
-            result.status = "fail"
+    if result.expected:
+        known = f"known: {result.expected.reason}"
+        result.note, result.expected = known, Expectation("rule", known)
+        if subject.stored.status == "xfail":  # Then the known failure is what the user asks to see.
+            result.expected = None
     _print_result(subject, result)
     if result.status in ("pass", "xfail"):
         return ExitStatus.OK

@@ -10,15 +10,13 @@ from typing import NamedTuple
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, ResultsArrived
 from orchestrator.run.selection import compile_globs, is_glob
-from workers.model.result import Result
+from workers.model.result import Expectation
 
 HEADER = """\
 # Known failures, one a line:  ID [STATUS] [on MODEL] [# reason]
 # An id and a model may have the wildcards * and ?. With no status, any failure is expected.
 """
 STATUSES = ("fail", "crash", "timeout", "error", "flaky")
-_EXCUSE = "in the baseline as `{}`: "
-_PASSES_NOW = "the baseline lists it, and it passes now: take it out of the baseline"
 _LINE = re.compile(r"(?P<id>\S+)(?:\s+(?!on\s)(?P<status>\S+))?(?:\s+on\s+(?P<model>.+))?")
 
 
@@ -64,37 +62,25 @@ class Baseline:
         except UnicodeDecodeError:
             raise UsageError(f"the baseline {path} is not UTF-8 text") from None
 
-    def revise(self, event: ResultsArrived) -> None:
-        """A known failure becomes `xfail`. A case that is listed by id and passes is `xpass`."""
+    def apply(self, event: ResultsArrived) -> None:
+        """Attaches the entry that covers each failure, or that lists by id a case that passed."""
         model = event.device.model if event.device else ""
         for result in event.results if self.entries else ():
+            entry = None
             if result.status in STATUSES:
-                if entry := self.expecting(result.id, result.status, model):
-                    why = entry.reason or "no reason given"
-                    result.reason = _EXCUSE.format(result.status) + why
-                    result.status = "xfail"
-            elif result.status == "pass" and result.id in self._exact:
-                self._revise_pass(result, model)
+                entry = self.expecting(result.id, result.status, model)
+            elif result.status == "pass":
+                listed = self._exact.get(result.id, ())
+                entry = next(
+                    (e for e in listed if e.status != "flaky" and e.applies_to(model)), None
+                )
+            if entry:
+                result.expected = Expectation("baseline", entry.reason)
 
     def expecting(self, case_id: str, status: str, model: str) -> BaselineEntry | None:
         globs = (entry for matches, entry in self._globs if matches(case_id))
         entries = (*self._exact.get(case_id, ()), *globs)
         return next((e for e in entries if e.applies_to(model) and e.expects(status)), None)
-
-    def _revise_pass(self, result: Result, model: str) -> None:
-        if any(e.status != "flaky" and e.applies_to(model) for e in self._exact[result.id]):
-            result.status = "xpass"
-            result.reason = _PASSES_NOW
-
-
-def status_without_baseline(result: Result) -> str:
-    """Undoes `Baseline.revise`, whose reasons are stored with the results."""
-    if result.status == "xfail" and result.reason:
-        excused = (
-            status for status in STATUSES if result.reason.startswith(_EXCUSE.format(status))
-        )
-        return next(excused, result.status)
-    return "pass" if result.reason == _PASSES_NOW else result.status
 
 
 def _parse(text: str, source: str) -> tuple[list[BaselineEntry], list[str]]:
@@ -137,7 +123,7 @@ class BaselineWriter:
         if not isinstance(event, ResultsArrived) or event.device is None:
             return
         for result in event.results:
-            status = status_without_baseline(result)
+            status = result.status_without_baseline
             if status in STATUSES or (status == "pass" and result.id in self._listed):
                 self._outcomes[result.id][event.device.model].add(status)
         if any(result.status != "skip" for result in event.results):

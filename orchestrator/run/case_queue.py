@@ -15,7 +15,7 @@ from orchestrator.events import ResultsArrived, Target
 from orchestrator.run.placement import DeviceGroup
 from orchestrator.run.selection import Build
 from workers.model.device import Device
-from workers.model.result import Failure, Result
+from workers.model.result import Failure, Result, Verdict
 
 BATCH_SECONDS = 0.5
 FIRST_BATCH = 16
@@ -131,14 +131,14 @@ class CaseQueue:
             return None
         message = f"The case took its worker down {MAX_LOSSES} times, and was given up on: {why}"
         failure = Failure("launch", WORKER_LOST, message)
-        result = self.build.matrix.result(self.indices[span.start], "crash", failure=failure)
+        result = self.build.matrix.result(self.indices[span.start], Verdict("crash", failure))
         result.attempts = MAX_LOSSES
         return self.answer(span, device, [result])
 
     def errors(self, span: Span, failure: Failure | None) -> list[Result]:
         """For a span that its worker could not even expand."""
         indices = self.indices[span.start : span.stop]
-        return [self.build.matrix.result(index, "error", failure=failure) for index in indices]
+        return [self.build.matrix.result(index, Verdict("error", failure)) for index in indices]
 
     def skip_some(self) -> int:
         """Returns how many."""
@@ -204,7 +204,7 @@ class CaseQueue:
         """Turn whatever follows the last timeout that is allowed into skips."""
         for offset, result in enumerate(batch.results):
             if self.skip_reason:
-                if result.reason != self.skip_reason:
+                if result.note != self.skip_reason:
                     late = batch.results[offset:]
                     batch.results[offset:] = self._skips(each.index for each in late)
                 return
@@ -219,7 +219,7 @@ class CaseQueue:
 
     def _skips(self, indices: Iterable[int]) -> list[Result]:
         matrix = self.build.matrix
-        return [matrix.result(index, "skip", reason=self.skip_reason) for index in indices]
+        return [matrix.result(index, Verdict("skip", note=self.skip_reason)) for index in indices]
 
     def _events(self, batch: Batch) -> Iterator[ResultsArrived]:
         if batch.moved:

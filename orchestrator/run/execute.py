@@ -84,7 +84,7 @@ class Run:
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         how = request.build_only, split, self.builds
         with open_session(pool, request.resources, record, hearing, interrupted, *how) as session:
-            session.journal.revise = self._baseline.revise
+            session.journal.expect = self._baseline.apply
             session.check(self.builds, last_time=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
             session.incomplete += self._shortcomings(session)

@@ -28,7 +28,7 @@ GIT_SECONDS = 5.0
 class RunRecord(NamedTuple):
     started: RunStarted
     kernels: list[Kernel]
-    writer: RunWriter
+    writer: RunWriter | None = None
     earlier: StoredRun | None = None
     """What is already stored, when the run is resumed."""
 
@@ -57,6 +57,10 @@ class RunRecord(NamedTuple):
         )
         writer.begin(started, kernels, scope)
         return cls(started, kernels, writer)
+
+    @classmethod
+    def unstored(cls, kernels: list[Kernel], settings: Settings) -> "RunRecord":
+        return cls(RunStarted("", "run", time.time(), (), settings, ""), kernels)
 
     @classmethod
     def resume(cls, run: StoredRun) -> "RunRecord":
@@ -98,8 +102,8 @@ class Journal:
         self.counts: Counter[Status] = Counter()
         self.error: str | None = None
         """Why the store takes no more. The listeners still hear everything."""
-        self.revise: Callable[[ResultsArrived], None] = lambda event: None
-        """May change results in place before anyone hears of them."""
+        self.expect: Callable[[ResultsArrived], None] = lambda event: None
+        """Attaches the baseline's expectations to results before they are stored or shown."""
         self._record = record
         self._flushed = time.monotonic()
 
@@ -117,8 +121,8 @@ class Journal:
 
     def emit(self, event: Event) -> None:
         if isinstance(event, ResultsArrived):
-            self.revise(event)
-        self._write(self._record.writer.handle, event)
+            self.expect(event)
+        self._write(RunWriter.handle, event)
         self._announce(event)
 
     def flush_if_due(self, provisional: Callable[[], Iterable[ResultsArrived]]) -> None:
@@ -126,12 +130,12 @@ class Journal:
         if time.monotonic() - self._flushed >= FLUSH_SECONDS:
             for event in provisional():
                 early = ResultsArrived(event.target, event.device, list(map(copy, event.results)))
-                self.revise(early)
-                self._write(self._record.writer.handle, early)
+                self.expect(early)
+                self._write(RunWriter.handle, early)
             self.flush()
 
     def flush(self) -> None:
-        self._write(self._record.writer.flush)
+        self._write(RunWriter.flush)
         self._flushed = time.monotonic()
 
     def _announce(self, event: Event) -> None:
@@ -141,8 +145,8 @@ class Journal:
             listener.handle(event)
 
     def _write(self, method: Callable[..., None], *arguments: object) -> None:
-        if self.error is None:
+        if self.error is None and self._record.writer:
             try:
-                method(*arguments)
+                method(self._record.writer, *arguments)
             except OrchestrateError as error:
                 self.error = str(error)

@@ -96,11 +96,11 @@ class Retry:
             if again.status == "pass":
                 if passed_on is None and not same_hardware(device, first):
                     doubtful.append(at)
-                result.status = "flaky"
-                result.reason = f"passed when repeated on {device_label(device)}"
+                result.intermittent = True
+                result.note = f"passed when repeated on {device_label(device)}"
             elif passed_on and again.failure and same_hardware(device, first):
-                result.status = again.status
-                result.reason = (
+                result.intermittent = again.intermittent
+                result.note = (
                     f"failed twice on {device_label(first)} and passed on "
                     f"{device_label(passed_on)}, which is the same model: suspect the device"
                 )

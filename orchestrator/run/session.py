@@ -6,7 +6,7 @@ leaves the `with` block early, and `ended` says why.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from orchestrator.errors import ExitStatus
 from orchestrator.events import Event, Listener, NodeJoined, Notice, RunEnded, Target
@@ -273,7 +273,7 @@ def open_session(
     selected: Sequence[Build] = (),
 ) -> Iterator[Session]:
     """`selected` has a build of each kernel that will run. With none, any of them may."""
-    with closing(record.writer):
+    with closing(record.writer) if record.writer else nullcontext():
         session = Session(pool, resources, record, listeners, interrupted, build_only, split)
         session.begin([build.kernel for build in selected] or record.kernels)
         try:

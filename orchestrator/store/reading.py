@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
+from msgspec.structs import astuple
 
 from orchestrator.errors import ExitStatus, UsageError
 from orchestrator.events import (
@@ -22,7 +23,7 @@ from orchestrator.events import (
     Target,
     TargetsAdded,
 )
-from orchestrator.store.schema import FORMAT_VERSION
+from orchestrator.store.schema import FORMAT_VERSION, Details, details_in_format_1
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.model.result import FAILING, Failure, Result, Status
@@ -30,6 +31,8 @@ from workers.model.result import FAILING, Failure, Result, Status
 REPLAY_BATCH = 2000
 _IS_FAILING = "status IN ({})".format(",".join(f"'{status}'" for status in sorted(FAILING)))
 
+_DERIVED = ("flaky", "xfail", "xpass")
+_decode_details = msgpack.Decoder(Details).decode
 Found = tuple[Target, Device | None, Result]
 T = TypeVar("T")
 
@@ -42,10 +45,10 @@ class StoredRun:
         self.name = path.stem
         with self._reading() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version not in (0, FORMAT_VERSION):  # 0 is a file whose first write did not finish.
+        if not 0 <= version <= FORMAT_VERSION:  # 0 is a file whose first write did not finish.
             raise UsageError(
                 f"{path} is in store format {version}, and this version of orchestrate reads "
-                f"format {FORMAT_VERSION}: use the version that wrote it"
+                f"formats 1 to {FORMAT_VERSION}: use the version that wrote it"
             )
         self.start = self._fact("started", RunStarted)
         self.started = self.start.started
@@ -167,7 +170,9 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def _targets(db: sqlite3.Connection) -> dict[int, Target]:
-    rows = db.execute("SELECT body FROM events WHERE kind = ?", (TargetsAdded.__name__,))
+    rows = db.execute(
+        "SELECT body FROM events WHERE kind = ?", (TargetsAdded.__struct_config__.tag,)
+    )
     added = (msgpack.decode(body, type=TargetsAdded) for (body,) in rows)
     return {target.number: target for event in added for target in event.targets}
 
@@ -187,21 +192,16 @@ def _results(
         return msgpack.decode(data, type=Device if table == "devices" else Failure)
 
     def result(row: tuple[Any, ...]) -> Result:
-        _, index, _, case_id, direction, shape, *verdict, failure, reason, attempts = row
-        status, seconds, bound_used, unjudged = verdict
-        return Result(
-            index,
-            case_id,
-            direction,
-            _shape(shape),
-            status,
-            seconds,
-            bound_used,
-            unjudged,
-            failure and body("failures", failure),
-            reason,
-            attempts,
-        )
+        _, index, _, case_id, direction, shape, status, seconds, bound_used, unjudged = row[:10]
+        failure, note, attempts, *extra = row[10:]
+        intermittent, expected = False, None
+        if status in _DERIVED:
+            stored = next(iter(extra), None)  # Format 1 lacks the column.
+            facts = _decode_details(stored) if stored else details_in_format_1(status, note)
+            status, note, intermittent, expected = astuple(facts)
+        about = index, case_id, direction, _shape(shape), status, seconds, bound_used, unjudged
+        failure = failure and body("failures", failure)
+        return Result(*about, failure, note, attempts, intermittent, expected)
 
     query = f"SELECT * FROM results WHERE {condition} ORDER BY target, position LIMIT ?"
     cursor = db.execute(query, (*values, limit))

@@ -1,10 +1,15 @@
 """The layout of a run's file, and the lock that its writer holds."""
 
 import fcntl
+import re
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
-FORMAT_VERSION = 1
+from msgspec import Struct
+
+from workers.model.result import Expectation, Observed
+
+FORMAT_VERSION = 2
 SUFFIX = ".sqlite"
 
 SCHEMA = f"""
@@ -30,11 +35,46 @@ CREATE TABLE results (
     failure INTEGER REFERENCES failures,
     reason TEXT,
     attempts INTEGER NOT NULL,
+    -- A `Details`, where the status is not simply what was observed.
+    details BLOB,
     PRIMARY KEY (target, position)
 ) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+
+
+UPGRADE_FROM_1 = f"""
+BEGIN;
+ALTER TABLE results ADD COLUMN details BLOB;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+"""Format 1 is read as it is, and is upgraded only when its run is resumed."""
+
+
+class Details(Struct, frozen=True, omit_defaults=True):
+    """The fields of a `Result` from which its status and reason are derived."""
+
+    observed: Observed
+    note: str | None = None
+    intermittent: bool = False
+    expected: Expectation | None = None
+
+
+def details_in_format_1(status: str, reason: str | None) -> Details:
+    """Format 1 has only the derived status, and the baseline's part in it only as this wording."""
+    if status == "flaky":
+        return Details("fail", reason, intermittent=True)
+    text = reason or ""
+    if status == "xpass":
+        is_listed = text.startswith("the baseline lists it")
+        return Details("pass", expected=Expectation("baseline" if is_listed else "rule", text))
+    if found := re.fullmatch(r"in the baseline as `(\w+)`: (.*)", text, re.DOTALL):
+        is_flaky = found[1] == "flaky"
+        observed = "fail" if is_flaky else cast(Observed, found[1])
+        return Details(observed, None, is_flaky, Expectation("baseline", found[2]))
+    return Details("fail", expected=Expectation("rule", text))
 
 
 def lock_path(run: Path) -> Path:

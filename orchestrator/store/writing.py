@@ -10,10 +10,10 @@ from msgspec import msgpack
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, ResultsArrived, RunEnded, RunStarted, WorkerChanged
-from orchestrator.store.schema import SCHEMA, lock_path, try_lock
+from orchestrator.store.schema import SCHEMA, UPGRADE_FROM_1, Details, lock_path, try_lock
 from workers.model.device import Device
 from workers.model.kernel import Kernel
-from workers.model.result import Failure
+from workers.model.result import Failure, Result
 
 
 class RunWriter:
@@ -44,6 +44,8 @@ class RunWriter:
 
     def resume(self) -> None:
         with self._writing():
+            if self._db.execute("PRAGMA user_version").fetchone() == (1,):
+                self._db.executescript(UPGRADE_FROM_1)
             self._db.execute("DELETE FROM facts WHERE name = 'ended'")
             self._db.commit()
 
@@ -57,7 +59,7 @@ class RunWriter:
                 self._set_fact("ended", event)
                 self._db.commit()
             else:
-                row = (type(event).__name__, msgpack.encode(event))
+                row = (event.__struct_config__.tag, msgpack.encode(event))
                 self._db.execute("INSERT INTO events (kind, body) VALUES (?, ?)", row)
 
     def flush(self) -> None:
@@ -106,11 +108,12 @@ class RunWriter:
                 result.failure and self._failure_number(result.failure),
                 result.reason,
                 result.attempts,
+                _details(result) if result.expected or result.intermittent else None,
             )
             for result in event.results
         ]
         # A result that waits for a repeat is stored early, and again when it is final.
-        self._db.executemany("REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        self._db.executemany("REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
     def _device_number(self, device: Device) -> int | None:
         if device not in self._devices:
@@ -125,6 +128,11 @@ class RunWriter:
     def _add_body(self, table: str, body: object) -> int | None:
         statement = f"INSERT INTO {table} (body) VALUES (?)"
         return self._db.execute(statement, (msgpack.encode(body),)).lastrowid
+
+
+def _details(result: Result) -> bytes:
+    facts = result.observed, result.note, result.intermittent, result.expected
+    return msgpack.encode(Details(*facts))
 
 
 @lru_cache(maxsize=4096)

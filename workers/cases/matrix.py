@@ -23,7 +23,7 @@ from workers.model.case import (
 )
 from workers.model.dtypes import DTYPES, round_to
 from workers.model.kernel import Golden, Kernel
-from workers.model.result import Failure, Result, Status
+from workers.model.result import Result, Verdict
 from workers.ops import find_op
 from workers.ops.signature import ShapeError
 
@@ -126,15 +126,7 @@ class Matrix:
         except ShapeError:
             return 0
 
-    def result(
-        self,
-        index: int,
-        status: Status,
-        seconds: float = 0.0,
-        failure: Failure | None = None,
-        reason: str | None = None,
-    ) -> Result:
-        """For a case that did not report its own."""
+    def result(self, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
+        """The result of a case that did not report its own."""
         case = self[index]
-        described = (index, self.id(case), case.direction, case.shape.sizes)
-        return Result(*described, status, seconds, failure=failure, reason=reason)
+        return verdict.result(case, index, self.id(case), seconds)

@@ -1,4 +1,8 @@
-"""What comes back from a case. Failures are values: nothing is classified by its message."""
+"""What comes back from a case, and the one function that turns it into a status.
+
+A `Result` keeps apart what was observed, whether a repeat disagreed, and what the suite or the
+baseline expected. Each of those has one writer, and nothing assigns a status.
+"""
 
 from typing import Literal
 
@@ -6,6 +10,7 @@ from msgspec import Struct
 
 from workers.model.case import Case, Direction
 
+Observed = Literal["pass", "fail", "crash", "timeout", "error", "built", "skip"]
 Status = Literal[
     "pass", "fail", "crash", "timeout", "error", "flaky", "xfail", "xpass", "built", "skip"
 ]
@@ -45,22 +50,77 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     """The worker's folder with the source, the command and the log."""
 
 
+class Expectation(Struct, frozen=True):
+    """A statement that a case is known to fail: an `xfail` rule, or a line of the baseline."""
+
+    source: Literal["rule", "baseline"]
+    reason: str
+
+
+def derive_status(observed: Observed, intermittent: bool, expected: Expectation | None) -> Status:
+    """The only place where a status is decided."""
+    if expected is None or observed in ("built", "skip"):
+        return "flaky" if intermittent else observed
+    return "xpass" if observed == "pass" else "xfail"
+
+
 class Result(Struct, array_like=True, gc=False):
+    """The outcome of one case on one device."""
+
     index: int
     """The case's position in its `Matrix`."""
     id: str
     direction: Direction
     shape: tuple[int, ...]
-    status: Status
+    observed: Observed
+    """What the worker saw. It never changes."""
     seconds: float
     bound_used: float | None = None
     """The largest error beyond the final rounding, as a share of what was allowed there."""
     unjudged: int = 0
-    """Elements whose value the op leaves open."""
+    """How many elements were not compared, because the op does not define them."""
     failure: Failure | None = None
-    reason: str | None = None
-    """Why it is a skip, `built`, `xfail` or `xpass`; or what a repeat showed."""
+    note: str | None = None
+    """Why the case was skipped or only built, or what a repeat showed."""
     attempts: int = 1
+    intermittent: bool = False
+    """Whether the case also passed, on a repeat."""
+    expected: Expectation | None = None
+    """Set only if it covers this failure, or demands one that did not come."""
+
+    @property
+    def status(self) -> Status:
+        return derive_status(self.observed, self.intermittent, self.expected)
+
+    @property
+    def status_without_baseline(self) -> Status:
+        rule = self.expected if self.expected and self.expected.source == "rule" else None
+        return derive_status(self.observed, self.intermittent, rule)
+
+    @property
+    def reason(self) -> str | None:
+        """The sentence that reports print beside the status."""
+        if self.expected is None:
+            return self.note
+        if self.expected.source == "rule":
+            return self.expected.reason
+        if self.observed == "pass":
+            return "the baseline lists it, and it passes now: take it out of the baseline"
+        why = self.expected.reason or "no reason given"
+        return f"in the baseline as `{self.status_without_baseline}`: {why}"
+
+
+class Verdict(Struct, frozen=True):
+    """How a case ended, before it is tied to that case. One verdict may serve a whole build."""
+
+    observed: Observed
+    failure: Failure | None = None
+    note: str | None = None
+    intermittent: bool = False
+
+    def result(self, case: Case, index: int, case_id: str, seconds: float = 0.0) -> Result:
+        about = index, case_id, case.direction, case.shape.sizes, self.observed, seconds
+        return Result(*about, None, 0, self.failure, self.note, 1, self.intermittent)
 
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):
@@ -89,18 +149,26 @@ class Timing(Struct, frozen=True):
 
 
 class CaseEnded(Exception):
-    """Ends a case early. Whoever runs the case turns it into a result."""
+    """Ends a case early. Whoever runs the case turns `verdict` into a result."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict("skip", note=str(self))
 
 
 class Skipped(CaseEnded):
-    """The case cannot run here. Its text is the reason."""
+    """The case cannot run here. The exception's text is the reason."""
 
 
 class Failed(CaseEnded):
-    def __init__(self, failure: Failure, status: Status = "fail") -> None:
+    def __init__(self, failure: Failure, status: Observed = "fail") -> None:
         super().__init__(failure.message)
         self.failure = failure
         self.status = status
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.status, self.failure)
 
 
 class DeviceLost(Failed):

@@ -11,7 +11,7 @@ from workers.launch.caller import Tensors
 from workers.model.dtypes import Array, round_to
 from workers.model.expressions import Names
 from workers.model.kernel import Rule
-from workers.model.result import Failed, Failure
+from workers.model.result import Expectation, Failed, Failure
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData
 from workers.oracle.comparison import compare
@@ -20,8 +20,8 @@ from workers.oracle.outputs import Accuracy
 
 class KnownFailure(Failed):
     def __init__(self, failure: Failure, rules: Sequence[Rule]) -> None:
-        super().__init__(failure, "xfail")
-        self.reason = "; ".join(rule.reason for rule in rules)
+        super().__init__(failure)
+        self.expected = Expectation("rule", "; ".join(rule.reason for rule in rules))
 
 
 @dataclass(slots=True)

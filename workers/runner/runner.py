@@ -22,7 +22,15 @@ from workers.model.dtypes import Array
 from workers.model.expressions import DoesNotFitError, ExpressionError
 from workers.model.job import Settings
 from workers.model.kernel import Kernel
-from workers.model.result import DeviceLost, Failed, Failure, Result, Skipped, Status
+from workers.model.result import (
+    CaseEnded,
+    DeviceLost,
+    Failed,
+    Failure,
+    Result,
+    Skipped,
+    Verdict,
+)
 from workers.model.watchdog import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watchdog
 from workers.ops.signature import Geometry, ShapeError
 from workers.oracle.case_data import CaseData, rows_per_piece
@@ -38,6 +46,7 @@ STORED_COPIES = 3
 WIDE_COPIES = 5
 """The reference's values and temporaries, and the bound."""
 _UNWATCHED = Watchdog()
+_PASSED = Verdict("pass")
 
 
 class Runner:
@@ -83,32 +92,27 @@ class Runner:
         """Raises only `DeviceLost`."""
         started = time.perf_counter()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
-        status: Status = "pass"
-        verdict, failure, reason = Accuracy(), None, None
+        accuracy, verdict, expected = Accuracy(), _PASSED, None
         try:
             with np.errstate(all="ignore"):
-                verdict = self._judge(case)
+                accuracy = self._judge(case)
         except DeviceLost:
             raise
-        except Failed as failed:
-            status, failure = failed.status, failed.failure
-            reason = failed.reason if isinstance(failed, KnownFailure) else None
+        except CaseEnded as ended:
+            verdict = ended.verdict
+            expected = ended.expected if isinstance(ended, KnownFailure) else None
+        except (DoesNotFitError, ShapeError) as error:
+            verdict = Verdict("skip", note=str(error))
         except ExpressionError as error:
-            if isinstance(error, DoesNotFitError):
-                status, reason = "skip", str(error)
-            else:
-                status, failure = "error", Failure("launch", "arguments", str(error))
-        except (Skipped, ShapeError) as error:
-            status, reason = "skip", str(error)
+            verdict = Verdict("error", Failure("launch", "arguments", str(error)))
         except MemoryError:
-            status, reason = "skip", "there is not enough free memory for its tensors"
-        if failure and not failure.build_dir:
-            failure = replace(failure, build_dir=self.program.build_dir)
-        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
-        seconds = time.perf_counter() - started
-        return Result(
-            *described, status, seconds, verdict.bound_used, verdict.unjudged, failure, reason
-        )
+            verdict = Verdict("skip", note="there is not enough free memory for its tensors")
+        result = verdict.result(case, index, self.matrix.id(case), time.perf_counter() - started)
+        result.bound_used, result.unjudged = accuracy.bound_used, accuracy.unjudged
+        result.expected = expected
+        if result.failure and not result.failure.build_dir:
+            result.failure = replace(result.failure, build_dir=self.program.build_dir)
+        return result
 
     def case_data(self, case: Case) -> CaseData:
         """Raises `Skipped` or `ShapeError`."""

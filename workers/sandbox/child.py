@@ -4,7 +4,6 @@ import math
 import os
 import sys
 import time
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -14,24 +13,16 @@ from msgspec.structs import replace
 from workers.backends import find_backend
 from workers.cases.matrix import Matrix
 from workers.model.case import Case
-from workers.model.result import CaseEnded, DeviceLost, Failed, Failure, Result, Skipped
-from workers.model.watchdog import BUILD_SECONDS, REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
-from workers.oracle.generator import ReferenceCache
+from workers.model.result import Result
+from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
 from workers.runner.runner import Runner
-from workers.runner.timing import time_case
 from workers.sandbox import signal_handler
+from workers.sandbox.executor import TaskExecutor
 from workers.sandbox.messages import (
-    Channel,
-    FetchInputs,
     LoadBuild,
-    RunIndices,
     ServerConfig,
     Task,
-    TaskDone,
-    TimeLaunch,
     TryCase,
-    Verdict,
-    frame,
 )
 from workers.sandbox.shared_state import (
     OUTPUT_TAIL_BYTES,
@@ -42,6 +33,7 @@ from workers.sandbox.shared_state import (
     as_text,
 )
 from workers.system import linux
+from workers.system.framing import Channel, frame
 
 SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
 """Packages whose import starts no thread. A server imports what of them its children needed."""
@@ -83,136 +75,66 @@ class SharedWatchdog(Watchdog):
         self._state.write(StateNote.IMPORTS, sorted(names))
 
 
-class Child:
+class Child(TaskExecutor):
+    """Executes tasks, and leaves each result where the server finds it even after a crash."""
+
     def __init__(
         self, config: ServerConfig, state: SharedState, journal: MemoryFile, output: MemoryFile
     ) -> None:
-        self._config, self._state, self._journal, self._output = config, state, journal, output
+        self._state, self._journal, self._output = state, journal, output
         self._backend = find_backend(config.backend)
-        self._watch = SharedWatchdog(state)
+        self._shared = SharedWatchdog(state)
         self._reporter = signal_handler.FaultReporter(
-            lambda: self._watch.tensors, lambda fault: state.write(StateNote.FAULT, fault)
+            lambda: self._shared.tensors, lambda fault: state.write(StateNote.FAULT, fault)
         )
-        self._runner: Runner | None = None
-        self._spent = False
+        super().__init__(config, self._shared)
 
     def serve(
         self, channel: Channel[LoadBuild | Task], build: LoadBuild, matrix: Matrix | None
     ) -> None:
-        """`matrix` is that of `build`, if the server has expanded it."""
-        self._settle_in()
+        """`matrix` holds the cases of `build`, if the server has expanded them before the fork."""
+        self._set_up()
         with suppress(EOFError):
             while True:
                 message = channel.receive()
                 if isinstance(message, LoadBuild):
-                    build, matrix, self._runner = message, None, None
+                    build, matrix = message, None
                     continue
-                done = self._perform(message, build, matrix)
-                self._watch.enter(Phase.IDLE, REFERENCE_SECONDS)
-                channel.send(replace(done, spent=self._spent))
+                shortened = message.launch_seconds if isinstance(message, TryCase) else None
+                self._shared.launch_seconds = shortened or math.inf
+                done = self.execute(message, build, matrix)
+                self._shared.enter(Phase.IDLE, REFERENCE_SECONDS)
+                channel.send(replace(done, spent=self.device_lost))
 
-    def _settle_in(self) -> None:
+    def _set_up(self) -> None:
         linux.volunteer_for_oom_killer()
         for descriptor in (1, 2):
             os.dup2(self._output.descriptor, descriptor)
         linux.unbuffer_stdout()
         self._reporter.install(in_python=self._backend.convention == "array")
         for name in self._backend.preload:
-            with suppress(Exception):  # The build runs into it again, and says so.
+            with suppress(Exception):  # The build hits the same error, and reports it.
                 import_module(name)
 
-    def _perform(self, task: Task, build: LoadBuild, matrix: Matrix | None) -> TaskDone:
-        if self._runner is None and (unbuilt := self._build(build, matrix)):
-            return TaskDone(unbuilt=unbuilt)
-        assert self._runner
-        runner = self._runner
-        self._watch.launch_seconds = math.inf
-        match task:
-            case RunIndices(indices, seconds):
-                end = time.monotonic() + seconds
-                for index in indices:
-                    self._record(self._judge(runner, runner.matrix[index], index))
-                    if self._spent or time.monotonic() > end:
-                        break
-            case TryCase(case, numerics, memory, launch_seconds):
-                self._watch.launch_seconds = launch_seconds or math.inf
-                if numerics and memory:
-                    kernel = replace(build.kernel, numerics=numerics, memory=memory)
-                    runner = runner.with_contract(kernel)
-                self._record(self._judge(runner, case))
-            case FetchInputs(case):
-                self._begin_case()
-                with suppress(CaseEnded):
-                    inputs = runner.case_data(case).inputs
-                    return TaskDone(
-                        inputs={name: array.tobytes() for name, array in inputs.items()}
-                    )
-            case TimeLaunch(case, seconds):
-                return self._time(runner, case, seconds)
-        return TaskDone()
-
-    def _build(self, build: LoadBuild, matrix: Matrix | None) -> Verdict | None:
-        self._watch.enter(Phase.BUILD, BUILD_SECONDS)
-        device, settings = self._config.device, self._config.settings
-        references = ReferenceCache(self._config.references) if build.shares_references else None
-        try:
-            self._runner = Runner(
-                build.kernel, build.variant, device, settings, self._watch, matrix, references
-            )
-        except Exception as error:
-            return self._verdict(error, Phase.BUILD)
+    def _on_built(self, runner: Runner) -> None:
         signal_handler.reclaim_handlers()
-        self._state.write(StateNote.BUILD_DIR, self._runner.program.build_dir or "")
-        return None
+        self._state.write(StateNote.BUILD_DIR, runner.program.build_dir or "")
 
     def _begin_case(self) -> None:
-        self._output.take(1)
+        self._output.take(1)  # Drops what earlier cases printed.
         self._state.slots[StateField.CASE_STARTED] = time.monotonic()
         self._state.slots[StateField.LAUNCHES] = 0
-        self._watch.tensors = ()
-        self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+        self._shared.tensors = ()
+        self._shared.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
-    def _judge(self, runner: Runner, case: Case, index: int = -1) -> Result:
-        self._begin_case()
+    def _run_case(self, runner: Runner, case: Case, index: int = -1) -> Result:
         try:
-            return runner.run(case, index)
+            return super()._run_case(runner, case, index)
         except SystemExit:
-            if self._state.slots[StateField.LAUNCHES]:  # On its way here it ended the launch phase.
+            # Unwinding has left the launch phase, but it is the kernel that called `exit`.
+            if self._state.slots[StateField.LAUNCHES]:
                 self._state.slots[StateField.PHASE] = Phase.LAUNCH
             raise
-        except Exception as error:
-            return self._ended(runner, case, index, error)
-
-    def _time(self, runner: Runner, case: Case, seconds: float) -> TaskDone:
-        result, timing = self._judge(runner, case), None
-        if result.status == "pass":
-            try:
-                timing = time_case(runner, case, seconds, result.seconds, self._watch)
-            except Exception as error:
-                result = self._ended(runner, case, -1, error)
-        self._record(result)
-        return TaskDone(timing=timing)
-
-    def _ended(self, runner: Runner, case: Case, index: int, error: Exception) -> Result:
-        verdict = self._verdict(error, Phase.LAUNCH)
-        seconds = time.monotonic() - self._state.slots[StateField.CASE_STARTED]
-        described = (index, runner.matrix.id(case), case.direction, case.shape.sizes)
-        return Result(
-            *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
-        )
-
-    def _verdict(self, error: Exception, phase: Phase) -> Verdict:
-        self._spent |= isinstance(error, DeviceLost)
-        if isinstance(error, Skipped):
-            return Verdict("skip", reason=str(error))
-        if isinstance(error, Failed):
-            return Verdict(error.status, error.failure)
-        building = phase is Phase.BUILD
-        words = traceback.format_exception_only(error)[-1].strip()
-        message = f"{'the build' if building else 'the case'} ended with {words}"
-        log = "".join(traceback.format_exception(error))
-        failure = Failure("build" if building else None, type(error).__name__, message, output=log)
-        return Verdict("error", failure)
 
     def _record(self, result: Result) -> None:
         if result.failure and (printed := self._output.take(OUTPUT_TAIL_BYTES)):

@@ -2,14 +2,17 @@
 
 import socket
 from contextlib import suppress
+from io import BytesIO
 from typing import NamedTuple
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from workers.backends import find_backend
 from workers.model.result import Result
+from workers.model.watchdog import Watchdog
+from workers.sandbox.executor import TaskExecutor
 from workers.sandbox.messages import (
-    Channel,
     ChildExit,
     LoadBuild,
     ServerConfig,
@@ -17,10 +20,10 @@ from workers.sandbox.messages import (
     Task,
     TaskDone,
     TaskRequest,
-    frames,
 )
 from workers.sandbox.spawning import start_server
 from workers.system.environment import heap_checks, visible_gpus
+from workers.system.framing import Channel, frames
 
 _decode_result = msgpack.Decoder(Result).decode
 
@@ -60,7 +63,7 @@ class ServerClient:
         news = () if build is self._build else (build,)
         self._build = build
         answer = self._exchange(*news, TaskRequest(task, fresh))
-        results = [_decode_result(body) for body in frames(answer.journal)]
+        results = [_decode_result(body) for body in frames(BytesIO(answer.journal).read)]
         return TaskOutcome(results, answer.done or TaskDone(), answer.death)
 
     def close(self) -> None:
@@ -74,3 +77,25 @@ class ServerClient:
         except EOFError:
             self.close()
             raise WorkerLost(f"its server ended with {self._server.ending}") from None
+
+
+class InProcessClient:
+    """Stands in for a server when the kernel is a function that only this process has.
+
+    Nothing contains a crash or a hang here.
+    """
+
+    def __init__(self, config: ServerConfig, references: int) -> None:
+        self._executor = TaskExecutor(replace(config, references=references), Watchdog())
+
+    def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
+        done = self._executor.execute(task, build)
+        results, self._executor.results = self._executor.results, []
+        return TaskOutcome(results, done, None)
+
+    def wait_until_up(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+Client = ServerClient | InProcessClient

@@ -4,11 +4,13 @@ import mmap
 import signal
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from workers.backends.build.symbols import Owner, source_line
 from workers.model.device import memory_text
-from workers.model.result import Check, Failure, Status
+from workers.model.result import Check, Failure, Observed, Verdict
 from workers.model.watchdog import Phase
-from workers.sandbox.messages import ChildExit, Fault, Verdict
+from workers.sandbox.messages import ChildExit, Fault
 
 FLOOD_BYTES = 2**20
 FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -32,7 +34,7 @@ def verdict_on(death: ChildExit) -> Verdict:
     if not death.built:
         return _verdict(death, "error", "build", cause, f"building or loading the kernel {event}")
     if death.why == "size":
-        return Verdict("skip", reason=f"it needs more than {memory_text(death.number)} of memory")
+        return Verdict("skip", note=f"it needs more than {memory_text(death.number)} of memory")
     if not death.launched:
         return _verdict(death, "error", None, cause, f"making the inputs and reference {event}")
     if death.phase != Phase.LAUNCH:
@@ -65,12 +67,14 @@ def blame_sequence(death: ChildExit, previous: str | None) -> Verdict:
         f"the process {_event(death)[1]}{_place(death)} after {earlier}{last}, but this case "
         "passes alone: the kernel overruns its own heap memory, or keeps state between calls"
     )
-    return _verdict(death, "flaky" if death.shared else "crash", "memory", "sequence", message)
+    # In a child that other kernels used too, this one may be innocent.
+    verdict = _verdict(death, "crash", "memory", "sequence", message)
+    return replace(verdict, intermittent=death.shared)
 
 
 def _verdict(
     death: ChildExit,
-    status: Status,
+    observed: Observed,
     check: Check | None,
     cause: str,
     message: str,
@@ -78,7 +82,7 @@ def _verdict(
 ) -> Verdict:
     output, build_dir = death.output, death.build_dir
     failure = Failure(check, cause, message, tensor, output=output, build_dir=build_dir)
-    return Verdict(status, failure)
+    return Verdict(observed, failure)
 
 
 def _event(death: ChildExit) -> tuple[str, str]:

@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from workers.backends import find_backend
 from workers.cases.matrix import Matrix
 from workers.ops import all_ops
-from workers.sandbox.messages import Channel, LoadBuild, ServerConfig, ServerReply, TaskRequest
+from workers.sandbox.messages import LoadBuild, ServerConfig, ServerReply, TaskRequest
 from workers.sandbox.signal_handler import warm_up
 from workers.sandbox.supervision import ChildProcess
 from workers.system import linux
 from workers.system.environment import forget_heap_checks
+from workers.system.framing import Channel
 
 IDLE_POLL_MILLISECONDS = 500
 

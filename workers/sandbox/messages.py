@@ -1,22 +1,15 @@
 """What a worker, its server and a child say to each other, and how it is framed."""
 
-import socket
-import struct
-from collections.abc import Iterator
-from typing import Any, Generic, Literal, TypeVar
+from typing import Literal
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from workers.model.case import Case, Variant
 from workers.model.device import Device
 from workers.model.job import Settings
 from workers.model.kernel import Kernel, MemoryContract, Numerics
-from workers.model.result import Failure, Status, Timing
+from workers.model.result import Timing, Verdict
 from workers.model.watchdog import Phase
-
-_LENGTH = struct.Struct("Q")
-_encode = msgpack.Encoder().encode
-Incoming = TypeVar("Incoming")
 
 
 class ServerConfig(Struct, frozen=True, tag=True):
@@ -70,14 +63,6 @@ Task = RunIndices | TryCase | FetchInputs | TimeLaunch
 class TaskRequest(Struct, frozen=True, tag=True):
     task: Task
     fresh: bool = False
-
-
-class Verdict(Struct, frozen=True):
-    """A result without its case."""
-
-    status: Status
-    failure: Failure | None = None
-    reason: str | None = None
 
 
 class TaskDone(Struct, frozen=True):
@@ -139,48 +124,3 @@ class ServerReply(Struct, frozen=True):
     """A frame for each `Result`."""
     done: TaskDone | None = None
     death: ChildExit | None = None
-
-
-def frame(message: Any) -> bytes:
-    body = _encode(message)
-    return _LENGTH.pack(len(body)) + body
-
-
-def frames(data: bytes) -> Iterator[memoryview]:
-    """Leaves out a last one that is not whole."""
-    view, position = memoryview(data), 0
-    while (start := position + _LENGTH.size) <= len(data):
-        position = start + _LENGTH.unpack_from(data, position)[0]
-        if position <= len(data):
-            yield view[start:position]
-
-
-class Channel(Generic[Incoming]):
-    """One end of a socket. Both methods raise `EOFError` once the other end has gone."""
-
-    def __init__(self, end: socket.socket, incoming: Any) -> None:
-        end.settimeout(None)
-        self.socket = end
-        self._decode = msgpack.Decoder(incoming).decode
-
-    def send(self, message: Any) -> None:
-        try:
-            self.socket.sendall(frame(message), socket.MSG_NOSIGNAL)
-        except OSError as error:
-            raise EOFError from error
-
-    def receive(self) -> Incoming:
-        message: Incoming = self._decode(self._read(_LENGTH.unpack(self._read(_LENGTH.size))[0]))
-        return message
-
-    def _read(self, size: int) -> bytes:
-        parts = []
-        while size:
-            try:
-                parts.append(self.socket.recv(size, socket.MSG_WAITALL))
-            except OSError as error:
-                raise EOFError from error
-            if not parts[-1]:
-                raise EOFError
-            size -= len(parts[-1])
-        return b"".join(parts)

@@ -5,12 +5,13 @@ import fcntl
 import mmap
 import os
 from enum import IntEnum
+from io import BytesIO
 from typing import Any
 
 from msgspec import DecodeError, msgpack
 
-from workers.sandbox.messages import frame, frames
 from workers.system.files import memory_file
+from workers.system.framing import frame, frames
 from workers.system.linux import LIBC
 
 NOTE_BYTES = 16384
@@ -57,9 +58,9 @@ class SharedState:
     def read(self, note: StateNote, kind: Any) -> Any:
         """None if nothing is there."""
         try:
-            body = next(frames(bytes(self._bytes[note * NOTE_BYTES :][:NOTE_BYTES])), b"")
+            body = next(frames(BytesIO(self._bytes[note * NOTE_BYTES :][:NOTE_BYTES]).read), b"")
             return msgpack.decode(body, type=kind)
-        except DecodeError:
+        except (DecodeError, OverflowError):  # A kernel may have written over it.
             return None
 
 

@@ -13,11 +13,10 @@ from workers.model.case import Case
 from workers.model.device import Device
 from workers.model.expressions import ExpressionError, Names
 from workers.model.job import Settings
-from workers.model.kernel import Rule
-from workers.model.result import Failure, Result, Timing
+from workers.model.result import FAILING, Expectation, Failure, Result, Timing, Verdict
 from workers.model.watchdog import Phase
 from workers.ops.signature import ShapeError
-from workers.sandbox.client import ServerClient, TaskOutcome
+from workers.sandbox.client import Client, TaskOutcome
 from workers.sandbox.exits import blame_sequence, came_from_outside, verdict_on
 from workers.sandbox.messages import (
     ChildExit,
@@ -28,7 +27,6 @@ from workers.sandbox.messages import (
     TaskDone,
     TimeLaunch,
     TryCase,
-    Verdict,
 )
 
 QUICK_SHARE = 0.1
@@ -44,7 +42,7 @@ class OpUnavailable(Exception):
 
 class SupervisedRunner:
     def __init__(
-        self, client: ServerClient, build: LoadBuild, device: Device, settings: Settings
+        self, client: Client, build: LoadBuild, device: Device, settings: Settings
     ) -> None:
         self.kernel, self.variant = build.kernel, build.variant
         self._client, self._build, self._device, self._settings = client, build, device, settings
@@ -85,7 +83,7 @@ class SupervisedRunner:
 
     def build_only(self, indices: Sequence[int]) -> list[Result]:
         self._perform(RunIndices([]))
-        verdict = self._unbuilt or Verdict("built", reason="compiled, and not launched")
+        verdict = self._unbuilt or Verdict("built", note="compiled, and not launched")
         return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
 
     def attempt(self, trial: TryCase) -> Result:
@@ -152,7 +150,7 @@ class SupervisedRunner:
             hung = self.kernel.backend == "c" and death.phase == Phase.LAUNCH
             if not hung or replay.seconds > QUICK_SHARE * death.limit:
                 return None
-            return replace(verdict_on(death), status="flaky", reason="it returned on a repeat")
+            return replace(verdict_on(death), intermittent=True, note="it returned on a repeat")
         return blame_sequence(death, previous)
 
     def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
@@ -160,23 +158,33 @@ class SupervisedRunner:
         if self.kernel.skip or self.kernel.where:
             with suppress(ShapeError, ExpressionError):
                 if reason := why_left_out(self.kernel, self._scope(case)):
-                    verdict = Verdict("skip", reason=reason)
+                    verdict = Verdict("skip", note=reason)
         return self._result(case, index, verdict)
 
-    def xfail_rules(self, case: Case) -> list[tuple[Rule, bool]]:
-        """Those that cover the case, each with whether it must then fail."""
+    def apply_xfail_rules(self, case: Case, result: Result) -> None:
+        """Attaches the rule that covers a failure, or that a pass contradicts.
+
+        The child has applied the rules with `elements`, since only it sees the outputs.
+        """
+        if result.status != "pass" and result.status not in FAILING:
+            return
         with suppress(ShapeError, ExpressionError):
-            return xfail_rules(self.kernel, self.matrix.op, case, self._scope(case))
-        return []
+            rules = xfail_rules(self.kernel, self.matrix.op, case, self._scope(case))
+            for rule, must_fail in rules:
+                if failure := result.failure:
+                    applies, is_last = not rule.elements and rule.expects(failure.check), False
+                else:
+                    applies, is_last = must_fail, rule.elements is None and case.example is None
+                if applies:
+                    result.expected = Expectation("rule", rule.reason)
+                if applies or is_last:
+                    return
 
     def _scope(self, case: Case) -> Names:
         return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
 
     def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
-        described = (index, self.matrix.id(case), case.direction, case.shape.sizes)
-        return Result(
-            *described, verdict.status, seconds, failure=verdict.failure, reason=verdict.reason
-        )
+        return verdict.result(case, index, self.matrix.id(case), seconds)
 
     def _in_doubt(self, death: ChildExit) -> bool:
         """Whether anything but the case in flight could have caused it."""

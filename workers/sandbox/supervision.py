@@ -16,7 +16,6 @@ from workers.cases.matrix import Matrix
 from workers.model.watchdog import BUILD_SECONDS, Phase
 from workers.sandbox.child import Child
 from workers.sandbox.messages import (
-    Channel,
     ChildExit,
     ExitReason,
     Fault,
@@ -37,6 +36,7 @@ from workers.sandbox.shared_state import (
 )
 from workers.sandbox.signal_handler import FATAL, REPORT_SIGNAL
 from workers.system import linux
+from workers.system.framing import Channel
 
 GIB = 2**30
 MIN_MEMORY_LIMIT = 4 * GIB

@@ -17,7 +17,7 @@ from workers.model.case import Case
 from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.model.expressions import ExpressionError
 from workers.model.kernel import MemoryContract, Numerics
-from workers.model.result import Failure, Result
+from workers.model.result import Failure, Result, Verdict
 from workers.ops.op import Domain
 from workers.sandbox.messages import TryCase
 from workers.sandbox.supervised_runner import SupervisedRunner
@@ -106,8 +106,8 @@ class TrialRunner:
             seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
             trial = TryCase(trial.case, trial.numerics, trial.memory, seconds)
         result = self.session.attempt(trial)
-        if result.status == "xfail":  # Only known elements are wrong, and we look for others.
-            result.status, result.failure = "pass", None
+        if result.expected:  # Only known elements are wrong, and the search is for others.
+            return Verdict("pass").result(trial.case, result.index, result.id, result.seconds)
         return result
 
 

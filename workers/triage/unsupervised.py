@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from workers.model.result import Verdict
 from workers.model.watchdog import Phase, TensorSpan, Watchdog
 from workers.sandbox import signal_handler
 from workers.sandbox.exits import verdict_on
-from workers.sandbox.messages import ChildExit, ExitReason, Fault, Verdict
+from workers.sandbox.messages import ChildExit, ExitReason, Fault
 from workers.system.linux import LIBC
 
 SOON_SECONDS = 1e-3

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -136,3 +138,37 @@ def test_leaving_the_loop_ends_the_run(suite, tmp_path):
         assert result.status == "pass"
         break
     assert run.exit_status in (0, 130)
+
+
+def test_what_is_flaky_in_a_run_is_flaky_in_a_check(tmp_path):
+    source = f"""
+        import pathlib, numpy as np
+        def relu6(x):
+            log = pathlib.Path({str(tmp_path / "log")!r})
+            log.open("a").write(".")
+            return np.clip(x, 0, 6) + np.float32(len(log.read_text()) <= 2)
+    """
+    keys = {"shapes": [[4]], "inputs": ["normal"], "layouts": ["contiguous"]}
+    table = "".join(f"{key} = {value}\n" for key, value in keys.items())
+    suite = f'[[kernel]]\nop = "relu6"\nsource = "k.py"\n{table}'
+    write_files(tmp_path, {"k.py": source, "suite.toml": suite})
+    run = orchestrator.run_suite(tmp_path / "suite.toml", store=tmp_path / "store", workers=1)
+    assert [result.status for result in run] == ["flaky"]
+    namespace = {}
+    exec((tmp_path / "k.py").read_text(), namespace)
+    for kernel in (tmp_path / "k.py", namespace["relu6"]):
+        (tmp_path / "log").unlink()
+        with pytest.raises(orchestrator.CheckFailed, match="FLAKY") as raised:
+            orchestrator.check(kernel, op="relu6", **keys)
+        assert [result.status for result in raised.value.results] == ["flaky"]
+
+
+def test_a_function_is_called_on_the_thread_of_the_test():
+    threads = set()
+
+    def relu6(x):
+        threads.add(threading.current_thread())
+        return np.clip(x, 0, 6)
+
+    orchestrator.check(relu6, op="relu6", shapes=[[4]], inputs="normal")
+    assert threads == {threading.current_thread()}

@@ -20,7 +20,7 @@ from orchestrator.store import Store
 from workers.model.case import Variant, variant_label
 from workers.model.device import Device
 from workers.model.job import Settings
-from workers.model.result import FAILING, Failure, Result, Sample, Timing
+from workers.model.result import FAILING, Expectation, Failure, Result, Sample, Timing
 
 MISMATCH = Failure(
     "value",
@@ -62,11 +62,13 @@ class Stream:
                 f"{variant_label(target.kernel, target.variant)}/{index + 1}",
                 "forward",
                 (index + 1,),
-                status,
+                {"flaky": "fail", "xfail": "fail", "xpass": "pass"}.get(status, status),
                 0.001,
                 bound_used=0.25 if status == "pass" else None,
                 failure=failure if status in FAILING - {"xpass"} else None,
-                reason=None if status == "pass" else reason,
+                note=None if status == "pass" else reason,
+                intermittent=status == "flaky",
+                expected=Expectation("rule", reason) if status in ("xfail", "xpass") else None,
             )
             for index, status in enumerate(statuses, start)
         ]

@@ -13,7 +13,7 @@ from workers import __version__
 from workers.cases.matrix import Matrix
 from workers.model.device import Device, NodeReport
 from workers.model.job import Diagnose, Reply
-from workers.model.result import Failure
+from workers.model.result import Failure, Verdict
 
 
 def node(name, cores=1, model="Zen", cards=(), features=(), memory=2**30, **reference_key):
@@ -75,11 +75,11 @@ class ScriptedPool(Pool):
             self._matrices[key] = Matrix(kernel, job.variant, self.setup.settings.effort)
         results = []
         for index in job.indices[: self._random.randint(1, len(job.indices))]:
-            result = self._matrices[key].result(index, "built", seconds=0.05)
+            result = self._matrices[key].result(index, Verdict("built"), seconds=0.05)
             status = "built" if job.build_only else self._script(device, result)
             if not isinstance(status, str):
                 return status
-            result.status = status
+            result.observed = status
             if status not in ("pass", "built", "skip"):
                 result.failure = Failure("value", status, "scripted")
             results.append(result)

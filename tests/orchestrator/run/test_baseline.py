@@ -5,8 +5,10 @@ import pytest
 from orchestrator.errors import UsageError
 from orchestrator.run.baseline import HEADER, Baseline
 from orchestrator.run.selection import Selection
+from orchestrator.store import Store
 from tests.orchestrator.run.running import kernel_table
 from tests.orchestrator.run.scripted import ScriptedPool, drive, node
+from workers.model.result import Expectation
 
 SUITE = kernel_table("k", "k.c", [1, 2, 3, 10, 11])
 MODELS = [node("a"), node("b", model="Lake 9 [#2]")]
@@ -62,3 +64,14 @@ def test_rewriting_keeps_comments_patterns_and_cases_that_did_not_run(tmp_path):
         "# Vendor bug\nk/float32/10 fail  # since 4.2\nk/float32/2 crash\nother/*  # not ours\n"
         "# The end\n"
     )
+
+
+def test_the_store_keeps_what_was_observed_under_the_baseline(tmp_path):
+    (tmp_path / "known").write_text("k/float32/1\nk/float32/2  # vendor bug\n")
+    drive(tmp_path, SUITE, ScriptedPool(MODELS[:1], script), baseline=tmp_path / "known")
+    run = Store(tmp_path / "store").open()
+    stored = [run.find(f"k/float32/{size}")[0][2] for size in (1, 2)]
+    assert [(r.status, r.observed, r.expected) for r in stored] == [
+        ("xpass", "pass", Expectation("baseline", "")),
+        ("xfail", "crash", Expectation("baseline", "vendor bug")),
+    ]

@@ -10,6 +10,7 @@ from orchestrator.run.selection import Selection, select
 from orchestrator.suite import load_suites
 from tests.orchestrator.run.running import kernel_table
 from tests.support import write_files
+from workers.model.result import Verdict
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
@@ -55,7 +56,9 @@ def test_a_backlog_releases_the_rest_once_and_in_order(kernels, done, random):
             queue.lose(span, None, "killed")
             continue
         answered = range(span.start, random.randint(span.start + 1, span.stop))
-        queue.answer(span, None, [build.matrix.result(index, "pass") for index in answered])
+        queue.answer(
+            span, None, [build.matrix.result(index, Verdict("pass")) for index in answered]
+        )
         released += [result.index for event in queue.release() for result in event.results]
     assert not list(queue.release()) and queue.finished
     assert released == sorted(set(build.indices) - done)

@@ -1,0 +1,100 @@
+"""Carries out a task in the current process: a child's, or the one that called `check()`."""
+
+import time
+import traceback
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from workers.cases.matrix import Matrix
+from workers.model.case import Case
+from workers.model.result import CaseEnded, DeviceLost, Failure, Result, Verdict
+from workers.model.watchdog import Watchdog
+from workers.oracle.generator import ReferenceCache
+from workers.runner.runner import Runner
+from workers.runner.timing import time_case
+from workers.sandbox import messages
+from workers.sandbox.messages import LoadBuild, ServerConfig, Task, TaskDone
+
+
+class TaskExecutor:
+    """Keeps one build loaded. Whatever a build or a case raises becomes a verdict."""
+
+    def __init__(self, config: ServerConfig, watchdog: Watchdog) -> None:
+        self.results: list[Result] = []
+        self.device_lost = False
+        self._config, self._watchdog = config, watchdog
+        self._loaded: tuple[LoadBuild, Runner] | None = None
+
+    def execute(self, task: Task, build: LoadBuild, matrix: Matrix | None = None) -> TaskDone:
+        try:
+            runner = self._load(build, matrix)
+        except Exception as error:
+            return TaskDone(unbuilt=self._verdict(error, building=True))
+        match task:
+            case messages.RunIndices(indices, seconds):
+                end = time.monotonic() + seconds
+                for index in indices:
+                    self._record(self._run_case(runner, runner.matrix[index], index))
+                    if self.device_lost or time.monotonic() > end:
+                        break
+            case messages.TryCase(case, numerics, memory):
+                if numerics and memory:
+                    kernel = replace(build.kernel, numerics=numerics, memory=memory)
+                    runner = runner.with_contract(kernel)
+                self._record(self._run_case(runner, case))
+            case messages.FetchInputs(case):
+                self._begin_case()
+                with suppress(CaseEnded):
+                    inputs = runner.case_data(case).inputs
+                    return TaskDone(inputs={name: data.tobytes() for name, data in inputs.items()})
+            case messages.TimeLaunch(case, seconds):
+                return self._time(runner, case, seconds)
+        return TaskDone()
+
+    def _load(self, build: LoadBuild, matrix: Matrix | None) -> Runner:
+        if self._loaded is None or self._loaded[0] is not build:
+            self._loaded, config = None, self._config
+            cache = ReferenceCache(config.references) if build.shares_references else None
+            about = build.kernel, build.variant, config.device, config.settings
+            self._loaded = build, Runner(*about, self._watchdog, matrix, cache)
+            self._on_built(self._loaded[1])
+        return self._loaded[1]
+
+    def _run_case(self, runner: Runner, case: Case, index: int = -1) -> Result:
+        self._begin_case()
+        started = time.monotonic()
+        try:
+            return runner.run(case, index)
+        except Exception as error:
+            seconds = time.monotonic() - started
+            return self._verdict(error).result(case, index, runner.matrix.id(case), seconds)
+
+    def _time(self, runner: Runner, case: Case, seconds: float) -> TaskDone:
+        result, timing = self._run_case(runner, case), None
+        if result.status == "pass":
+            try:
+                timing = time_case(runner, case, seconds, result.seconds, self._watchdog)
+            except Exception as error:
+                result = self._verdict(error).result(case, -1, result.id, result.seconds)
+        self._record(result)
+        return TaskDone(timing=timing)
+
+    def _verdict(self, error: Exception, building: bool = False) -> Verdict:
+        self.device_lost |= isinstance(error, DeviceLost)
+        if isinstance(error, CaseEnded):
+            return error.verdict
+        words = traceback.format_exception_only(error)[-1].strip()
+        message = f"{'the build' if building else 'the case'} ended with {words}"
+        log = "".join(traceback.format_exception(error))
+        failure = Failure("build" if building else None, type(error).__name__, message, output=log)
+        return Verdict("error", failure)
+
+    def _on_built(self, runner: Runner) -> None:
+        """A hook for a supervised child."""
+
+    def _begin_case(self) -> None:
+        """A hook for a supervised child."""
+
+    def _record(self, result: Result) -> None:
+        self.results.append(result)
