@@ -1,15 +1,25 @@
 """Running the command as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
+import pytest
+
+from workers.backends import find_backend
 
 REPOSITORY = Path(__file__).parent.parent
 SUITES = REPOSITORY / "suites"
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
+PATIENCE = 240
+"""Seconds to wait for what must happen, on a loaded machine."""
 
 
 @dataclass
@@ -20,6 +30,13 @@ class Finished:
 
     def with_status(self, *statuses):
         return [result for result in self.results if result["status"] in statuses]
+
+    def by_kernel(self):
+        assert self.results, self.text
+        grouped = {}
+        for result in self.results:
+            grouped.setdefault(result["kernel"], []).append(result)
+        return grouped
 
     @property
     def statuses(self):
@@ -46,12 +63,55 @@ def orchestrate(folder, *arguments, env=None, timeout=600):
     return Finished(done.returncode, done.stdout, [])
 
 
-def run_suite(folder, suite, *flags, ray=False, **options):
-    """`orchestrate run` in `folder`, with the results that it wrote."""
+def read_results(report):
+    return list(map(json.loads, report.read_text().splitlines())) if report.exists() else []
+
+
+def with_results(folder, *arguments, **options):
+    """A command that takes `--jsonl`, with the results that it wrote."""
     report = folder / "results.jsonl"
     report.unlink(missing_ok=True)
-    pool = [] if ray else ["--no-ray"]
-    finished = orchestrate(folder, "run", suite, "--jsonl", report, *pool, *flags, **options)
-    if report.exists():
-        finished.results = [json.loads(line) for line in report.read_text().splitlines()]
+    finished = orchestrate(folder, *arguments, "--jsonl", report, **options)
+    finished.results = read_results(report)
     return finished
+
+
+def run_suite(folder, suite, *flags, ray=False, **options):
+    pool = [] if ray else ["--no-ray"]
+    return with_results(folder, "run", suite, *pool, *flags, **options)
+
+
+def wait_for(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return value
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def need(backend):
+    if missing := find_backend(backend).missing():
+        pytest.skip(missing)
+
+
+def environment(site=None, **variables):
+    """This process's environment, with the folder `site` first on Python's path."""
+    if site:
+        paths = filter(None, (str(site), os.environ.get("PYTHONPATH")))
+        variables["PYTHONPATH"] = os.pathsep.join(paths)
+    return os.environ | variables
+
+
+def plugin_files(package, **backends):
+    """The metadata that installs back ends, each given as "module:name"."""
+    points = "".join(f"{name} = {target}\n" for name, target in backends.items())
+    return {
+        f"{package}-1.dist-info/METADATA": f"Name: {package}\nVersion: 1\n",
+        f"{package}-1.dist-info/entry_points.txt": f"[orchestrate.backends]\n{points}",
+    }

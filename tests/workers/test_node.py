@@ -2,18 +2,13 @@
 
 import os
 
-import pytest
-
-from tests.support import write_files
-from workers.model.device import Device
+from tests.support import environment, plugin_files, write_files
 from workers.node import describe_node
-from workers.system import hardware
-from workers.system.environment import visible_gpus
 
 PLUGIN = """
     import os
     from workers.backends.base import Backend
-    from workers.devices import Device
+    from workers.model.device import Device
 
     class Cards(Backend):
         def build(self, request): ...
@@ -46,58 +41,12 @@ def test_a_missing_compiler_differs_from_a_broken_one(monkeypatch):
 
 
 def test_devices_are_found_in_a_process_that_may_crash(tmp_path, monkeypatch):
-    entries = "[orchestrate.backends]\na = cards:CARDS\nb = cards:CARDS\nbad = cards:CRASHES\n"
-    files = {
-        "cards.py": PLUGIN,
-        "cards-1.dist-info/METADATA": "Name: cards\nVersion: 1\n",
-        "cards-1.dist-info/entry_points.txt": entries,
-    }
-    write_files(tmp_path, files)
+    metadata = plugin_files("cards", a="cards:CARDS", b="cards:CARDS", bad="cards:CRASHES")
+    write_files(tmp_path, {"cards.py": PLUGIN} | metadata)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", environment(tmp_path)["PYTHONPATH"])
     report = describe_node("here", ["a", "b", "bad", "absent"])
     (card,) = (device for device in report.devices if device.kind == "cuda")
     assert card.model != f"found by {os.getpid()}"
     assert "Aborted" in report.broken["bad"]
     assert list(report.missing) == ["absent"]
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {
-            "proc/self/cgroup": "0::/jobs/mine\n",
-            "sys/fs/cgroup/jobs/cpu.max": "150000 100000\n",
-            "sys/fs/cgroup/jobs/memory.max": "123456\n",
-            "sys/fs/cgroup/jobs/mine/cpu.max": "max 100000\n",
-            "sys/fs/cgroup/jobs/mine/memory.max": "max\n",
-        },
-        {
-            "proc/self/cgroup": "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n",
-            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "50000\n",
-            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
-            "sys/fs/cgroup/memory/memory.limit_in_bytes": "123456\n",
-        },
-    ],
-    ids=["cgroup v2, limited from above", "cgroup v1, in a container"],
-)
-def test_control_groups_limit_cores_and_memory(tmp_path, files):
-    write_files(tmp_path, files)
-    assert (hardware.usable_cores(tmp_path), hardware.usable_memory(tmp_path)) == (1, 123456)
-
-
-def test_features_have_the_names_that_compilers_use_too(tmp_path):
-    cpuinfo = (
-        "model name\t: Some   CPU\nflags\t: sse4_2 avx512_bf16 amx_tile\n\nmodel name: Other\n"
-    )
-    write_files(tmp_path, {"proc/cpuinfo": cpuinfo})
-    model, features = hardware.describe_cpu(tmp_path)
-    assert model == "Some CPU"
-    assert {"sse4.2", "sse4_2", "avx512bf16", "avx512_bf16", "amx-tile"} <= features
-
-
-@pytest.mark.parametrize(("visible", "seen"), [("", "1"), ("4,6", "6"), ("GPU-abc", "GPU-abc")])
-def test_a_gpu_worker_sees_its_own_card_alone(monkeypatch, visible, seen):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    changed = visible_gpus(Device("here", "cuda", 1, "card", 1))
-    assert (os.environ | changed)["CUDA_VISIBLE_DEVICES"] == seen

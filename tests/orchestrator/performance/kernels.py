@@ -2,7 +2,10 @@
 
 import json
 
-from tests.support import orchestrate, write_files
+from orchestrator.events import Timed
+from orchestrator.store import Store
+from orchestrator.suite import load_suites
+from tests.support import with_results, write_files
 
 RELU6 = """
     #include <stdint.h>
@@ -30,7 +33,7 @@ RELU6 = """
 QUICKLY = ("--no-ray", "-j", "1", "--effort", "quick", "--round-time", "0.02")
 
 
-def write_suite(folder, *kernels):
+def write_timed_suite(folder, *kernels):
     """Each kernel is its own keys, as TOML."""
     shared = 'op = "relu6"\nsource = "relu6.c"\nshapes = [[4096]]'
     tables = "".join(f"[[kernel]]\n{keys}\n" for keys in kernels)
@@ -38,13 +41,19 @@ def write_suite(folder, *kernels):
 
 
 def command(folder, name, *flags):
-    report = folder / "results.jsonl"
-    report.unlink(missing_ok=True)
-    finished = orchestrate(folder, name, "suite.toml", "--jsonl", report, *QUICKLY, *flags)
-    if report.exists():
-        finished.results = [json.loads(line) for line in report.read_text().splitlines()]
-    return finished
+    return with_results(folder, name, "suite.toml", *QUICKLY, *flags)
+
+
+def timed_events(folder):
+    events = Store(folder / ".orchestrate").open().events()
+    return [event for event in events if isinstance(event, Timed)]
 
 
 def winners(folder):
     return json.loads((folder / "tuned.json").read_text())["winners"]
+
+
+def load_kernel(folder, keys):
+    write_timed_suite(folder, keys)
+    (kernel,) = load_suites([folder / "suite.toml"])
+    return kernel

@@ -4,21 +4,12 @@ from itertools import pairwise
 
 import pytest
 
-from orchestrator.reports.tally import Tally
-from orchestrator.store import Store
-from tests.orchestrator.performance.kernels import command, write_suite
+from tests.orchestrator.performance.kernels import command, timed_events, write_timed_suite
 from tests.support import SUITES, orchestrate, write_files
 
 
-def timings(folder):
-    tally = Tally()
-    for event in Store(folder / ".orchestrate").open().events():
-        tally.handle(event)
-    return {timed.case_id: timed.timing for timed in tally.timings}
-
-
 def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_path):
-    write_suite(
+    write_timed_suite(
         tmp_path,
         'name = "slow"\ndefines = { KIND = "right", DELAY = 20000 }',
         'name = "fast"\ndefines = { KIND = "right", DELAY = 0 }',
@@ -26,7 +17,7 @@ def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_p
     )
     finished = command(tmp_path, "bench", "--shape", "4096")
     assert finished.status == 1, finished.text
-    found = timings(tmp_path)
+    found = {timed.case_id: timed.timing for timed in timed_events(tmp_path)}
     assert set(found) == {"slow/float32/4096", "fast/float32/4096"}
     slow = found["slow/float32/4096"]
     assert 0.02 <= slow.low <= slow.median <= slow.high and slow.bytes_moved == 2 * 4096 * 4
@@ -39,7 +30,7 @@ def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_p
 
 def test_diff_finds_a_real_slowdown(tmp_path):
     for delay in (0, 200_000):
-        write_suite(
+        write_timed_suite(
             tmp_path, f'inputs = ["normal"]\ndefines = {{ KIND = "right", DELAY = {delay} }}'
         )
         assert command(tmp_path, "bench").status == 0
@@ -69,7 +60,7 @@ def test_nothing_else_runs_on_the_node_while_a_case_is_timed(tmp_path):
 
 
 def test_with_nothing_to_time_the_run_is_incomplete(tmp_path):
-    write_suite(tmp_path, 'requires = ["no_such_feature"]')
+    write_timed_suite(tmp_path, 'requires = ["no_such_feature"]')
     finished = command(tmp_path, "bench")
     assert finished.status == 3 and "no_such_feature" in finished.text
 

@@ -1,29 +1,12 @@
 """Tuning on two device models. No GPU is at hand, so a back end of the test's own reports two."""
 
 import json
-import os
 
 from tests.orchestrator.performance.kernels import QUICKLY, winners
-from tests.support import orchestrate, run_suite, write_files
+from tests.orchestrator.two_cards import CARDS_PLUGIN
+from tests.support import environment, orchestrate, run_suite, write_files
 
 FILES = {
-    "plugin/cards.py": """
-        from workers.backends.python import BACKEND as PYTHON
-        from workers.devices import Device
-
-        class Cards(type(PYTHON)):
-            name, suffixes, runs_on = "cards", (), ("cuda",)
-
-            def find_devices(self, node):
-                return [Device(node, "cuda", index, f"Card{index}", 2**30) for index in range(2)]
-
-            def environment(self, device):
-                return {"CARD": str(device.index)}
-
-        BACKEND = Cards()
-    """,
-    "plugin/cards-1.dist-info/METADATA": "Name: cards\nVersion: 1\n",
-    "plugin/cards-1.dist-info/entry_points.txt": "[orchestrate.backends]\ncards = cards:BACKEND\n",
     "kernel.py": """
         import os, time
         import numpy as np
@@ -49,7 +32,8 @@ FILES = {
 
 def test_each_model_and_shape_gets_its_own_winner_and_run_uses_the_nearest(tmp_path):
     write_files(tmp_path, FILES)
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "plugin")}
+    write_files(tmp_path / "plugin", CARDS_PLUGIN)
+    env = environment(tmp_path / "plugin")
     shapes = "--shape", "1000", "--shape", "50000"
     finished = orchestrate(tmp_path, "tune", "suite.toml", *QUICKLY, *shapes, env=env)
     assert finished.status == 0, finished.text

@@ -28,7 +28,7 @@ class Node:
         return found
 
     def workers(self):
-        return [process for process in self.processes() if "ray::WorkerShell" in title(process)]
+        return [process for process in self.processes() if "ray::WorkerActor" in title(process)]
 
     def signal(self, number):
         for process in self.processes():

@@ -7,16 +7,8 @@ import pytest
 
 from orchestrator.store import Store
 from tests.orchestrator.pools.cluster import Cluster
-from tests.orchestrator.run.running import (
-    GATED_FROM,
-    QUIET,
-    is_gone,
-    outcomes,
-    running,
-    wait_for,
-    write_gated_suite,
-)
-from tests.support import run_suite
+from tests.orchestrator.run.running import GATED_FROM, QUIET, outcomes, running, write_gated_suite
+from tests.support import is_gone, run_suite, wait_for
 
 NAMES = (f"node{number}" for number in itertools.count(1))
 

@@ -5,33 +5,11 @@ import signal
 import pytest
 
 from tests.orchestrator.pools.cluster import Cluster
-from tests.orchestrator.run.running import (
-    QUIET,
-    kernel_table,
-    outcomes,
-    relu6_with,
-    running,
-    write_gated_suite,
-)
-from tests.support import run_suite, write_files
+from tests.orchestrator.run.running import QUIET, outcomes, relu6_with, running, write_gated_suite
+from tests.orchestrator.two_cards import CARDS_PLUGIN
+from tests.suite_files import kernel_table
+from tests.support import environment, run_suite, write_files
 
-# No GPU is at hand, so a back end of our own reports two. Ray hands them out all the same.
-CARDS = {
-    "cards.py": """
-        from workers.backends.python import BACKEND as PYTHON
-        from workers.devices import Device
-
-        class Cards(type(PYTHON)):
-            name, suffixes, runs_on = "cards", (), ("cuda",)
-
-            def find_devices(self, node):
-                return [Device(node, "cuda", index, f"Card{index}", 2**30) for index in range(2)]
-
-        BACKEND = Cards()
-    """,
-    "cards-1.dist-info/METADATA": "Name: cards\nVersion: 1\n",
-    "cards-1.dist-info/entry_points.txt": "[orchestrate.backends]\ncards = cards:BACKEND\n",
-}
 TELL = """
     import os
 
@@ -44,10 +22,10 @@ TELL = """
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     plugins, old = tmp_path_factory.mktemp("plugins"), tmp_path_factory.mktemp("old")
-    write_files(plugins, CARDS)
+    write_files(plugins, CARDS_PLUGIN)
     write_files(old, {"workers/__init__.py": '__version__ = "0.0.0"\n'})
     cluster = Cluster()
-    cluster.env["PYTHONPATH"] = str(plugins)
+    cluster.env["PYTHONPATH"] = with_plugin = environment(plugins)["PYTHONPATH"]
     try:
         cluster.add("head", num_cpus=0, env={"PYTHONPATH": str(old)})
         cluster.add("good", labels={"device-model": "Zen"})
@@ -56,7 +34,7 @@ def cluster(tmp_path_factory):
             "other",
             num_gpus=2,
             labels={"cpu-model": "Lake"},
-            env={"PYTHONPATH": str(plugins), "CUDA_VISIBLE_DEVICES": "5,3", "CC": "/bin/false"},
+            env={"PYTHONPATH": with_plugin, "CUDA_VISIBLE_DEVICES": "5,3", "CC": "/bin/false"},
         )
         yield cluster
     finally:

@@ -9,8 +9,9 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from tests.suite_files import FEW_CASES, write_suite
 from tests.support import COMMAND, orchestrate, run_suite, write_files
-from tests.workers.workbench import FEW_CASES, HERE, from_file, write_suite
+from tests.workers.real_worker import HERE, from_file
 
 WITHOUT_THE_PACKAGE = """
 import runpy, sys
@@ -32,8 +33,8 @@ def folder(tmp_path_factory):
     names = ("reads_past", "exits", "loops", "overruns_heap")
     kernels = {name: from_file("misbehaving.c", name, **FEW_CASES) for name in names}
     kernels["loops"] |= {"timeout": 0.2, "shapes": [[17]]}
-    hunt = {"shapes": [[1000]], "inputs": ["special"], "layouts": ["contiguous"]}
-    kernels["unclamped"] = {"source": "wrong.c", "entry": "no_upper_clamp", **hunt}
+    one_case = {"shapes": [[1000]], "inputs": ["special"], "layouts": ["contiguous"]}
+    kernels["unclamped"] = {"source": "wrong.c", "entry": "no_upper_clamp", **one_case}
     write_suite(folder, kernels)
     finished = run_suite(folder, "suite.toml", "-j", "1", "--seed", "5", "--effort", "quick")
     (failed,) = finished.with_status("fail")

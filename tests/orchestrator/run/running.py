@@ -1,17 +1,14 @@
 """A run in the background, and a kernel that holds it at a known point until the test lets go."""
 
-import json
-import os
 import subprocess
-import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import psutil
 
-from tests.support import COMMAND, Finished, write_files
+from tests.suite_files import kernel_table
+from tests.support import COMMAND, PATIENCE, Finished, read_results, wait_for, write_files
 
-PATIENCE = 240
 CASES = 120
 GATED_FROM = 41
 WRONG_SIZES = (7, 90)
@@ -47,13 +44,6 @@ RELU6 = """
 """
 
 
-def kernel_table(name, source, sizes, extra=""):
-    return (
-        f'[[kernel]]\nname = "{name}"\nop = "relu6"\nsource = "{source}"\ninputs = ["normal"]\n'
-        f'layouts = ["contiguous"]\nshapes = {[[n] for n in sizes]}\n{extra}\n'
-    )
-
-
 def relu6_with(fault=""):
     headers = "".join(f"#include <{name}.h>\n" for name in ("signal", "stdlib", "string", "unistd"))
     return headers + RELU6.replace("/* FAULT */", fault)
@@ -74,14 +64,6 @@ QUIET = Counter(
 
 def outcomes(results):
     return Counter((result["id"], result["status"]) for result in results)
-
-
-def wait_for(condition, seconds=PATIENCE):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.05)
-    return value
 
 
 class Running:
@@ -111,8 +93,8 @@ class Running:
 
     def finish(self):
         self.process.wait(PATIENCE)
-        lines = (self.folder / "results.jsonl").read_text().splitlines()
-        return Finished(self.process.returncode, self.text, [json.loads(line) for line in lines])
+        results = read_results(self.folder / "results.jsonl")
+        return Finished(self.process.returncode, self.text, results)
 
 
 @contextmanager
@@ -127,13 +109,3 @@ def running(folder, *flags, env=None, **options):
     finally:
         process.kill()
         process.wait()
-
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-def environment(**variables):
-    return os.environ | variables

@@ -87,7 +87,7 @@ class ScriptedPool(Pool):
 
 
 @dataclass
-class Heard:
+class Recorder:
     results: list = field(default_factory=list)
     """Each with its target and device."""
     notices: list = field(default_factory=list)
@@ -118,12 +118,12 @@ class Heard:
 def drive(folder, suite, pool, resources=None, interrupted=lambda: False, **request):
     sources = dict.fromkeys(("k.c", "k.cu", "k.cl"), "") | {"k.py": "def relu6(x): ..."}
     write_files(folder, {"suite.toml": suite} | sources)
-    heard = Heard()
+    recorded = Recorder()
     request = RunRequest(
         suites=(str(folder / "suite.toml"),),
         store=folder / "store",
         resources=Resources(**resources or {}),
         **request,
     )
-    Run(request).execute(pool, [heard], interrupted)
-    return heard
+    Run(request).execute(pool, [recorded], interrupted)
+    return recorded

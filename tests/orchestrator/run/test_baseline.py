@@ -6,8 +6,8 @@ from orchestrator.errors import UsageError
 from orchestrator.run.baseline import HEADER, Baseline
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store
-from tests.orchestrator.run.running import kernel_table
 from tests.orchestrator.run.scripted import ScriptedPool, drive, node
+from tests.suite_files import kernel_table
 from workers.model.result import Expectation
 
 SUITE = kernel_table("k", "k.c", [1, 2, 3, 10, 11])
@@ -33,8 +33,8 @@ def script(device, result):
 )
 def test_entries_excuse_only_what_they_name(tmp_path, text, statuses):
     (tmp_path / "known").write_text(text, encoding="utf-8")
-    heard = drive(tmp_path, SUITE, ScriptedPool(MODELS[:1], script), baseline=tmp_path / "known")
-    assert [result.status for _, result in sorted(heard.by_size.items())] == statuses.split()
+    recorded = drive(tmp_path, SUITE, ScriptedPool(MODELS[:1], script), baseline=tmp_path / "known")
+    assert [result.status for _, result in sorted(recorded.by_size.items())] == statuses.split()
 
 
 def test_every_wrong_line_is_named():
@@ -47,8 +47,10 @@ def test_a_written_baseline_is_sorted_names_models_and_makes_the_run_green(tmp_p
     drive(tmp_path, SUITE, ScriptedPool(MODELS, script), write_baseline=path)
     lines = "k/float32/10 fail\nk/float32/2 crash\nk/float32/3 fail on Lake 9 ??2]\n"
     assert path.read_text() == HEADER + lines
-    heard = drive(tmp_path, SUITE, ScriptedPool(MODELS, script), baseline=path, write_baseline=path)
-    assert (heard.statuses, heard.ended.status) == ({"pass": 5, "xfail": 5}, 0)
+    recorded = drive(
+        tmp_path, SUITE, ScriptedPool(MODELS, script), baseline=path, write_baseline=path
+    )
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 5, "xfail": 5}, 0)
     assert path.read_text() == HEADER + lines
 
 

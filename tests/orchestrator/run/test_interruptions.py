@@ -11,18 +11,22 @@ from orchestrator.store import Store
 from tests.orchestrator.run.running import (
     CASES,
     GATED_FROM,
-    PATIENCE,
     QUIET,
-    environment,
-    is_gone,
-    kernel_table,
     outcomes,
     relu6_with,
     running,
-    wait_for,
     write_gated_suite,
 )
-from tests.support import orchestrate, run_suite, write_files
+from tests.suite_files import kernel_table
+from tests.support import (
+    PATIENCE,
+    environment,
+    is_gone,
+    orchestrate,
+    run_suite,
+    wait_for,
+    write_files,
+)
 
 LOCAL = "--no-ray", "-j", "1", "--effort", "quick"
 

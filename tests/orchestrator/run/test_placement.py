@@ -3,11 +3,10 @@
 import pytest
 
 from orchestrator.pools.base import NodeFound, NodeLost
-from orchestrator.pools.nodes import as_offered, card_index, node_name
 from orchestrator.run.request import Requirement
 from orchestrator.run.selection import Selection
-from tests.orchestrator.run.running import kernel_table
 from tests.orchestrator.run.scripted import ScriptedPool, drive, node
+from tests.suite_files import kernel_table
 
 SIZES = range(1, 21)
 C = kernel_table("c", "k.c", SIZES)
@@ -15,8 +14,8 @@ CUDA = kernel_table("cuda", "k.cu", SIZES)
 GPUS = [node("a", cards=["H100", "H100"]), node("b", cards=["A100"])]
 
 
-def reasons(heard, status="skip"):
-    return {result.reason for *_, result in heard.results if result.status == status}
+def reasons(recorded, status="skip"):
+    return {result.reason for *_, result in recorded.results if result.status == status}
 
 
 @pytest.mark.parametrize(
@@ -28,21 +27,21 @@ def reasons(heard, status="skip"):
     ],
 )
 def test_each_case_runs_once_in_each_slot(tmp_path, spread, slots):
-    heard = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"spread": spread})
-    assert heard.count_by(lambda target, _: target.slot) == dict.fromkeys(slots, 20)
-    assert {device.kind for _, device, _ in heard.results} == {"cuda"}
-    assert heard.ended.status == 0
+    recorded = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"spread": spread})
+    assert recorded.count_by(lambda target, _: target.slot) == dict.fromkeys(slots, 20)
+    assert {device.kind for _, device, _ in recorded.results} == {"cuda"}
+    assert recorded.ended.status == 0
 
 
 def test_required_features_choose_the_device_or_give_the_reason(tmp_path):
     suite = kernel_table("wide", "k.c", SIZES, 'requires = ["AVX512F"]')
     suite += kernel_table("tiles", "k.c", SIZES, 'requires = ["avx512f", "amx_tile"]')
     pool = ScriptedPool([node("old"), node("new", model="Lake", features=["avx512f"])])
-    heard = drive(tmp_path, suite, pool)
-    where = heard.count_by(lambda target, device: (target.kernel, device and device.node))
+    recorded = drive(tmp_path, suite, pool)
+    where = recorded.count_by(lambda target, device: (target.kernel, device and device.node))
     assert where == {("wide", "new"): 20, ("tiles", None): 20}
-    assert reasons(heard) == {"requires amx_tile, which no device has"}
-    assert heard.ended.status == 0
+    assert reasons(recorded) == {"requires amx_tile, which no device has"}
+    assert recorded.ended.status == 0
 
 
 def test_without_its_device_a_kernel_is_built_interpreted_or_skipped(tmp_path):
@@ -50,32 +49,34 @@ def test_without_its_device_a_kernel_is_built_interpreted_or_skipped(tmp_path):
     suite += kernel_table("triton", "k.py", SIZES, 'backend = "triton"')
     suite += kernel_table("jax", "k.py", [1], 'backend = "jax"\ndirections = ["forward"]')
     missing = {"missing": {"jax": "pip install jax"}}
-    heard = drive(
+    recorded = drive(
         tmp_path, suite, ScriptedPool([node("a", **missing), node("b", model="Lake", **missing)])
     )
-    seen = {(target.kernel, target.note, result.status) for target, _, result in heard.results}
+    seen = {(target.kernel, target.note, result.status) for target, _, result in recorded.results}
     assert seen == {
         ("cuda", "built only", "built"),
         ("triton", "interpreted", "pass"),
         ("opencl", None, "skip"),
         ("jax", None, "skip"),
     }
-    assert heard.statuses["built"] == 20
-    assert all(any(hint in why for why in reasons(heard)) for hint in ("pocl", "pip install jax"))
+    assert recorded.statuses["built"] == 20
+    assert all(
+        any(hint in why for why in reasons(recorded)) for hint in ("pocl", "pip install jax")
+    )
 
 
 @pytest.mark.parametrize(("build_only", "status"), [(False, 3), (True, 0)])
 def test_building_alone_is_enough_only_when_it_was_asked_for(tmp_path, build_only, status):
-    heard = drive(tmp_path, CUDA, ScriptedPool([node("a")]), build_only=build_only)
-    assert (heard.statuses, heard.ended.status) == ({"built": 20}, status)
+    recorded = drive(tmp_path, CUDA, ScriptedPool([node("a")]), build_only=build_only)
+    assert (recorded.statuses, recorded.ended.status) == ({"built": 20}, status)
 
 
 def test_a_compiler_that_is_broken_everywhere_is_never_green(tmp_path):
     pool = ScriptedPool([node("a", cards=["H100"], broken={"c": "cc exits with 1"})])
-    heard = drive(tmp_path, C + CUDA, pool)
-    assert heard.statuses == {"pass": 20, "skip": 20}
-    assert heard.ended.status == 3
-    assert "cc exits with 1" in heard.ended.incomplete[0]
+    recorded = drive(tmp_path, C + CUDA, pool)
+    assert recorded.statuses == {"pass": 20, "skip": 20}
+    assert recorded.ended.status == 3
+    assert "cc exits with 1" in recorded.ended.incomplete[0]
 
 
 def test_a_case_too_large_for_one_device_moves_to_a_larger_one(tmp_path):
@@ -84,9 +85,9 @@ def test_a_case_too_large_for_one_device_moves_to_a_larger_one(tmp_path):
             "skip" if result.shape[0] > 18 or (device.memory < 2**32 and result.index) else "pass"
         )
 
-    heard = drive(tmp_path, C, ScriptedPool([node("small"), node("big", memory=2**33)], script))
-    assert {n for n, result in heard.by_size.items() if result.status == "skip"} == {19, 20}
-    assert {d.node for _, d, r in heard.results if r.status == "pass" and r.index} == {"big"}
+    recorded = drive(tmp_path, C, ScriptedPool([node("small"), node("big", memory=2**33)], script))
+    assert {n for n, result in recorded.by_size.items() if result.status == "skip"} == {19, 20}
+    assert {d.node for _, d, r in recorded.results if r.status == "pass" and r.index} == {"big"}
 
 
 def test_a_model_that_joins_gets_every_case_and_skips_are_withdrawn(tmp_path):
@@ -98,16 +99,16 @@ def test_a_model_that_joins_gets_every_case_and_skips_are_withdrawn(tmp_path):
         return "pass"
 
     pool = ScriptedPool([node("a")], script)
-    heard = drive(tmp_path, C + kernel_table("wide", "k.c", SIZES, 'requires = "avx512f"'), pool)
-    where = heard.count_by(lambda target, device: (target.kernel, device.model))
+    recorded = drive(tmp_path, C + kernel_table("wide", "k.c", SIZES, 'requires = "avx512f"'), pool)
+    where = recorded.count_by(lambda target, device: (target.kernel, device.model))
     assert where == {("c", "Zen"): 20, ("c", "Lake"): 20, ("wide", "Lake"): 20}
-    assert heard.ended.status == 0
+    assert recorded.ended.status == 0
 
 
 def test_the_limit_on_workers_holds_and_no_model_is_left_out(tmp_path):
     pool = ScriptedPool([node("a", cores=8, cards=["H100"]), node("b", cores=8, cards=["A100"])])
-    heard = drive(tmp_path, C + CUDA, pool, {"workers": 2})
-    assert (heard.statuses, pool.most_at_once, len(pool.started)) == ({"pass": 60}, 2, 3)
+    recorded = drive(tmp_path, C + CUDA, pool, {"workers": 2})
+    assert (recorded.statuses, pool.most_at_once, len(pool.started)) == ({"pass": 60}, 2, 3)
 
 
 def test_nodes_are_asked_only_about_the_selected_back_ends(tmp_path):
@@ -127,9 +128,9 @@ def test_a_few_workers_span_the_cluster(tmp_path):
     [("cuda", 0), ("CUDA:h100:2", 0), ("cuda::3", 0), ("cuda:H100:3", 3), ("opencl", 3)],
 )
 def test_required_devices_that_are_absent_make_the_run_incomplete(tmp_path, text, status):
-    heard = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"require": (Requirement.parse(text),)})
-    assert (heard.statuses, heard.ended.status) == ({"pass": 40}, status)
-    assert all(f"--require {text} is not met" in why for why in heard.ended.incomplete)
+    recorded = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"require": (Requirement.parse(text),)})
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 40}, status)
+    assert all(f"--require {text} is not met" in why for why in recorded.ended.incomplete)
 
 
 def test_required_devices_that_go_down_in_mid_run_make_it_incomplete(tmp_path):
@@ -137,8 +138,8 @@ def test_required_devices_that_go_down_in_mid_run_make_it_incomplete(tmp_path):
         return NodeLost("b", "unplugged") if device.node == "b" else "pass"
 
     pool = ScriptedPool([node(name, cards=["H100"]) for name in "ab"], script)
-    heard = drive(tmp_path, CUDA, pool, {"require": (Requirement.parse("cuda:H100:2"),)})
-    assert (heard.statuses, heard.ended.status) == ({"pass": 20}, 3)
+    recorded = drive(tmp_path, CUDA, pool, {"require": (Requirement.parse("cuda:H100:2"),)})
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 20}, 3)
 
 
 def test_the_run_waits_for_required_devices(tmp_path):
@@ -152,19 +153,5 @@ def test_the_run_waits_for_required_devices(tmp_path):
             return super().poll(seconds)
 
     resources = {"require": (Requirement.parse("cuda"),), "wait": 600}
-    heard = drive(tmp_path, CUDA, Late([node("head")]), resources)
-    assert (heard.statuses, heard.ended.status) == ({"pass": 20}, 0)
-
-
-def test_a_node_offers_what_ray_was_told_under_its_label():
-    report = node("a", cores=8, cards=["NVIDIA H100"] * 4)
-    told = {"Resources": {"CPU": 2.0, "GPU": 1.0}, "Labels": {"device-model": "H100-sxm"}}
-    offered = [(device.name, device.model) for device in as_offered(report, told).devices]
-    assert offered == [("cpu:0", "Zen"), ("cpu:1", "Zen"), ("cuda:0", "H100-sxm")]
-    assert as_offered(report, {"Resources": {}}).devices == ()
-    assert (card_index("3", "5,3"), card_index("1", "")) == (1, 1)
-
-
-def test_nodes_of_one_host_get_different_names():
-    entry = {"NodeName": "10.0.0.1", "NodeManagerAddress": "10.0.0.1", "NodeManagerHostname": "box"}
-    assert [node_name(entry, taken) for taken in ([], ["box"])] == ["box", "box-2"]
+    recorded = drive(tmp_path, CUDA, Late([node("head")]), resources)
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 20}, 0)

@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.pools.base import NodeLost, WorkerGone, WorkerReplaced
 from orchestrator.store import Store
-from tests.orchestrator.run.running import kernel_table
 from tests.orchestrator.run.scripted import ScriptedPool, drive, node
+from tests.suite_files import kernel_table
 from workers.model.job import Diagnose, RunCases
 
 C = kernel_table("c", "k.c", range(1, 61))
@@ -28,20 +28,20 @@ def builds_in_order(pool):
 @pytest.mark.parametrize(("cores", "seed"), [(1, 0), (2, 1), (2, 2), (7, 3), (7, 4), (40, 5)])
 def test_what_is_skipped_after_timeouts_depends_on_the_plan_alone(tmp_path, cores, seed):
     script = failing(5, 20, 31, 33, 58, status="timeout")
-    heard = drive(tmp_path, C, ScriptedPool([node("a", cores)], script, seed))
+    recorded = drive(tmp_path, C, ScriptedPool([node("a", cores)], script, seed))
     expected = {n: "timeout" if n in (5, 20, 31) else "pass" for n in range(1, 32)}
     expected |= dict.fromkeys(range(32, 61), "skip")
-    assert {n: result.status for n, result in heard.by_size.items()} == expected
-    assert "after 3 timeouts" in heard.by_size[60].reason
-    assert Store(tmp_path / "store").open().counts() == heard.statuses
+    assert {n: result.status for n, result in recorded.by_size.items()} == expected
+    assert "after 3 timeouts" in recorded.by_size[60].reason
+    assert Store(tmp_path / "store").open().counts() == recorded.statuses
 
 
 def test_a_wrong_kernel_fails_on_another_card_too(tmp_path):
     pool = ScriptedPool(TWO_CARDS, failing(4))
-    heard = drive(tmp_path, CARD, pool)
-    assert (heard.by_size[4].status, heard.by_size[4].attempts) == ("fail", 2)
+    recorded = drive(tmp_path, CARD, pool)
+    assert (recorded.by_size[4].status, recorded.by_size[4].attempts) == ("fail", 2)
     assert next(d for d, job in pool.jobs if job.indices == [3]) not in {
-        device for _, device, result in heard.results if result.status == "fail"
+        device for _, device, result in recorded.results if result.status == "fail"
     }
 
 
@@ -52,18 +52,18 @@ def test_a_failure_that_does_not_repeat_is_flaky_and_fails_the_run(tmp_path, car
     def script(device, result):
         return once.pop() if once and result.shape == (4,) else "pass"
 
-    heard = drive(tmp_path, CARD, ScriptedPool([node("a", cards=cards)], script))
-    assert (heard.by_size[4].status, heard.by_size[4].attempts) == ("flaky", attempts)
-    assert (heard.statuses["pass"], heard.ended.status) == (19, 1)
+    recorded = drive(tmp_path, CARD, ScriptedPool([node("a", cards=cards)], script))
+    assert (recorded.by_size[4].status, recorded.by_size[4].attempts) == ("flaky", attempts)
+    assert (recorded.statuses["pass"], recorded.ended.status) == (19, 1)
 
 
 def test_a_bad_card_is_named(tmp_path):
     pool = ScriptedPool(TWO_CARDS, lambda device, _: "fail" if device.index else "pass")
-    heard = drive(tmp_path, CARD, pool)
-    failures = [result for result in heard.by_size.values() if result.status != "pass"]
+    recorded = drive(tmp_path, CARD, pool)
+    failures = [result for result in recorded.by_size.values() if result.status != "pass"]
     assert {result.status for result in failures} == {"fail"}
     assert all("twice on a/cuda:1 and passed on a/cuda:0" in result.reason for result in failures)
-    assert heard.notices == ["a/cuda:1 may be faulty: cases fail there and pass elsewhere"]
+    assert recorded.notices == ["a/cuda:1 may be faulty: cases fail there and pass elsewhere"]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -75,18 +75,18 @@ def test_workers_that_die_now_and_then_cost_no_result(tmp_path, seed):
             return WorkerReplaced(device, "killed")
         return failing(9, 40)(device, result)
 
-    heard = drive(tmp_path, C, ScriptedPool([node("a", 3), node("b", 2)], script, seed))
-    assert heard.notices
-    assert (len(heard.by_size), heard.statuses) == (60, {"pass": 58, "fail": 2})
+    recorded = drive(tmp_path, C, ScriptedPool([node("a", 3), node("b", 2)], script, seed))
+    assert recorded.notices
+    assert (len(recorded.by_size), recorded.statuses) == (60, {"pass": 58, "fail": 2})
 
 
 def test_only_the_case_that_keeps_killing_its_worker_is_given_up_on(tmp_path):
     def script(device, result):
         return WorkerReplaced(device, "out of memory") if result.shape == (12,) else "pass"
 
-    heard = drive(tmp_path, C, ScriptedPool([node("a", 2)], script))
-    assert heard.statuses == {"pass": 59, "crash": 1}
-    assert "given up on: out of memory" in heard.by_size[12].failure.message
+    recorded = drive(tmp_path, C, ScriptedPool([node("a", 2)], script))
+    assert recorded.statuses == {"pass": 59, "crash": 1}
+    assert "given up on: out of memory" in recorded.by_size[12].failure.message
 
 
 def test_a_node_that_keeps_killing_its_worker_gets_no_kernel_blamed(tmp_path):
@@ -100,16 +100,16 @@ def test_a_node_that_keeps_killing_its_worker_gets_no_kernel_blamed(tmp_path):
                 self.send(self._perform(device, self._out.pop(device)))
             return super().poll(seconds)
 
-    heard = drive(tmp_path, C, SickIsQuick([node("sick"), node("well")], script))
-    assert (heard.statuses, heard.ended.status) == ({"pass": 60}, 0)
+    recorded = drive(tmp_path, C, SickIsQuick([node("sick"), node("well")], script))
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 60}, 0)
 
 
 def test_a_device_that_is_gone_is_replaced_by_one_that_had_no_worker(tmp_path):
     def script(device, result):
         return "pass" if device.index else WorkerGone(device, "it does not start")
 
-    heard = drive(tmp_path, C, ScriptedPool([node("a", 2)], script), {"workers": 1})
-    assert (heard.statuses, heard.ended.status) == ({"pass": 60}, 0)
+    recorded = drive(tmp_path, C, ScriptedPool([node("a", 2)], script), {"workers": 1})
+    assert (recorded.statuses, recorded.ended.status) == ({"pass": 60}, 0)
 
 
 def test_losing_the_last_capable_node_is_incomplete_and_resumes(tmp_path):
@@ -145,10 +145,10 @@ def test_last_times_failures_go_first_and_then_the_slowest(tmp_path):
     suite += kernel_table("wrong", "k.c", range(100, 110), 'dtypes = "f64"')
     drive(tmp_path, suite, ScriptedPool([node("a")], failing(107)))
     pool = ScriptedPool([node("a")], failing(107))
-    heard = drive(tmp_path, suite, pool)
+    recorded = drive(tmp_path, suite, pool)
     assert builds_in_order(pool) == ["wrong/float64", "slow/float32", "quick/float16"]
-    assert heard.results[0][2].id == "wrong/float64/107"
-    assert heard.statuses == {"fail": 1, "pass": 42}
+    assert recorded.results[0][2].id == "wrong/float64/107"
+    assert recorded.statuses == {"fail": 1, "pass": 42}
 
 
 def test_each_group_of_failures_is_diagnosed_once_with_its_smallest_case_first(tmp_path):
@@ -160,9 +160,9 @@ def test_each_group_of_failures_is_diagnosed_once_with_its_smallest_case_first(t
 
 
 def test_fail_fast_stops_at_the_first_failure(tmp_path):
-    heard = drive(tmp_path, C, ScriptedPool([node("a")], failing(3)), fail_fast=True)
-    assert heard.statuses["fail"] == 1 and heard.statuses["pass"] < 30
-    assert heard.ended.status == 1 and "--fail-fast" in heard.ended.incomplete[0]
+    recorded = drive(tmp_path, C, ScriptedPool([node("a")], failing(3)), fail_fast=True)
+    assert recorded.statuses["fail"] == 1 and recorded.statuses["pass"] < 30
+    assert recorded.ended.status == 1 and "--fail-fast" in recorded.ended.incomplete[0]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,4 +1,4 @@
-"""Shards and backlogs neither lose nor repeat a case."""
+"""Shards and case queues neither lose nor repeat a case."""
 
 import pytest
 from hypothesis import given, settings
@@ -8,11 +8,9 @@ from orchestrator.errors import UsageError
 from orchestrator.run.case_queue import CaseQueue, PlannedTarget
 from orchestrator.run.selection import Selection, select
 from orchestrator.suite import load_suites
-from tests.orchestrator.run.running import kernel_table
+from tests.suite_files import kernel_table
 from tests.support import write_files
 from workers.model.result import Verdict
-
-SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +30,7 @@ def ids(kernels, **selection):
     return [build.case_id(index) for build in builds for index in build.indices]
 
 
-@SEEDED
+@settings(max_examples=40)
 @given(parts=st.integers(1, 70), patterns=st.sampled_from([(), ("1",), ("a/*64", "c/"), ("draw",)]))
 def test_shards_split_the_selection_evenly_and_exactly(kernels, parts, patterns):
     shards = [ids(kernels, patterns=patterns, shard=(i + 1, parts)) for i in range(parts)]
@@ -41,9 +39,9 @@ def test_shards_split_the_selection_evenly_and_exactly(kernels, parts, patterns)
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
 
 
-@SEEDED
+@settings(max_examples=40)
 @given(done=st.sets(st.integers(0, 25)), random=st.randoms(use_true_random=False))
-def test_a_backlog_releases_the_rest_once_and_in_order(kernels, done, random):
+def test_a_case_queue_releases_the_rest_once_and_in_order(kernels, done, random):
     build = select(kernels, Selection(), "quick")[0]
     queue = CaseQueue(PlannedTarget(None, build, None), build.indices, sorted(done))
     out, released = [], []

@@ -9,21 +9,23 @@ import pytest
 from orchestrator.errors import UsageError
 from orchestrator.events import NodeJoined, ResultsArrived
 from orchestrator.store import Store
-from tests.orchestrator.run.running import kernel_table
 from tests.orchestrator.run.scripted import ScriptedPool, drive, node
+from tests.suite_files import kernel_table
 
 SUITE = kernel_table("k", "k.c", range(1, 41))
 
 
 def test_a_stored_run_replays_its_results_devices_and_sources(tmp_path):
     pool = ScriptedPool([node("a", 2)], lambda _, result: "pass" if result.index % 7 else "fail")
-    heard = drive(tmp_path, SUITE, pool, seed=9)
+    recorded = drive(tmp_path, SUITE, pool, seed=9)
     run = Store(tmp_path / "store").open()
     batches = [event for event in run.events() if isinstance(event, ResultsArrived)]
-    assert [(b.target, b.device, result) for b in batches for result in b.results] == heard.results
+    assert [
+        (b.target, b.device, result) for b in batches for result in b.results
+    ] == recorded.results
     assert NodeJoined(node("a", 2)) in run.events()
     assert (run.settings.seed, list(run.kernels()[0].files)) == (9, ["k.c"])
-    assert run.ending() == heard.ended
+    assert run.ending() == recorded.ended
 
 
 def test_results_that_wait_for_an_earlier_case_are_on_disk_meanwhile(tmp_path):
@@ -40,8 +42,8 @@ def test_results_that_wait_for_an_earlier_case_are_on_disk_meanwhile(tmp_path):
         assert time.monotonic() - began < 120
         return store.open().counts()["pass"] == 40 - 16
 
-    heard = drive(tmp_path, SUITE, FirstJobHangs([node("a", 2)]), interrupted=on_disk)
-    assert heard.statuses == {"pass": 24}
+    recorded = drive(tmp_path, SUITE, FirstJobHangs([node("a", 2)]), interrupted=on_disk)
+    assert recorded.statuses == {"pass": 24}
 
 
 def test_runs_that_start_together_get_their_own_files(tmp_path):

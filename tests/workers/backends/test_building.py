@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from orchestrator.suite import load_suites
+from tests.suite_files import FEW_CASES, write_suite
 from tests.support import write_files
-from tests.workers.workbench import FEW_CASES, bench_for, write_suite
+from tests.workers.real_worker import worker_for
 from workers.model.job import Settings
 from workers.model.result import Failed
 from workers.node import cpu_devices
@@ -91,9 +92,9 @@ def test_a_worker_compiles_a_broken_kernel_once_and_still_honours_skip_rules(
 ):
     write_files(tmp_path, {"k.c": RELU6})
     keys = {"source": "k.c", "skip": [{"when": "n == 5", "reason": "later"}], **FEW_CASES}
-    with bench_for(tmp_path, {"k": keys}) as bench:
-        bench.run("k")
-        results = bench.run("k", fresh=True)
+    with worker_for(tmp_path, {"k": keys}) as worker:
+        worker.run("k")
+        results = worker.run("k", fresh=True)
     assert [result.status for result in results] == ["skip", "error", "error"]
     assert "TOP" in results[1].failure.message
     assert compilations() == 1

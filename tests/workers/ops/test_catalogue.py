@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import SUITES
-from tests.workers.ops.posing import generate, small_cases
+from tests.workers.ops.case_data import generate, small_cases
 from workers.model.dtypes import round_to
 from workers.model.result import Failed
 from workers.ops import all_ops

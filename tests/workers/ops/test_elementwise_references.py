@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.workers.ops.posing import generate, pose_flat
+from tests.workers.ops.case_data import generate, generate_flat
 from workers.model.case import Case, Shape
 from workers.ops import all_ops
 
@@ -103,7 +103,7 @@ def test_a_reference_uses_little_of_its_own_bound(name, dtype):
         pytest.skip("long double is no wider than float64 here")
     op, compared = OPS[name], 0
     for profile in ("normal", "edges", "wide"):
-        case_data = pose_flat(op, 16, profile, dtype)
+        case_data = generate_flat(op, 16, profile, dtype)
         expected = case_data.expected["y"]
         rows = zip(expected.value, expected.allowed, *case_data.inputs.values(), strict=True)
         for value, allowed, *inputs in rows:
@@ -148,14 +148,14 @@ INTEGER_DEFINITIONS = {
 @pytest.mark.parametrize("name", INTEGER_DEFINITIONS)
 def test_an_integer_reference_is_python_s_arithmetic_wrapped(name):
     for profile in ("special", "wide"):
-        case_data = pose_flat(OPS[name], 400, profile, "int64")
+        case_data = generate_flat(OPS[name], 400, profile, "int64")
         rows = zip(*(array.tolist() for array in case_data.inputs.values()), strict=True)
         truths = [wrapped(INTEGER_DEFINITIONS[name](*row)) for row in rows]
         assert case_data.expected["y"].value.tolist() == truths
 
 
 def test_bernoulli_log_prob_is_scipy_s_at_certain_outcomes_too():
-    case_data = pose_flat(OPS["bernoulli_log_prob"], 300, "special")
+    case_data = generate_flat(OPS["bernoulli_log_prob"], 300, "special")
     x, probs = (array.astype(float) for array in case_data.inputs.values())
     assert {(0, 0), (0, 1), (1, 0), (1, 1)} <= set(zip(x, probs, strict=True))
     np.testing.assert_allclose(

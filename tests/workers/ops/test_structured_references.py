@@ -32,7 +32,7 @@ def assert_close(got, expected):
     np.testing.assert_allclose(got, expected, rtol=1e-11, atol=1e-13)
 
 
-ALONG_A_LINE = {
+ALONG_AN_AXIS = {
     "sum": math.fsum,
     "mean": statistics.fmean,
     "prod": math.prod,
@@ -50,10 +50,10 @@ ALONG_A_LINE = {
 }
 
 
-@pytest.mark.parametrize("name", ALONG_A_LINE)
+@pytest.mark.parametrize("name", ALONG_AN_AXIS)
 def test_an_axis_op_works_along_the_middle_axis(name):
     x = np.round(normal(2, 9, 3) * 2) + 0.5  # With ties.
-    assert_close(reference(name, x), np.apply_along_axis(ALONG_A_LINE[name], 1, x))
+    assert_close(reference(name, x), np.apply_along_axis(ALONG_AN_AXIS[name], 1, x))
 
 
 @pytest.mark.parametrize(

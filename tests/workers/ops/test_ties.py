@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.workers.ops.posing import generate
+from tests.workers.ops.case_data import generate
 from workers.model.case import Case, Shape
 from workers.model.result import Failed
 from workers.ops import all_ops

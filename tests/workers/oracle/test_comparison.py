@@ -13,14 +13,13 @@ from workers.model.kernel import Numerics, Tolerance
 from workers.oracle.bounds import Expected, Precision
 from workers.oracle.comparison import CHUNK, compare
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 FLOATS = st.sampled_from([dtype for dtype in DTYPES.values() if dtype.kind == "float"])
 F16, F32, E4M3 = DTYPES["float16"], DTYPES["float32"], DTYPES["float8_e4m3fn"]
 
 
-def comparison(got, value, dtype, loss=EXACT, **numerics):
+def comparison(got, value, dtype, bound=EXACT, **numerics):
     precision = Precision({"y": dtype}, Numerics(**numerics))
-    expected = Expected(np.atleast_1d(value).astype(precision.wide), loss, dtype, precision)
+    expected = Expected(np.atleast_1d(value).astype(precision.wide), bound, dtype, precision)
     with np.errstate(all="ignore"):
         return compare(round_to(np.atleast_1d(got), dtype), expected)
 
@@ -34,20 +33,20 @@ def neighbour(value, dtype, steps):
     return (bits.astype(np.uint64) + np.uint64(steps)).astype(dtype.bits).view(dtype.numpy)
 
 
-@seeded
+@settings(max_examples=150)
 @given(FLOATS, st.floats())
 def test_the_correctly_rounded_value_passes(dtype, value):
     assert passes(value, value, dtype)
 
 
-@seeded
+@settings(max_examples=150)
 @given(FLOATS, st.floats(-400, 400), st.integers(2, 7))
 def test_a_value_two_steps_away_fails_an_exact_op(dtype, value, steps):
     assume(abs(value) < 200)
     assert not passes(neighbour(value, dtype, steps), value, dtype)
 
 
-@seeded
+@settings(max_examples=150)
 @given(st.floats(2**-10, 2**10), st.integers(1, 300), st.floats(0, 1000))
 def test_the_verdict_agrees_with_exact_arithmetic(value, steps, scale):
     got = neighbour(value, F32, steps)
@@ -61,7 +60,7 @@ def test_the_verdict_agrees_with_exact_arithmetic(value, steps, scale):
         assert not verdict
 
 
-@seeded
+@settings(max_examples=150)
 @given(FLOATS, st.floats(-100, 100), st.sampled_from([np.nan, np.inf, -np.inf]))
 def test_no_bound_excuses_an_invented_or_lost_special_value(dtype, finite, special):
     assume(dtype.has_infinity or np.isnan(special))

@@ -4,8 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from tests.support import SUITES, run_suite
-from tests.workers.ops.posing import pose_flat
+from tests.workers.ops.case_data import generate_flat
 from workers.model.dtypes import round_to
 from workers.model.result import Failed
 from workers.ops import all_ops
@@ -24,7 +23,7 @@ RIGHT = {
 
 
 def failure(name, sample, size, inputs="normal", dtype="float32", seed=0, false_alarm=1e-10):
-    case_data = pose_flat(OPS[name], size, inputs, dtype, seed)
+    case_data = generate_flat(OPS[name], size, inputs, dtype, seed)
     values = case_data.values()
     narrow = type(values)(
         **{k: v.astype(float) if isinstance(v, np.ndarray) else v for k, v in vars(values).items()}
@@ -126,11 +125,3 @@ def test_a_sampler_that_does_not_repeat_fails():
 def test_one_impossible_draw_is_enough(name, sample, inputs, cause):
     found = failure(name, sample, 1, inputs)
     assert (found.cause, found.samples[0].index) == (cause, (0,))
-
-
-def test_the_classic_suite_passes_with_all_poisson_values_at_their_full_shapes(tmp_path):
-    finished = run_suite(tmp_path, SUITES / "classic.toml", "-j", "1")
-    assert (finished.status, finished.statuses) == (0, {"pass"}), finished.text
-    goldens = sorted(each["shape"] for each in finished.results if "golden" in each["id"])
-    assert goldens == [[16, 1024, 1024], [32, 3, 1024, 768]]
-    assert len({each["op"] for each in finished.results}) == 5

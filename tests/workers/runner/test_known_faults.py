@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.suite_files import write_suite
 from tests.support import orchestrate, run_suite, write_files
-from tests.workers.workbench import bench_for, write_suite
+from tests.workers.real_worker import worker_for
 
 SOURCE = """
 import ctypes
@@ -101,11 +102,11 @@ KERNELS = {
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
+def worker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("known")
     write_files(folder, {"kernels.py": SOURCE, "kernel.c": SCALES_OLD_OUTPUT})
-    with bench_for(folder, KERNELS) as bench:
-        yield bench
+    with worker_for(folder, KERNELS) as worker:
+        yield worker
 
 
 @pytest.mark.parametrize(
@@ -129,22 +130,22 @@ def bench(tmp_path_factory):
         ("two_outputs", "fail"),
     ],
 )
-def test_what_a_rule_covers(bench, name, statuses):
-    assert [result.status for result in bench.run(name)] == statuses.split()
+def test_what_a_rule_covers(worker, name, statuses):
+    assert [result.status for result in worker.run(name)] == statuses.split()
 
 
-def test_a_known_failure_keeps_its_message_and_names_its_rules(bench):
-    example = bench.run("known")[-1]
+def test_a_known_failure_keeps_its_message_and_names_its_rules(worker):
+    example = worker.run("known")[-1]
     assert (example.id, example.reason) == ("known/float32/1/example=0", "NaN is lost")
     assert example.failure.message == "y[0] is 0, not nan, for x = nan"
-    assert bench.run("both")[-1].reason == "NaN is lost; no upper clamp"
+    assert worker.run("both")[-1].reason == "NaN is lost; no upper clamp"
 
 
-def test_another_fault_in_the_same_case_is_reported_and_shrunk_alone(bench):
-    for result in bench.run("another"):
+def test_another_fault_in_the_same_case_is_reported_and_shrunk_alone(worker):
+    for result in worker.run("another"):
         assert result.status == "fail"
         assert {sample.expected for sample in result.failure.samples} == {"6"}
-    (smallest,) = np.frombuffer(bench.diagnose("another").case.values["x"], np.float32)
+    (smallest,) = np.frombuffer(worker.diagnose("another").case.values["x"], np.float32)
     assert smallest > 6
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from tests.workers.workbench import FEW_CASES, bench_for, from_file
+from tests.suite_files import FEW_CASES
+from tests.workers.real_worker import from_file, worker_for
 from workers.model.job import TimeCase
 from workers.runner.timing import MIN_SAMPLES, median_interval, take_samples
 
@@ -32,9 +33,9 @@ def test_the_cold_launch_is_no_sample_and_short_launches_are_batched():
 def test_only_a_case_that_passes_is_timed(tmp_path):
     names = ("right", "aborts", "prints_environment")
     kernels = {name: from_file("misbehaving.c", name, **FEW_CASES) for name in names}
-    with bench_for(tmp_path, kernels) as bench:
+    with worker_for(tmp_path, kernels) as worker:
         right, crashed, wrong = (
-            bench.worker.run(TimeCase(*bench.build(name), bench.matrix(name)[1], 0.05))
+            worker.submit(TimeCase(*worker.build(name), worker.matrix(name)[1], 0.05))
             for name in names
         )
     timing = right.timing

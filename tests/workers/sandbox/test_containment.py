@@ -5,14 +5,14 @@ import platform
 import signal
 import subprocess
 import threading
-import time
-from contextlib import chdir, suppress
+from contextlib import chdir
 
 import psutil
 import pytest
 
-from tests.support import COMMAND, run_suite, write_files
-from tests.workers.workbench import FEW_CASES, HERE, bench_for, from_file, write_suite
+from tests.suite_files import FEW_CASES, write_suite
+from tests.support import COMMAND, is_gone, run_suite, wait_for, write_files
+from tests.workers.real_worker import HERE, from_file, worker_for
 from workers.worker import WorkerLost
 
 LINES = (HERE / "misbehaving.c").read_text().splitlines()
@@ -100,25 +100,25 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_bench(folder):
+def shared_worker(folder):
     kernels = {name: kernel(name) for name in (*OTHERS, *HARMLESS, "reads_past_in_threads")}
     rules = [{"when": "n > 5", "reason": "known"}]
     kernels["expected"] = kernel("aborts", xfail=rules)
     kernels["tolerated"] = kernel("aborts", xfail=[rules[0] | {"strict": False}])
-    with chdir(folder), bench_for(folder, kernels) as bench:
-        yield bench
+    with chdir(folder), worker_for(folder, kernels) as worker:
+        yield worker
 
 
 @pytest.fixture
-def bench(shared_bench, folder):
+def worker(shared_worker, folder):
     (folder / "marker").unlink(missing_ok=True)
-    return shared_bench
+    return shared_worker
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_a_misbehaviour_is_pinned_on_its_case(bench, name):
+def test_a_misbehaviour_is_pinned_on_its_case(worker, name):
     status, check, words, printed = OTHERS[name]
-    before, guilty, after = bench.run(name)
+    before, guilty, after = worker.run(name)
     assert (before.status, guilty.status, after.status) == ("pass", status, "pass")
     assert (guilty.failure.check, guilty.attempts) == (check, 2)
     assert words in guilty.failure.message
@@ -126,8 +126,8 @@ def test_a_misbehaviour_is_pinned_on_its_case(bench, name):
     assert "n is 5" not in guilty.failure.output
 
 
-def test_threads_that_fault_together_still_name_the_tensor_and_the_line(bench):
-    messages = {bench.run("reads_past_in_threads")[1].failure.message for _ in range(20)}
+def test_threads_that_fault_together_still_name_the_tensor_and_the_line(worker):
+    messages = {worker.run("reads_past_in_threads")[1].failure.message for _ in range(20)}
     place = line_with("// all at once")
     assert messages == {
         f"the kernel read 4 bytes past the end of x at {place}, and was stopped by SIGSEGV"
@@ -135,22 +135,22 @@ def test_threads_that_fault_together_still_name_the_tensor_and_the_line(bench):
 
 
 @pytest.mark.parametrize("name", HARMLESS)
-def test_what_is_no_fault_of_the_values_or_the_kernel_passes(bench, name):
-    assert [result.status for result in bench.run(name)] == ["pass"] * 3
+def test_what_is_no_fault_of_the_values_or_the_kernel_passes(worker, name):
+    assert [result.status for result in worker.run(name)] == ["pass"] * 3
 
 
-def test_xfail_rules_cover_crashes_and_flag_passes(bench):
-    results = bench.run("expected")
+def test_xfail_rules_cover_crashes_and_flag_passes(worker):
+    results = worker.run("expected")
     assert [(r.status, r.reason) for r in results] == [
         ("pass", None),
         ("xfail", "known"),
         ("xpass", "known"),
     ]
-    assert [result.status for result in bench.run("tolerated")] == ["pass", "xfail", "pass"]
+    assert [result.status for result in worker.run("tolerated")] == ["pass", "xfail", "pass"]
 
 
-def test_build_only_launches_nothing(bench):
-    assert {result.status for result in bench.run("segfaults", build_only=True)} == {"built"}
+def test_build_only_launches_nothing(worker):
+    assert {result.status for result in worker.run("segfaults", build_only=True)} == {"built"}
 
 
 PYTHON_KERNELS = """
@@ -180,27 +180,14 @@ def test_python_kernels_are_contained_and_say_where_they_were(tmp_path):
     kernels = {name: {"source": "workers.py", "entry": name, **FEW_CASES} for name in names}
     kernels["hangs"]["timeout"] = 0.3
     kernels["dies"] = {"source": "dies.py", **FEW_CASES}
-    with chdir(tmp_path), bench_for(tmp_path, kernels) as bench:
-        hangs, exits, reads_past = (bench.run(name)[1] for name in names)
-        dies = bench.run("dies")
+    with chdir(tmp_path), worker_for(tmp_path, kernels) as worker:
+        hangs, exits, reads_past = (worker.run(name)[1] for name in names)
+        dies = worker.run("dies")
     assert hangs.status == "timeout"
     assert "in spin" in hangs.failure.output
     assert (exits.status, exits.failure.message) == ("crash", "the kernel called exit(4)")
     assert "past the end of x" in reads_past.failure.message
     assert {(result.status, result.failure.check) for result in dies} == {("error", "build")}
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_no_process_outlives_a_driver_that_gets_sigkill(tmp_path):
@@ -210,30 +197,30 @@ def test_no_process_outlives_a_driver_that_gets_sigkill(tmp_path):
         command, cwd=tmp_path, stdout=subprocess.DEVNULL, start_new_session=True
     ) as driver:
         try:
-            wait_until((tmp_path / "daemon.pid").exists)
+            wait_for((tmp_path / "daemon.pid").exists)
             below = psutil.Process(driver.pid).children(recursive=True)
         finally:
             os.killpg(driver.pid, signal.SIGKILL)
     assert int((tmp_path / "daemon.pid").read_text()) in [process.pid for process in below]
-    wait_until(lambda: not any(map(is_alive, below)), 30)
+    wait_for(lambda: all(map(is_gone, below)), 30)
 
 
 @pytest.mark.parametrize("end", ["close", "kill the server"])
 def test_a_worker_that_ends_in_mid_case_blames_no_kernel_and_leaves_no_child(tmp_path, end):
     others = set(psutil.Process().children())
-    with chdir(tmp_path), bench_for(tmp_path, {"loops": kernel("loops", timeout=600)}) as bench:
+    with chdir(tmp_path), worker_for(tmp_path, {"loops": kernel("loops", timeout=600)}) as worker:
         (server,) = set(psutil.Process().children()) - others
         children = []
 
         def interrupt():
-            wait_until(lambda: any(c.cpu_times().user > 0.1 for c in server.children()))
+            wait_for(lambda: any(c.cpu_times().user > 0.1 for c in server.children()))
             children.extend(server.children())
-            bench.worker.close() if end == "close" else server.kill()
+            worker.close() if end == "close" else server.kill()
 
         thread = threading.Thread(target=interrupt)
         thread.start()
         with pytest.raises(WorkerLost):
-            bench.run("loops")
+            worker.run("loops")
         thread.join()
     assert children
-    wait_until(lambda: not any(map(is_alive, [server, *children])), 30)
+    wait_for(lambda: all(map(is_gone, [server, *children])), 30)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import write_files
-from tests.workers.workbench import bench_for, from_file
+from tests.workers.real_worker import from_file, worker_for
 from workers.model.job import Diagnose
 
 # The smallest case, the pattern, and words of the hint. None is for no hint at all.
@@ -46,7 +46,7 @@ PYTHON = """
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
+def worker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("diagnosis")
     write_files(folder, {"wrong.py": PYTHON})
     names = (*EXPECTED, "hangs_on_nan")
@@ -67,43 +67,43 @@ def bench(tmp_path_factory):
     kernels["ragged"] = python | ragged
     kernels["overflows"] = {"op": "sigmoid", "source": "wrong.py"}
     kernels["wrong_from_65"] = from_file("wrong.c", "wrong_from_65")
-    with bench_for(folder, kernels) as bench:
-        yield bench
+    with worker_for(folder, kernels) as worker:
+        yield worker
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_failure_leads_to_its_smallest_case_pattern_and_key(bench, name):
+def test_a_failure_leads_to_its_smallest_case_pattern_and_key(worker, name):
     label, pattern, hint = EXPECTED[name]
-    diagnosis = bench.diagnose(name)
+    diagnosis = worker.diagnose(name)
     assert diagnosis.label == label
     assert pattern is None or diagnosis.pattern == pattern
     assert diagnosis.hint is None if hint is None else hint in diagnosis.hint
 
 
-def test_a_hang_shrinks_without_waiting_for_its_deadline(bench):
-    diagnosis = bench.diagnose("hangs_on_nan", [0], hangs=True)
+def test_a_hang_shrinks_without_waiting_for_its_deadline(worker):
+    diagnosis = worker.diagnose("hangs_on_nan", [0], hangs=True)
     assert diagnosis.label == "shape [1], x = [nan]"
 
 
-def test_a_crash_on_unaligned_tensors_names_the_least_alignment(bench):
-    assert "`align = 32`" in bench.diagnose("needs_alignment").hint
+def test_a_crash_on_unaligned_tensors_names_the_least_alignment(worker):
+    assert "`align = 32`" in worker.diagnose("needs_alignment").hint
 
 
-def test_narrow_operands_are_named(bench):
-    assert '`operands = "tf32"`' in bench.diagnose("tf32").hint
+def test_narrow_operands_are_named(worker):
+    assert '`operands = "tf32"`' in worker.diagnose("tf32").hint
 
 
-def test_shrinking_stays_inside_where(bench):
-    assert bench.diagnose("within_where").case.shape.sizes == (12,)
+def test_shrinking_stays_inside_where(worker):
+    assert worker.diagnose("within_where").case.shape.sizes == (12,)
 
 
-def test_shrinking_stays_inside_the_suites_own_distribution(bench):
-    (value,) = np.frombuffer(bench.diagnose("own_distribution").case.values["x"], np.float32)
+def test_shrinking_stays_inside_the_suites_own_distribution(worker):
+    (value,) = np.frombuffer(worker.diagnose("own_distribution").case.values["x"], np.float32)
     assert 100 <= value <= 200
 
 
-def test_shrinking_makes_no_divisor_zero(bench):
-    diagnosis = bench.diagnose("divide")
+def test_shrinking_makes_no_divisor_zero(worker):
+    diagnosis = worker.diagnose("divide")
     a, b = (np.frombuffer(diagnosis.case.values[name], np.int32) for name in "ab")
     assert diagnosis.failure.cause == "mismatch"
     assert a.size == 1
@@ -111,45 +111,43 @@ def test_shrinking_makes_no_divisor_zero(bench):
     assert max(abs(a[0]), abs(b[0])) < 10
 
 
-def test_shrinking_lowers_the_rank_and_keeps_the_size_that_matters(bench):
-    diagnosis = bench.diagnose("rows")
+def test_shrinking_lowers_the_rank_and_keeps_the_size_that_matters(worker):
+    diagnosis = worker.diagnose("rows")
     assert diagnosis.label == "shape [1, 5], x all 0"
     assert diagnosis.pattern == "only when k = 5"
 
 
-def test_shrinking_keeps_ragged_offsets_valid(bench):
-    diagnosis = bench.diagnose("ragged")
+def test_shrinking_keeps_ragged_offsets_valid(worker):
+    diagnosis = worker.diagnose("ragged")
     assert diagnosis.case.shape.sizes == (3, 3, 1)
     assert np.frombuffer(diagnosis.case.values["offsets"], np.int64).tolist() == [0, 3]
 
 
-def test_a_range_is_named_that_leaves_out_the_smallest_case(bench):
-    diagnosis = bench.diagnose("overflows")
+def test_a_range_is_named_that_leaves_out_the_smallest_case(worker):
+    diagnosis = worker.diagnose("overflows")
     assert diagnosis.label == "shape [1], x = [100]"
     assert "`domain = { x = [-80, 80] }`" in diagnosis.hint
 
 
-def test_a_case_that_passes_has_no_diagnosis(bench):
-    passed = next(result.index for result in bench.run("no_tail") if result.status == "pass")
-    assert bench.diagnose("no_tail", [passed]) is None
+def test_a_case_that_passes_has_no_diagnosis(worker):
+    passed = next(result.index for result in worker.run("no_tail") if result.status == "pass")
+    assert worker.diagnose("no_tail", [passed]) is None
 
 
-def test_no_pattern_is_claimed_from_cases_that_were_not_run(bench):
-    large = [r.index for r in bench.run("adds_to_output") if r.failure and np.prod(r.shape) > 100]
-    assert bench.diagnose("adds_to_output", large).pattern is None
+def test_no_pattern_is_claimed_from_cases_that_were_not_run(worker):
+    large = [r.index for r in worker.run("adds_to_output") if r.failure and np.prod(r.shape) > 100]
+    assert worker.diagnose("adds_to_output", large).pattern is None
 
 
-def test_a_pattern_from_one_selected_size_is_widened_to_what_else_fails(bench):
-    failed = [result for result in bench.run("wrong_from_65") if result.shape == (65,)]
-    diagnosis = bench.diagnose("wrong_from_65", [result.index for result in failed])
+def test_a_pattern_from_one_selected_size_is_widened_to_what_else_fails(worker):
+    failed = [result for result in worker.run("wrong_from_65") if result.shape == (65,)]
+    diagnosis = worker.diagnose("wrong_from_65", [result.index for result in failed])
     assert diagnosis.pattern == "only when n > 64"
 
 
-def test_with_no_time_the_failure_stands_as_it_is(bench):
-    failed = next(result for result in bench.run("short_scratch") if result.failure)
-    diagnosis = bench.worker.run(
-        Diagnose(*bench.build("short_scratch"), [failed.index], 0)
-    ).diagnosis
+def test_with_no_time_the_failure_stands_as_it_is(worker):
+    failed = next(result for result in worker.run("short_scratch") if result.failure)
+    diagnosis = worker.submit(Diagnose(*worker.build("short_scratch"), [failed.index], 0)).diagnosis
     assert (diagnosis.case.shape.sizes, diagnosis.failure) == (failed.shape, failed.failure)
 
 
@@ -158,5 +156,5 @@ def test_the_hint_names_every_input_that_is_overwritten(tmp_path):
         "def add(a, b):\n    y = a + b\n    a[:] = b[:] = 0\n    return y"
     )
     keys = {"op": "add", "source": "k.py", "shapes": [[5]], "inputs": ["normal"]}
-    with bench_for(tmp_path, {"add": keys | {"layouts": ["contiguous"]}}) as bench:
-        assert 'clobbers = ["a", "b"]' in bench.diagnose("add").hint
+    with worker_for(tmp_path, {"add": keys | {"layouts": ["contiguous"]}}) as worker:
+        assert 'clobbers = ["a", "b"]' in worker.diagnose("add").hint

@@ -11,10 +11,12 @@ TENSORS = "const float *x, const float *w, float *y"
 
 
 @pytest.fixture
-def hint(kernel):
+def hint(tmp_path):
     def hint(parameters, keys="", op="rms_norm"):
         source = f"// void {op}(int old) {{\nvoid {op}({parameters})\n{{}}"
-        loaded = kernel(keys, {"k.c": source}, op=op)
+        suite = f'[[kernel]]\nop = "{op}"\nsource = "k.c"\n{keys}'
+        write_files(tmp_path, {"k.c": source, "s.toml": suite})
+        (loaded,) = load_suites([tmp_path / "s.toml"])
         matrix = Matrix(loaded, loaded.variants[0], "quick")
         return parameter_mismatch(matrix, matrix[0])
 

@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from tests.support import REPOSITORY, SUITES, write_files
-from tests.workers.backends.devices.helpers import KERNELS, need
+from tests.support import REPOSITORY, SUITES, environment, need, write_files
+from tests.workers.backends.devices.helpers import KERNELS
 from workers.node import describe_node
 
 
@@ -79,7 +79,7 @@ def with_plugin(tmp_path_factory):
         "list_backend-1.0.dist-info/entry_points.txt": "\n".join(entry_points),
     }
     write_files(folder, files)
-    return os.environ | {"PYTHONPATH": str(folder)}
+    return environment(folder)
 
 
 @pytest.fixture

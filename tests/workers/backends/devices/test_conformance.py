@@ -1,11 +1,11 @@
-"""What every back end must do. A new one is an entry in SOURCES and in PLACES."""
+"""What every back end must do. A new one is an entry in SOURCES and in ENVIRONMENTS."""
 
 import pytest
 
+from tests.support import need
 from tests.workers.backends.devices.helpers import (
     KERNELS,
     message_of,
-    need,
     run_kernels,
     statuses,
     verdicts,
@@ -106,7 +106,7 @@ SOURCES = {
     "lists": (".py", LISTS),
 }
 FRAMEWORKS = ("torch", "jax", "paddle", "triton", "tvm")
-PLACES = [
+ENVIRONMENTS = [
     pytest.param("c", "host"),
     pytest.param("python", "host"),
     pytest.param("lists", "with_plugin"),
@@ -118,11 +118,11 @@ PLACES = [
 
 
 def test_no_back_end_is_left_out():
-    assert {place.values[0] for place in PLACES} >= set(BUILT_IN)
+    assert {environment.values[0] for environment in ENVIRONMENTS} >= set(BUILT_IN)
 
 
-@pytest.mark.parametrize(("backend", "place"), PLACES)
-def test_a_back_end_conforms(tmp_path, request, backend, place):
+@pytest.mark.parametrize(("backend", "environment"), ENVIRONMENTS)
+def test_a_back_end_conforms(tmp_path, request, backend, environment):
     if backend in BUILT_IN:
         need(backend)
     suffix, source = SOURCES[backend]
@@ -144,7 +144,7 @@ def test_a_back_end_conforms(tmp_path, request, backend, place):
         "no-entry": forward | {"entry": "relu7"},
         "broken": forward | {"source": f"broken{suffix}"},
     }
-    env = request.getfixturevalue(place)
+    env = request.getfixturevalue(environment)
     defaults = {"backend": backend, "source": f"k{suffix}"}
     results = run_kernels(tmp_path, env, kernels, files, **defaults)
 

@@ -4,18 +4,17 @@ import shutil
 
 import pytest
 
+from tests.suite_files import write_suite
 from tests.support import SUITES, orchestrate, run_suite
 from tests.workers.backends.devices.helpers import (
     KERNELS,
     assert_all_pass,
-    by_kernel,
     message_of,
     run_kernels,
     statuses,
-    write_suite,
 )
 
-PLACES = [
+ENVIRONMENTS = [
     pytest.param("stand_in", marks=pytest.mark.extras),
     pytest.param("gpu", marks=pytest.mark.gpu),
 ]
@@ -27,7 +26,7 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not in
 def test_without_a_gpu_the_bundled_kernels_are_built_and_never_passed(tmp_path, no_gpu):
     finished = run_suite(tmp_path, SUITES / "cuda.toml", "--effort", "quick", "-j", "1", env=no_gpu)
 
-    results = by_kernel(finished)
+    results = finished.by_kernel()
     by_nvcc = statuses(results.pop("relu6-cuda-nvcc"))
     assert by_nvcc == {"built"} or not shutil.which("nvcc")
     assert {name for name, each in results.items() if statuses(each) != {"built"}} == set()
@@ -108,8 +107,8 @@ def test_nvcc_names_the_host_functions_when_the_entry_is_not_one(tmp_path, no_gp
     assert message_of(results["k"], "error", "build").endswith("set `entry` to one of: launch")
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_launches_reach_their_kernels(tmp_path, request, place):
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_launches_reach_their_kernels(tmp_path, request, environment):
     shared = SUITES / "kernels/device"
     kernels = {
         "elementwise": {
@@ -157,21 +156,23 @@ def test_launches_reach_their_kernels(tmp_path, request, place):
         },
     }
     defaults = {"backend": "cuda", "defines": {"BLOCK": 32, "TILE": 16}, "inputs": ["normal"]}
-    results = run_kernels(tmp_path, request.getfixturevalue(place), kernels, **defaults)
+    results = run_kernels(tmp_path, request.getfixturevalue(environment), kernels, **defaults)
 
     assert_all_pass(results)
     assert {each["device"] for each in results["tiles"]} == {"cuda:0"}
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_a_launch_that_the_driver_would_misread_or_refuse_is_an_error(tmp_path, request, place):
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_a_launch_that_the_driver_would_misread_or_refuse_is_an_error(
+    tmp_path, request, environment
+):
     kernels = {
         "width": {"args": ["x", "y", "int32(n)"]},
         "grid": {"grid": [1, 65536]},
         "block": {"block": [64, 32], "grid": [1]},
     }
     defaults = {"source": KERNELS / "faults.h", "backend": "cuda", "entry": "right", **ONE_CASE}
-    results = run_kernels(tmp_path, request.getfixturevalue(place), kernels, **defaults)
+    results = run_kernels(tmp_path, request.getfixturevalue(environment), kernels, **defaults)
 
     said = {name: message_of(each, "error", "launch") for name, each in results.items()}
     assert "argument 3 of `right` is 64-bit" in said["width"]
@@ -179,11 +180,13 @@ def test_a_launch_that_the_driver_would_misread_or_refuse_is_an_error(tmp_path, 
     assert "blocks of 2,048 threads" in said["block"]
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_bench_times_a_kernel_on_its_device(tmp_path, request, place):
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_bench_times_a_kernel_on_its_device(tmp_path, request, environment):
     keys = {"source": KERNELS / "faults.h", "backend": "cuda", "entry": "right", **ONE_CASE}
     suite = write_suite(tmp_path, {"timed": keys})
-    finished = orchestrate(tmp_path, "bench", suite, "--no-ray", env=request.getfixturevalue(place))
+    finished = orchestrate(
+        tmp_path, "bench", suite, "--no-ray", env=request.getfixturevalue(environment)
+    )
 
     assert finished.status == 0, finished.text
     assert "timed" in finished.text

@@ -91,8 +91,8 @@ def test_default_launches_suit_rows_tiles_and_local_arguments(tmp_path, opencl):
     assert_all_pass(run_kernels(tmp_path, opencl, kernels, {"k.cl": ROWS}, **defaults))
 
 
-@pytest.mark.parametrize("place", ["opencl", "opencl_copying"])
-def test_vector_pointers_in_place_outputs_and_half_storage_pass(tmp_path, request, place):
+@pytest.mark.parametrize("environment", ["opencl", "opencl_copying"])
+def test_vector_pointers_in_place_outputs_and_half_storage_pass(tmp_path, request, environment):
     files = {
         "vectors.cl": """
             __kernel void relu(__global const float *x, __global float *y, long n) {
@@ -114,7 +114,7 @@ def test_vector_pointers_in_place_outputs_and_half_storage_pass(tmp_path, reques
         "inputs": ["normal"],
         "layouts": ["contiguous", "offset"],
     }
-    env = request.getfixturevalue(place)
+    env = request.getfixturevalue(environment)
     assert_all_pass(run_kernels(tmp_path, env, kernels, files, **defaults))
 
 

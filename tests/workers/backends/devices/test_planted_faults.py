@@ -25,7 +25,7 @@ CHECKS = {
     "adds_to_its_output": "memory",
     **dict.fromkeys(OUT_OF_BOUNDS, "memory"),
 }
-PLACES = [
+ENVIRONMENTS = [
     pytest.param("c", "host"),
     pytest.param("opencl", "opencl", marks=pytest.mark.extras),
     pytest.param("opencl", "opencl_copying", marks=pytest.mark.extras),
@@ -43,9 +43,11 @@ def run_faults(folder, env, backend, names, **keys):
     return run_kernels(folder, env, kernels, inputs=[{"x": "uniform(-9, 20)"}], **defaults)
 
 
-@pytest.mark.parametrize(("backend", "place"), PLACES)
-def test_each_fault_is_caught_by_its_check(tmp_path, request, backend, place):
-    results = run_faults(tmp_path, request.getfixturevalue(place), backend, ["right", *CHECKS])
+@pytest.mark.parametrize(("backend", "environment"), ENVIRONMENTS)
+def test_each_fault_is_caught_by_its_check(tmp_path, request, backend, environment):
+    results = run_faults(
+        tmp_path, request.getfixturevalue(environment), backend, ["right", *CHECKS]
+    )
 
     assert statuses(results.pop("right")) == {"pass"}
     caught = {name: {check for _, check in verdicts(each)} for name, each in results.items()}
@@ -54,9 +56,9 @@ def test_each_fault_is_caught_by_its_check(tmp_path, request, backend, place):
         assert [each["status"] for each in results[name] if each["shape"] == [64]] == ["pass"]
 
 
-@pytest.mark.parametrize(("backend", "place"), PLACES)
-def test_an_illegal_access_or_a_hang_costs_only_its_case(tmp_path, request, backend, place):
-    env = request.getfixturevalue(place)
+@pytest.mark.parametrize(("backend", "environment"), ENVIRONMENTS)
+def test_an_illegal_access_or_a_hang_costs_only_its_case(tmp_path, request, backend, environment):
+    env = request.getfixturevalue(environment)
     names, shapes = ["strays_at_17", "hangs_at_17"], [[3], [17], [33]]
     results = run_faults(tmp_path, env, backend, names, shapes=shapes, timeout=1)
 
@@ -65,9 +67,11 @@ def test_an_illegal_access_or_a_hang_costs_only_its_case(tmp_path, request, back
         assert by_size == {3: "pass", 17: status, 33: "pass"}
 
 
-@pytest.mark.parametrize(("backend", "place"), PLACES[:2])
-def test_host_memory_shows_even_a_read_whose_value_is_not_used(tmp_path, request, backend, place):
-    env = request.getfixturevalue(place)
+@pytest.mark.parametrize(("backend", "environment"), ENVIRONMENTS[:2])
+def test_host_memory_shows_even_a_read_whose_value_is_not_used(
+    tmp_path, request, backend, environment
+):
+    env = request.getfixturevalue(environment)
     results = run_faults(tmp_path, env, backend, ["reads_and_discards"], shapes=[[5]])
 
     (result,) = results["reads_and_discards"]

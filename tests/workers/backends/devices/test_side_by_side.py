@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support import orchestrate, run_suite, write_files
-from tests.workers.backends.devices.helpers import by_kernel, need, statuses, write_suite
+from tests.suite_files import write_suite
+from tests.support import need, orchestrate, run_suite, write_files
+from tests.workers.backends.devices.helpers import statuses
 from tests.workers.backends.devices.test_conformance import SOURCES
 
 LAUNCHED = ("c", "opencl", "triton", "torch")
@@ -22,7 +23,7 @@ def test_c_opencl_triton_and_torch_pass_side_by_side_and_cuda_is_built(tmp_path,
     finished = run_suite(tmp_path, suite, ray=True, env=no_gpu)
 
     assert finished.status == 0, finished.text
-    results = by_kernel(finished)
+    results = finished.by_kernel()
     expected = {f"relu6-{backend}": {"pass"} for backend in LAUNCHED} | {"relu6-cuda": {"built"}}
     assert {name: statuses(each) for name, each in results.items()} == expected
     assert results["relu6-opencl"][0]["device"].startswith("opencl:")

@@ -1,12 +1,9 @@
 """One run for each back end, whose results many tests share: a framework is slow to import."""
 
-from tests.support import run_suite, write_files
-from tests.workers.backends.devices.helpers import need
+from tests.support import need, run_suite, write_files
 
 
-class Outcome:
-    """The results of one kernel."""
-
+class KernelResults:
     def __init__(self, results):
         assert results
         self.results = results
@@ -17,7 +14,7 @@ class Outcome:
 
     def only(self, *parts):
         """Those whose id has all of these parts."""
-        return Outcome([r for r in self.results if set(parts) <= set(r["id"].split("/"))])
+        return KernelResults([r for r in self.results if set(parts) <= set(r["id"].split("/"))])
 
     def __repr__(self):
         return f"{self.statuses}: {self.messages.strip()[:1000]}"
@@ -28,6 +25,4 @@ def run_kernels(folder, backend, suite, source="", *flags):
     defaults = f'[defaults]\nbackend = "{backend}"\nsource = "kernels.py"\n'
     write_files(folder, {"suite.toml": defaults + suite, "kernels.py": source})
     finished = run_suite(folder, "suite.toml", "-j", "1", *flags)
-    assert finished.results, finished.text
-    names = {result["kernel"] for result in finished.results}
-    return {name: Outcome([r for r in finished.results if r["kernel"] == name]) for name in names}
+    return {name: KernelResults(results) for name, results in finished.by_kernel().items()}

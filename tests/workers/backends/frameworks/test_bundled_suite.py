@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.support import run_suite
-from tests.workers.backends.devices.helpers import need
+from tests.support import need, run_suite
 
 pytestmark = pytest.mark.extras
 

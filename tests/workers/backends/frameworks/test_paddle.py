@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from tests.support import SUITES
-from tests.workers.backends.devices.helpers import need
+from tests.support import SUITES, need
 from tests.workers.backends.frameworks.running import run_kernels
 
 pytestmark = pytest.mark.extras

@@ -2,8 +2,7 @@ import os
 
 import pytest
 
-from tests.support import SUITES, run_suite
-from tests.workers.backends.devices.helpers import need
+from tests.support import SUITES, need, run_suite
 from tests.workers.backends.frameworks.running import run_kernels
 
 pytestmark = pytest.mark.extras

@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support import write_files
-from tests.workers.workbench import FEW_CASES, bench_for
+from tests.suite_files import FEW_CASES
+from tests.support import environment, plugin_files, write_files
+from tests.workers.real_worker import worker_for
 from workers.backends import find_backend
 from workers.model.job import RunCases
 
@@ -51,21 +52,15 @@ OWN_OP = """
 def test_a_framework_is_imported_once_unless_that_makes_forks_unsafe(
     tmp_path, monkeypatch, backend
 ):
-    entries = "[orchestrate.backends]\nforked = plugin:FORKED\nunforked = plugin:UNFORKED\n"
-    installed = {
-        "plugin.py": PLUGIN,
-        "heavy.py": HEAVY,
-        "plugin-1.dist-info/METADATA": "Name: plugin\nVersion: 1\n",
-        "plugin-1.dist-info/entry_points.txt": entries,
-    }
-    write_files(tmp_path / "site", installed)
+    metadata = plugin_files("plugin", forked="plugin:FORKED", unforked="plugin:UNFORKED")
+    write_files(tmp_path / "site", {"plugin.py": PLUGIN, "heavy.py": HEAVY} | metadata)
     write_files(tmp_path, {"k.py": KERNEL.replace("OWN_IMPORT", str(backend == "unforked"))})
     monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("PYTHONPATH", environment(tmp_path / "site")["PYTHONPATH"])
     keys = {"backend": backend, "source": "k.py", **FEW_CASES}
-    with bench_for(tmp_path, {"one": keys, "two": keys}) as bench:
+    with worker_for(tmp_path, {"one": keys, "two": keys}) as worker:
         for name in ("one", "two"):
-            assert [result.status for result in bench.run(name)] == ["pass", "crash", "pass"]
+            assert [result.status for result in worker.run(name)] == ["pass", "crash", "pass"]
     find_backend.cache_clear()
     imports = (tmp_path / "site/imports").read_text().split()
     assert (len(imports) == 1) == (backend == "forked")
@@ -74,9 +69,9 @@ def test_a_framework_is_imported_once_unless_that_makes_forks_unsafe(
 def test_an_op_that_does_not_load_on_the_node_is_one_clear_error(tmp_path):
     write_files(tmp_path, {"own.py": OWN_OP})
     keys = {"op": "own.py:double", "source": "own.py", "entry": "kernel", **FEW_CASES}
-    with bench_for(tmp_path, {"here": keys, "elsewhere": keys}) as bench:
-        assert {result.status for result in bench.run("here")} == {"pass"}
-        bench.kernels[1] = replace(bench.kernels[1], files={"own.py": b"import not_on_this_node"})
-        reply = bench.worker.run(RunCases(*bench.build("elsewhere"), [0, 1]))
+    with worker_for(tmp_path, {"here": keys, "elsewhere": keys}) as worker:
+        assert {result.status for result in worker.run("here")} == {"pass"}
+        worker.kernels[1] = replace(worker.kernels[1], files={"own.py": b"import not_on_this_node"})
+        reply = worker.submit(RunCases(*worker.build("elsewhere"), [0, 1]))
     assert reply.results == []
     assert "not_on_this_node" in reply.failure.message

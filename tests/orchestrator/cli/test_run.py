@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from tests.orchestrator.run.running import environment, kernel_table, outcomes, relu6_with
-from tests.support import orchestrate, run_suite, write_files
+from tests.orchestrator.run.running import outcomes, relu6_with
+from tests.suite_files import kernel_table
+from tests.support import environment, orchestrate, run_suite, write_files
 
 BROKEN = "if (n == 2 || n == 4) y[0] += 1;"
 QUICK = "-j", "1", "--effort", "quick"
@@ -65,7 +66,7 @@ def test_without_a_compiler_nothing_runs_and_it_says_what_to_do(folder):
 
 def test_no_ray_works_where_ray_is_not_installed(folder):
     write_files(folder, {"site/sitecustomize.py": "import sys\nsys.modules['ray'] = None\n"})
-    env = environment(PYTHONPATH=str(folder / "site"))
+    env = environment(folder / "site")
     assert run_suite(folder, "suite.toml", *QUICK, "-k", "/3", env=env).status == 0
     refused = run_suite(folder, "suite.toml", ray=True, env=env)
     assert refused.status == 2 and "--no-ray" in refused.text
@@ -103,7 +104,7 @@ def test_devices_lists_this_machine_and_what_to_install(tmp_path):
     absent = ("torch", "triton", "jax", "paddle", "tvm", "pyopencl")
     hiding = f"import sys\nsys.modules.update(dict.fromkeys({absent}))\n"
     write_files(tmp_path, {"site/sitecustomize.py": hiding})
-    env = environment(PYTHONPATH=str(tmp_path / "site"))
+    env = environment(tmp_path / "site")
     table = orchestrate(tmp_path, "devices", env=env)
     assert table.status == 0 and "cpu:0" in table.text and "pip install" in table.text
     node = json.loads(orchestrate(tmp_path, "devices", "--json", env=env).text)
