@@ -139,7 +139,7 @@ def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
     names = [tensor.name for tensor in op.parsed.inputs]
     if isinstance(form, str):
         if "(" not in form:
-            return choose(form, [*PROFILES, *op.recipes], "input profile")
+            return choose(form, [*PROFILES, *op.own_profiles], "input profile")
         generated = [name for name in names if not getattr(op.domains.get(name), "make", None)]
         form = dict.fromkeys(generated, form)
     names += [f"d{tensor.name}" for tensor in op.upstream]

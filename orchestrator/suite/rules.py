@@ -68,7 +68,7 @@ def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -
                 "`got`, `expected`, and the inputs of an elementwise op"
             )
     if "inputs" not in names:
-        values["inputs"] = [*PROFILES, *op.recipes, "custom"]
+        values["inputs"] = [*PROFILES, *op.own_profiles, "custom"]
     return read_condition(written, names, values)
 
 

@@ -134,7 +134,7 @@ class TensorMaker:
         profile = inputs if isinstance(inputs, str) else DEFAULT_PROFILE
         if profile in UPSTREAM_EXPONENTS:
             profile = DEFAULT_PROFILE
-        recipe = self.op.recipes.get(profile)
+        recipe = self.op.own_profiles.get(profile)
         prepared = recipe(self._draw(profile)) if recipe else {}
         tensors = {}
         for name in names:
@@ -162,7 +162,7 @@ class TensorMaker:
     def _make(self, name: str, profile: str, prepared: Array | None) -> Array:
         dtype, shape = self.dtypes[name], self._shape(name)
         domain = self.op.domains.get(name, ANY_VALUE)
-        if profile not in PROFILES and profile not in self.op.recipes:
+        if profile not in PROFILES and profile not in self.op.own_profiles:
             return store(parse_distribution(profile)(self.rng, shape), dtype)
         if prepared is None and domain.make:
             prepared = domain.make(self._draw(profile))
@@ -170,7 +170,7 @@ class TensorMaker:
             # The op knows its own domain, so only the kernel's contract is left to apply.
             values = np.array(np.broadcast_to(prepared, shape), order="C")
             return fold(values, narrowed(ANY_VALUE, name, self.numerics, dtype), dtype)
-        if profile in self.op.recipes:
+        if profile in self.op.own_profiles:
             profile = DEFAULT_PROFILE
         domain = narrowed(domain, name, self.numerics, dtype)
         if math.prod(shape) <= TILED_FROM:

@@ -247,7 +247,7 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
         if op.parsed.form == "dims":
             generic = tuple(name for name in generic if name != "masked")
         generic = tuple(name for name in generic if name not in op.without)
-        profiles = (*generic, *(name for name in op.recipes if name not in generic))
+        profiles = (*generic, *(name for name in op.own_profiles if name not in generic))
     if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
         return tuple(name for name in profiles if name not in _FLOAT_ONLY)
     return profiles

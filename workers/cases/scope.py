@@ -73,7 +73,9 @@ def why_left_out(kernel: Kernel, scope: Names) -> str | None:
 
 def holds_for_example(condition: str, op: Op, scope: Names) -> bool:
     """Any profile might have drawn its values."""
-    return any(holds(condition, {**scope, "inputs": name}) for name in (*PROFILES, *op.recipes))
+    return any(
+        holds(condition, {**scope, "inputs": name}) for name in (*PROFILES, *op.own_profiles)
+    )
 
 
 def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[Rule, bool]]:

@@ -1,4 +1,11 @@
-"""The error bound of one output: what an op declares, and what the oracle enforces."""
+"""The error bound of one output: what an op declares, and what the oracle enforces.
+
+An element may differ from the exact result by its rounding to the output's dtype, plus u·scale,
+plus tiny·underflow; u is the unit roundoff of the compute type and tiny its smallest normal number.
+A bound describes the op, not a kernel: it must hold for every reasonable formula and order of
+evaluation. `stored` and `terms` count only for kernels whose dtypes or declared numerics call for
+them, which `workers.oracle` decides.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,32 +15,29 @@ from workers.model.dtypes import Array
 
 @dataclass(frozen=True, slots=True)
 class ErrorBound:
-    """What any sensible implementation may lose on one output, beyond its final rounding.
-
-    Each field broadcasts to the output. `u` is the unit roundoff of the compute type.
-    """
+    """The error that an output may have beyond its final rounding. Arrays broadcast to it."""
 
     scale: Array | float = 0.0
-    """E: the error may be u·E. NaN counts as 0."""
+    """Absolute error in units of u. NaN counts as 0."""
     underflow: Array | float = 1.0
-    """How often the compute type's smallest normal number may be lost."""
+    """Absolute error in units of tiny: one for each underflow, times what later multiplies it."""
     stored: Array | float = 0.0
-    """Like `scale`, for usual intermediates that are rounded to a storage type narrower than u."""
+    """Error in unit roundoffs of a narrower storage type, from intermediates rounded to it."""
     terms: Array | float = 0.0
-    """Σ|products|, of which declared narrow `operands` may lose 2·u_operand."""
+    """Σ|products|. A kernel that declares narrow `operands` gets 2·u_operand of it as well."""
     typical: Array | None = None
-    """Where errors are independent, an RMS error that no sensible order exceeds, in units of u."""
+    """A limit on the RMS error in units of u, enforced only where errors are independent."""
     unjudged: Array | bool = False
-    """Elements whose value is open: undefined, or behind an intermediate that overflows."""
+    """Elements that may hold anything: the op is undefined, or an intermediate overflows."""
     between: tuple[Array, Array] | None = None
-    """A range of right values, as at a kink. Elsewhere both ends are the reference."""
+    """A range of right values, as at a kink. Where only one is right, both ends equal it."""
     nan_allowed: Array | bool = False
     """Elements that may be NaN instead of the reference."""
     also_right: Callable[[Array], Array] | None = None
-    """Given a kernel's whole output, the elements that are right though they differ: at ties."""
+    """Maps a kernel's whole output to a mask of further right elements, as for ties."""
     ties_to_even: bool = False
     """Whether a value halfway between two outputs must go to the even one."""
 
 
 EXACT = ErrorBound(underflow=0.0)
-"""Correctly rounded, subnormal results included."""
+"""Allows only the final rounding, subnormal results included."""

@@ -1,4 +1,4 @@
-"""The catalogue. Each module of `workers.ops.catalogue` is a family that exports `OPS`."""
+"""What each op means. Every module of `catalogue` is a family of ops, and exports `OPS`."""
 
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ def all_ops() -> dict[str, Op]:
 
 
 def find_op(name: str, files: Mapping[str, bytes]) -> Op:
-    """The op that a kernel names: from the catalogue, or as `PATH:NAME` among its files."""
+    """Finds a kernel's op: in the catalogue, or as `PATH:NAME` among the kernel's files."""
     if ":" not in name:
         return all_ops()[name]
     found = find_object(files, name)

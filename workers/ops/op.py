@@ -1,4 +1,4 @@
-"""The declaration of an op: signature, reference, domain, error scale and gradient."""
+"""The declaration of an op: signature, reference, domain, error bound and gradient."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,41 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from workers.model.bound import ErrorBound
+from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import Direction, Inputs, Scalar, Shape, Variant
 from workers.model.dtypes import Array, Dtype, Kind
 from workers.model.expressions import parse
-from workers.ops.ranks import Ranks
 from workers.ops.signature import Geometry, ShapeError, Signature, Tensor
 
 
 class Values(SimpleNamespace):
-    """A case, as an op's error scale and gradient see it.
+    """The data of one case, as passed to an op's bound and gradient functions (as `v`).
 
     Its attributes are the inputs, the reference outputs, the dims and the attrs, by name. A
     backward case adds the upstream gradients (`dy`) and, for `gradient_error`, the reference
-    gradients (`dx`). Tensors have the signature's shapes. Floats are float64, or long double
-    for a float64 kernel; integers are int64, and bools are bool.
+    gradients (`dx`). Tensors have the signature's shapes. Floats are float64, or long double for a
+    float64 kernel; integers are int64, and bools are bool.
     """
 
     compute: Dtype
     """The type that the kernel computes in."""
     operands: Dtype | None
-    """The narrower type that it declares for the operands of its products."""
+    """The narrower type that the kernel declares for the operands of its products."""
     dtypes: Mapping[str, Dtype]
     saturates: bool
-    """Whether it declares that overflow gives the nearest end of the output's range."""
+    """Whether the kernel declares that overflow gives the nearest end of the output's range."""
     flushes: bool
-    """Whether it declares that subnormal numbers count as zero."""
+    """Whether the kernel declares that subnormal numbers count as zero."""
 
 
-ErrorScale = Callable[[Values], ErrorBound | Array | float | tuple[ErrorBound | Array | float, ...]]
-"""Returns one entry per output, or one for all. A bare array is `ErrorBound(scale=...)`."""
+BoundFunction = Callable[
+    [Values], ErrorBound | Array | float | tuple[ErrorBound | Array | float, ...]
+]
+"""Returns one bound per output, or one for all. A bare array is `ErrorBound(scale=...)`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Draw:
-    """What a function that makes inputs is given."""
+    """The argument of a function that generates inputs: a seeded generator and the case's facts."""
 
     rng: np.random.Generator
     dims: Mapping[str, int]
@@ -53,9 +54,12 @@ class Draw:
     profile: str
 
 
+ProfileFunction = Callable[[Draw], Mapping[str, Array]]
+
+
 @dataclass(frozen=True, slots=True)
 class Domain:
-    """The values of one input. Every profile is folded into `low` to `high`, ends included."""
+    """The valid values of an input. Every profile is folded into `low` to `high`, inclusive."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -65,29 +69,62 @@ class Domain:
     whole: bool = False
     """Whole numbers only, even in a float tensor."""
     make: Callable[[Draw], Array] | None = None
-    """Makes the whole tensor under every profile: for indices, offsets and masks."""
+    """Generates the whole tensor, whatever the profile: for indices, offsets and masks."""
     divisor: bool = False
     """Never zero in an integer tensor."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attr:
+    """A scalar parameter of an op, such as `eps`. Its type is that of its default."""
+
     default: Scalar
-    """Its type is the attr's type."""
     others: tuple[Scalar, ...] = ()
-    """Tried as well when the suite names no values."""
+    """Further values to try when the suite names none."""
+
+
+RESOLUTION = 2.0**-20
+"""By how much any probability may be off: samplers start from uniform numbers of about 24 bits."""
+
+
+@dataclass
+class Ranks:
+    """Each draw's place in its own CDF: the probability integral transform.
+
+    The ranks of a right sampler are uniform, so one set of tests serves every distribution.
+    """
+
+    below: Array
+    """P(Y < y) for each draw y."""
+    upto: Array
+    """P(Y ≤ y) for each draw y."""
+    rounded: Array | bool = False
+    """Marks rounded draws, whose rank is somewhere in that interval but not uniform in it."""
+
+    def unjudged_at(self, mask: Array) -> "Ranks":
+        """Gives the masked elements a uniform rank, which biases no test."""
+        if not mask.any():
+            return self
+        below, upto = np.where(mask, 0, self.below), np.where(mask, 1, self.upto)
+        return Ranks(below, upto, self.rounded & ~mask)
+
+    @cached_property
+    def chance(self) -> Array:
+        """An upper bound on the probability that a second draw has the same value."""
+        chance: Array = np.minimum(self.upto - self.below + RESOLUTION, 1)
+        return chance
 
 
 Violation = tuple[str, Array, str]
-"""A cause, a mask of the draws that are impossible, and what they should have been."""
+"""A failure's cause, a mask of the impossible draws, and what they should have been."""
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """What an elementwise sampler with the one output `y` draws. Functions get `y` as float64."""
+    """The distribution of an elementwise sampler's output `y`. Functions get `y` as float64."""
 
     inputs: tuple[str, ...]
-    """The last one is the parameter that implementations choose their algorithm by."""
+    """The parameters. The last is the one by which implementations choose their algorithm."""
     violations: Callable[[Values, Array], Iterable[Violation]]
     ranks: Callable[[Values, Array], Ranks]
 
@@ -99,37 +136,38 @@ class Op:
     """See `workers.ops.signature`."""
     reference: Callable[..., Any] | None
     """Takes the inputs in order and the attrs but `axis` by keyword. None for a random op."""
-    error: ErrorScale
+    error: BoundFunction = lambda values: EXACT
     summary: str = ""
-    """Its definition in one line."""
-    bound: str = ""
-    """Its error scale in words."""
+    """The definition in one line."""
+    bound: str = "exact"
+    """The error bound in words."""
     attrs: Mapping[str, Attr] = field(default_factory=dict)
     dims: tuple[str, ...] = ()
-    """Their order, if it is not the order in which they appear."""
+    """The order of the dims, if not that of their first appearance in the signature."""
     where: tuple[str, ...] = ()
-    """Conditions on dims and attrs without which the op means nothing."""
+    """Conditions on dims and attrs that every case must meet."""
     domains: Mapping[str, Domain] = field(default_factory=dict)
     kinds: tuple[Kind, ...] = ("float",)
-    """What the dtype of a case may be."""
+    """The kinds of dtype that the op is defined for."""
     default_dtype: str | Mapping[str, str] = "float32"
 
     differentiable: tuple[str, ...] = ()
     gradient: Callable[[Values], Any] | None = None
     """Returns the gradient of each differentiable input."""
-    gradient_error: ErrorScale | None = None
+    gradient_error: BoundFunction | None = None
+    """The bound of the gradients. None means exact."""
     shares_ties: bool = False
-    """Whether the gradients of its two inputs add up to `dy` where those inputs are equal."""
+    """Whether the gradients of the two inputs must add up to `dy` where the inputs are equal."""
     gradient_profiles: tuple[str, ...] | None = None
-    """The only profiles that backward cases hunt with, if the gradient cannot judge them all."""
+    """Limits backward cases to these profiles, if the gradient is unreliable on others."""
     distribution: Distribution | None = None
 
     profiles: tuple[str, ...] | None = None
-    """The input profiles to hunt with, own `recipes` included. None is those of its form."""
+    """The input profiles to try. None is those of the signature's form, plus `own_profiles`."""
     without: tuple[str, ...] = ()
-    """Profiles of its form that would tell little, such as rows of −inf for a variance."""
-    recipes: Mapping[str, Callable[[Draw], Mapping[str, Array]]] = field(default_factory=dict)
-    """Profiles of its own. An input that one leaves out is drawn as under `normal`."""
+    """Default profiles to leave out, such as rows with −inf for a variance."""
+    own_profiles: Mapping[str, ProfileFunction] = field(default_factory=dict)
+    """Profiles that the op defines or overrides. An input left out is drawn as under `normal`."""
     refusable: tuple[str, ...] = ()
     """Profiles with values on which a function may raise, such as a negative rate."""
     shapes: Sequence[Shape] | None = None
@@ -137,11 +175,9 @@ class Op:
     extra_cases: Sequence[tuple[Shape, Inputs]] = ()
     """Pairs of a shape and a profile that are always tried."""
     timed_sizes: tuple[int, ...] | None = None
-    """The shape that `bench` times by default, if its dims are not usually alike."""
+    """The shape that `bench` times by default, for an op whose dims usually differ in size."""
     flops: str | None = None
     """An expression over dims and attrs. None is one per element of the largest tensor."""
-    mixes_rows: bool = False
-    """Whether an output with `*m` rows depends on other rows than its own, or on their number."""
 
     @cached_property
     def parsed(self) -> Signature:
@@ -170,15 +206,15 @@ class Op:
 
     @cached_property
     def with_rows(self) -> frozenset[str]:
-        """The tensors whose first axis counts rows, or elements, that the op keeps apart."""
-        if self.parsed.form == "dims" or self.mixes_rows:
+        """The tensors whose first axis indexes rows, or elements, that are independent."""
+        if self.parsed.form == "dims":
             return frozenset()
         rows = (f"*{self.parsed.dims[0]}",)
         named = {t.name for t in self.parsed.tensors if t.sizes is None or t.sizes[:1] == rows}
         return frozenset(named | {d for d, primal in self.primal_of.items() if primal in named})
 
     def read_and_written(self, direction: Direction) -> tuple[list[str], list[str]]:
-        """The tensors that a launch is given, and those that it must produce."""
+        """The names of the tensors that a launch reads, and of the tensors that it writes."""
         inputs = [tensor.name for tensor in self.parsed.inputs]
         if direction == "forward":
             return inputs, [tensor.name for tensor in self.parsed.outputs]

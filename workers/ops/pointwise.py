@@ -1,6 +1,10 @@
-"""Declares an op that works element by element, from its formula, its bound and its slopes."""
+"""Declares an elementwise op from its reference, its error bound and its derivatives.
 
-import math
+A gradient is dy·slope, and its bound is derived from the `Slope`. Frameworks differentiate by
+different formulas, so a slope declares the worst of the usual ones: what cancels, what is
+exponentiated, and where an intermediate leaves its range.
+"""
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from workers.model.bound import EXACT, ErrorBound
-from workers.model.dtypes import Array, Dtype, Kind
+from workers.model.dtypes import Array, Kind
+from workers.ops.bounds import finite_abs, overflows, storage
 from workers.ops.op import Domain, Op, Values
-from workers.ops.summation import finite_size
 
 FEW = 12.0
-"""'A few ulp' in units of u, of which an ulp is one to two. Vector libraries promise 3.5 to 5."""
+"""'A few ulp' in units of u, 1 or 2 to an ulp. Vector libraries promise 3.5 to 5 ulp."""
 DIVISION = 6.0
+"""Units of u for a quotient, which may be a product with an approximate reciprocal."""
 STORED_STEPS = 5.0
 """Roundings to 16 bits in a gradient that autodiff puts together, as in dy·(1 + y·y)."""
 
@@ -24,92 +29,68 @@ ANY_KIND: tuple[Kind, ...] = ("float", "int", "bool")
 
 Formula = Callable[[Values], Any]
 Kink = tuple[Array, Array | float, Array | float]
-"""Where it is, and the slopes on its two sides."""
+"""A mask of where the slope jumps, and the slopes on the two sides."""
 
 
 @dataclass(frozen=True)
 class ErrorFormula:
-    """An error scale, and the same in words."""
+    """An error bound, and the same in words."""
 
     text: str
-    loss: Callable[[Values], ErrorBound | Array]
+    error: Callable[[Values], ErrorBound | Array]
 
 
 @dataclass(frozen=True)
 class Slope:
-    """The derivative by one input. Where it is NaN or infinite, the gradient is not judged."""
+    """The derivative with respect to one input. A NaN or infinite gradient is not judged."""
 
     value: Formula
     terms: Formula | None = None
-    """The largest term, where its usual formulas cancel."""
+    """The largest term of a usual formula that cancels. The error is relative to it."""
     exponent: Formula | None = None
-    """What its usual formulas take `exp` of."""
+    """The argument of an `exp` in a usual formula, whose rounding the result magnifies."""
     kinks: Callable[[Values], Iterable[Kink]] | None = None
     unjudged: Formula | None = None
     exact: bool = False
-    """It is known without rounding, so the gradient is one correctly rounded product."""
-
-
-FLAT = Slope(lambda v: 0.0, exact=True)
-
-
-def storage(v: Values) -> Dtype:
-    """The narrowest float type that an intermediate may be kept in."""
-    floats = (dtype for dtype in v.dtypes.values() if dtype.kind == "float")
-    return min((v.compute, *floats), key=lambda dtype: dtype.digits)
-
-
-def overflows(dtype: Dtype, intermediate: Array) -> Array:
-    size = np.abs(intermediate)
-    beyond: Array = (size > dtype.largest * (1 - 4 * dtype.unit)) & (size < math.inf)
-    return beyond
-
-
-def out_of_range(v: Values, *intermediates: Array) -> Array:
-    """Where one of them is neither zero nor a normal number of the storage type."""
-    dtype, found = storage(v), np.zeros((), bool)
-    for size in map(np.abs, intermediates):
-        found = found | (size > dtype.largest / 4) | ((size < dtype.tiny * 4) & (size > 0))
-    return found
+    """Whether the slope needs no rounding, so the gradient is one correctly rounded product."""
 
 
 def gate_overflows(v: Values) -> Array:
-    """Autodiff of x·gate(x) forms dy·x, before a slope of 0 could tame it."""
+    """Marks where dy·x may overflow: autodiff of x·gate(x) forms it even if the slope is 0."""
     return overflows(storage(v), 2 * v.dy * v.x)
 
 
 def exp_ulps(exponent: Array) -> Array:
-    """`exp2(x·log2e)` rounds its argument, which costs the result |x| ulp."""
-    ulps: Array = FEW + 2 * finite_size(exponent)
+    """Units of u for exp(x). As exp2(x·log2e) it rounds its argument, which costs |x| ulp."""
+    ulps: Array = FEW + 2 * finite_abs(exponent)
     return ulps
 
 
 def correctly_rounded(v: Values, name: str = "y") -> ErrorBound:
+    """The bound of one IEEE operation, with a second rounding allowed where types are mixed."""
     output = v.dtypes[name]
     if output.kind != "float":
         return EXACT
     mixed = any(dtype not in (output, v.compute) and dtype.size > 1 for dtype in v.dtypes.values())
     narrowed = any(dtype.digits > output.digits for dtype in v.dtypes.values())
     if output is not v.compute and (mixed or narrowed or v.compute.digits < output.digits):
-        return ErrorBound(finite_size(getattr(v, name)))  # Rounded to the compute type first.
+        return ErrorBound(finite_abs(getattr(v, name)))  # Rounded to the compute type first.
     # Long double is too short to tell a float64 tie from a value next to one.
     return ErrorBound(underflow=0.0, ties_to_even=output.size < 8)
 
 
-def relative(ulps: float) -> Callable[[Values], Array]:
-    return lambda v: ulps * finite_size(v.y)
-
-
 SELECTED = ErrorFormula("exact", lambda v: EXACT)
 ROUNDED = ErrorFormula("correctly rounded; integers wrap", correctly_rounded)
-DIVIDED = ErrorFormula("3 ulp, as a product with the reciprocal may lose", relative(DIVISION))
-LIBRARY = ErrorFormula("a few ulp of the result", relative(FEW))
+DIVIDED = ErrorFormula(
+    "3 ulp, as a product with the reciprocal may lose", lambda v: DIVISION * finite_abs(v.y)
+)
+LIBRARY = ErrorFormula("a few ulp of the result", lambda v: FEW * finite_abs(v.y))
 
 
 def exponential(exponent: Formula, text: str = "|x|") -> ErrorFormula:
     return ErrorFormula(
         f"a few ulp of the result, and {text} more",
-        lambda v: exp_ulps(exponent(v)) * finite_size(v.y),
+        lambda v: exp_ulps(exponent(v)) * finite_abs(v.y),
     )
 
 
@@ -122,20 +103,13 @@ def pointwise(
     slopes: Mapping[str, Slope] | None = None,
     **more: Any,
 ) -> Op:
-    """`slopes` has an entry for each differentiable input, and `more` are fields of `Op`."""
+    """Declares an op. `slopes` has each differentiable input, and `more` are fields of `Op`."""
+    more |= {"reference": reference, "error": bound.error, "bound": bound.text}
     if slopes:
         more["differentiable"] = tuple(slopes)
-        more["gradient"] = partial(_gradients, slopes)
-        more["gradient_error"] = partial(_gradient_losses, slopes)
-    return Op(
-        name=name,
-        signature=signature,
-        summary=summary,
-        reference=reference,
-        error=bound.loss,
-        bound=bound.text,
-        **more,
-    )
+        more["gradient"] = lambda v: tuple(v.dy * slope.value(v) for slope in slopes.values())
+        more["gradient_error"] = partial(_gradient_bounds, slopes)
+    return Op(name=name, signature=signature, summary=summary, **more)
 
 
 def unary(
@@ -147,7 +121,7 @@ def unary(
     points: Iterable[float] = (),
     **more: Any,
 ) -> Op:
-    """`points` are its kinks and thresholds. Every x is in its domain: NaN is a result too."""
+    """Declares `x -> y`, with kinks or thresholds at `points`. The domain is every float."""
     more.setdefault("domains", {"x": Domain(points=tuple(points))})
     slopes = {"x": slope} if slope else None
     return pointwise(name, "x -> y", summary, reference, bound, slopes, **more)
@@ -173,19 +147,14 @@ EXP_LIMITS = both_signs(11.0899, 17.0, 87.3365, 88.7228, 103.972, 708.396, 709.7
 """Where exp overflows, turns subnormal and vanishes in each type, and where 1 + exp(-x) is 1."""
 
 
-def _gradients(slopes: Mapping[str, Slope], v: Values) -> Array | tuple[Array, ...]:
-    gradients = tuple(v.dy * slope.value(v) for slope in slopes.values())
-    return gradients if len(gradients) > 1 else gradients[0]
-
-
-def _gradient_losses(slopes: Mapping[str, Slope], v: Values) -> tuple[ErrorBound, ...]:
+def _gradient_bounds(slopes: Mapping[str, Slope], v: Values) -> tuple[ErrorBound, ...]:
     undefined = np.isnan(v.y)
     for name in slopes:
         undefined = undefined | np.isnan(getattr(v, name))
-    return tuple(_gradient_loss(v, f"d{name}", slope, undefined) for name, slope in slopes.items())
+    return tuple(_gradient_bound(v, f"d{name}", slope, undefined) for name, slope in slopes.items())
 
 
-def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> ErrorBound:
+def _gradient_bound(v: Values, name: str, slope: Slope, undefined: Array) -> ErrorBound:
     gradient = getattr(v, name)
     unjudged = undefined | ~np.isfinite(gradient)
     if slope.unjudged:
@@ -195,10 +164,10 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Erro
         rounded = correctly_rounded(v, name)
         return ErrorBound(rounded.scale, rounded.underflow, unjudged=unjudged, between=between)
 
-    upstream, size, kept_in = np.abs(v.dy), finite_size(gradient), storage(v)
-    terms = np.maximum(size, upstream * finite_size(slope.terms(v))) if slope.terms else size
-    exponent = finite_size(slope.exponent(v)) if slope.exponent else 0.0
-    near_overflow = size > np.minimum(upstream, 1) * (kept_in.largest / 4)
+    upstream, size, narrowest = np.abs(v.dy), finite_abs(gradient), storage(v)
+    terms = np.maximum(size, upstream * finite_abs(slope.terms(v))) if slope.terms else size
+    exponent = finite_abs(slope.exponent(v)) if slope.exponent else 0.0
+    near_overflow = size > np.minimum(upstream, 1) * (narrowest.largest / 4)
     # A tiny dy underflows in its first product, as in -0.5·dy, before the rest of the slope.
     steepness = size / np.maximum(upstream, v.dtypes["dy"].smallest_subnormal)
     underflows = 1 + upstream + steepness
@@ -206,13 +175,14 @@ def _gradient_loss(v: Values, name: str, slope: Slope, undefined: Array) -> Erro
         scale=2 * FEW * terms + 4 * exponent * size,  # Many slopes square a library's result.
         # An exp that underflows is often multiplied by its own argument, as in silu.
         underflow=underflows + (1 + exponent) * upstream,
-        stored=STORED_STEPS * (terms + underflows * kept_in.tiny) + exponent * size,
+        stored=STORED_STEPS * (terms + underflows * narrowest.tiny) + exponent * size,
         unjudged=unjudged | near_overflow,
         between=between,
     )
 
 
 def _subgradients(gradient: Array, upstream: Array, kinks: Iterable[Kink]) -> tuple[Array, Array]:
+    """The range of right gradients: at a kink, dy times anything between the two slopes."""
     low = high = gradient
     for at, left, right in kinks:
         if at.any():

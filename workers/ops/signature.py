@@ -38,20 +38,22 @@ class Tensor:
     name: str
     sizes: tuple[str, ...] | None
     dtype: str | None
-    """What it has unless the suite says otherwise. None follows the case's dtype."""
+    """The tensor's own dtype, which a suite may override. None follows the case's dtype."""
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """The dims and tensor shapes of one case."""
+
     dims: dict[str, int]
     shapes: dict[str, Sizes]
-    """As the signature writes them, which is what references see. Elementwise tensors are flat."""
+    """The shapes as the signature writes them, which references see. Elementwise ones are flat."""
     own_shapes: dict[str, Sizes]
-    """As array kernels get them, before any broadcasting."""
+    """The shapes that array kernels get, before any broadcasting."""
 
     @cached_property
     def largest(self) -> int:
-        """The elements of the largest tensor."""
+        """The number of elements of the largest tensor."""
         return max(map(math.prod, self.shapes.values()))
 
 
@@ -88,7 +90,7 @@ class Signature:
         raise ValueError(f"`{self.text}`: a first input with `*` is `[*m,k]` or `[*m,k,*n]`")
 
     def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
-        """Raises `ShapeError`."""
+        """Resolves a suite's shape to dims and tensor shapes. Raises `ShapeError`."""
         if self.form == "elementwise":
             n = math.prod(shape.sizes)
             own = {tensor.name: shape.sizes for tensor in self.tensors}
@@ -108,7 +110,7 @@ class Signature:
         return Geometry(dims, shapes, own_shapes)
 
     def _spans(self, sizes: Sizes, attrs: Mapping[str, Scalar]) -> dict[str, Sizes]:
-        """The sizes of a suite's shape that each dim stands for."""
+        """Maps each dim to the sizes of a suite's shape that it is the product of."""
         parts: list[Sizes]
         if self.form == "dims":
             if len(sizes) != len(self.dims):

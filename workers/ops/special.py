@@ -1,4 +1,4 @@
-"""Functions that references share. Each keeps its argument's type, long double included."""
+"""Special functions for references. Each keeps its argument's type, long double included."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from workers.model.dtypes import Array
 from workers.ops.op import Values
 
 SCIPY_ULPS = 12.0
-"""SciPy has no long double, so in a float64 case its own error counts too. In units of u."""
+"""SciPy's own error in units of u. It has no long double, so this counts in a float64 case."""
 
 
 def reference_ulps(v: Values) -> float:
@@ -14,7 +14,7 @@ def reference_ulps(v: Values) -> float:
 
 
 def constant(like: Array, digits: str) -> Array:
-    """A Python float would cut it to 53 bits."""
+    """Parses a constant in the type of `like`. A Python float would cut it to 53 bits."""
     return np.array(digits, like.dtype)
 
 
@@ -25,22 +25,12 @@ def sigmoid(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    result: Array = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-    return result
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def times(weight: Array, value: Array) -> Array:
-    """The product in which a weight of zero outranks an infinite value."""
+    """weight·value, with 0·inf taken as 0."""
     return np.where((weight == 0) & np.isinf(value), 0, weight * value)
-
-
-def silu(x: Array) -> Array:
-    return times(sigmoid(x), x)
-
-
-def silu_slope(x: Array) -> Array:
-    result: Array = sigmoid(x) * (1 + x * sigmoid(-x))
-    return result
 
 
 def erf(x: Array) -> Array:
@@ -59,13 +49,3 @@ def erfc(x: Array) -> Array:
     # The scaled function varies slowly, so only the exponential needs the wider type.
     tail = special.erfcx(np.abs(x).astype(np.float64)) * np.exp(-x * x)
     return np.asarray(np.where(x < 0, 2 - tail, tail))
-
-
-def normal_cdf(x: Array) -> Array:
-    result: Array = erfc(-x * constant(x, "0.70710678118654752440084")) / 2
-    return result
-
-
-def normal_density(x: Array) -> Array:
-    result: Array = np.exp(-x * x / 2) * constant(x, "0.39894228040143267793995")
-    return result

@@ -28,19 +28,19 @@ class Window:
         )
 
     def unfold(self, x: Array, fill: float = 0) -> Array:
-        """x[n,c,h,w] as [n,c,tap,row,column]."""
-        padded = self._canvas(x, fill)
+        """Gathers x[n,c,h,w] into [n,c,tap,row,column], as im2col does."""
+        padded = self._padded(x, fill)
         self._inside(padded)[...] = x
         return np.stack([padded[part] for part in self._slices()], axis=2)
 
     def fold(self, columns: Array) -> Array:
         """The transpose of `unfold`: adds each tap back where it came from."""
-        padded = self._canvas(columns, 0)
+        padded = self._padded(columns, 0)
         for tap, part in enumerate(self._slices()):
             padded[part] += columns[:, :, tap]
         return self._inside(padded)
 
-    def _canvas(self, like: Array, fill: float) -> Array:
+    def _padded(self, like: Array, fill: float) -> Array:
         sizes = (size + 2 * self.padding for size in self.image)
         return np.full((*like.shape[:2], *sizes), fill, like.dtype)
 

@@ -1,4 +1,4 @@
-"""Conversion from one dtype to another. The dtypes of a case say which."""
+"""Conversion between dtypes. A case's dtypes for x and y select the conversion."""
 
 import math
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.dtypes import FLOAT32, Array, Dtype
+from workers.ops.bounds import finite_abs
 from workers.ops.op import Draw, Values
 from workers.ops.pointwise import ANY_KIND, ErrorFormula, Slope, unary
-from workers.ops.summation import finite_size
 
 
-def _loss(v: Values) -> ErrorBound:
+def _bound(v: Values) -> ErrorBound:
     source, target = v.dtypes["x"], v.dtypes["y"]
     if source.kind == "float" and target.kind == "int":
         if v.saturates and target.size < 8:
@@ -23,12 +23,12 @@ def _loss(v: Values) -> ErrorBound:
         return EXACT
     if target.size < 4 and source is not FLOAT32 and source.size >= 4:
         # Hardware has no direct conversion, so these round to float32 on their way.
-        return ErrorBound(finite_size(v.x) * (FLOAT32.unit / v.compute.unit), underflow=0.0)
+        return ErrorBound(finite_abs(v.x) * (FLOAT32.unit / v.compute.unit), underflow=0.0)
     return ErrorBound(underflow=0.0, ties_to_even=True)
 
 
 def _midpoints(target: Dtype, draw: Draw) -> Array:
-    """Halfway between two neighbours of a float type: subnormal ones and its largest too."""
+    """Values halfway between neighbours in `target`, from its subnormals up to overflow."""
     rng, shape = draw.rng, draw.shapes["x"]
     top = math.frexp(target.largest)[1] - 1
     exponents = rng.integers(target.min_exponent, top, shape, endpoint=True)
@@ -66,11 +66,11 @@ OPS = (
         "integers wrap; a bool is x ≠ 0",
         lambda x: x,
         ErrorFormula(
-            "correctly rounded; beyond an integer type's range only `saturate` is judged", _loss
+            "correctly rounded; beyond an integer type's range only `saturate` is judged", _bound
         ),
         Slope(lambda v: 1.0, exact=True),
         kinds=ANY_KIND,
         default_dtype={"x": "float32", "y": "float16"},
-        recipes={"boundaries": _boundaries},
+        own_profiles={"boundaries": _boundaries},
     ),
 )

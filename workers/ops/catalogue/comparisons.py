@@ -14,7 +14,7 @@ Reference = Callable[..., Any]
 
 
 def _neighbours(draw: Draw) -> dict[str, Array]:
-    """b is a or the next value on either side, which a detour through a narrower type merges."""
+    """Inputs in which b is a or adjacent to it, so that comparing in a narrower type fails."""
     rng, dtype = draw.rng, draw.dtypes["a"]
     steps = rng.integers(-1, 2, draw.shapes["b"])
     if dtype.kind == "float":
@@ -31,15 +31,15 @@ def _shift_counts(draw: Draw) -> Array:
     return draw.rng.integers(0, 8 * draw.dtypes["a"].size, draw.shapes["b"])
 
 
-def _coin(name: str) -> Domain:
-    return Domain(0, 1, make=lambda draw: draw.rng.integers(0, 2, draw.shapes[name]))
+def _conditions(draw: Draw) -> Array:
+    return draw.rng.integers(0, 2, draw.shapes["condition"])
 
 
 def _chosen_if(wins: Reference) -> Slope:
     return Slope(lambda v: wins(v.a, v.b), kinks=lambda v: [(v.a == v.b, 0, 1)], exact=True)
 
 
-_ORDERED: dict[str, Any] = {"kinds": ANY_KIND, "recipes": {"neighbours": _neighbours}}
+_ORDERED: dict[str, Any] = {"kinds": ANY_KIND, "own_profiles": {"neighbours": _neighbours}}
 
 
 def _extreme(name: str, summary: str, reference: Reference, a: Reference, b: Reference) -> Op:
@@ -47,20 +47,13 @@ def _extreme(name: str, summary: str, reference: Reference, a: Reference, b: Ref
     return binary(name, summary, reference, SELECTED, *slopes, shares_ties=True, **_ORDERED)
 
 
-def _comparison(name: str, summary: str, reference: Reference) -> Op:
-    return pointwise(name, "a, b -> y:bool", summary, reference, SELECTED, **_ORDERED)
+def _predicate(inputs: str, name: str, summary: str, reference: Reference, **more: Any) -> Op:
+    return pointwise(name, f"{inputs} -> y:bool", summary, reference, SELECTED, **more)
 
 
-def _test(name: str, summary: str, reference: Reference) -> Op:
-    return pointwise(name, "x -> y:bool", summary, reference, SELECTED)
-
-
-def _logical(name: str, signature: str, summary: str, reference: Reference) -> Op:
-    return pointwise(
-        name, signature, summary, reference, SELECTED, kinds=ANY_KIND, default_dtype="bool"
-    )
-
-
+_comparison: Callable[..., Op] = partial(_predicate, "a, b", **_ORDERED)
+_classify = partial(_predicate, "x")
+_logical = partial(_predicate, kinds=ANY_KIND, default_dtype="bool")
 _bitwise = partial(binary, bound=SELECTED, kinds=("int", "bool"), default_dtype="int32")
 _shift = partial(_bitwise, kinds=("int",), domains={"b": Domain(0, 63, make=_shift_counts)})
 
@@ -78,7 +71,7 @@ OPS = (
             "b": Slope(lambda v: v.condition == 0, exact=True),
         },
         kinds=ANY_KIND,
-        domains={"condition": _coin("condition")},
+        domains={"condition": Domain(0, 1, make=_conditions)},
     ),
     _comparison("eq", "a = b", np.equal),
     _comparison("ne", "a ≠ b, which holds if either is NaN", np.not_equal),
@@ -86,13 +79,13 @@ OPS = (
     _comparison("le", "a ≤ b", np.less_equal),
     _comparison("gt", "a > b", np.greater),
     _comparison("ge", "a ≥ b", np.greater_equal),
-    _test("isnan", "whether x is NaN", np.isnan),
-    _test("isinf", "whether x is ±inf", np.isinf),
-    _test("isfinite", "whether x is neither NaN nor ±inf", np.isfinite),
-    _logical("logical_and", "a, b -> y:bool", "a ≠ 0 and b ≠ 0", np.logical_and),
-    _logical("logical_or", "a, b -> y:bool", "a ≠ 0 or b ≠ 0", np.logical_or),
-    _logical("logical_xor", "a, b -> y:bool", "exactly one of a and b is not 0", np.logical_xor),
-    _logical("logical_not", "x -> y:bool", "x = 0", np.logical_not),
+    _classify("isnan", "whether x is NaN", np.isnan),
+    _classify("isinf", "whether x is ±inf", np.isinf),
+    _classify("isfinite", "whether x is neither NaN nor ±inf", np.isfinite),
+    _logical("a, b", "logical_and", "a ≠ 0 and b ≠ 0", np.logical_and),
+    _logical("a, b", "logical_or", "a ≠ 0 or b ≠ 0", np.logical_or),
+    _logical("a, b", "logical_xor", "exactly one of a and b is not 0", np.logical_xor),
+    _logical("x", "logical_not", "x = 0", np.logical_not),
     _bitwise("bitwise_and", "a & b", np.bitwise_and),
     _bitwise("bitwise_or", "a | b", np.bitwise_or),
     _bitwise("bitwise_xor", "a ^ b", np.bitwise_xor),

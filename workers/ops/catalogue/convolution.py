@@ -7,15 +7,15 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import varied
+from workers.ops.bounds.summation import SUM_BOUND, products_bound
+from workers.ops.inputs import varied
 from workers.ops.op import Attr, Op, Values
-from workers.ops.summation import SUM_BOUND, products_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 
 
 @dataclass(frozen=True)
 class Convolution:
-    """Its three products, each as a matrix product for every sample and group."""
+    """A convolution and its two gradients, each as a matrix product per sample and group."""
 
     window: Window
     groups: int
@@ -52,15 +52,17 @@ def _conv2d(x: Array, weight: Array, **attrs: int) -> Array:
     return Convolution.of(Values(x=x, weight=weight, **attrs)).forward(x, weight)
 
 
-def _conv_error(v: Values) -> ErrorBound:
+def _conv_bound(v: Values) -> ErrorBound:
     """A kernel may skip the padding or multiply by it, which differs for a non-finite weight."""
     conv = Convolution.of(v)
-    loss = products_loss(v, v.y, conv.forward, v.x, v.weight, v.c // v.groups * v.r * v.s)
+    bound = products_bound(v, v.y, conv.forward, v.x, v.weight, v.c // v.groups * v.r * v.s)
     if np.isfinite(v.weight).all():
-        return loss
-    spoilt = 1.0 * ~np.isfinite(v.weight)
-    meets_padding = conv.forward(np.ones(v.x.shape), spoilt) < spoilt.sum((1, 2, 3))[:, None, None]
-    return replace(loss, unjudged=loss.unjudged | meets_padding)
+        return bound
+    non_finite = 1.0 * ~np.isfinite(v.weight)
+    meets_padding = (
+        conv.forward(np.ones(v.x.shape), non_finite) < non_finite.sum((1, 2, 3))[:, None, None]
+    )
+    return replace(bound, unjudged=bound.unjudged | meets_padding)
 
 
 def _conv_gradient(v: Values) -> tuple[Array, Array]:
@@ -68,11 +70,11 @@ def _conv_gradient(v: Values) -> tuple[Array, Array]:
     return conv.to_input(v.dy, v.weight), conv.to_weight(v.dy, v.x)
 
 
-def _conv_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
-    """A kernel may stuff dy with zeros, which spread a non-finite value."""
+def _conv_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
+    """A kernel may dilate dy with zeros, so one non-finite operand leaves a gradient unjudged."""
     conv = Convolution.of(v)
-    dx = products_loss(v, v.dx, conv.to_input, v.dy, v.weight, v.o // v.groups * v.r * v.s)
-    dweight = products_loss(v, v.dweight, conv.to_weight, v.dy, v.x, v.dy.size // max(v.o, 1))
+    dx = products_bound(v, v.dx, conv.to_input, v.dy, v.weight, v.o // v.groups * v.r * v.s)
+    dweight = products_bound(v, v.dweight, conv.to_weight, v.dy, v.x, v.dy.size // max(v.o, 1))
     return (
         replace(dx, unjudged=dx.unjudged | ~np.isfinite(v.weight).all()),
         replace(dweight, unjudged=dweight.unjudged | ~np.isfinite(v.x).all()),
@@ -99,12 +101,12 @@ OPS = [
             "h + 2 * padding > dilation * (r - 1) and w + 2 * padding > dilation * (s - 1)",
         ),
         reference=_conv2d,
-        error=_conv_error,
+        error=_conv_bound,
         bound=SUM_BOUND,
         kinds=("float", "int"),
         differentiable=("x", "weight"),
         gradient=_conv_gradient,
-        gradient_error=_conv_gradient_error,
+        gradient_error=_conv_gradient_bound,
         shapes=[Shape((2, 4, 7, 10, 6, 3, 2))],
         extra_cases=[
             *varied((2, 3, 5, 6, 2, 3, 3), EDGE_SIZES, positions=range(5), padding=1),

@@ -5,9 +5,9 @@ import numpy as np
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import DEFAULT_PROFILE, Shape
 from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.pointwise import FEW
-from workers.ops.summation import finite_size
 
 COUNTERS = 2
 """Each row starts with its counts of shows and of clicks."""
@@ -22,25 +22,25 @@ def _reference(x: Array, cvm: Array, offsets: Array, use_cvm: bool) -> Array:
     return y
 
 
-def _loss(v: Values) -> ErrorBound:
+def _bound(v: Values) -> ErrorBound:
     if not v.use_cvm:
         return EXACT
     # The definition rounds x + 1, which costs each logarithm u whatever its size.
-    logs = 1 + finite_size(np.log1p(v.x[:, :COUNTERS]))
+    logs = 1 + finite_abs(np.log1p(v.x[:, :COUNTERS]))
     scale, stored = np.zeros_like(v.y), np.zeros_like(v.y)
     scale[:, :COUNTERS] = FEW * np.cumsum(logs, axis=1)
-    stored[:, 1] = finite_size(v.y[:, 0])
+    stored[:, 1] = finite_abs(v.y[:, 0])
     return ErrorBound(scale, underflow=0.0, stored=stored)
 
 
 def _gradient(v: Values) -> Array:
-    """Not a derivative: each row gets its sequence's counters, for the optimiser to add up."""
+    """The declared gradient, not a derivative: each row gets the counters of its sequence."""
     counters = np.repeat(v.cvm, np.diff(v.offsets), axis=0)
     return np.concatenate([counters, v.dy[:, COUNTERS:] if v.use_cvm else v.dy], axis=1)
 
 
 def _offsets(draw: Draw) -> Array:
-    """Unequal sequences, about a quarter of them empty. With s = m, normal input is dense."""
+    """Offsets of unequal sequences, a quarter empty. With s = m, `normal` gives each one row."""
     rng, rows, sequences = draw.rng, draw.dims["m"], draw.dims["s"]
     if sequences == 0 or (sequences == rows and draw.profile == DEFAULT_PROFILE):
         return np.arange(sequences + 1)
@@ -50,7 +50,7 @@ def _offsets(draw: Draw) -> Array:
 
 
 def _signed(draw: Draw) -> dict[str, Array]:
-    """Counts are never negative, but the columns that are copied may be."""
+    """Inputs with valid counts, and values of either sign in the columns that are copied."""
     x = draw.rng.standard_normal(draw.shapes["x"])
     x[:, :COUNTERS] = draw.rng.integers(0, 1000, x[:, :COUNTERS].shape)
     return {"x": x}
@@ -63,15 +63,14 @@ OPS = (
         summary="with use_cvm, y₀ = ln(x₀ + 1), y₁ = ln(x₁ + 1) − y₀ and the rest is copied; "
         "without, x[:, 2:]",
         reference=_reference,
-        error=_loss,
+        error=_bound,
         bound="a few ulp of each logarithm or of 1; copies are exact",
         attrs={"use_cvm": Attr(True, (False,))},
         where=("k >= 2", "s > 0 or m == 0"),
         domains={"x": Domain(low=0), "offsets": Domain(low=0, make=_offsets)},
         differentiable=("x",),
         gradient=_gradient,
-        gradient_error=lambda v: EXACT,
-        recipes={"signed": _signed},
+        own_profiles={"signed": _signed},
         extra_cases=[(Shape((70, 11, 23)), "signed"), (Shape((9, 11, 9)), DEFAULT_PROFILE)],
     ),
 )

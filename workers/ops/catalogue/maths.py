@@ -8,6 +8,7 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.case import DEFAULT_PROFILE
 from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs, out_of_range, overflows, storage
 from workers.ops.op import Values
 from workers.ops.pointwise import (
     DIVIDED,
@@ -19,21 +20,16 @@ from workers.ops.pointwise import (
     both_signs,
     exp_ulps,
     exponential,
-    out_of_range,
-    overflows,
-    storage,
     unary,
 )
 from workers.ops.special import constant, erf, erfc, reference_ulps
-from workers.ops.summation import finite_size
 
 QUARTER_TURNS = both_signs(*(turns * math.pi / 2 for turns in (0.5, 1, 2, 3, 4, 64, 10_001)))
 HYPERBOLIC_LIMITS = both_signs(9.01, 11.783, 19.06, 44.36, 88.7228, 89.416, 354.9, 709.783, 710.476)
 
 
 def _ln(v: Values, base: int) -> Array:
-    logarithm: Array = np.log(constant(v.x, str(base)))
-    return logarithm
+    return np.log(constant(v.x, str(base)))
 
 
 def _erf_slope(v: Values) -> Array:
@@ -48,7 +44,7 @@ def _gap_to_one(v: Values) -> Array:
 
 
 def _over_gap(sign: int, power: float) -> Slope:
-    """The slope sign / |1 − x²|^power. Next to ±1, rounding x² leaves few digits of the gap."""
+    """The slope sign / |1 − x²|^power. Near ±1, rounding x² leaves few digits of 1 − x²."""
     return Slope(
         lambda v: sign / _gap_to_one(v) ** power,
         terms=lambda v: (1 + v.x * v.x / _gap_to_one(v) / 2) / _gap_to_one(v) ** power,
@@ -61,32 +57,28 @@ def _square_overflows(v: Values) -> Array:
 
 
 def _result_overflows(v: Values) -> Array:
-    """A slope that is made from the saved result has nothing left to go by."""
+    """Marks where y overflows, so that a slope computed from the saved y is wrong too."""
     return overflows(storage(v), v.y)
 
 
-def _on(low: float, high: float, *points: float) -> dict[str, Any]:
-    """For a function that is NaN outside an interval: most input should lie inside it."""
-    return {
-        "points": points,
-        "profiles": (DEFAULT_PROFILE, "special", "wide", "edges"),
-        "recipes": {
-            DEFAULT_PROFILE: lambda draw: {"x": draw.rng.uniform(low, high, draw.shapes["x"])}
-        },
-    }
+def _defined_on(low: float, high: float, *points: float) -> dict[str, Any]:
+    """`Op` fields for a function that is NaN outside an interval: `normal` inputs stay inside."""
+    own = {DEFAULT_PROFILE: lambda draw: {"x": draw.rng.uniform(low, high, draw.shapes["x"])}}
+    profiles = (DEFAULT_PROFILE, "special", "wide", "edges")
+    return {"points": points, "profiles": profiles, "own_profiles": own}
 
 
-def _logit_loss(v: Values) -> ErrorBound:
-    """As log(x) − log1p(−x), the terms cancel at 1/2."""
-    return ErrorBound(FEW * (finite_size(v.y) + 1), stored=2.0)
+def _logit_bound(v: Values) -> ErrorBound:
+    """The bound has an absolute part, because log(x) − log1p(−x) cancels at 1/2."""
+    return ErrorBound(FEW * (finite_abs(v.y) + 1), stored=2.0)
 
 
-def _rsqrt_loss(v: Values) -> ErrorBound:
-    size = finite_size(v.y)
+def _rsqrt_bound(v: Values) -> ErrorBound:
+    size = finite_abs(v.y)
     return ErrorBound(FEW * size, stored=size)
 
 
-_WITHIN_ONE = _on(-1, 1, *both_signs(0.5, 1))
+_WITHIN_ONE = _defined_on(-1, 1, *both_signs(0.5, 1))
 _EXPONENTIAL = exponential(lambda v: v.x)
 
 OPS = (
@@ -95,7 +87,7 @@ OPS = (
         "rsqrt",
         "1 / √x",
         lambda x: 1 / np.sqrt(x),
-        ErrorFormula("a few ulp of the result; √x may be rounded to 16 bits", _rsqrt_loss),
+        ErrorFormula("a few ulp of the result; √x may be rounded to 16 bits", _rsqrt_bound),
         Slope(lambda v: -0.5 * v.y / v.x, terms=lambda v: v.y / v.x),
     ),
     unary(
@@ -146,9 +138,9 @@ OPS = (
         "logit",
         "ln(x / (1 − x))",
         lambda x: np.log(x / (1 - x)),
-        ErrorFormula("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_loss),
+        ErrorFormula("a few ulp of the result or of 1; the ratio may be in 16 bits", _logit_bound),
         Slope(lambda v: 1 / (v.x * (1 - v.x))),
-        **_on(0, 1, 0, 1e-6, 1e-3, 0.1, 0.3, 0.5, 0.65, 0.9, 0.99, 1),
+        **_defined_on(0, 1, 0, 1e-6, 1e-3, 0.1, 0.3, 0.5, 0.65, 0.9, 0.99, 1),
     ),
     unary("sin", "sin x", np.sin, LIBRARY, Slope(lambda v: np.cos(v.x)), points=QUARTER_TURNS),
     unary("cos", "cos x", np.cos, LIBRARY, Slope(lambda v: -np.sin(v.x)), points=QUARTER_TURNS),
@@ -194,13 +186,13 @@ OPS = (
         LIBRARY,
         Slope(lambda v: 1 / np.hypot(v.x, 1), unjudged=_square_overflows),
     ),
-    unary("acosh", "arcosh x", np.arccosh, LIBRARY, _over_gap(1, 0.5), **_on(1, 5, 1, 2)),
+    unary("acosh", "arcosh x", np.arccosh, LIBRARY, _over_gap(1, 0.5), **_defined_on(1, 5, 1, 2)),
     unary("atanh", "artanh x", np.arctanh, LIBRARY, _over_gap(1, 1), **_WITHIN_ONE),
     unary(
         "erf",
         "the error function",
         erf,
-        ErrorFormula(LIBRARY.text, lambda v: (FEW + reference_ulps(v)) * finite_size(v.y)),
+        ErrorFormula(LIBRARY.text, lambda v: (FEW + reference_ulps(v)) * finite_abs(v.y)),
         Slope(_erf_slope, exponent=lambda v: v.x * v.x),
         points=both_signs(0.84375, 1.25, 2.857, 3.92, 5.93),
     ),
@@ -210,7 +202,7 @@ OPS = (
         erfc,
         ErrorFormula(
             "a few ulp of the result, and above 0 x² more",
-            lambda v: (exp_ulps(np.maximum(v.x, 0) ** 2) + reference_ulps(v)) * finite_size(v.y),
+            lambda v: (exp_ulps(np.maximum(v.x, 0) ** 2) + reference_ulps(v)) * finite_abs(v.y),
         ),
         Slope(lambda v: -_erf_slope(v), exponent=lambda v: v.x * v.x),
         points=(*both_signs(0.84375, 1.25, 2.857), 9.19, 10.05, 26.54, 27.2),

@@ -9,36 +9,23 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import varied
-from workers.ops.inexact import STEP, exact
+from workers.ops.bounds.inexact import STEP, exact
+from workers.ops.bounds.summation import SUM_BOUND, products_bound, terms_bound
+from workers.ops.inputs import cancelling_pairs, varied, whole_numbers
 from workers.ops.op import Domain, Draw, Op, Values
-from workers.ops.recipes import cancelling_pairs, whole_numbers
-from workers.ops.summation import SUM_BOUND, products_loss, terms_loss
 
 PRUNED_INFINITIES = 2
 
 
-def _turned(matrix: Array) -> Array:
-    return matrix.swapaxes(-1, -2)
-
-
-def _error(v: Values) -> ErrorBound:
-    return products_loss(v, v.y, np.matmul, v.a, v.b, v.k)
-
-
-def _gradient(v: Values) -> tuple[Array, Array]:
-    return v.dy @ _turned(v.b), _turned(v.a) @ v.dy
-
-
-def _gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
+def _gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
     return (
-        products_loss(v, v.da, np.matmul, v.dy, _turned(v.b), v.n),
-        products_loss(v, v.db, np.matmul, _turned(v.a), v.dy, v.m),
+        products_bound(v, v.da, np.matmul, v.dy, v.b.mT, v.n),
+        products_bound(v, v.db, np.matmul, v.a.mT, v.dy, v.m),
     )
 
 
 def _balanced(draw: Draw) -> Mapping[str, Array]:
-    """Deep sums cancel but for a few terms, so that one lost term shows in any output dtype."""
+    """Operands whose long sums nearly cancel, so that a dropped term shows in any output dtype."""
     a, b = (whole_numbers(draw, draw.shapes[name], name) for name in "ab")
     first, second = cancelling_pairs(draw, draw.dims["k"])
     a[..., ::2, second], b[..., second, :] = a[..., ::2, first], -b[..., first, :]
@@ -46,7 +33,7 @@ def _balanced(draw: Draw) -> Mapping[str, Array]:
 
 
 def _pruned(first: str, second: str, draw: Draw) -> Mapping[str, Array]:
-    """Zeros meet a few infinities, which a kernel that passes over zeros fails to turn into NaN."""
+    """Operands with zeros and a few infinities. A kernel that skips zeros misses the NaN."""
     operands = {}
     for name in (first, second):
         shape = draw.shapes[name]
@@ -57,35 +44,30 @@ def _pruned(first: str, second: str, draw: Draw) -> Mapping[str, Array]:
     return operands
 
 
-def _linear_error(v: Values) -> ErrorBound:
+def _linear_bound(v: Values) -> ErrorBound:
     """The bias is one more term. A 16-bit kernel may round the product before it adds that."""
     x = np.concatenate([v.x, np.ones((v.m, 1))], axis=1)
     weight = np.concatenate([v.weight.T, v.bias[None]])
-    loss = products_loss(v, v.y, np.matmul, x, weight, v.k + 1)
+    bound = products_bound(v, v.y, np.matmul, x, weight, v.k + 1)
     product = exact(v, v.y - v.bias).stored()
     if product.is_exact:
-        return loss
+        return bound
     overflows = np.isinf(product.error) & np.isfinite(product.value)
-    return replace(loss, stored=product.size, typical=None, unjudged=loss.unjudged | overflows)
+    return replace(bound, stored=product.abs, typical=None, unjudged=bound.unjudged | overflows)
 
 
-def _linear_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound, ErrorBound]:
+def _linear_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound, ErrorBound]:
     return (
-        products_loss(v, v.dx, np.matmul, v.dy, v.weight, v.n),
-        products_loss(v, v.dweight, np.matmul, v.dy.T, v.x, v.m),
-        terms_loss(v, v.dy, 0),
+        products_bound(v, v.dx, np.matmul, v.dy, v.weight, v.n),
+        products_bound(v, v.dweight, np.matmul, v.dy.T, v.x, v.m),
+        terms_bound(v, v.dy, 0),
     )
 
 
-def _scaled(a: Array, b: Array, a_scale: Array, b_scale: Array) -> Array:
-    y: Array = (a @ b) * a_scale[:, None] * b_scale
-    return y
-
-
-def _scaled_error(v: Values) -> ErrorBound:
+def _scaled_bound(v: Values) -> ErrorBound:
     """Scales may be applied to the operands, so whole numbers need not add exactly."""
     a, b = v.a * v.a_scale[:, None], v.b * v.b_scale
-    return products_loss(v, v.y, np.matmul, a, b, v.k + 2 * int(STEP))
+    return products_bound(v, v.y, np.matmul, a, b, v.k + 2 * int(STEP))
 
 
 def _scales(name: str) -> Domain:
@@ -103,13 +85,13 @@ _MATMUL = Op(
     signature="a[m,k], b[k,n] -> y[m,n]",
     summary="a @ b",
     reference=np.matmul,
-    error=_error,
+    error=lambda v: products_bound(v, v.y, np.matmul, v.a, v.b, v.k),
     bound=SUM_BOUND,
     kinds=("float", "int"),
     differentiable=("a", "b"),
-    gradient=_gradient,
-    gradient_error=_gradient_error,
-    recipes={"whole": _balanced, "pruned": partial(_pruned, "a", "b")},
+    gradient=lambda v: (v.dy @ v.b.mT, v.a.mT @ v.dy),
+    gradient_error=_gradient_bound,
+    own_profiles={"whole": _balanced, "pruned": partial(_pruned, "a", "b")},
     extra_cases=_BLOCKED,
     flops="2 * m * k * n",
 )
@@ -141,12 +123,12 @@ OPS = [
         signature="x[m,k], weight[n,k], bias[n] -> y[m,n]",
         summary="x @ weightᵀ + bias",
         reference=lambda x, weight, bias: x @ weight.T + bias,
-        error=_linear_error,
+        error=_linear_bound,
         bound=f"{SUM_BOUND}; a 16-bit kernel may round before the bias",
         differentiable=("x", "weight", "bias"),
         gradient=lambda v: (v.dy @ v.weight, v.dy.T @ v.x, v.dy.sum(0)),
-        gradient_error=_linear_gradient_error,
-        recipes={"pruned": partial(_pruned, "x", "weight")},
+        gradient_error=_linear_gradient_bound,
+        own_profiles={"pruned": partial(_pruned, "x", "weight")},
         extra_cases=_BLOCKED,
         flops="2 * m * k * n",
     ),
@@ -154,8 +136,8 @@ OPS = [
         name="scaled_matmul",
         signature="a[m,k], b[k,n], a_scale[m]:float32, b_scale[n]:float32 -> y[m,n]:float32",
         summary="(a @ b) · a_scale[row] · b_scale[column], for float8 or int8 operands",
-        reference=_scaled,
-        error=_scaled_error,
+        reference=lambda a, b, a_scale, b_scale: (a @ b) * a_scale[:, None] * b_scale,
+        error=_scaled_bound,
         bound=SUM_BOUND,
         kinds=("float", "int"),
         default_dtype="float8_e4m3fn",

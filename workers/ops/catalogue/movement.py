@@ -1,15 +1,15 @@
-"""Ops that move elements, by position or by index, and add up those that meet."""
+"""Ops that move elements by position or by index, and sum any that land in one place."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from workers.model.bound import EXACT, ErrorBound
+from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
+from workers.ops.bounds.summation import SUM_BOUND, scattered_bound
+from workers.ops.inputs import indices
 from workers.ops.op import Attr, Domain, Draw, Op, Values
-from workers.ops.recipes import indices
-from workers.ops.summation import SUM_BOUND, scattered_loss
 
 COPY_PROFILES = ("normal", "special", "wide")
 SUM_PROFILES = (*COPY_PROFILES, "whole", "ones", "ties", "positive", "small", "large")
@@ -30,14 +30,14 @@ def _add_rows(index: Array, rows: int, terms: Array) -> Array:
     return out.reshape(rows, width)
 
 
-def _scatter_add_error(v: Values) -> ErrorBound:
+def _scatter_add_bound(v: Values) -> ErrorBound:
     index = np.concatenate([np.broadcast_to(np.arange(v.k), v.x.shape), v.index], axis=1)
     terms = np.concatenate([v.x, v.src], axis=1)
-    return scattered_loss(v, v.y, partial(_add_along_rows, index, v.k), terms)
+    return scattered_bound(v, v.y, partial(_add_along_rows, index, v.k), terms)
 
 
 def _offsets(draw: Draw) -> Array:
-    """Segments of unequal lengths, with empty ones among them."""
+    """Offsets of segments of unequal lengths, some of them empty."""
     m, s = draw.dims["m"], draw.dims["s"]
     cuts = draw.rng.integers(0, m + 1, s - 1)
     cuts = np.where(draw.rng.random(s - 1) < 0.3, draw.rng.choice([0, m, *cuts[:1]], s - 1), cuts)
@@ -52,28 +52,20 @@ def _segment_sum(x: Array, offsets: Array) -> Array:
     return _add_rows(_segment_of_row(offsets), len(offsets) - 1, x)
 
 
-def _copy(name: str, signature: str, summary: str, **more: Any) -> Op:
-    """An op that loses nothing, unless `more` says otherwise."""
-    plain: dict[str, Any] = {
-        "error": lambda v: EXACT,
-        "gradient_error": lambda v: EXACT,
-        "bound": "exact",
-        "kinds": ("float", "int"),
-        "profiles": COPY_PROFILES,
-        "differentiable": ("x",),
-    }
-    return Op(name=name, signature=signature, summary=summary, **plain | more)
+def _op(name: str, signature: str, summary: str, **more: Any) -> Op:
+    more = {"kinds": ("float", "int"), "profiles": COPY_PROFILES, "differentiable": ("x",)} | more
+    return Op(name=name, signature=signature, summary=summary, **more)
 
 
 OPS = [
-    _copy(
+    _op(
         "transpose",
         "x[m,n] -> y[n,m]",
         "y[j,i] = x[i,j]",
         reference=np.transpose,
         gradient=lambda v: v.dy.T,
     ),
-    _copy(
+    _op(
         "concat",
         "a[m,p], b[m,q] -> y[m,p+q]",
         "each row of a, followed by that row of b",
@@ -81,7 +73,7 @@ OPS = [
         differentiable=("a", "b"),
         gradient=lambda v: (v.dy[:, : v.p], v.dy[:, v.p :]),
     ),
-    _copy(
+    _op(
         "tril",
         "x[m,n] -> y[m,n]",
         "x[i,j] where j ≤ i + diagonal, and 0 elsewhere",
@@ -89,7 +81,7 @@ OPS = [
         reference=lambda x, diagonal: np.tril(x, diagonal),
         gradient=lambda v: np.tril(v.dy, v.diagonal),
     ),
-    _copy(
+    _op(
         "gather",
         "x[m,k], index[m,n]:int64 -> y[m,n]",
         "y[i,j] = x[i, index[i,j]]",
@@ -98,11 +90,11 @@ OPS = [
         reference=lambda x, index: np.take_along_axis(x, index, 1),
         profiles=(*COPY_PROFILES, "whole", "ties"),
         gradient=lambda v: _add_along_rows(v.index, v.k, v.dy),
-        gradient_error=lambda v: scattered_loss(
+        gradient_error=lambda v: scattered_bound(
             v, v.dx, partial(_add_along_rows, v.index, v.k), v.dy
         ),
     ),
-    _copy(
+    _op(
         "embedding",
         "weight[v,d], index[m]:int64 -> y[m,d]",
         "y[i] = weight[index[i]]",
@@ -112,24 +104,24 @@ OPS = [
         profiles=(*COPY_PROFILES, "whole", "ties"),
         differentiable=("weight",),
         gradient=lambda v: _add_rows(v.index, v.v, v.dy),
-        gradient_error=lambda v: scattered_loss(
+        gradient_error=lambda v: scattered_bound(
             v, v.dweight, partial(_add_rows, v.index, v.v), v.dy
         ),
     ),
-    _copy(
+    _op(
         "scatter_add",
         "x[m,k], index[m,n]:int64, src[m,n] -> y[m,k]",
         "x, with each src[i,j] added at [i, index[i,j]]",
         where=("k > 0",),
         domains={"index": indices("index", "k")},
         reference=lambda x, index, src: x + _add_along_rows(index, x.shape[1], src),
-        error=_scatter_add_error,
+        error=_scatter_add_bound,
         bound=SUM_BOUND,
         profiles=SUM_PROFILES,
         differentiable=("x", "src"),
         gradient=lambda v: (v.dy, np.take_along_axis(v.dy, v.index, 1)),
     ),
-    _copy(
+    _op(
         "segment_sum",
         "x[m,k], offsets[s+1]:int64 -> y[s,k]",
         "y[q] = the sum of rows offsets[q] to offsets[q+1] of x; 0 for an empty segment",
@@ -137,7 +129,7 @@ OPS = [
         where=("s > 0",),
         domains={"offsets": Domain(low=0, make=_offsets)},
         reference=_segment_sum,
-        error=lambda v: scattered_loss(v, v.y, partial(_segment_sum, offsets=v.offsets), v.x),
+        error=lambda v: scattered_bound(v, v.y, partial(_segment_sum, offsets=v.offsets), v.x),
         bound=SUM_BOUND,
         profiles=SUM_PROFILES,
         gradient=lambda v: v.dy[_segment_of_row(v.offsets)],

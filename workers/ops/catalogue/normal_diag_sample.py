@@ -5,35 +5,35 @@ from dataclasses import replace
 import numpy as np
 
 from workers.model.bound import ErrorBound
+from workers.ops.bounds import finite_abs, is_whole, overflows, storage
+from workers.ops.bounds.summation import terms_bound
 from workers.ops.op import Op, Values
-from workers.ops.pointwise import overflows, storage
-from workers.ops.summation import finite_size, is_whole, terms_loss
 
 
-def _loss(v: Values) -> ErrorBound:
-    """A fused multiply-add survives a product that overflows, and a plain one does not."""
+def _bound(v: Values) -> ErrorBound:
+    """Leaves a product that overflows unjudged: only a fused multiply-add survives it."""
     product = v.scale * v.eps
-    size = finite_size(product)
+    size = finite_abs(product)
     return ErrorBound(
-        scale=2 * size + finite_size(v.y),
+        scale=2 * size + finite_abs(v.y),
         stored=size + storage(v).tiny,
         unjudged=overflows(storage(v), product),
     )
 
 
-def _gradient_losses(v: Values) -> tuple[ErrorBound, ErrorBound]:
+def _gradient_bounds(v: Values) -> tuple[ErrorBound, ErrorBound]:
     products = v.eps * v.dy
-    dscale = terms_loss(v, products, 0, roundings=1)
-    kept_in = storage(v)
+    dscale = terms_bound(v, products, 0, roundings=1)
+    narrowest = storage(v)
     # Every large float is whole, but only small whole numbers survive a rounding.
-    kept_exactly = is_whole(products) and finite_size(products).max(initial=0) <= 1 / kept_in.unit
-    if kept_in is not v.compute and not kept_exactly:
-        # Products that are rounded to 16 bits err independently, so the sum grows like a walk.
-        sizes = finite_size(products) + kept_in.tiny
+    kept_exactly = is_whole(products) and finite_abs(products).max(initial=0) <= 1 / narrowest.unit
+    if narrowest is not v.compute and not kept_exactly:
+        # Products that are rounded to 16 bits err independently, as in a random walk.
+        sizes = finite_abs(products) + narrowest.tiny
         walk = 8 * np.sqrt((sizes * sizes).sum(0))
         dscale = replace(dscale, stored=np.minimum(sizes.sum(0), walk), typical=None)
-    unjudged = np.logical_or(dscale.unjudged, overflows(kept_in, products).any(0))
-    return terms_loss(v, v.dy, 0), replace(dscale, unjudged=unjudged)
+    unjudged = np.logical_or(dscale.unjudged, overflows(narrowest, products).any(0))
+    return terms_bound(v, v.dy, 0), replace(dscale, unjudged=unjudged)
 
 
 OPS = (
@@ -43,10 +43,10 @@ OPS = (
         dims=("m", "k"),
         summary="mean + scale·eps",
         reference=lambda mean, scale, eps: mean + scale * eps,
-        error=_loss,
+        error=_bound,
         bound="an ulp of the product and of the result; the gradients are sums of m terms",
         differentiable=("mean", "scale"),
         gradient=lambda v: (v.dy.sum(0), (v.eps * v.dy).sum(0)),
-        gradient_error=_gradient_losses,
+        gradient_error=_gradient_bounds,
     ),
 )

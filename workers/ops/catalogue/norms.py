@@ -8,19 +8,11 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import MANY_ALIKE_ROWS, long_rows, split_rows, varied
-from workers.ops.inexact import Axes, Inexact, exact
-from workers.ops.moments import (
-    around_stored_mean,
-    centred_and_variance,
-    inexact_moments,
-    inexact_rstd,
-    inexact_squares,
-    mean,
-)
+from workers.ops import inputs
+from workers.ops.bounds import moments
+from workers.ops.bounds.inexact import AxisSet, Inexact, exact
+from workers.ops.bounds.summation import terms_bound
 from workers.ops.op import Attr, Op, Values
-from workers.ops.recipes import ALIKE, FLAT, NO_MASKS, SPARSE, SPIKES
-from workers.ops.summation import terms_loss
 
 EPS = {"eps": Attr(1e-5, others=(1e-2,))}
 CENTRED_BOUND = (
@@ -31,9 +23,9 @@ CENTRED_BOUND = (
 
 @dataclass(frozen=True)
 class Norm:
-    """One family member, told apart by the axes that share statistics and parameters."""
+    """A normalisation, defined by the axes that share statistics and that share parameters."""
 
-    over: Axes
+    over: AxisSet
     """The axes of x that share a mean and a variance."""
     shared: tuple[int, ...]
     """The axes of x that share a weight."""
@@ -46,11 +38,11 @@ class Norm:
     def gradient(self, v: Values) -> tuple[Array, ...]:
         unit, rstd = self._normalised(v.x, v.eps)
         scaled = v.dy * np.expand_dims(v.weight, self.shared)
-        dx = scaled - unit * mean(scaled * unit, self.over)
+        dx = scaled - unit * moments.mean(scaled * unit, self.over)
         dweight = (v.dy * unit).sum(self.shared)
         if not self.centres:
             return rstd * dx, dweight
-        return rstd * (dx - mean(scaled, self.over)), dweight, v.dy.sum(self.shared)
+        return rstd * (dx - moments.mean(scaled, self.over)), dweight, v.dy.sum(self.shared)
 
     def error(self, v: Values) -> ErrorBound:
         centred, rstd = self._inexact(v)
@@ -60,68 +52,70 @@ class Norm:
             scaled = scaled.stored()
             y = scaled + np.expand_dims(v.bias, self.shared)
         # A kernel may as well apply the weight to x, or to rstd, first.
-        factor = np.maximum(centred.size, rstd.size * np.maximum(exact(v, v.x).size, 1))
-        early = factor * weight.size > v.compute.largest / 2
-        underflow = v.compute.tiny * (centred.size + rstd.size)
-        y = Inexact(y.value, np.where(early, np.inf, y.error + underflow), y.precision)
-        return y.loss(v.y, certain=self._decided(v, scaled, early))
+        factor = np.maximum(centred.abs, rstd.abs * np.maximum(exact(v, v.x).abs, 1))
+        early = factor * weight.abs > v.compute.largest / 2
+        underflow = v.compute.tiny * (centred.abs + rstd.abs)
+        y = replace(y, error=y.error + underflow).unbounded(early)
+        return y.bound(v.y, certain=self._determined(v, scaled, early))
 
     def gradient_error(self, v: Values) -> tuple[ErrorBound, ...]:
         centred, rstd = self._inexact(v)
         if self.centres:
-            centred = around_stored_mean(exact(v, v.x), centred, self.over)
+            centred = moments.around_stored_mean(exact(v, v.x), centred, self.over)
         rstd = rstd.stored()
         unit = (centred * rstd).stored()
         scaled = (exact(v, v.dy) * np.expand_dims(v.weight, self.shared)).stored()
         dx = scaled - unit * (scaled * unit).mean(self.over)
-        dweight = (unit * v.dy).stored().sum(self.shared).loss(v.dweight)
+        dweight = (unit * v.dy).stored().sum(self.shared).bound(v.dweight)
         if not self.centres:
-            return self._with_cube(v, rstd * dx, scaled, rstd).loss(v.dx), dweight
+            return self._with_cube(v, rstd * dx, scaled, rstd).bound(v.dx), dweight
         dx = self._with_cube(v, rstd * (dx - scaled.mean(self.over)), scaled, rstd)
         terms = np.moveaxis(v.dy, self.shared, range(len(self.shared)))
         count = terms.size // max(v.bias.size, 1)
-        return dx.loss(v.dx), dweight, terms_loss(v, terms.reshape(count, *v.bias.shape), 0)
+        return dx.bound(v.dx), dweight, terms_bound(v, terms.reshape(count, *v.bias.shape), 0)
 
     def _with_cube(self, v: Values, dx: Inexact, scaled: Inexact, rstd: Inexact) -> Inexact:
-        """The textbook form is x·Σ(dy·weight·x)·rstd³, whose factors may leave the range."""
-        reach = 2 * exact(v, v.x).size.max(self.over, keepdims=True, initial=0)
-        total = scaled.size.sum(self.over, keepdims=True)
+        """Allows the textbook form x·Σ(dy·weight·x)·rstd³, whose factors may leave the range."""
+        reach = 2 * exact(v, v.x).abs.max(self.over, keepdims=True, initial=0)
+        total = scaled.abs.sum(self.over, keepdims=True)
         overflows = total * (1 + reach) ** 2 * (1 + rstd.value) ** 3 > v.compute.largest
         underflow = np.where(overflows, np.inf, v.compute.tiny * total * reach**2)
-        return Inexact(dx.value, dx.error + underflow, dx.precision)
+        return Inexact(dx.value, dx.error + underflow, dx.formats)
 
     def _normalised(self, x: Array, eps: float) -> tuple[Array, Array]:
         if self.centres:
-            x, variance = centred_and_variance(x, self.over)
+            x, variance = moments.centred_and_variance(x, self.over)
         else:
-            variance = mean(x * x, self.over)
+            variance = moments.mean(x * x, self.over)
         rstd = 1 / np.sqrt(variance + eps)
         return x * rstd, rstd
 
     def _inexact(self, v: Values) -> tuple[Inexact, Inexact]:
         x = exact(v, v.x)
         if self.centres:
-            x, variance = inexact_moments(x, self.over)
+            x, variance = moments.inexact_moments(x, self.over)
         else:
-            variance = inexact_squares(x, -1).over(v.k)
-        return x, inexact_rstd(variance, v.eps)
+            variance = moments.inexact_squares(x, -1).over(v.k)
+        return x, moments.inexact_rstd(variance, v.eps)
 
-    def _decided(self, v: Values, scaled: Inexact, early: Array) -> Array | bool:
-        """Where a NaN or an infinity among the inputs leaves only one right value."""
+    def _determined(self, v: Values, scaled: Inexact, early: Array) -> Array | bool:
+        """Marks where a NaN or an infinity among the inputs leaves only one right value."""
         if np.isfinite(v.y).all():
             return False
         bias = np.expand_dims(v.bias, self.shared) if self.centres else 0.0
         has_nan = np.isnan(np.expand_dims(v.weight, self.shared)) | np.isnan(bias)
-        spoilt = ~np.isfinite(v.x).all(self.over, keepdims=True) & (np.isnan(v.y) | ~early)
-        decided: Array = spoilt | has_nan | (np.isinf(bias) & np.isfinite(scaled.error) & ~early)
+        non_finite = ~np.isfinite(v.x).all(self.over, keepdims=True) & (np.isnan(v.y) | ~early)
+        decided: Array = (
+            non_finite | has_nan | (np.isinf(bias) & np.isfinite(scaled.error) & ~early)
+        )
         return decided
 
 
 @dataclass(frozen=True)
 class GroupNorm(Norm):
-    """Sees x[n,c,l] as [n,groups,c/groups,l]."""
+    """A `Norm` that views x[n,c,l] as [n,groups,c/groups,l]."""
 
-    over: Axes = (2, 3)
+    over: AxisSet = (2, 3)
     shared: tuple[int, ...] = (0, 3)
 
     def reference(self, x: Array, weight: Array, bias: Array | None = None, **attrs: Any) -> Array:
@@ -146,22 +140,24 @@ def _grouped(v: Values) -> Values:
     return Values(**vars(v) | {name: x.reshape(shapes[x.ndim]) for name, x in arrays.items()})
 
 
-def _ungrouped(loss: ErrorBound, like: Array) -> ErrorBound:
-    arrays = {f.name: getattr(loss, f.name) for f in fields(loss)}
+def _ungrouped(bound: ErrorBound, like: Array) -> ErrorBound:
+    arrays = {f.name: getattr(bound, f.name) for f in fields(bound)}
     shaped = {name: x.reshape(like.shape) for name, x in arrays.items() if np.ndim(x)}
-    return replace(loss, **shaped)
+    return replace(bound, **shaped)
 
 
 def _channel_cases(c: int) -> dict[str, Any]:
-    """For x[n,c,l]."""
+    """The shapes and extra cases of a norm over x[n,c,l], as `Op` fields."""
     base = (3, c, 5)
     return {
         "shapes": [Shape((2, 2 * c, 3)), Shape((5, c, 37))],
         "timed_sizes": (16, 64, 1024),
         "extra_cases": [
-            *varied(base, (0, 1, 2, 7, 8, 9, 31, 32, 33, 65, 129, 257), ("normal", "special")),
-            *varied((2, c, 2), (8_195,), ("normal", "ones")),
-            *varied((1, c, 1), (33_001,), ("positive",), positions=(0, 2)),
+            *inputs.varied(
+                base, (0, 1, 2, 7, 8, 9, 31, 32, 33, 65, 129, 257), ("normal", "special")
+            ),
+            *inputs.varied((2, c, 2), (8_195,), ("normal", "ones")),
+            *inputs.varied((1, c, 1), (33_001,), ("positive",), positions=(0, 2)),
         ],
     }
 
@@ -177,7 +173,7 @@ def _norm(name: str, signature: str, summary: str, norm: Norm, **more: Any) -> O
         error=norm.error,
         bound=CENTRED_BOUND if norm.centres else rounded,
         differentiable=("x", "weight", "bias") if norm.centres else ("x", "weight"),
-        without=NO_MASKS,
+        without=inputs.NO_MASKS,
         gradient=norm.gradient,
         gradient_error=norm.gradient_error,
         **more,
@@ -190,16 +186,20 @@ OPS = [
         "x[*m,k], weight[k], bias[k] -> y[*m,k]",
         "(x − mean) / √(var + eps) · weight + bias along the last axis; var divides by k",
         Norm(over=1, shared=(0,)),
-        recipes=SPIKES | FLAT | ALIKE,
-        extra_cases=long_rows("spikes") + split_rows("shifted", "small") + MANY_ALIKE_ROWS,
+        own_profiles=inputs.SPIKES | inputs.FLAT | inputs.ALIKE,
+        extra_cases=inputs.long_rows("spikes")
+        + inputs.split_rows("shifted", "small")
+        + inputs.MANY_ALIKE_ROWS,
     ),
     _norm(
         "rms_norm",
         "x[*m,k], weight[k] -> y[*m,k]",
         "x / √(mean(x²) + eps) · weight along the last axis",
         Norm(over=1, shared=(0,), centres=False),
-        recipes=SPIKES | SPARSE | ALIKE,
-        extra_cases=long_rows("sparse") + split_rows("large", "small") + MANY_ALIKE_ROWS,
+        own_profiles=inputs.SPIKES | inputs.SPARSE | inputs.ALIKE,
+        extra_cases=inputs.long_rows("sparse")
+        + inputs.split_rows("large", "small")
+        + inputs.MANY_ALIKE_ROWS,
     ),
     _norm(
         "batch_norm",

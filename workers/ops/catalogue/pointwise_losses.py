@@ -6,20 +6,10 @@ import numpy as np
 
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs, overflows, storage
 from workers.ops.op import Attr, Domain, Draw, Op, Values
-from workers.ops.pointwise import (
-    EXP_LIMITS,
-    FEW,
-    LIBRARY,
-    ROUNDED,
-    ErrorFormula,
-    Slope,
-    overflows,
-    pointwise,
-    storage,
-)
+from workers.ops.pointwise import EXP_LIMITS, FEW, LIBRARY, ROUNDED, ErrorFormula, Slope, pointwise
 from workers.ops.special import sigmoid, softplus, times
-from workers.ops.summation import finite_size
 
 _PROBABILITY = Domain(0, 1, points=(0, 0.5, 1), nan=False)
 _OUTCOME = Domain(
@@ -29,18 +19,17 @@ _OUTCOME = Domain(
 
 def _bce_with_logits(logits: Array, target: Array) -> Array:
     tail = softplus(-np.abs(logits))
-    loss: Array = times(np.where(logits < 0, target, 1 - target), np.abs(logits)) + tail
-    return loss
+    return times(np.where(logits < 0, target, 1 - target), np.abs(logits)) + tail
 
 
-def _bce_loss(v: Values) -> ErrorBound:
-    """As (1 − target)·logits − logsigmoid(logits), whose terms cancel."""
-    largest = np.maximum(finite_size(v.logits), finite_size(v.y))
+def _bce_bound(v: Values) -> ErrorBound:
+    """The bound of the form (1 − target)·logits − logsigmoid(logits), whose terms cancel."""
+    largest = np.maximum(finite_abs(v.logits), finite_abs(v.y))
     return ErrorBound(FEW * largest, stored=3 * largest)
 
 
 def _labels(draw: Draw) -> dict[str, Array]:
-    """Certain targets meet confident logits, the right ones and the wrong ones."""
+    """Targets of exactly 0 or 1, with logits up to ±inf that agree or disagree with them."""
     rng, shape = draw.rng, draw.shapes["logits"]
     sizes = rng.choice([0, 1, 20, 100, 1e4, 1e30, np.inf], shape)
     return {
@@ -49,7 +38,7 @@ def _labels(draw: Draw) -> dict[str, Array]:
     }
 
 
-def _gap(v: Values) -> Array:
+def _difference(v: Values) -> Array:
     gap: Array = v.x - v.target
     return gap
 
@@ -60,12 +49,12 @@ def _huber(x: Array, target: Array, delta: float) -> Array:
     return loss
 
 
-def _gap_loss(v: Values) -> ErrorBound:
-    size = finite_size(v.y)
+def _difference_bound(v: Values) -> ErrorBound:
+    size = finite_abs(v.y)
     return ErrorBound(
         scale=8 * size,
         stored=3 * size + storage(v).tiny,
-        unjudged=overflows(storage(v), _gap(v)),
+        unjudged=overflows(storage(v), _difference(v)),
     )
 
 
@@ -80,7 +69,9 @@ def _regression(
     return pointwise(name, "x, target -> y", summary, reference, bound, {"x": slope}, attrs=attrs)
 
 
-_OF_THE_GAP = ErrorFormula("4 ulp of the result; x − target may be rounded to 16 bits", _gap_loss)
+_DIFFERENCE_BOUND = ErrorFormula(
+    "4 ulp of the result; x − target may be rounded to 16 bits", _difference_bound
+)
 
 OPS = (
     pointwise(
@@ -100,32 +91,36 @@ OPS = (
         ErrorFormula(
             "a few ulp of the logit or the result, whichever is larger; "
             "its two terms may be rounded to 16 bits",
-            _bce_loss,
+            _bce_bound,
         ),
         {"logits": Slope(lambda v: sigmoid(v.logits) - v.target, terms=lambda v: 1.0)},
         domains={"logits": Domain(points=EXP_LIMITS), "target": _PROBABILITY},
-        recipes={"labels": _labels},
+        own_profiles={"labels": _labels},
     ),
     _regression(
         "mse_loss",
         "(x − target)²",
         lambda x, target: (x - target) ** 2,
-        _OF_THE_GAP,
-        Slope(lambda v: 2 * _gap(v)),
+        _DIFFERENCE_BOUND,
+        Slope(lambda v: 2 * _difference(v)),
     ),
     _regression(
         "l1_loss",
         "|x − target|",
         lambda x, target: np.abs(x - target),
         ROUNDED,
-        Slope(lambda v: np.sign(_gap(v)), kinks=lambda v: [(v.x == v.target, -1, 1)], exact=True),
+        Slope(
+            lambda v: np.sign(_difference(v)),
+            kinks=lambda v: [(v.x == v.target, -1, 1)],
+            exact=True,
+        ),
     ),
     _regression(
         "huber_loss",
         "d² / 2 where d = |x − target| is below delta, else delta·(d − delta / 2)",
         _huber,
-        _OF_THE_GAP,
-        Slope(lambda v: np.clip(_gap(v), -v.delta, v.delta)),
+        _DIFFERENCE_BOUND,
+        Slope(lambda v: np.clip(_difference(v), -v.delta, v.delta)),
         delta=Attr(1.0, (0.25,)),
     ),
 )

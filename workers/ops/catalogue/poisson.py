@@ -5,23 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workers.model.bound import EXACT
 from workers.model.case import DEFAULT_PROFILE, Shape
 from workers.model.dtypes import Array
-from workers.ops.op import Distribution, Draw, Op, Values, Violation
-from workers.ops.ranks import Ranks
+from workers.ops.inputs import among
+from workers.ops.op import Distribution, Draw, Op, Ranks, Values, Violation
 
 SWITCHING_RATES = (
     *(0.05, 0.5, 1, 2.5, 5, 9.5, 10, 11.5, 12.5, 15.5, 17, 21, 29, 33, 45, 63, 65),
     *(86, 90, 105, 130, 260, 510, 700, 750, 1050, 3900, 4200, 10_500),
 )
-"""On both sides of where libraries change their method, and of where exp(rate) overflows."""
+"""Rates on both sides of where libraries change method, and where exp(rate) overflows."""
 LARGE_RATES = (4e4, 2e5, 1.5e6, 1e7, 3e7, 1e9, 3e9, 1e10, 1e12, 1e14, 1e15, 1e16, 1e17)
-HOSTILE_RATES = (math.nan, math.inf, -math.inf, -1, -1e-3, -50, -1e30, 0, -0.0, 1e-42, 1e20, 1e38)
+SPECIAL_RATES = (math.nan, math.inf, -math.inf, -1, -1e-3, -50, -1e30, 0, -0.0, 1e-42, 1e20, 1e38)
 SINGLE_RATE = 9.5
-"""Below the usual switch at 10, yet high enough that 2^20 draws show a rate that is 0.3% off."""
+"""A rate below the usual switch at 10, at which 2^20 draws still show a bias of 0.3%."""
 SKEWED_RATE = 1050
-"""Past the usual switches to a normal approximation, yet 2^20 draws show the skew that it lacks."""
+"""A rate at which samplers may use a normal approximation, yet 2^20 draws show the skew."""
 LARGEST_JUDGED_RATE = 1e18
 """Counts must fit an int64."""
 NEARLY_NORMAL_FROM = 2000.0
@@ -43,7 +42,7 @@ def poisson_cdf(count: Array, rate: Array) -> Array:
 
 
 def _exact_cdf(count: Array, rate: Array) -> Array:
-    """From a table where rates repeat, which takes a tenth of the time."""
+    """The Poisson CDF. Where rates repeat it uses a table, which takes a tenth of the time."""
     from scipy.special import pdtr
 
     rates, width = np.unique(rate), int(count.max()) + 1
@@ -52,8 +51,8 @@ def _exact_cdf(count: Array, rate: Array) -> Array:
     return np.asarray(pdtr(np.arange(width), rates[:, None])[np.searchsorted(rates, rate), count])
 
 
-def _reach(rate: Array) -> Array:
-    """By Bernstein's bound, a draw is further from its rate with a chance below exp(−50)."""
+def _max_deviation(rate: Array) -> Array:
+    """A distance from the rate that a draw exceeds with probability under exp(−50) (Bernstein)."""
     reach: Array = 10 * np.sqrt(rate) + 34
     return reach
 
@@ -61,22 +60,22 @@ def _reach(rate: Array) -> Array:
 def _is_judged(v: Values) -> Array:
     output = v.dtypes["y"]
     largest = output.largest if output.kind == "float" else np.iinfo(output.numpy).max
-    fits: Array = (v.rate <= LARGEST_JUDGED_RATE) & (v.rate + _reach(v.rate) < largest)
+    fits: Array = (v.rate <= LARGEST_JUDGED_RATE) & (v.rate + _max_deviation(v.rate) < largest)
     return fits
 
 
 def _rounding(v: Values, y: Array) -> Array:
-    """Two ulp, for a count that is too large to be held exactly."""
+    """The slack of a draw: two ulp for a count too large to be held exactly, else 0."""
     unit = max(v.dtypes["y"].unit, v.compute.unit)
     return np.where(y * unit >= 1, 4 * unit * y, 0)
 
 
-def _demands(v: Values, y: Array) -> Iterator[Violation]:
+def _violations(v: Values, y: Array) -> Iterator[Violation]:
     judged = _is_judged(v)
     yield "negative", y < 0, "0 or more"
     yield "not_a_count", judged & ~(np.isfinite(y) & (y == np.floor(y))), "a whole number"
     yield "impossible", (v.rate == 0) & (y != 0), "0"
-    reach = _reach(v.rate) + _rounding(v, y)
+    reach = _max_deviation(v.rate) + _rounding(v, y)
     yield "impossible", judged & (np.abs(y - v.rate) > reach), "within 10·√rate + 34 of the rate"
 
 
@@ -85,27 +84,23 @@ def _ranks(v: Values, y: Array) -> Ranks:
     rate, y = np.where(judged, v.rate, 0), np.where(judged, y, 0)
     slack = _rounding(v, y)
     ranks = Ranks(poisson_cdf(y - slack - 1, rate), poisson_cdf(y + slack, rate), slack > 0)
-    return ranks.leaving_open(~judged)
+    return ranks.unjudged_at(~judged)
 
 
-def _among(draw: Draw, rates: tuple[float, ...]) -> dict[str, Array]:
-    return {"rate": draw.rng.choice(np.array(rates, float), draw.shapes["rate"])}
+def _wide_rates(draw: Draw) -> dict[str, Array]:
+    return {"rate": np.exp(draw.rng.uniform(math.log(1e-3), math.log(1e5), draw.shapes["rate"]))}
 
 
-def _between(draw: Draw, low: float, high: float) -> dict[str, Array]:
-    return {"rate": np.exp(draw.rng.uniform(math.log(low), math.log(high), draw.shapes["rate"]))}
-
-
-_RECIPES = {
-    DEFAULT_PROFILE: lambda draw: _among(draw, SWITCHING_RATES),
-    "special": lambda draw: _among(draw, (*HOSTILE_RATES, 0.5, 5, 50)),
-    "small": lambda draw: _among(draw, (0, 1e-9, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.9)),
-    "large": lambda draw: _among(draw, LARGE_RATES),
-    # Apart from `special`, which a library refuses for its negative rates before it meets these.
-    "overflowing": lambda draw: _among(draw, (1e19, 1e20, 1e38, math.inf)),
-    "wide": lambda draw: _between(draw, 1e-3, 1e5),
-    "single": lambda draw: _among(draw, (SINGLE_RATE,)),
-    "skewed": lambda draw: _among(draw, (SKEWED_RATE,)),
+_PROFILES = {
+    DEFAULT_PROFILE: among(rate=SWITCHING_RATES),
+    "special": among(rate=(*SPECIAL_RATES, 0.5, 5, 50)),
+    "small": among(rate=(0, 1e-9, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.9)),
+    "large": among(rate=LARGE_RATES),
+    # Not part of `special`, whose negative rates make a library raise before it meets these.
+    "overflowing": among(rate=(1e19, 1e20, 1e38, math.inf)),
+    "wide": _wide_rates,
+    "single": among(rate=(SINGLE_RATE,)),
+    "skewed": among(rate=(SKEWED_RATE,)),
 }
 
 OPS = (
@@ -114,14 +109,12 @@ OPS = (
         signature="rate -> y",
         summary="y ~ Poisson(rate); never negative, whatever the rate",
         reference=None,
-        error=lambda v: EXACT,
         bound="the draws fit the distribution at rates from 0 to 1e18, and are independent",
-        distribution=Distribution(("rate",), _demands, _ranks),
+        distribution=Distribution(("rate",), _violations, _ranks),
         differentiable=("rate",),
         gradient=lambda v: np.zeros_like(v.rate),
-        gradient_error=lambda v: EXACT,
-        profiles=tuple(_RECIPES),
-        recipes=_RECIPES,
+        profiles=tuple(_PROFILES),
+        own_profiles=_PROFILES,
         refusable=("special", "overflowing"),
         extra_cases=[
             (Shape((2**20,)), "single"),

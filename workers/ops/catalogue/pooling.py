@@ -5,59 +5,51 @@ from typing import Any
 
 import numpy as np
 
-from workers.model.bound import EXACT, ErrorBound
+from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import varied
-from workers.ops.inexact import STEP
+from workers.ops.bounds import finite_abs
+from workers.ops.bounds.inexact import STEP
+from workers.ops.bounds.summation import scattered_bound
+from workers.ops.inputs import varied
 from workers.ops.op import Attr, Op, Values
-from workers.ops.summation import finite_size, scattered_loss
 from workers.ops.window import EDGE_SIZES, Window, positions_along
 
 
-def _square(x: Array, kernel_size: int, stride: int, padding: int) -> Window:
-    return Window((x.shape[2], x.shape[3]), (kernel_size, kernel_size), stride, padding)
-
-
-def _pool_window(v: Values) -> Window:
-    return _square(v.x, v.kernel_size, v.stride, v.padding)
-
-
-def _max_pool(x: Array, **attrs: int) -> Array:
-    y: Array = _square(x, **attrs).unfold(x, -np.inf).max(2)
-    return y
+def _window(v: Values) -> Window:
+    return Window(v.x.shape[2:], (v.kernel_size, v.kernel_size), v.stride, v.padding)
 
 
 def _maxima(v: Values) -> Array:
     """For each window, the taps that hold its maximum."""
-    tied: Array = _pool_window(v).unfold(v.x, np.nan) == v.y[:, :, None]
+    tied: Array = _window(v).unfold(v.x, np.nan) == v.y[:, :, None]
     return tied
 
 
 def _max_pool_gradient(v: Values) -> Array:
     tied = _maxima(v)
     first = tied & (tied.cumsum(2) == 1)
-    return _pool_window(v).fold(np.where(first, v.dy[:, :, None], 0))
+    return _window(v).fold(np.where(first, v.dy[:, :, None], 0))
 
 
-def _max_pool_gradient_error(v: Values) -> ErrorBound:
-    """Ties may share a window's gradient in any way, so long as each image gets all of its own."""
-    window, tied = _pool_window(v), _maxima(v)
+def _max_pool_gradient_bound(v: Values) -> ErrorBound:
+    """Tied maxima may share a window's gradient in any way, if each image's dx sums to its dy."""
+    window, tied = _window(v), _maxima(v)
     terms = np.where(tied, v.dy[:, :, None], 0)
-    loss = scattered_loss(v, v.dx, window.fold, terms)
+    bound = scattered_bound(v, v.dx, window.fold, terms)
     undefined = ~np.isfinite(v.y)
 
     def shares_add_up(dx: Array) -> Array:
         alone, dtype = tied.sum(2, keepdims=True) == 1, v.dtypes["dx"]
         low, high = (window.fold(np.where(alone, terms, f(terms, 0))) for f in (np.fmin, np.fmax))
-        slack = (v.kernel_size**2 * v.compute.unit + STEP * dtype.unit) * (loss.terms + dtype.tiny)
+        slack = (v.kernel_size**2 * v.compute.unit + STEP * dtype.unit) * (bound.terms + dtype.tiny)
         balanced = np.abs(dx.sum((2, 3)) - v.dy.sum((2, 3))) <= slack.sum((2, 3))
         balanced |= undefined.any((2, 3))
         right: Array = (dx >= low - slack) & (dx <= high + slack) & balanced[:, :, None, None]
         return right
 
     beside_undefined = window.fold(np.broadcast_to(1.0 * undefined[:, :, None], tied.shape)) > 0
-    return replace(loss, unjudged=beside_undefined, also_right=shares_add_up)
+    return replace(bound, unjudged=beside_undefined, also_right=shares_add_up)
 
 
 def _average(window: Window, x: Array) -> Array:
@@ -70,16 +62,16 @@ def _average_back(window: Window, dy: Array) -> Array:
     return window.fold(np.repeat(dy[:, :, None] / count, count, axis=2))
 
 
-def _average_error(v: Values) -> ErrorBound:
-    magnitude = _average(_pool_window(v), finite_size(v.x))
+def _average_bound(v: Values) -> ErrorBound:
+    magnitude = _average(_window(v), finite_abs(v.x))
     count = v.kernel_size**2
     overflows = magnitude * count > v.compute.largest * (1 - count * v.compute.unit)
     scale = (count + 2 * STEP) * magnitude
     return ErrorBound(scale=scale, underflow=count, unjudged=overflows & ~np.isnan(v.y))
 
 
-def _average_gradient_error(v: Values) -> ErrorBound:
-    magnitude = _average_back(_pool_window(v), finite_size(v.dy))
+def _average_gradient_bound(v: Values) -> ErrorBound:
+    magnitude = _average_back(_window(v), finite_abs(v.dy))
     return ErrorBound(scale=(v.kernel_size**2 + 2 * STEP) * magnitude, underflow=v.kernel_size**2)
 
 
@@ -117,19 +109,17 @@ OPS = [
     _pool(
         "max_pool2d",
         "the largest element of each square window, or NaN; the padding never wins",
-        reference=_max_pool,
-        error=lambda v: EXACT,
-        bound="exact",
+        reference=lambda x, **attrs: _window(Values(x=x, **attrs)).unfold(x, -np.inf).max(2),
         gradient=_max_pool_gradient,
-        gradient_error=_max_pool_gradient_error,
+        gradient_error=_max_pool_gradient_bound,
     ),
     _pool(
         "avg_pool2d",
         "the mean of each square window, in which the padding counts as zeros",
-        reference=lambda x, **attrs: _average(_square(x, **attrs), x),
-        error=_average_error,
+        reference=lambda x, **attrs: _average(_window(Values(x=x, **attrs)), x),
+        error=_average_bound,
         bound="Σ|x| of the window, the worst case of any order",
-        gradient=lambda v: _average_back(_pool_window(v), v.dy),
-        gradient_error=_average_gradient_error,
+        gradient=lambda v: _average_back(_window(v), v.dy),
+        gradient_error=_average_gradient_bound,
     ),
 ]

@@ -1,9 +1,10 @@
-"""Activations that are made of pieces, with kinks where the pieces meet."""
+"""Piecewise activations, with kinks where the pieces meet."""
 
 import numpy as np
 
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs, overflows, storage
 from workers.ops.op import Attr, Values
 from workers.ops.pointwise import (
     EXP_LIMITS,
@@ -14,12 +15,9 @@ from workers.ops.pointwise import (
     Kink,
     Slope,
     gate_overflows,
-    overflows,
-    storage,
     unary,
 )
 from workers.ops.special import constant
-from workers.ops.summation import finite_size
 
 SELU_SCALE = "1.0507009873554804934193"
 SELU_ALPHA = "1.6732632423543772848170"
@@ -31,7 +29,7 @@ def _window(v: Values, low: float, high: float) -> Array:
 
 
 def _window_kinks(v: Values, low: float, high: float) -> list[Kink]:
-    """An end that the dtype cannot hold has its kink at the value that it rounds to."""
+    """The kinks at both ends. An end that the dtype cannot hold has it at its rounded value."""
     unit = v.dtypes["x"].unit
     return [(np.abs(v.x - end) <= unit * abs(end), 0, 1) for end in (low, high)]
 
@@ -40,15 +38,9 @@ def _elu(x: Array, alpha: Array | float) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
-def _selu(x: Array) -> Array:
-    result: Array = constant(x, SELU_SCALE) * _elu(x, constant(x, SELU_ALPHA))
-    return result
-
-
 def _selu_slope(v: Values) -> Array:
     below = constant(v.x, SELU_ALPHA) * np.exp(v.x)
-    slope: Array = constant(v.x, SELU_SCALE) * np.where(v.x > 0, 1, below)
-    return slope
+    return constant(v.x, SELU_SCALE) * np.where(v.x > 0, 1, below)
 
 
 def _hardsigmoid(x: Array) -> Array:
@@ -57,21 +49,21 @@ def _hardsigmoid(x: Array) -> Array:
 
 
 def _at_kink(v: Values, kink: float) -> Array:
-    """A neighbour of ±3 reaches the kink as x + 3 or x / 6 + 1/2 is rounded."""
+    """Marks neighbours of ±3, which reach the kink when x + 3 or x / 6 + 1/2 is rounded."""
     near: Array = np.abs(v.x - kink) <= 6 * storage(v).unit
     return near
 
 
-def _hardswish_loss(v: Values) -> ErrorBound:
+def _hardswish_bound(v: Values) -> ErrorBound:
     return ErrorBound(
-        scale=4 * finite_size(np.maximum(v.x, -3)) * (v.x >= -3),
+        scale=4 * finite_abs(np.maximum(v.x, -3)) * (v.x >= -3),
         unjudged=overflows(v.compute, 6 * np.maximum(v.x, 0)),
         nan_allowed=v.x == -np.inf,
     )
 
 
 _NEGATIVE_SIDE = ErrorFormula(
-    "exact above 0; below, a few ulp of the result", lambda v: FEW * finite_size(v.y) * (v.x < 0)
+    "exact above 0; below, a few ulp of the result", lambda v: FEW * finite_abs(v.y) * (v.x < 0)
 )
 
 OPS = (
@@ -114,7 +106,7 @@ OPS = (
         "leaky_relu",
         "x above 0, else negative_slope·x",
         lambda x, negative_slope: np.where(x > 0, x, negative_slope * x),
-        ErrorFormula("exact above 0; below, 2 ulp", lambda v: 4 * finite_size(v.y) * (v.x < 0)),
+        ErrorFormula("exact above 0; below, 2 ulp", lambda v: 4 * finite_abs(v.y) * (v.x < 0)),
         Slope(
             lambda v: np.where(v.x > 0, 1, v.negative_slope),
             kinks=lambda v: [(v.x == 0, v.negative_slope, 1)],
@@ -137,9 +129,9 @@ OPS = (
     unary(
         "selu",
         "1.0507·elu(x) with alpha 1.6733",
-        _selu,
+        lambda x: constant(x, SELU_SCALE) * _elu(x, constant(x, SELU_ALPHA)),
         ErrorFormula(
-            "a few ulp of the result", lambda v: ErrorBound(FEW * finite_size(v.y), underflow=2.0)
+            "a few ulp of the result", lambda v: ErrorBound(FEW * finite_abs(v.y), underflow=2.0)
         ),
         Slope(
             _selu_slope,
@@ -163,7 +155,7 @@ OPS = (
         "hardswish",
         "x·relu6(x + 3) / 6",
         lambda x: np.where(x < -3, 0, x * _hardsigmoid(x)),
-        ErrorFormula("2 ulp of x; 0 or NaN at −inf", _hardswish_loss),
+        ErrorFormula("2 ulp of x; 0 or NaN at −inf", _hardswish_bound),
         Slope(
             lambda v: np.where(_window(v, -3, 3), v.x / 3 + 0.5, v.x >= 3),
             terms=lambda v: 1.0 * (np.abs(v.x) <= 3),

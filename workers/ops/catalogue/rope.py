@@ -7,12 +7,12 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import varied
-from workers.ops.inexact import exact
+from workers.ops.bounds.inexact import exact
+from workers.ops.inputs import varied
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 
 BASE = 100.0
-"""Far below the usual 10,000, so that the last pairs of a short sequence turn too."""
+"""The frequency base: far below the usual 10,000, so that short sequences turn every pair."""
 
 
 def _table(function: Callable[[Array], Array]) -> Domain:
@@ -40,10 +40,10 @@ def _rope(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     return y
 
 
-def _loss(v: Values, x: Array, y: Array) -> ErrorBound:
+def _bound(v: Values, x: Array, y: Array) -> ErrorBound:
     cosines, partners, sines = _factors(x, v.cos, v.sin, v.interleaved)
     total = (exact(v, x) * cosines).stored() + (exact(v, partners) * sines).stored()
-    return total.loss(y, certain=~(np.isfinite(x) & np.isfinite(partners)))
+    return total.bound(y, certain=~(np.isfinite(x) & np.isfinite(partners)))
 
 
 OPS = [
@@ -56,11 +56,11 @@ OPS = [
         where=("d % 2 == 0",),
         domains={"cos": _table(np.cos), "sin": _table(np.sin)},
         reference=_rope,
-        error=lambda v: _loss(v, v.x, v.y),
+        error=lambda v: _bound(v, v.x, v.y),
         bound="a few ulp of the larger product, which a 16-bit kernel may round",
         differentiable=("x",),
         gradient=lambda v: _rope(v.dy, v.cos, -v.sin, v.interleaved),
-        gradient_error=lambda v: _loss(v, v.dy, v.dx),
+        gradient_error=lambda v: _bound(v, v.dy, v.dx),
         timed_sizes=(4, 256, 8, 128),
         shapes=[Shape((2, 5, 3, 6)), Shape((1, 9, 2, 38))],
         extra_cases=[

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from workers.model.bound import EXACT, ErrorBound
+from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
-from workers.ops.exponentials import Exponentials, log_softmax, softmax
-from workers.ops.extra_cases import long_rows, split_rows
-from workers.ops.inexact import Inexact, exact
-from workers.ops.moments import inexact_squares
+from workers.ops.bounds.exponentials import Exponentials, log_softmax, softmax
+from workers.ops.bounds.inexact import Inexact, exact
+from workers.ops.bounds.moments import inexact_squares
+from workers.ops.inputs import NO_MASKS, draw_indices, long_rows, spikes, split_rows
 from workers.ops.op import Attr, Domain, Draw, Op, Values
-from workers.ops.recipes import NO_MASKS, draw_indices, spikes
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
 IGNORED_SHARE = 0.15
@@ -23,7 +22,7 @@ def _targets(draw: Draw) -> Array:
 
 
 def _shares(draw: Draw) -> Array:
-    """Rows that add up to 1, with exact zeros."""
+    """Target probabilities: rows that add up to 1, with exact zeros."""
     shape = draw.shapes["target"]
     shares: Array = draw.rng.exponential(size=shape) * (draw.rng.random(shape) < 0.7)
     shares[:, -1:] += 0.1
@@ -47,19 +46,19 @@ def _kept(v: Values) -> Array:
     return kept
 
 
-def _cross_entropy_error(v: Values) -> ErrorBound:
+def _cross_entropy_bound(v: Values) -> ErrorBound:
     total = Exponentials(exact(v, v.logits)).logsumexp()
     chosen = _picked(v.logits, v.target, v.ignore_index)[:, None]
     y: Inexact = (total - chosen).where(_kept(v))
     impossible = np.isfinite(total.value[:, 0]) & np.isinf(v.y)
-    return y.loss(v.y, certain=np.isnan(v.logits).any(1) | impossible)
+    return y.bound(v.y, certain=np.isnan(v.logits).any(1) | impossible)
 
 
-def _cross_entropy_gradient_error(v: Values) -> ErrorBound:
+def _cross_entropy_gradient_bound(v: Values) -> ErrorBound:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
     dlogits: Inexact = (p - _one_hot(v)).stored() * v.dy[:, None]
     # An ignored row may be multiplied by 0, which keeps its NaN.
-    return dlogits.where(_kept(v) | ~np.isfinite(p.error)).loss(v.dlogits)
+    return dlogits.where(_kept(v) | ~np.isfinite(p.error)).bound(v.dlogits)
 
 
 def _soft_cross_entropy(logits: Array, target: Array) -> Array:
@@ -67,16 +66,16 @@ def _soft_cross_entropy(logits: Array, target: Array) -> Array:
     return y
 
 
-def _soft_error(v: Values) -> ErrorBound:
+def _soft_bound(v: Values) -> ErrorBound:
     logs = Exponentials(exact(v, v.logits)).log_probabilities().stored()
     terms: Inexact = logs * v.target
-    return terms.stored().sum(1).loss(v.y, certain=np.isnan(v.logits).any(1))
+    return terms.stored().sum(1).bound(v.y, certain=np.isnan(v.logits).any(1))
 
 
-def _soft_gradient_error(v: Values) -> ErrorBound:
+def _soft_gradient_bound(v: Values) -> ErrorBound:
     p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
     weights = (exact(v, v.target) * exact(v, v.dy[:, None])).stored()
-    return (p * weights.sum(1) - weights).loss(v.dlogits)
+    return (p * weights.sum(1) - weights).bound(v.dlogits)
 
 
 def _length(x: Array) -> Array:
@@ -90,48 +89,44 @@ def _cosine(a: Array, b: Array, eps: float) -> Array:
 
 
 def _cosine_gradient(v: Values) -> tuple[Array, ...]:
-    def toward(x: Array, other: Array) -> Array:
+    def gradient_of(x: Array, other: Array) -> Array:
         length, dy = np.maximum(_length(x), v.eps), v.dy[:, None]
         along = np.where(length > v.eps, x / length * v.y[:, None], 0)
         dx: Array = dy * (other / np.maximum(_length(other), v.eps) - along) / length
         return dx
 
-    return toward(v.a, v.b), toward(v.b, v.a)
+    return gradient_of(v.a, v.b), gradient_of(v.b, v.a)
 
 
 def _direction(v: Values, x: Array) -> tuple[Inexact, Inexact]:
-    """A row over its length, and that length."""
+    """Returns the normalised rows of x, and their lengths clamped to eps."""
     root = inexact_squares(exact(v, x), 1).sqrt().stored()
     length = root.result(np.maximum(root.value, v.eps), root.error)
     return (exact(v, x) / length).stored(), length
 
 
 def _inexact_cosine(a: Inexact, b: Inexact, length_a: Inexact, length_b: Inexact) -> Inexact:
-    """A kernel may divide last, after products that underflow."""
+    """The cosine of normalised rows. A kernel may divide last, after products that underflow."""
     y, k = (a * b).stored().sum(1), a.value.shape[1]
-    return y.result(
-        y.value, y.error + k * y.precision.compute.tiny / length_a.value / length_b.value
-    )
+    return y.result(y.value, y.error + k * y.formats.compute.tiny / length_a.value / length_b.value)
 
 
-def _cosine_error(v: Values) -> ErrorBound:
+def _cosine_bound(v: Values) -> ErrorBound:
     (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
-    return _inexact_cosine(a, b, length_a, length_b).loss(
-        v.y, certain=(np.isnan(v.a) | np.isnan(v.b)).any(1)
-    )
+    has_nan = (np.isnan(v.a) | np.isnan(v.b)).any(1)
+    return _inexact_cosine(a, b, length_a, length_b).bound(v.y, certain=has_nan)
 
 
-def _cosine_gradient_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
-    """Below eps, libraries differ on whether the length still has a gradient."""
+def _cosine_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
+    """Leaves rows shorter than eps unjudged: libraries differ on the gradient of the clamp."""
     (a, length_a), (b, length_b) = _direction(v, v.a), _direction(v, v.b)
     y = _inexact_cosine(a, b, length_a, length_b).stored()
 
-    def toward(x: Inexact, other: Inexact, length: Inexact) -> Inexact:
+    def gradient_of(x: Inexact, other: Inexact, length: Inexact) -> Inexact:
         dx = (other - (x * y).stored()) * (exact(v, v.dy[:, None]) / length).stored()
-        clamped = length.value - length.error <= v.eps
-        return Inexact(dx.value, np.where(clamped, np.inf, dx.error), dx.precision)
+        return dx.unbounded(length.value - length.error <= v.eps)
 
-    return toward(a, b, length_a).loss(v.da), toward(b, a, length_b).loss(v.db)
+    return gradient_of(a, b, length_a).bound(v.da), gradient_of(b, a, length_b).bound(v.db)
 
 
 OPS = [
@@ -145,12 +140,12 @@ OPS = [
         reference=lambda logits, target, ignore_index: (
             -_picked(log_softmax(logits), target, ignore_index)
         ),
-        error=_cross_entropy_error,
+        error=_cross_entropy_bound,
         bound=CANCELS,
         differentiable=("logits",),
         gradient=lambda v: np.where(_kept(v), (softmax(v.logits) - _one_hot(v)) * v.dy[:, None], 0),
-        gradient_error=_cross_entropy_gradient_error,
-        recipes=spikes("logits"),
+        gradient_error=_cross_entropy_gradient_bound,
+        own_profiles=spikes("logits"),
         extra_cases=long_rows("spikes") + split_rows("masked", "large"),
     ),
     Op(
@@ -160,15 +155,15 @@ OPS = [
         where=("k > 0",),
         domains={"target": Domain(low=0, high=1, nan=False, make=_shares)},
         reference=_soft_cross_entropy,
-        error=_soft_error,
+        error=_soft_bound,
         bound="k·y and a few ulp of the largest logit; a row with an infinity is not judged",
         differentiable=("logits",),
         gradient=lambda v: (
             (softmax(v.logits) * v.target.sum(1, keepdims=True) - v.target) * v.dy[:, None]
         ),
-        gradient_error=_soft_gradient_error,
+        gradient_error=_soft_gradient_bound,
         without=NO_MASKS,
-        recipes=spikes("logits"),
+        own_profiles=spikes("logits"),
     ),
     Op(
         name="nll_loss",
@@ -178,12 +173,9 @@ OPS = [
         where=("k > 0",),
         domains={"target": Domain(make=_targets)},
         reference=lambda x, target, ignore_index: -_picked(x, target, ignore_index),
-        error=lambda v: EXACT,
-        bound="exact",
         profiles=("normal", "special", "wide", "masked"),
         differentiable=("x",),
         gradient=lambda v: np.where(_one_hot(v), -v.dy[:, None], 0),
-        gradient_error=lambda v: EXACT,
     ),
     Op(
         name="cosine_similarity",
@@ -191,11 +183,11 @@ OPS = [
         summary="Σ a·b / (max(‖a‖, eps)·max(‖b‖, eps)) for each row",
         attrs={"eps": Attr(1e-8, others=(0.5,))},
         reference=_cosine,
-        error=_cosine_error,
+        error=_cosine_bound,
         bound="k·Σ|a·b| / (‖a‖·‖b‖); not judged where a sum of squares overflows",
         differentiable=("a", "b"),
         gradient=_cosine_gradient,
-        gradient_error=_cosine_gradient_error,
+        gradient_error=_cosine_gradient_bound,
         without=NO_MASKS,
     ),
 ]

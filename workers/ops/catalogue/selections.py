@@ -1,4 +1,4 @@
-"""Ops that pick elements by their order: extremes, top-k and sorts. NaN outranks every number."""
+"""Ops that pick elements by order: extremes, top-k and sorts. NaN sorts above every number."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,42 +8,45 @@ import numpy as np
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.extra_cases import long_rows, split_rows
-from workers.ops.inexact import STEP
+from workers.ops import inputs
+from workers.ops.bounds.inexact import STEP
 from workers.ops.op import Attr, Draw, Op, Values
-from workers.ops.recipes import NO_MASKS, RISING, SPIKES, along_rows, spike_columns
 
 ANY_TIE = "exact; equal elements may come in any order"
 
 
 def _peaks(draw: Draw, rows: int, k: int) -> Array:
-    """Each extreme three times in a row, so that lanes and blocks tie."""
+    """Rows with up to three copies of each extreme, so that lanes and blocks tie."""
     values = draw.rng.integers(2, 100, (rows, k))
     np.put_along_axis(values, draw.rng.integers(k, size=(rows, 6)), [1, 101] * 3, 1)
     return values
 
 
 def _lone(draw: Draw, rows: int, k: int) -> Array:
-    """One maximum in half of the rows, and one minimum in the rest, at the usual boundaries."""
+    """Rows with one maximum, or in the second half one minimum, at `spike_columns`."""
     values = draw.rng.integers(2, 100, (rows, k))
     half = (rows + 1) // 2
-    columns = np.resize(spike_columns(draw, half, k), rows)
+    columns = np.resize(inputs.spike_columns(draw, half, k), rows)
     values[np.arange(rows), columns] = np.where(np.arange(rows) < half, 101, 1)
     return values
 
 
 def _close(draw: Draw, rows: int, k: int) -> Array:
-    """Neighbouring values, which a comparison in a narrower type takes for ties."""
+    """Rows of adjacent values, which a comparison in a narrower type takes for ties."""
     dtype, steps = draw.dtypes["x"], draw.rng.integers(0, 8, (rows, k))
     if dtype.kind == "float":
         return 1 + 2 * dtype.unit * steps
     return int(np.iinfo(dtype.numpy).max) - steps
 
 
-_RECIPES = {"peaks": along_rows(_peaks), "lone": along_rows(_lone), "close": along_rows(_close)}
+_PROFILES = {
+    "peaks": inputs.along_rows(_peaks),
+    "lone": inputs.along_rows(_lone),
+    "close": inputs.along_rows(_close),
+}
 
 
-def _shares_error(v: Values) -> ErrorBound:
+def _shares_bound(v: Values) -> ErrorBound:
     """Tied elements may share the gradient in any way, as long as the shares add up to it."""
     tied, dy = v.x == v.y[:, None], v.dy[:, None]
     dtype = v.dtypes["dx"]
@@ -71,15 +74,13 @@ def _extreme(
         signature="x[*m,k,*n] -> y[*m,*n]",
         summary=f"the {word} element along an axis; NaN if there is one",
         reference=lambda x: pick(x, axis=1),
-        error=lambda v: EXACT,
-        bound="exact",
         where=("k > 0",),
         kinds=("float", "int"),
-        recipes=_RECIPES,
-        extra_cases=long_rows("lone", "peaks") + split_rows("negative"),
+        own_profiles=_PROFILES,
+        extra_cases=inputs.long_rows("lone", "peaks") + inputs.split_rows("negative"),
     )
     return [
-        replace(common, differentiable=("x",), gradient=_shares, gradient_error=_shares_error),
+        replace(common, differentiable=("x",), gradient=_shares, gradient_error=_shares_bound),
         replace(
             common,
             name=f"arg{name[1:]}",
@@ -91,7 +92,7 @@ def _extreme(
 
 
 def _order(x: Array, descending: bool) -> Array:
-    """Stable in both directions."""
+    """An argsort that is stable in both directions."""
     if not descending:
         return np.argsort(x, axis=1, kind="stable")
     order: Array = x.shape[1] - 1 - np.argsort(x[:, ::-1], axis=1, kind="stable")[:, ::-1]
@@ -103,7 +104,7 @@ def _sorted(x: Array, descending: bool, top: int | None = None) -> tuple[Array, 
     return np.take_along_axis(x, order, 1), order
 
 
-def _sorted_error(v: Values) -> tuple[ErrorBound, ErrorBound]:
+def _sorted_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
     def points_at_equal(indices: Array) -> Array:
         inside = (indices >= 0) & (indices < v.k)
         safe = np.where(inside, indices, 0).astype(np.int64)
@@ -122,9 +123,9 @@ def _sorted_gradient(v: Values) -> Array:
     return dx
 
 
-def _sorted_gradient_error(v: Values) -> ErrorBound:
+def _sorted_gradient_bound(v: Values) -> ErrorBound:
     def same_within_ties(dx: Array) -> Array:
-        """Sorted by x and then by value, the two gradients must be alike."""
+        """Accepts any permutation of the reference gradient among equal elements of x."""
         mine, theirs = np.lexsort((v.dx, v.x)), np.lexsort((dx, v.x))
         right: Array = np.empty(dx.shape, bool)
         expected = np.take_along_axis(v.dx, mine, 1)
@@ -140,14 +141,14 @@ _SORT = Op(
     summary="the last axis in order, and where each element was; NaN is the largest",
     attrs={"descending": Attr(False, others=(True,))},
     reference=_sorted,
-    error=_sorted_error,
+    error=_sorted_bound,
     bound=ANY_TIE,
     kinds=("float", "int"),
     differentiable=("x",),
     gradient=_sorted_gradient,
-    gradient_error=_sorted_gradient_error,
-    without=NO_MASKS,
-    recipes=_RECIPES | RISING,
+    gradient_error=_sorted_gradient_bound,
+    without=inputs.NO_MASKS,
+    own_profiles=_PROFILES | inputs.RISING,
 )
 
 OPS = [
@@ -162,8 +163,8 @@ OPS = [
         attrs={"top": Attr(3, others=(1, 17))},
         where=("top >= 0", "k >= top"),
         reference=lambda x, top: _sorted(x, True, top),
-        recipes=_RECIPES | RISING | SPIKES,
-        extra_cases=[(Shape((3, 1), attrs={"top": 1}), "normal"), *long_rows("lone")],
+        own_profiles=_PROFILES | inputs.RISING | inputs.SPIKES,
+        extra_cases=[(Shape((3, 1), attrs={"top": 1}), "normal"), *inputs.long_rows("lone")],
     ),
     Op(
         name="argsort",
@@ -171,9 +172,7 @@ OPS = [
         summary="the indices that sort the last axis stably; NaN is the largest",
         attrs=_SORT.attrs,
         reference=_order,
-        error=lambda v: EXACT,
-        bound="exact",
         kinds=("float", "int"),
-        recipes=_RECIPES | RISING,
+        own_profiles=_PROFILES | inputs.RISING,
     ),
 ]

@@ -1,4 +1,4 @@
-"""A user's own op: a signature and a reference, with all that is left out worked out from them."""
+"""A user's op: a signature and a reference, from which a missing bound or gradient is derived."""
 
 import inspect
 import math
@@ -13,10 +13,10 @@ import numpy as np
 from workers.model.case import Scalar
 from workers.model.dtypes import find_dtype
 from workers.model.expressions import parse
-from workers.ops.op import Attr, Domain, Op, Values
+from workers.ops.op import Attr, Domain, Op
 from workers.ops.signature import Signature
 from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error
-from workers.ops.user.estimate import estimate_losses
+from workers.ops.user.estimate import estimate_bounds
 
 Function = Callable[..., Any]
 RESERVED = ("compute", "operands", "dtypes", "seed", "offset")
@@ -40,7 +40,7 @@ def op(
     The reference takes the signature's inputs in order, and its parameters with defaults are the
     op's attrs. `attrs` gives further values to try, and `domain` the closed range of an input.
     `error` and `gradient` take what their parameters name: inputs, outputs, dims, attrs, and for
-    `gradient` the upstream gradients. `error` returns what may be lost, in unit roundoffs.
+    `gradient` the upstream gradients. `error` returns the error bound in unit roundoffs.
     """
     if not isinstance(signature, str):
         raise TypeError('`op` needs a signature, as in @orchestrator.op("x[*m,k] -> y[*m,k]")')
@@ -59,7 +59,6 @@ def op(
             name=name or function.__name__,
             signature=signature,
             reference=_in_any_precision(function),
-            error=lambda values: 0.0,
             summary=(inspect.getdoc(function) or "").partition("\n")[0],
             bound="as declared" if error else "estimated from the reference",
             attrs=declared,
@@ -89,14 +88,12 @@ def _completed(plain: Op, error: Function | None, gradient: Function | None) -> 
         attrs = {name: known[name] for name in plain.attrs}
         return plain.reference(*(known[name] for name in inputs), **attrs)
 
-    loss: Callable[[Values], Any] = partial(estimate_losses, plain, forward, inputs, outputs)
-    if error:
-        declared_error = _by_name(error, "`error`", offered)
-        loss = lambda values: declared_error(vars(values))  # noqa: E731
+    declared = error and _by_name(error, "`error`", offered)
+    estimated = partial(estimate_bounds, plain, forward, inputs, outputs)
+    plain = replace(plain, error=(lambda values: declared(vars(values))) if declared else estimated)
     if gradient is None:
         return replace(
             plain,
-            error=loss,
             gradient=partial(numeric_gradient, plain, forward),
             gradient_error=numeric_gradient_error,
             gradient_profiles=MODERATE_PROFILES,
@@ -112,9 +109,8 @@ def _completed(plain: Op, error: Function | None, gradient: Function | None) -> 
     gradients = [f"d{name}" for name in plain.differentiable]
     return replace(
         plain,
-        error=loss,
         gradient=lambda values: formula(vars(values)),
-        gradient_error=partial(estimate_losses, plain, backward, inputs + upstream, gradients),
+        gradient_error=partial(estimate_bounds, plain, backward, inputs + upstream, gradients),
     )
 
 
@@ -181,7 +177,7 @@ def _by_name(
 
 
 def _in_any_precision(function: Function) -> Function:
-    """Gives it copies, which it may change; and float64 if, like SciPy, it refuses long double."""
+    """Wraps a user's function: it gets copies, in float64 if it refuses long double like SciPy."""
 
     def call(narrow: bool, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         def own(value: Any) -> Any:

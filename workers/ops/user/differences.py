@@ -1,7 +1,9 @@
-"""The gradient of an op that declares none, from differences of its reference in float64.
+"""The gradient of an op that declares none, from finite differences of its float64 reference.
 
-One probe moves one element, or one in every row where rows are apart. A large tensor gets a few
-probes, at its ends and spread between them, and its other elements are not judged.
+A probe moves one element, or one in every row if rows are independent. A large tensor gets a few
+probes, at its ends and spread between them, and its other elements are not judged. Any value
+between the two one-sided slopes is right, which covers kinks. The bound adds the kernel's rounding
+to the differences' own truncation error and roundoff.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,40 +15,41 @@ from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
 from workers.ops.op import Op, Values
 from workers.ops.user.estimate import MARGIN, STORAGE_MARGIN, in_float64, longest_sum
-from workers.ops.user.noise import Formula, Noise, SlopeNoise, as_arrays, run_noisily
+from workers.ops.user.noise import Computation, Noise, SlopeNoise, as_arrays, run_noisily
 
 MODERATE_PROFILES = ("normal", "ties", "edges", "positive", "negative")
 STEP = 2.0**-22
+"""The step, relative below 1. With `REFERENCE_ERROR`, roundoff is 2⁻²⁶ of an output near 1."""
 SMALLEST_RELATIVE_STEP = 2.0**-40
 LARGEST_JUDGED = 2.0**28
-"""Beyond it, a step that float64 can take is too long for a function such as sin."""
+"""Beyond this input, a step that float64 resolves is too long for a function such as sin."""
 REFERENCE_ERROR = 2.0**-48
 NOISE = 2.0**-12
 NOISY_TRIALS = 3
 KINK = 2.0**-10
-"""Slopes on the two sides that differ by more than this share meet at a kink."""
+"""Caps the truncation error, as a share of the largest term: a wider gap of slopes is a kink."""
 FORMULA_MARGIN = 2
-"""A kernel's formula is not the one that is differentiated here, and may lose more."""
+"""A kernel's formula is not the one that is differentiated here, and may be less accurate."""
 MIN_PROBES, MAX_PROBES = 3, 12
 PROBED_ELEMENTS = 2**16
-"""Probes times the elements of the largest tensor."""
+"""The budget for an input: probes times the elements of the largest tensor."""
 
 
-def numeric_gradient(op: Op, formula: Formula, values: Values) -> tuple[Array, ...]:
+def numeric_gradient(op: Op, formula: Computation, values: Values) -> tuple[Array, ...]:
     differences = _Differences(op, formula, values)
     found = [differences.gradient(name) for name in op.differentiable]
-    values._losses = tuple(loss for _, loss in found)
+    values._bounds = tuple(bound for _, bound in found)
     return tuple(gradient for gradient, _ in found)
 
 
 def numeric_gradient_error(values: Values) -> tuple[ErrorBound, ...]:
-    """It comes from the same runs as the gradient."""
-    losses: tuple[ErrorBound, ...] = values._losses
-    return losses
+    """Returns the bounds that `numeric_gradient`, which must run first, left in `values`."""
+    bounds: tuple[ErrorBound, ...] = values._bounds
+    return bounds
 
 
 class _Differences:
-    def __init__(self, op: Op, formula: Formula, values: Values) -> None:
+    def __init__(self, op: Op, formula: Computation, values: Values) -> None:
         self._op, self._formula, self._values = op, formula, values
         self._known = in_float64(vars(values))
         self._inputs = [tensor.name for tensor in op.parsed.inputs]
@@ -59,7 +62,7 @@ class _Differences:
             + np.max([np.abs(run[name] - y) for run in self._noisy_bases], 0) / NOISE
             for name, y in self._base.items()
         }
-        """Of the outputs, or of the terms that cancel in them."""
+        """The magnitude of each output, plus that of the terms that cancel in it."""
 
     def gradient(self, name: str) -> tuple[Array, ErrorBound]:
         x, compute = self._known[name], self._values.compute
@@ -77,7 +80,7 @@ class _Differences:
                 changes = self._changes(name, moved, self._base)
                 slopes[:, column] = self._weighted(changes, rows, np.positive) / taken
             terms[:, column] = self._weighted(changes, rows, np.abs) / taken
-        largest = np.fmax.reduce(terms, axis=1, initial=0) + self._wobble(name, matrix, steps)
+        largest = np.fmax.reduce(terms, axis=1, initial=0) + self._slope_error(name, matrix, steps)
         for output, y in self._base.items():  # A slope is often made from the output: 1 − y².
             products = np.abs(y * self._known[f"d{output}"])
             largest += products.reshape(rows, y.size // max(rows, 1)).max(1, initial=0)
@@ -87,31 +90,29 @@ class _Differences:
         curvature = np.minimum(np.abs(above - below), largest * KINK)
         scale = rounding + (curvature + roundoff) / compute.unit
         unjudged = ~np.isfinite(scale) | ~(size < LARGEST_JUDGED) | self._is_extreme(rows)[:, None]
-        loss = ErrorBound(
+        above, below = above.reshape(x.shape), below.reshape(x.shape)
+        bound = ErrorBound(
             scale=scale.reshape(x.shape),
             underflow=1 / compute.unit,
             stored=(STORAGE_MARGIN * largest).reshape(x.shape),
             terms=terms.reshape(x.shape),
             unjudged=unjudged.reshape(x.shape),
-            between=(
-                np.fmin(above, below).reshape(x.shape),
-                np.fmax(above, below).reshape(x.shape),
-            ),
+            between=(np.fmin(above, below), np.fmax(above, below)),
         )
-        return ((above + below) / 2).reshape(x.shape), loss
+        return (above + below) / 2, bound
 
-    def _wobble(self, name: str, matrix: Array, steps: Array) -> Array:
-        """For each row, how much of its slopes a relative error in every operation would spoil."""
+    def _slope_error(self, name: str, matrix: Array, steps: Array) -> Array:
+        """For each row, the error of its slopes per unit of relative error in every operation."""
         rows, step = matrix.shape[0], steps.max(axis=1, initial=0)
-        wobble = np.zeros(rows)
+        worst = np.zeros(rows)
         for noise, noisy_base in zip(self._noises, self._noisy_bases, strict=True):
             moved = matrix + step[:, None] * noise.errors(matrix) / NOISE
             exact = self._changes(name, moved, self._base)
             noise.rewind()
             noisy = self._changes(name, moved, noisy_base, noise)
-            spoiled = {output: noisy[output] - exact[output] for output in exact}
-            wobble = np.maximum(wobble, self._weighted(spoiled, rows, np.abs) / step / NOISE)
-        return wobble
+            errors = {output: noisy[output] - exact[output] for output in exact}
+            worst = np.maximum(worst, self._weighted(errors, rows, np.abs) / step / NOISE)
+        return worst
 
     def _run(self, known: Mapping[str, Any], noise: Noise | None = None) -> dict[str, Array]:
         if noise:
@@ -128,6 +129,7 @@ class _Differences:
         return {output: after[output] - base[output] for output in base}
 
     def _weighted(self, outputs: Mapping[str, Array], rows: int, each: np.ufunc) -> Array:
+        """For each row, Σ each(output·upstream gradient) over all outputs."""
         total = np.zeros(rows)
         for name, array in outputs.items():
             products = each(array * self._known[f"d{name}"])
@@ -135,7 +137,7 @@ class _Differences:
         return total
 
     def _is_extreme(self, rows: int) -> Array:
-        """Rows with a value whose cube leaves the compute type, as a kernel's formula might."""
+        """Marks rows with an input whose cube, which a kernel might form, leaves the range."""
         limit = self._values.compute.largest ** (1 / 3)
         extreme = np.zeros(rows, bool)
         for name in self._inputs:
@@ -146,7 +148,7 @@ class _Differences:
         return extreme
 
     def _rows(self, name: str) -> int:
-        """How many parts of this input can be moved at once without meeting."""
+        """The number of independent rows of this input, which one run can probe together."""
         op = self._op
         if op.with_rows.issuperset((name, *(tensor.name for tensor in op.upstream))):
             return int(self._known[op.parsed.dims[0]])

@@ -1,4 +1,10 @@
-"""An error scale for an op that declares none, from runs of its own reference."""
+"""Estimates the error bound of an op that declares none, by stochastic arithmetic.
+
+The reference runs several times with noise (see `noise`). The largest change of an output, per unit
+of noise, estimates its error per unit roundoff. That is a sample and not a worst case, so it gets a
+margin and a factor for the longest possible sum. One more run, in the compute type, finds the
+overflow and underflow that float64 hides.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,23 +16,25 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array, round_to
 from workers.ops.op import Op, Values
-from workers.ops.user.noise import Formula, Noise, as_arrays, run_noisily
+from workers.ops.user.noise import Computation, Noise, as_arrays, run_noisily
 
 AMPLITUDE = 8
 """The noise in unit roundoffs: enough to cross any threshold that rounding could."""
 LEAST_NOISE = 2.0**-44
 """The trials run in float64, whose own rounding must not drown the noise."""
 INTERMEDIATE_TRIALS = 5
+"""Runs with exact inputs. Only these count toward `stored`: inputs are already in that type."""
 INPUT_TRIALS = 4
 MARGIN = 16
-"""Covers library functions' few ulp, and trials whose errors happened to cancel."""
+"""Covers the few ulp of library functions, and trials whose errors happened to cancel."""
 STORAGE_MARGIN = 4
 NARROW_RUN_MARGIN = 4
 
 
-def estimate_losses(
-    op: Op, formula: Formula, tensors: Sequence[str], results: Sequence[str], values: Values
+def estimate_bounds(
+    op: Op, formula: Computation, tensors: Sequence[str], results: Sequence[str], values: Values
 ) -> tuple[ErrorBound, ...]:
+    """Bounds each of `results`, which `formula` computes from the inputs named in `tensors`."""
     known, compute = vars(values), values.compute
     narrow = [d for d in values.dtypes.values() if d.kind == "float" and d.unit > compute.unit]
     size, flushed = max(AMPLITUDE * compute.unit, LEAST_NOISE), compute.tiny / compute.unit
@@ -43,7 +51,7 @@ def estimate_losses(
     with _noting_overflow() as overflows:
         narrowly = _run_in_compute_type(formula, tensors, values)
     undefined = _undefined(formula, tensors, results, known)
-    losses = []
+    bounds = []
     for position, name in enumerate(results):
         value = known[name]
         runs = np.stack([_shaped(trial[position], value) for trial in trials])
@@ -51,29 +59,26 @@ def estimate_losses(
         unjudged = undefined[position] | _differ_in_kind(narrow_value, value)
         if values.dtypes[name].kind != "float":
             ends = (np.minimum(runs.min(0), value), np.maximum(runs.max(0), value))
-            losses.append(ErrorBound(unjudged=unjudged, between=ends))
+            bounds.append(ErrorBound(unjudged=unjudged, between=ends))
             continue
         moved = np.nan_to_num(np.abs(runs - _shaped(centres[position], value) * 1.0), posinf=0)
         spread, magnitude = moved.max(0) / size, np.nan_to_num(np.abs(value * 1.0), posinf=0)
-        lost = np.nan_to_num(np.abs(narrow_value * 1.0 - value), posinf=0) / compute.unit
+        narrow_error = np.nan_to_num(np.abs(narrow_value * 1.0 - value), posinf=0) / compute.unit
         if overflows:  # Dividing by a sum that has overflowed gives a finite 0.
-            unjudged |= lost * compute.unit > magnitude / 2
+            unjudged |= narrow_error * compute.unit > magnitude / 2
         count = longest_sum(op, name, known)
-        losses.append(
-            ErrorBound(
-                scale=(MARGIN + count) * (spread + magnitude) + NARROW_RUN_MARGIN * lost,
-                stored=STORAGE_MARGIN * moved[:INTERMEDIATE_TRIALS].max(0) / size + magnitude,
-                terms=math.sqrt(max(count, 1)) * spread + magnitude,
-                unjudged=unjudged
-                | _differ_in_kind(runs, value).any(0)
-                | (count * spread > compute.largest),
-            )
+        unjudged = (
+            unjudged | _differ_in_kind(runs, value).any(0) | (count * spread > compute.largest)
         )
-    return tuple(losses)
+        scale = (MARGIN + count) * (spread + magnitude) + NARROW_RUN_MARGIN * narrow_error
+        stored = STORAGE_MARGIN * moved[:INTERMEDIATE_TRIALS].max(0) / size + magnitude
+        terms = math.sqrt(max(count, 1)) * spread + magnitude
+        bounds.append(ErrorBound(scale, stored=stored, terms=terms, unjudged=unjudged))
+    return tuple(bounds)
 
 
 def in_float64(known: Mapping[str, Any]) -> dict[str, Any]:
-    """Long double is many times slower."""
+    """Narrows long double arrays, which are many times slower, to float64."""
     wide = {name for name, value in known.items() if getattr(value, "dtype", 0) == np.longdouble}
     return {name: value.astype(float) if name in wide else value for name, value in known.items()}
 
@@ -107,8 +112,10 @@ def _noting_overflow() -> Iterator[list[str]]:
         yield overflows
 
 
-def _run_in_compute_type(formula: Formula, tensors: Sequence[str], values: Values) -> list[Array]:
-    """Shows the intermediates that overflow there. Empty if the reference cannot run so."""
+def _run_in_compute_type(
+    formula: Computation, tensors: Sequence[str], values: Values
+) -> list[Array]:
+    """Runs the formula in the compute type. Returns nothing if the formula refuses that type."""
     known = vars(values)
     floats = [name for name in tensors if known[name].dtype.kind == "f"]
     with suppress(Exception):
@@ -119,9 +126,9 @@ def _run_in_compute_type(formula: Formula, tensors: Sequence[str], values: Value
 
 
 def _undefined(
-    formula: Formula, tensors: Sequence[str], results: Sequence[str], known: Mapping[str, Any]
+    formula: Computation, tensors: Sequence[str], results: Sequence[str], known: Mapping[str, Any]
 ) -> list[Array]:
-    """NaN that no NaN input explains, and what the reference's own overflow may have spoiled."""
+    """Marks NaN that no NaN input explains, and results that the reference overflowed on."""
     outputs = [known[name] for name in results]
     if all(np.isfinite(output).all() for output in outputs):
         return [np.zeros(output.shape, bool) for output in outputs]
@@ -129,5 +136,5 @@ def _undefined(
     without_nan = {name: array.astype(known[name].dtype) for name, array in without_nan.items()}
     with _noting_overflow() as overflows:
         clean = as_arrays(formula({**known, **without_nan}))
-    spoiled = (~np.isfinite(each) if overflows else np.isnan(each) for each in clean)
-    return [_shaped(mask, output) for mask, output in zip(spoiled, outputs, strict=True)]
+    masks = (~np.isfinite(each) if overflows else np.isnan(each) for each in clean)
+    return [_shaped(mask, output) for mask, output in zip(masks, outputs, strict=True)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from workers.model.dtypes import Array
 
-Formula = Callable[[Mapping[str, Any]], Any]
+Computation = Callable[[Mapping[str, Any]], Any]
 
 TABLE = 2**16
 _EXACT = {
@@ -25,27 +25,27 @@ _ROUNDING_FUNCTIONS = {"einsum", "dot", "tensordot", "inner", "norm", "convolve"
 
 @cache
 def _table() -> Array:
+    """Precomputed errors, of size 0.5 to 1 so that no operation gets a negligible one."""
     rng = np.random.default_rng(0)
     errors: Array = rng.uniform(0.5, 1, 2 * TABLE) * rng.choice((-1, 1), 2 * TABLE)
     return errors
 
 
 class Noise:
-    """The same seed gives the same errors to the same sequence of operations."""
+    """A stream of relative errors. One seed gives the same errors to the same operations."""
 
     def __init__(self, seed: int, size: float, floor: float = 0.0) -> None:
         """An error is up to `size` times the value, or times `floor` if that is larger."""
         self._position, self._size, self._floor = 7_919 * seed, size, floor
 
     def errors(self, like: Array) -> Array:
-        """Relative errors, one for each element."""
+        """Returns a relative error for each element, from the next place in the table."""
         self._position = (self._position * 75 + 74) % (TABLE + 1)
+        # The period, TABLE − 15, is prime, so that the rows of a large array get different errors.
         stretch = _table()[self._position :][: min(like.size, TABLE - 15)] * self._size
-        return (
-            stretch.reshape(like.shape)
-            if like.size == stretch.size
-            else np.resize(stretch, like.shape)
-        )
+        if like.size == stretch.size:
+            return stretch.reshape(like.shape)
+        return np.resize(stretch, like.shape)
 
     def added_to(self, array: Array) -> Array:
         errors = self.errors(array)
@@ -56,7 +56,11 @@ class Noise:
 
 
 class SlopeNoise(Noise):
-    """For two runs at nearby inputs. The second also errs in how far each intermediate moved."""
+    """Noise for a finite difference: two runs at nearby inputs, with `rewind` between them.
+
+    Independent errors would swamp the difference. The second run therefore repeats the errors of
+    the first, and adds only a relative error on how far each intermediate moved.
+    """
 
     def __init__(self, seed: int, size: float) -> None:
         super().__init__(seed, size)
@@ -80,6 +84,8 @@ _current: ContextVar[Noise] = ContextVar("noise")
 
 
 class _Noisy(np.ndarray):
+    """An array that adds the current noise to the result of every operation that rounds."""
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         result = getattr(ufunc, method)(*_plain(inputs), **_plain(keywords))
         if "out" in keywords:
@@ -109,20 +115,18 @@ def _wrapped(result: Any, rounds: bool) -> Any:
 
 
 def as_arrays(returned: Any) -> list[Array]:
-    return (
-        [np.asarray(each) for each in returned]
-        if isinstance(returned, tuple | list)
-        else [np.asarray(returned)]
-    )
+    results = returned if isinstance(returned, tuple | list) else (returned,)
+    return [np.asarray(each) for each in results]
 
 
 def run_noisily(
-    formula: Formula,
+    formula: Computation,
     known: Mapping[str, Any],
     tensors: Sequence[str],
     noise: Noise,
     inputs_too: bool,
 ) -> list[Array]:
+    """Runs `formula` with noise on all that is computed from `tensors`, and perhaps on them."""
     token = _current.set(noise)
     try:
         noisy = {name: _wrapped(known[name], rounds=inputs_too) for name in tensors}

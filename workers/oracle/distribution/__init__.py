@@ -7,8 +7,7 @@ import numpy as np
 
 from workers.model.dtypes import Array
 from workers.model.result import Failed, Failure, Sample
-from workers.ops.op import Distribution, Values
-from workers.ops.ranks import Ranks
+from workers.ops.op import Distribution, Ranks, Values
 from workers.oracle.distribution.fit import Scores, find_misfit
 from workers.oracle.distribution.independence import correlated_lag, too_alike
 from workers.oracle.mismatch import MAX_SAMPLES, element_text, number_text, unravel

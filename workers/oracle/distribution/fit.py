@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from workers.model.dtypes import Array
-from workers.ops.ranks import RESOLUTION, Ranks
+from workers.ops.op import RESOLUTION, Ranks
 
 SCORE_LIMIT = 5.0
 """Ranks further out than this many standard deviations are below the resolution."""

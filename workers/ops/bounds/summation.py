@@ -1,4 +1,9 @@
-"""What a sum of terms may lose, whatever the order in which a kernel adds them."""
+"""Error bounds for sums, whatever the order in which a kernel adds the terms.
+
+No term passes through more than k additions, so to first order the error is at most k·u·Σ|terms|.
+That is loose for long sums, so two tighter checks join it: small whole numbers must add exactly,
+and independent errors must grow like √k (`ErrorBound.typical`).
+"""
 
 import math
 from collections.abc import Callable
@@ -8,26 +13,18 @@ import numpy as np
 
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs, is_whole
 from workers.ops.op import Values
 
 SUM_BOUND = "k·Σ|terms|, the worst case of any order; 0 for small whole numbers"
 
 TYPICAL_MARGIN = 2.0
-"""Adding one by one, the worst order, loses about a quarter of √(k·(Σterms² + sum²))."""
+"""A sequential sum, the worst order, has an RMS error near u·√(k·(Σterms² + sum²)) / 4."""
 MATRIX_UNIT_DEPTH = 16
 """Matrix units add this many narrow products at once, and truncate instead of rounding."""
 
 
-def finite_size(array: Array) -> Array:
-    """|array|, with 0 for NaN and infinities: those decide a result without any rounding."""
-    return np.where(np.isfinite(array), np.abs(array), 0)
-
-
-def is_whole(*arrays: Array) -> bool:
-    return all(bool((np.rint(array) == array).all()) for array in arrays)
-
-
-def sum_loss(
+def sum_bound(
     values: Values,
     total: Array,
     magnitude: Array,
@@ -36,7 +33,7 @@ def sum_loss(
     squares: Array | None = None,
     whole: bool = False,
 ) -> ErrorBound:
-    """The loss of `total`, a sum whose finite terms have Σ|terms| = `magnitude`.
+    """The bound of `total`, a sum whose finite terms have Σ|terms| = `magnitude`.
 
     `count` is the number of terms plus the roundings within one term. `whole` says that all terms
     are whole and computed exactly. `squares` is Σterms²: give it only if, on normal inputs, the
@@ -44,8 +41,9 @@ def sum_loss(
     """
     compute = values.compute
     scale = count * magnitude
+    # Σ|terms| bounds every partial sum in every order. A NaN total is NaN regardless.
     overflows = magnitude + compute.unit * scale > compute.largest
-    if whole:
+    if whole:  # Up to 1/u, every partial sum is a whole number that the type holds.
         scale = np.where(magnitude <= 1 / compute.unit, 0, scale)
     typical = None
     if squares is not None:
@@ -59,12 +57,12 @@ def sum_loss(
     )
 
 
-def terms_loss(values: Values, terms: Array, axis: int, *, roundings: int = 0) -> ErrorBound:
-    """The loss of `terms.sum(axis)`, where each term has been rounded `roundings` times."""
+def terms_bound(values: Values, terms: Array, axis: int, *, roundings: int = 0) -> ErrorBound:
+    """The bound of `terms.sum(axis)`, where each term has been rounded `roundings` times."""
     if terms.dtype.kind != "f":
         return EXACT
-    size = finite_size(terms)
-    return sum_loss(
+    size = finite_abs(terms)
+    return sum_bound(
         values,
         terms.sum(axis),
         size.sum(axis),
@@ -74,7 +72,7 @@ def terms_loss(values: Values, terms: Array, axis: int, *, roundings: int = 0) -
     )
 
 
-def products_loss(
+def products_bound(
     values: Values,
     total: Array,
     combine: Callable[[Array, Array], Array],
@@ -82,12 +80,12 @@ def products_loss(
     b: Array,
     count: int,
 ) -> ErrorBound:
-    """The loss of `total = combine(a, b)`, whose elements are sums of `count` products."""
+    """The bound of `total = combine(a, b)`, whose elements are sums of `count` products."""
     if total.dtype.kind != "f":
         return EXACT
     # A bound needs no long double, whose products do not run on BLAS.
-    size_a, size_b = (finite_size(x).astype(np.float64, copy=False) for x in (a, b))
-    loss = sum_loss(
+    size_a, size_b = (finite_abs(x).astype(np.float64, copy=False) for x in (a, b))
+    bound = sum_bound(
         values,
         total,
         combine(size_a, size_b),
@@ -95,18 +93,18 @@ def products_loss(
         squares=combine(size_a * size_a, size_b * size_b),
         whole=is_whole(a, b),
     )
-    if loss.typical is None or all(d.size >= values.compute.size for d in values.dtypes.values()):
-        return loss
+    if bound.typical is None or all(d.size >= values.compute.size for d in values.dtypes.values()):
+        return bound
     # Truncation errs to one side, so it grows faster with the count than rounding does.
-    return replace(loss, typical=loss.typical * (1 + math.sqrt(count) / MATRIX_UNIT_DEPTH))
+    return replace(bound, typical=bound.typical * (1 + math.sqrt(count) / MATRIX_UNIT_DEPTH))
 
 
-def scattered_loss(
+def scattered_bound(
     values: Values, total: Array, add_up: Callable[[Array], Array], terms: Array, roundings: int = 0
 ) -> ErrorBound:
-    """The loss of `total = add_up(terms)`, whose elements have differing numbers of terms."""
+    """The bound of `total = add_up(terms)`, whose elements have differing numbers of terms."""
     if total.dtype.kind != "f":
         return EXACT
-    size = finite_size(terms).astype(np.float64, copy=False)
+    size = finite_abs(terms).astype(np.float64, copy=False)
     count = add_up(np.ones_like(size)) + roundings
-    return sum_loss(values, total, add_up(size), count, whole=not roundings and is_whole(terms))
+    return sum_bound(values, total, add_up(size), count, whole=not roundings and is_whole(terms))
