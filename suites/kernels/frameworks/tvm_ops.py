@@ -1,4 +1,4 @@
-"""Tensor expressions for TVM: the founding ops, and those of its operator inventory."""
+"""Tensor expressions for TVM: ops of `classic.toml`, and others from its library TOPI."""
 
 import tvm
 from tvm import te, topi

@@ -1,4 +1,4 @@
-/* Right kernels of the founding ops and of binary cross entropy, unlike the bundled ones. */
+/* Right kernels of bce_with_logits, normal_diag_sample and cvm, unlike the bundled ones. */
 #include <math.h>
 #include <stdint.h>
 
