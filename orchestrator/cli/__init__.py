@@ -1,4 +1,7 @@
-"""The `orchestrate` command. Each command has a module here, which imports little until it runs."""
+"""The `orchestrate` command, which turns flags into a request and attaches the reports.
+
+Each command has a module, which delays its imports so that `--help` is fast.
+"""
 
 import io
 import os

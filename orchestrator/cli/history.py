@@ -28,4 +28,5 @@ def history(
     table = case_table(runs, case_id)
     if not table.rows:
         raise UsageError(f"no run in {store} has the case `{case_id}`")
-    print_tables(open_console(), [table._replace(rows=table.rows[-limit:])])
+    del table.rows[:-limit]
+    print_tables(open_console(), [table])

@@ -6,12 +6,40 @@ Give each its default where it is used: `effort: EffortOption = "standard"`, `op
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 DEFAULT_STORE = Path(".orchestrate")
 MAX_SEED = 2**63 - 1
+
+Texts = list[str] | None
+Effort = Literal["quick", "standard", "thorough"]
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+\.?\d*|\.\d+)\s*([smhd]?)\s*"
+
+
+def parse_duration(text: str) -> float:
+    """Converts text such as `90`, `1.5s`, `10m` or `1h30m` to seconds."""
+    written = str(text).strip().lower()
+    parts = re.findall(_PART, written)
+    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+    if not parts or re.sub(_PART, "", written) or not math.isfinite(seconds):
+        raise BadParameter(f"{text!r} is not a time; write seconds, or such as 90s, 10m, 2h or 7d")
+    return float(seconds)
+
+
+def file_option(flag: str, text: str) -> Any:
+    return Option(flag, metavar="FILE", help=text)
+
+
+def time_option(flag: str, metavar: str, text: str) -> Any:
+    return Option(flag, metavar=metavar, parser=parse_duration, help=text)
+
+
+def _repeatable(flag: str, metavar: str, text: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{text} May be repeated.")
+
 
 Suites = Annotated[
     list[str],
@@ -22,61 +50,24 @@ Suites = Annotated[
         help="A TOML file, or a bundled suite's name such as `full`.",
     ),
 ]
-Patterns = Annotated[
-    list[str] | None,
-    Option("-k", metavar="PATTERN", help="Only cases whose id matches. May be repeated."),
-]
-Ops = Annotated[
-    list[str] | None,
-    Option("--op", metavar="OP", help="Only kernels of this op. May be repeated."),
-]
-Backends = Annotated[
-    list[str] | None,
-    Option("--backend", metavar="BACKEND", help="Only kernels of this back end. May be repeated."),
-]
-Dtypes = Annotated[
-    list[str] | None,
-    Option("--dtype", metavar="DTYPE", help="Only cases of this dtype. May be repeated."),
-]
+Patterns = Annotated[Texts, _repeatable("-k", "PATTERN", "Only cases whose id matches.")]
+Ops = Annotated[Texts, _repeatable("--op", "OP", "Only kernels of this op.")]
+Backends = Annotated[Texts, _repeatable("--backend", "BACKEND", "Only kernels of this back end.")]
+Dtypes = Annotated[Texts, _repeatable("--dtype", "DTYPE", "Only cases of this dtype.")]
 Shard = Annotated[
     str | None,
     Option("--shard", metavar="I/N", help="Only the Ith of N parts, the same on every machine."),
 ]
-EffortOption = Annotated[
-    Literal["quick", "standard", "thorough"],
-    Option("--effort", case_sensitive=False, help="How hard to hunt."),
-]
+EffortOption = Annotated[Effort, Option("--effort", case_sensitive=False, help="How hard to hunt.")]
 StoreOption = Annotated[Path, Option("--store", metavar="DIR", help="Where runs are kept.")]
-Jsonl = Annotated[
-    Path | None, Option("--jsonl", metavar="FILE", help="Write a JSON object per case and device.")
-]
-Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
-Html = Annotated[
-    Path | None, Option("--html", metavar="FILE", help="Write one self-contained HTML page.")
-]
-Markdown = Annotated[
-    Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a CI job's page.")
-]
+Jsonl = Annotated[Path | None, file_option("--jsonl", "Write a JSON object per case and device.")]
+Junit = Annotated[Path | None, file_option("--junit", "Write JUnit XML.")]
+Html = Annotated[Path | None, file_option("--html", "Write one self-contained HTML page.")]
+Markdown = Annotated[Path | None, file_option("--markdown", "Write a summary for a CI job's page.")]
 Seed = Annotated[
     int,
     Option("--seed", metavar="N", min=0, max=MAX_SEED, help="The seed that all data comes from."),
 ]
-
-
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+\.?\d*|\.\d+)\s*([smhd]?)\s*"
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from text such as `90`, `1.5s`, `10m` or `1h30m`."""
-    written = str(text).strip().lower()
-    parts = re.findall(_PART, written)
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
-    if not parts or re.sub(_PART, "", written) or not math.isfinite(seconds):
-        raise BadParameter(f"{text!r} is not a time; write seconds, or such as 90s, 10m, 2h or 7d")
-    return float(seconds)
-
-
 Address = Annotated[
     str | None,
     Option(
@@ -98,44 +89,23 @@ SpreadOption = Annotated[
     ),
 ]
 Require = Annotated[
-    list[str] | None,
-    Option(
-        "--require",
-        metavar="BACKEND[:MODEL[:COUNT]]",
-        help="Such devices missing is an error, not a skip. May be repeated.",
+    Texts,
+    _repeatable(
+        "--require", "BACKEND[:MODEL[:COUNT]]", "Such devices missing is an error, not a skip."
     ),
 ]
-Wait = Annotated[
-    float,
-    Option(
-        "--wait", metavar="SECONDS", parser=parse_duration, help="Wait for the required devices."
-    ),
-]
+Wait = Annotated[float, time_option("--wait", "SECONDS", "Wait for the required devices.")]
 MaxTime = Annotated[
     float | None,
-    Option(
-        "--max-time",
-        metavar="TIME",
-        parser=parse_duration,
-        help="Stop after this long, such as 90, 10m or 2h. The run can be resumed.",
+    time_option(
+        "--max-time", "TIME", "Stop after this long, such as 90, 10m or 2h. The run can be resumed."
     ),
 ]
-
-
-Shapes = Annotated[
-    list[str] | None,
-    Option("--shape", metavar="SHAPE", help="Time this shape, such as 64x4096. May be repeated."),
-]
+Shapes = Annotated[Texts, _repeatable("--shape", "SHAPE", "Time this shape, such as 64x4096.")]
 RoundTime = Annotated[
     float | None,
-    Option(
-        "--round-time",
-        metavar="SECONDS",
-        parser=parse_duration,
-        help="How long each of a case's timings may take.",
-    ),
+    time_option("--round-time", "SECONDS", "How long each of a case's timings may take."),
 ]
 Tuned = Annotated[
-    Path | None,
-    Option("--tuned", metavar="FILE", help="Use the configurations that `tune` wrote there."),
+    Path | None, file_option("--tuned", "Use the configurations that `tune` wrote there.")
 ]

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.options import parse_duration
+from orchestrator.cli.options import time_option
 from orchestrator.errors import UsageError
 
 
@@ -14,8 +14,7 @@ def prune(
         int | None, Option(metavar="N", min=0, help="Never delete the latest N runs.")
     ] = None,
     older_than: Annotated[
-        float | None,
-        Option(metavar="TIME", parser=parse_duration, help="Only runs this old, such as 30d."),
+        float | None, time_option("--older-than", "TIME", "Only runs this old, such as 30d.")
     ] = None,
     store: options.StoreOption = options.DEFAULT_STORE,
 ) -> None:

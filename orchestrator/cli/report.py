@@ -1,4 +1,4 @@
-"""`orchestrate report`: a stored run again, on the terminal or as files."""
+"""`orchestrate report`: replays a stored run to the terminal, or to report files."""
 
 from typing import Annotated
 

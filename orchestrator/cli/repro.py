@@ -1,4 +1,4 @@
-"""`orchestrate repro`: one case of a stored run, here, without Ray."""
+"""`orchestrate repro`: runs one case of a stored run again, in this process."""
 
 from pathlib import Path
 from typing import Annotated

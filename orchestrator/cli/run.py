@@ -2,12 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
 from orchestrator.cli import options
+from orchestrator.cli.options import file_option
 
 _TAKE_A_RUN = ("--resume", "--failed")
 _RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
@@ -22,10 +23,6 @@ class RunCommand(TyperCommand):
             bare = word in _TAKE_A_RUN and not _RUN_NAME.fullmatch(following)
             words.append(f"{word}=latest" if bare else word)
         return super().parse_args(ctx, words)
-
-
-def _file(flag: str, text: str) -> Any:
-    return Option(flag, metavar="FILE", help=text)
 
 
 def run(
@@ -46,7 +43,7 @@ def run(
         Option(metavar="N", min=0, max=options.MAX_SEED, help="The run's seed.  [default: 0]"),
     ] = None,
     effort: Annotated[
-        Literal["quick", "standard", "thorough"] | None,
+        options.Effort | None,
         Option(case_sensitive=False, help="How hard to hunt.  [default: standard]"),
     ] = None,
     spread: options.SpreadOption = None,
@@ -63,9 +60,11 @@ def run(
     failed: Annotated[
         str | None, Option(metavar="[RUN]", help="Run again what failed in the latest run, or RUN.")
     ] = None,
-    baseline: Annotated[Path | None, _file("--baseline", "Expect these known failures.")] = None,
+    baseline: Annotated[
+        Path | None, file_option("--baseline", "Expect these known failures.")
+    ] = None,
     write_baseline: Annotated[
-        Path | None, _file("--write-baseline", "Record this run's failures as known.")
+        Path | None, file_option("--write-baseline", "Record this run's failures as known.")
     ] = None,
     tuned: options.Tuned = None,
     build_only: Annotated[bool, Option("--build-only", help="Build, and launch nothing.")] = False,

@@ -11,7 +11,7 @@ STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def stop_on_signals() -> Iterator[Callable[[], bool]]:
-    """Yields whether one has come. A second Ctrl-C raises `KeyboardInterrupt` at once."""
+    """Yields a function that says whether a signal came. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
     def note(number: int, _frame: FrameType | None) -> None:

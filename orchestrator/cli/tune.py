@@ -1,6 +1,6 @@
 """`orchestrate tune`: its flags, and the reports that listen to it."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -35,7 +35,7 @@ def tune(
         Option(metavar="N", min=0, max=options.MAX_SEED, help="Of data and search.  [default: 0]"),
     ] = None,
     effort: Annotated[
-        Literal["quick", "standard", "thorough"] | None,
+        options.Effort | None,
         Option(case_sensitive=False, help="How hard to check a winner.  [default: standard]"),
     ] = None,
     require: options.Require = None,

@@ -1,1 +1,1 @@
-"""`bench` and `tune`: both check a kernel before they time it, on the driver that `run` uses."""
+"""`bench` and `tune`, which run cases in a session as `run` does, and time those that pass."""

@@ -18,23 +18,30 @@ from workers.model.kernel import Kernel
 from workers.model.result import Timing
 
 MAX_EXHAUSTIVE = 10_000
-"""Configurations that are tried without a `--budget`."""
+"""The most configurations that are tried without a `--budget`."""
 MAX_LISTED = 200_000
 """A space with more points, restrictions aside, is sampled and never listed."""
 STEP = 8
 """Configurations tried before a search looks again at which are the fastest."""
 
 Point = tuple[int, ...]
-"""For each parameter, a position in its list of values."""
+"""A configuration: for each parameter, a position in its list of values."""
+
+FINALISTS = 3
+"""How many of the fastest are timed again: the best of many noisy times is partly luck."""
+
+Candidates = dict[Point, TimedCase]
 
 
 class Space:
+    """The configurations of a kernel's `tune` parameters."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._lengths = [len(values) for values in kernel.tune.values()]
         self.default: Point = (0,) * len(self._lengths)
         self.points: list[Point] | None = None
-        """All that the restrictions allow, unless there are too many to list."""
+        """Every point that the restrictions allow, unless there are too many to list."""
         if math.prod(self._lengths) <= MAX_LISTED:
             self.points = list(filter(self.allows, product(*map(range, self._lengths))))
 
@@ -52,7 +59,7 @@ class Space:
         return filter(self.allows, draws)
 
     def neighbours(self, point: Point) -> list[Point]:
-        """Those that differ in one parameter, nearest first."""
+        """The allowed points that differ in one parameter, nearest first."""
         moves = [(axis, to) for axis, length in enumerate(self._lengths) for to in range(length)]
         moves.sort(key=lambda move: abs(move[1] - point[move[0]]))
         moved = ((*point[:axis], to, *point[axis + 1 :]) for axis, to in moves)
@@ -60,7 +67,7 @@ class Space:
 
 
 class SearchOrder:
-    """Everything, if the budget allows. Otherwise half at random, and half next to the fastest."""
+    """Proposes every point if the budget allows; else half at random, and half near the fastest."""
 
     def __init__(self, space: Space, budget: int | None, seed: int) -> None:
         size = math.inf if space.points is None else len(space.points)
@@ -75,7 +82,7 @@ class SearchOrder:
         self.tried: dict[Point, None] = {}
 
     def propose(self, fastest: Iterable[Point]) -> list[Point]:
-        """The next ones to try, given the fastest so far for each case. Empty at the end."""
+        """The next points to try, given the fastest so far for each case. Empty at the end."""
         if not self.tried:
             rest = self.space.points if self._exhaustive else self._random
             count = self._budget if self._exhaustive else math.ceil(self._budget / 2)
@@ -95,77 +102,69 @@ class SearchOrder:
         return taken
 
 
-FINALISTS = 3
-"""The fastest few are timed again, since the first of many noisy times is partly the luckiest."""
-
-Entries = dict[Point, TimedCase]
-
-
 class TuningSearch:
-    def __init__(self, build: Build, search: SearchOrder, findings: TimingState) -> None:
-        self.build, self.search, self._findings = build, search, findings
-        self._races: dict[tuple[str, str], Entries] = defaultdict(dict)
-        """By device model and case."""
+    """Ranks the configurations of one build, separately for each device model and timed case."""
 
-    def enter(self, point: Point, planned: PlannedTarget) -> None:
-        for trial in timed_cases_of(planned):
-            self._races[planned.target.slot, trial.case_id][point] = trial
+    def __init__(self, build: Build, order: SearchOrder, state: TimingState) -> None:
+        self.build, self.order, self._state = build, order, state
+        self._candidates: dict[tuple[str, str], Candidates] = defaultdict(dict)
+        """The configurations tried, by device model and case id."""
+
+    def add(self, point: Point, planned: PlannedTarget) -> None:
+        for case in timed_cases_of(planned):
+            self._candidates[planned.target.slot, case.case_id][point] = case
 
     def untimed(self) -> list[TimedCase]:
-        return [
-            trial
-            for entries in self._races.values()
-            for trial in entries.values()
-            if self._is_standing(trial) and not self._rounds(trial)
-        ]
+        cases = (case for each in self._candidates.values() for case in each.values())
+        return [case for case in cases if self._passed_screening(case) and not self._rounds(case)]
 
-    def leaders(self) -> list[Point]:
-        """Whatever the later checks say of them, so that a resumed search takes the same path."""
-        return [point for entries in self._races.values() for point in self._ranked(entries)[:1]]
+    def fastest(self) -> list[Point]:
+        """The best point of each case. Later checks are ignored, so a resumed search repeats it."""
+        return [point for each in self._candidates.values() for point in self._ranked(each)[:1]]
 
     def finalists(self) -> list[TimedCase]:
-        """With the default configuration, which the winner is measured against."""
-        return [trial for entries in self._races.values() for trial in self._finalists(entries)]
+        """The fastest few of each case, and the default, which the winner is measured against."""
+        return [case for each in self._candidates.values() for case in self._finalists(each)]
 
     def outcomes(self, verified: set[int]) -> Iterator[Searched]:
-        """`verified` are the numbers of the targets that passed every case."""
-        for (_, case_id), entries in self._races.items():
-            if all(map(self._was_skipped, entries.values())):
+        """Yields each case's winner. `verified` numbers the targets that passed every case."""
+        for (_, case_id), candidates in self._candidates.items():
+            if all(map(self._was_skipped, candidates.values())):
                 continue
-            default = entries.get(self.search.space.default) or next(iter(entries.values()))
+            default = candidates.get(self.order.space.default) or next(iter(candidates.values()))
             times = [
-                (combine(rounds), trial)
-                for trial in self._finalists(entries)
-                if trial.planned.target.number in verified
-                and len(rounds := self._rounds(trial)) >= ROUNDS
+                (combine(rounds), case)
+                for case in self._finalists(candidates)
+                if case.planned.target.number in verified
+                and len(rounds := self._rounds(case)) >= ROUNDS
             ]
             best, winner = min(times, key=lambda pair: pair[0].median, default=(None, default))
-            usual = next((timing for timing, trial in times if trial is default), None)
-            case = winner.planned.build.matrix[winner.position]
-            described = case_id, case.shape.sizes, case.direction
-            yield Searched(winner.planned.target, *described, len(entries), best, usual)
+            usual = next((timing for timing, case in times if case is default), None)
+            timed = winner.planned.build.matrix[winner.position]
+            described = case_id, timed.shape.sizes, timed.direction
+            yield Searched(winner.planned.target, *described, len(candidates), best, usual)
 
-    def _finalists(self, entries: Entries) -> list[TimedCase]:
-        is_rejected, default = self._findings.is_rejected, self.search.space.default
-        ranked = [p for p in self._ranked(entries) if not is_rejected(entries[p].planned.target)]
-        return [entries[p] for at, p in enumerate(ranked) if at < FINALISTS or p == default]
+    def _finalists(self, candidates: Candidates) -> list[TimedCase]:
+        rejected, default = self._state.is_rejected, self.order.space.default
+        ranked = [p for p in self._ranked(candidates) if not rejected(candidates[p].planned.target)]
+        return [candidates[p] for at, p in enumerate(ranked) if at < FINALISTS or p == default]
 
-    def _ranked(self, entries: Entries) -> list[Point]:
-        """By the first round alone, which is all that most of them have."""
+    def _ranked(self, candidates: Candidates) -> list[Point]:
+        """Sorts points by their first round alone, which is all that most of them have."""
         times = {
             point: rounds[0].median
-            for point, trial in entries.items()
-            if self._is_standing(trial) and (rounds := self._rounds(trial))
+            for point, case in candidates.items()
+            if self._passed_screening(case) and (rounds := self._rounds(case))
         }
         return sorted(times, key=times.__getitem__)
 
-    def _is_standing(self, trial: TimedCase) -> bool:
-        findings = self._findings
-        return trial.key in findings.passed and trial.planned.target.number not in findings.failed
+    def _passed_screening(self, case: TimedCase) -> bool:
+        number = case.planned.target.number
+        return case.key in self._state.passed and number not in self._state.failed
 
-    def _was_skipped(self, trial: TimedCase) -> bool:
-        findings = self._findings
-        return trial.key not in findings.passed and not findings.is_rejected(trial.planned.target)
+    def _was_skipped(self, case: TimedCase) -> bool:
+        state = self._state
+        return case.key not in state.passed and not state.is_rejected(case.planned.target)
 
-    def _rounds(self, trial: TimedCase) -> list[Timing]:
-        return self._findings.timings.rounds(*trial.key)
+    def _rounds(self, case: TimedCase) -> list[Timing]:
+        return self._state.timings.rounds(*case.key)

@@ -1,4 +1,4 @@
-"""What `bench` and `tune` both do in a session: learn which builds pass, and time their cases."""
+"""The steps that `bench` and `tune` share: tracking which builds pass, and timing their cases."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ class TimedCase(NamedTuple):
 
     planned: PlannedTarget
     position: int
-    """In the build's matrix."""
+    """The case's index in the build's matrix."""
 
     @property
     def case_id(self) -> str:
@@ -41,17 +41,17 @@ class TimedCase(NamedTuple):
 
 
 class TimingState:
-    """A listener. Since a resumed run is replayed to it, nothing is found out twice."""
+    """Collects passes, failures and times from events. Replaying a stored run restores it."""
 
     def __init__(self) -> None:
         self.timings = Timings()
         self.passed: set[tuple[int, str]] = set()
-        """The keys of trials."""
+        """The `TimedCase.key` of every case that passed."""
         self._targets: dict[tuple[int, str], Target] = {}
         self._answered: Counter[int] = Counter()
         self.failed: set[int] = set()
-        """The numbers of targets."""
-        self._wrong: set[str] = set()
+        """The numbers of the targets that failed."""
+        self._rejected: set[str] = set()
 
     def handle(self, event: Event) -> None:
         match event:
@@ -68,14 +68,14 @@ class TimingState:
 
     def reject(self, target: Target) -> None:
         self.failed.add(target.number)
-        self._wrong.add(_key_of(target))
+        self._rejected.add(_key_of(target))
 
     def is_rejected(self, target: Target) -> bool:
         """Whether any case of this configuration has failed on this device model."""
-        return _key_of(target) in self._wrong
+        return _key_of(target) in self._rejected
 
-    def has_cleared(self, target: Target, checks: Iterable[Build]) -> bool:
-        """Whether the configuration got through all of these builds on the target's model."""
+    def passed_all(self, target: Target, checks: Iterable[Build]) -> bool:
+        """Whether these builds ran to their end on the target's model, and none failed."""
         found = (self._targets.get((build.kernel_index, _key_of(target))) for build in checks)
         complete = all(each and self.is_complete(each) for each in found)
         return complete and not self.is_rejected(target)
@@ -88,16 +88,14 @@ def timed_cases_of(planned: PlannedTarget) -> Iterator[TimedCase]:
     return (TimedCase(planned, position) for position in planned.build.indices)
 
 
-def timeable(
-    session: Session, builds: Sequence[Build], findings: TimingState
-) -> list[PlannedTarget]:
-    """Their targets on real devices. The others are skipped: an interpreter's time says nothing."""
+def timeable(session: Session, builds: Sequence[Build], state: TimingState) -> list[PlannedTarget]:
+    """Returns the builds' targets on real devices, and skips the rest, such as interpreted ones."""
     found = []
     for planned in session.place(builds):
         target = planned.target
         if target.slot != NOWHERE and not target.note:
             found.append(planned)
-        elif not findings.is_complete(target):
+        elif not state.is_complete(target):
             stand_in = f"not timed: there is no device for it, so it would be {target.note}"
             skip(session, planned, stand_in if target.note else session.why_not(planned))
     return found
@@ -111,24 +109,24 @@ def skip(session: Session, planned: PlannedTarget, reason: str) -> None:
 
 def time_each(
     session: Session,
-    trials: Iterable[TimedCase],
+    timed_cases: Iterable[TimedCase],
     seconds: float,
     then: Callable[[TimedCase, Device, Reply], None],
 ) -> None:
-    """One round. Each case is judged again first, and has its device to itself."""
-    for trial in trials:
-        target, build, place = trial.planned
-        job = TimeCase(target.kernel_index, target.variant, build.matrix[trial.position], seconds)
-        give_up = partial(_give_up, session, trial)
-        session.ask(FollowUpJob(target, place, job, partial(then, trial), give_up, alone=True))
+    """Times one round of each case. Each is judged again first, and has its device to itself."""
+    for case in timed_cases:
+        target, build, place = case.planned
+        job = TimeCase(target.kernel_index, target.variant, build.matrix[case.position], seconds)
+        give_up = partial(_give_up, session, case)
+        session.ask(FollowUpJob(target, place, job, partial(then, case), give_up, alone=True))
     session.finish()
 
 
-def _give_up(session: Session, trial: TimedCase, why: str) -> None:
-    session.incomplete.append(f"{trial.case_id} could not be timed: {why}")
+def _give_up(session: Session, case: TimedCase, why: str) -> None:
+    session.incomplete.append(f"{case.case_id} could not be timed: {why}")
 
 
 def _key_of(target: Target) -> str:
-    """The same for the targets of one configuration on one model, whatever their cases."""
+    """Identifies a configuration on a device model, whichever copy of the kernel the target is."""
     params = sorted(target.variant.params.items())
     return f"{variant_label(target.kernel, target.variant)} {params} {target.slot}"

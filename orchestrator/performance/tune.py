@@ -25,7 +25,7 @@ from orchestrator.pools.base import Pool
 from orchestrator.reports.details import message
 from orchestrator.reports.files import check_writable
 from orchestrator.reports.text import settings_text
-from orchestrator.run.journal import RunRecord, settings_for
+from orchestrator.run.journal import RunRecord
 from orchestrator.run.resuming import refuse_if_changed
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
@@ -35,6 +35,9 @@ from orchestrator.store.folder import LATEST
 from orchestrator.suite import load_suites
 from workers.model.device import Device
 from workers.model.job import Reply
+
+SECONDS_PER_ROUND = 0.15
+DEFAULT_OUTPUT = "tuned.json"
 
 
 def find_search(store: Store, name: str) -> StoredRun:
@@ -46,13 +49,12 @@ def find_search(store: Store, name: str) -> StoredRun:
 
 
 def as_resumed(request: TimingRequest, run: StoredRun) -> TimingRequest:
-    """The request as it was first made. Only where its winners go can be changed."""
+    """Restores a stored search's request. Only `--output` may differ from what it was."""
     scope, settings = run.scope(TimingScope), run.settings
     given = [(request.seed, settings.seed, None), (request.effort, settings.effort, None)]
     for name in set(TimingScope.__struct_fields__) - {"output"}:
-        given.append(
-            (getattr(request.scope, name), getattr(scope, name), getattr(TimingScope(), name))
-        )
+        now, then, unset = (getattr(each, name) for each in (request.scope, scope, TimingScope()))
+        given.append((now, then, unset))
     if any(now not in (then, unset) for now, then, unset in given):
         raise UsageError(
             f"cannot resume {run.name} with other flags than it had: leave them out, or start a "
@@ -67,37 +69,28 @@ def as_resumed(request: TimingRequest, run: StoredRun) -> TimingRequest:
     )
 
 
-SECONDS_PER_ROUND = 0.15
-DEFAULT_OUTPUT = "tuned.json"
-
-
 class Tune:
-    """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
+    """One search. The constructor raises any `UsageError` before anything is started."""
 
     def __init__(self, request: TimingRequest, resume: str | None = None) -> None:
         self._resumed = find_search(Store(request.store), resume) if resume else None
         if self._resumed:
             request = as_resumed(request, self._resumed)
         self._request, scope = request, request.scope
-        kernels = load_suites(request.suites)
-        if not any(kernel.tune for kernel in kernels):
+        tunable = [kernel for kernel in load_suites(request.suites) if kernel.tune]
+        if not tunable:
             raise UsageError(
                 "no kernel of the suite has parameters to search: give one a key such as "
                 "`tune = { BLOCK = [64, 128] }`"
             )
-        tunable = [kernel for kernel in kernels if kernel.tune]
-        self._workload = Workload(tunable, scope, request.effort or "standard")
+        self._workload = Workload(tunable, request)
         if self._resumed:
             refuse_if_changed(self._resumed, tunable)
-        self._findings = TimingState()
-        self._searches = [
-            TuningSearch(
-                build,
-                SearchOrder(Space(build.kernel), scope.budget, request.seed or 0),
-                self._findings,
-            )
-            for build in self._workload.timed
-        ]
+        self._state = TimingState()
+        self._searches = []
+        for build in self._workload.timed:
+            order = SearchOrder(Space(build.kernel), scope.budget, request.seed or 0)
+            self._searches.append(TuningSearch(build, order, self._state))
         self.output = Path(scope.output or DEFAULT_OUTPUT)
         check_writable(self.output, "--output")
         self._earlier_winners()
@@ -105,57 +98,55 @@ class Tune:
     def execute(
         self, pool: Pool, listeners: Sequence[Listener], interrupted: Callable[[], bool]
     ) -> RunEnded:
-        resources, hearing = self._request.resources, [*listeners, self._findings]
+        resources, listeners = self._request.resources, [*listeners, self._state]
         with open_session(
-            pool, resources, self._record(), hearing, interrupted, selected=self._workload.timed
+            pool, resources, self._record(), listeners, interrupted, selected=self._workload.timed
         ) as session:
             session.failed = False
             while self._screen(session):
-                self._time(session, [t for contest in self._searches for t in contest.untimed()])
+                self._time(session, [t for search in self._searches for t in search.untimed()])
             self._choose(session, self._final(session))
         return session.ended
 
     def _record(self) -> RunRecord:
         if self._resumed:
             return RunRecord.resume(self._resumed)
-        request, workload = self._request, self._workload
+        workload = self._workload
         checks = [check for build in workload.timed for check in workload.checks(build, edges=True)]
-        settings = settings_for(checks * ROUNDS, request.seed or 0, workload.effort)
-        described = request.suites, workload.kernels, settings, request.scope
-        return RunRecord.begin(Store(request.store), "tune", *described)
+        return workload.begin_record("tune", checks * ROUNDS)
 
     def _screen(self, session: Session) -> bool:
-        """Build the next configurations and judge them on the timed cases, on all workers."""
+        """Judges the next configurations on the timed cases. Returns whether there were any."""
         proposed = False
-        for contest in self._searches:
-            for point in contest.search.propose(contest.leaders()):
+        for search in self._searches:
+            for point in search.order.propose(search.fastest()):
                 proposed = True
-                build = self._workload.configured(contest.build, contest.search.space.params(point))
-                places = timeable(session, [build], self._findings)
+                build = self._workload.configured(search.build, search.order.space.params(point))
+                places = timeable(session, [build], self._state)
                 for planned in places:
-                    contest.enter(point, planned)
+                    search.add(point, planned)
                     session.check([build], only=planned.place, repeats=False)
                 if not places:
-                    contest.search.stop()
+                    search.order.stop()
                     break
         session.finish()
         return proposed
 
     def _final(self, session: Session) -> set[int]:
-        """Check and time the finalists, and return the targets that passed everything.
+        """Checks and times the finalists, and returns the targets that passed everything.
 
-        One that fails makes room for the next fastest.
+        A finalist that fails makes room for the next fastest.
         """
-        findings = self._findings
+        state = self._state
         checks: dict[int, list[Build]] = {}
         asked: Counter[tuple[int, str]] = Counter()
         while True:
-            finalists = [trial for contest in self._searches for trial in contest.finalists()]
-            builds = {trial.planned.target.number: trial.planned for trial in finalists}
+            finalists = [case for search in self._searches for case in search.finalists()]
+            builds = {case.planned.target.number: case.planned for case in finalists}
             short = [
-                trial
-                for trial in finalists
-                if max(len(findings.timings.rounds(*trial.key)), asked[trial.key]) < ROUNDS
+                case
+                for case in finalists
+                if max(len(state.timings.rounds(*case.key)), asked[case.key]) < ROUNDS
             ]
             if unchecked := [number for number in builds if number not in checks]:
                 for number in unchecked:
@@ -163,32 +154,29 @@ class Tune:
                     session.check(checks[number], only=builds[number].place, repeats=False)
                 session.finish()
             elif short:
-                asked.update(trial.key for trial in short)
+                asked.update(case.key for case in short)
                 self._time(session, short)
             else:
-                return {n for n in builds if findings.has_cleared(builds[n].target, checks[n])}
+                return {n for n in builds if state.passed_all(builds[n].target, checks[n])}
 
-    def _time(self, session: Session, trials: list[TimedCase]) -> None:
+    def _time(self, session: Session, timed_cases: list[TimedCase]) -> None:
         seconds = self._request.scope.seconds or SECONDS_PER_ROUND
-        time_each(session, trials, seconds, partial(self._heard, session))
+        time_each(session, timed_cases, seconds, partial(self._on_reply, session))
 
-    def _heard(self, session: Session, trial: TimedCase, device: Device, reply: Reply) -> None:
-        target = trial.planned.target
+    def _on_reply(self, session: Session, case: TimedCase, device: Device, reply: Reply) -> None:
+        target = case.planned.target
         if reply.timing:
-            session.emit(trial.timed(device, reply.timing))
+            session.emit(case.timed(device, reply.timing))
         else:
-            self._findings.reject(target)
-            session.emit(
-                Notice(
-                    f"{settings_text(target.variant.params)} is passed over: {trial.case_id} "
-                    f"passed once and not when it was timed. {message(reply.results[0])}"
-                )
-            )
+            self._state.reject(target)
+            params, why = settings_text(target.variant.params), message(reply.results[0])
+            what = f"{case.case_id} passed once and not when it was timed"
+            session.emit(Notice(f"{params} is passed over: {what}. {why}"))
 
     def _choose(self, session: Session, verified: set[int]) -> None:
         if session.incomplete:  # With a device gone, the fastest so far is not the fastest.
             return
-        searches = [each for contest in self._searches for each in contest.outcomes(verified)]
+        searches = [each for search in self._searches for each in search.outcomes(verified)]
         if not searches:
             session.incomplete.append("nothing was timed")
             return
@@ -202,6 +190,6 @@ class Tune:
         session.failed = any(search.best is None for search in searches)
 
     def _earlier_winners(self) -> Tuned:
-        """Also keeps a file that is not ours from being overwritten."""
+        """Reads the output file. Raises if it is no tuning file, so that it is not overwritten."""
         has_content = self.output.exists() and self.output.stat().st_size
         return Tuned.read(self.output) if has_content else Tuned.of()

@@ -1,4 +1,4 @@
-"""The ops in words, for `orchestrate ops` and for the page that is generated from it."""
+"""Describes the ops, for `orchestrate ops` and for docs/ops.md."""
 
 import json
 import math
@@ -55,11 +55,8 @@ def details(op: Op) -> str:
 def page() -> str:
     lines = [_PAGE_HEAD.format(count=len(all_ops()))]
     for family, ops in _families():
-        lines += ["", f"## {family}", ""]
-        lines += [
-            "| op | signature | definition | domain | gradient in | error |",
-            "|---" * 6 + "|",
-        ]
+        header = "| op | signature | definition | domain | gradient in | error |"
+        lines += ["", f"## {family}", "", header, "|---" * 6 + "|"]
         for op in ops:
             signature = "<br>".join(f"`{text}`" for text in (op.signature, _attrs(op)) if text)
             domain = "; ".join(filter(None, (_domains(op), *(f"`{text}`" for text in op.where))))
@@ -70,7 +67,7 @@ def page() -> str:
 
 
 def c_prototype(op: Op, direction: Direction) -> str:
-    """Of a kernel that leaves `args` out."""
+    """The prototype that a C kernel must have if its suite gives no `args`."""
     read, written = op.read_and_written(direction)
     dtypes = op.variant(op.default_dtype).dtypes
     first = op.parsed.tensors[0].name
@@ -79,9 +76,8 @@ def c_prototype(op: Op, direction: Direction) -> str:
     def parameter(name: str) -> str:
         if name not in (*read, *written):
             real = isinstance(op.default_attrs.get(name), float)
-            return (
-                f"{'uint64_t' if name in RANDOM_ARGS else 'double' if real else 'int64_t'} {name}"
-            )
+            ctype = "uint64_t" if name in RANDOM_ARGS else "double" if real else "int64_t"
+            return f"{ctype} {name}"
         if op.primal_of.get(name, name) in fixed:
             element = C_TYPES[dtypes[name]]
         elif first in fixed or dtypes[name] != dtypes[first]:

@@ -1,39 +1,35 @@
-"""What changed between two runs: verdicts, coverage and speed, case by case and model by model."""
-
-from __future__ import annotations
+"""Compares two runs by case and device model, and words what changed: status, coverage, speed."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from rich.console import Console
 from rich.text import Text
 
 from orchestrator.errors import ExitStatus
-from orchestrator.events import Event, ResultsArrived, RunStarted, Searched, Timed
+from orchestrator.events import Event, ResultsArrived, RunEnded, RunStarted, Searched, Timed
 from orchestrator.reports.console import print_lines, print_tables
 from orchestrator.reports.details import message
 from orchestrator.reports.overview import identity
 from orchestrator.reports.statuses import STATUS_STYLES, VERDICTS
-from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, Timings, model_of
-from orchestrator.reports.text import Field, Table, counted, launch_time, listed, one_line
+from orchestrator.reports.tally import ANY_SLOT, NO_DEVICE, Tally, Timings, model_of
+from orchestrator.reports.text import Field, Row, Table, counted, launch_time, listed, one_line
+from orchestrator.store import StoredRun
 from workers.model.result import FAILING, Status, Timing
 
-if TYPE_CHECKING:
-    from orchestrator.store import StoredRun
-
 NOISE_FLOOR = 0.10
-"""Intervals describe one run. From one run to the next, clocks and caches move times this much."""
+"""How much clocks and caches move times between runs, beyond each run's own interval."""
 
 RIGHT: frozenset[Status] = frozenset({"pass", "xpass"})
 WRONG: frozenset[Status] = FAILING - RIGHT | {"xfail"}
 _RANK = {status: rank for rank, status in enumerate(STATUS_STYLES)}
 
 Statuses = dict[str, Status]
-"""By case id."""
+"""Statuses by case id."""
 
 _SELECTING_FLAGS = ("-k", "--op", "--backend", "--dtype", "--shard", "--shape", "--failed")
 
@@ -56,7 +52,7 @@ class Change:
     kernel: str
     model: str
     why: str
-    """What its first case says: the failure, or the reason that it did not run."""
+    """The first case's failure message, or the reason that it did not run."""
     ids: list[str] = field(default_factory=list)
 
 
@@ -82,7 +78,7 @@ class Outcomes:
         self._winners: dict[tuple[str, str], Timing] = {}
 
     @classmethod
-    def of(cls, run: StoredRun) -> Outcomes:
+    def of(cls, run: StoredRun) -> Self:
         outcomes = cls()
         for event in run.events():
             outcomes.handle(event)
@@ -106,13 +102,15 @@ class Outcomes:
 
     @cached_property
     def timings(self) -> dict[tuple[str, str], Timing]:
-        """By case and model, once the run has ended. For a search, those of its winners."""
+        """Timings by case and model; for a search, the winners'. Read it after the run ends."""
         if self.started and self.started.command == "tune":
             return self._winners
         return {(timed.case_id, timed.device.model): timed.timing for timed in self._timings}
 
 
 class RunDiff:
+    """The changes from one run to another."""
+
     def __init__(self, before: Outcomes, after: Outcomes) -> None:
         self.before, self.after = before, after
         found: dict[tuple[ChangeKind, str, str], Change] = {}
@@ -154,6 +152,25 @@ class RunDiff:
         return self.after.messages.get((case_id, new), "") if new else "not in this run"
 
 
+class PageReport:
+    """Base of the HTML and Markdown reports, which are written when the run ends."""
+
+    def __init__(self, file: BinaryIO, previous: StoredRun | None) -> None:
+        self._file, self._previous = file, previous
+        self._tally, self._outcomes = Tally(), Outcomes()
+
+    def handle(self, event: Event) -> None:
+        self._tally.handle(event)
+        if self._previous:
+            self._outcomes.handle(event)
+        if isinstance(event, RunEnded):
+            diff = RunDiff(Outcomes.of(self._previous), self._outcomes) if self._previous else None
+            self._file.write(self._page(diff).encode())
+
+    def _page(self, comparison: RunDiff | None) -> str:
+        raise NotImplementedError
+
+
 def _keep_worst(statuses: Statuses, case_id: str, status: Status) -> None:
     known = statuses.setdefault(case_id, status)
     if _RANK[status] < _RANK[known]:
@@ -163,7 +180,7 @@ def _keep_worst(statuses: Statuses, case_id: str, status: Status) -> None:
 def _line_up(
     before: dict[str, Statuses], after: dict[str, Statuses]
 ) -> Iterator[tuple[str, Statuses, Statuses]]:
-    """`--spread any` does not choose its models, so they are compared as one."""
+    """Pairs the runs' statuses by model. With `--spread any`, all models count as one."""
     if ANY_SLOT in before or ANY_SLOT in after:
         yield ANY_SLOT, _merged(before), _merged(after)
         return
@@ -253,7 +270,7 @@ def change_in_words(comparison: RunDiff) -> str:
 
 
 def change_remarks(comparison: RunDiff) -> list[str]:
-    """What a reader must know to weigh the changes."""
+    """Warns of what makes the runs hard to compare, such as another seed."""
     remarks = []
     if comparison.models_lost:
         remarks.append(f"Device models that ran then and not now: {listed(comparison.models_lost)}")
@@ -280,27 +297,17 @@ def change_tables(comparison: RunDiff) -> list[Table]:
 
 def _cases(comparison: RunDiff, kind: ChangeKind) -> Table:
     title, status = _SECTIONS[kind]
-    rows = [
-        [
-            Field(one_line(change.kernel), status),
-            Field(one_line(change.model)),
-            Field(f"{len(change.ids):,}"),
-            Field(one_line(f"{change.ids[0]}: {change.why}")),
-        ]
-        for change in comparison.of_kind(kind)
+    rows: list[Row] = [
+        [Field(each.kernel, status), each.model, f"{len(each.ids):,}", f"{each.ids[0]}: {each.why}"]
+        for each in comparison.of_kind(kind)
     ]
     return Table(title, ["kernel", "device", "cases", "such as"], rows)
 
 
 def _speeds(title: str, pairs: list[SpeedChange], status: Status) -> Table:
-    rows = [
-        [
-            Field(one_line(pair.case_id)),
-            Field(launch_time(pair.before.median)),
-            Field(launch_time(pair.after.median)),
-            Field(f"{max(pair.ratio, 1 / pair.ratio):.2f}x {title.lower()}", status),
-            Field(one_line(pair.model)),
-        ]
-        for pair in sorted(pairs, key=lambda pair: min(pair.ratio, 1 / pair.ratio))
-    ]
+    rows: list[Row] = []
+    for pair in sorted(pairs, key=lambda pair: min(pair.ratio, 1 / pair.ratio)):
+        before, after = launch_time(pair.before.median), launch_time(pair.after.median)
+        change = Field(f"{max(pair.ratio, 1 / pair.ratio):.2f}x {title.lower()}", status)
+        rows.append([pair.case_id, before, after, change, pair.model])
     return Table(title, ["case", "before", "after", "change", "device"], rows)

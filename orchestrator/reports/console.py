@@ -19,13 +19,13 @@ MIN_PROSE_COLUMNS = 30
 MIN_CUT_COLUMNS = 20
 GAP = "  "
 _CODE = re.compile(r"`[^`\n]{1,60}`")
-_GLUE = "\0"
-"""Keeps `code` on one line. Printable text never holds it."""
+_HARD_SPACE = "\0"
+"""Stands in for spaces in `code` during wrapping. Printable text never holds it."""
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """`orchestrate run | head` goes on running and storing, where rich would exit."""
+        """Lets `orchestrate run | head` go on running and storing, where rich would exit."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -36,27 +36,27 @@ def open_console() -> Console:
     return _Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
 
 
-def is_watched(console: Console) -> bool:
+def is_live(console: Console) -> bool:
     """Whether a person is likely to be looking at a screen that can be redrawn."""
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     return console.file.isatty() and console.is_interactive and not in_ci
 
 
 def print_lines(console: Console, lines: list[Text]) -> None:
-    """The terminal folds a long line by itself, so that it can still be copied in one piece."""
+    """Prints without wrapping, so that a long line can still be copied in one piece."""
     if lines:
         console.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def wrapped(console: Console, text: str, indent: int) -> list[str]:
-    """A log keeps each sentence on one line, for grep."""
+    """Wraps text for a terminal. In a log it stays on one line, for grep."""
     if not console.file.isatty():
         return text.split("\n")
     width = max(min(console.width, MAX_PROSE_COLUMNS) - indent, MIN_PROSE_COLUMNS)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    glued = _CODE.sub(lambda code: code.group().replace(" ", _GLUE), text)
+    glued = _CODE.sub(lambda code: code.group().replace(" ", _HARD_SPACE), text)
     lines = (line for paragraph in glued.split("\n") for line in wrapper.wrap(paragraph) or [""])
-    return [line.replace(_GLUE, " ") for line in lines]
+    return [line.replace(_HARD_SPACE, " ") for line in lines]
 
 
 def _cut(text: str, columns: int) -> str:
@@ -70,19 +70,19 @@ def print_tables(console: Console, tables: Iterable[Table]) -> None:
 
 
 def table_lines(console: Console, table: Table) -> list[Text]:
-    """Aligned columns, of which the last wraps."""
+    """Lays a table out in aligned columns, of which the last wraps."""
     header = [Field(name) for name in table.header]
     columns = zip(header, *table.rows, strict=True)
     widths = [max(cell_len(field.text) for field in column) for column in columns][:-1]
     indent = sum(widths) + len(GAP) * (len(widths) + 1)
-    roomy = indent + MIN_PROSE_COLUMNS <= console.width
+    can_wrap = indent + MIN_PROSE_COLUMNS <= console.width
     lines = [Text(), Text(table.title, "bold")]
     for row in (header, *table.rows):
         styles = [STATUS_STYLES[field.status].style if field.status else "" for field in row]
         line = Text(GAP, "dim" if row is header else "")
         for field, width, style in zip(row, widths, styles, strict=False):
             line.append(field.text + " " * (width - cell_len(field.text)) + GAP, style)
-        first, *rest = wrapped(console, row[-1].text, indent) if roomy else [row[-1].text]
+        first, *rest = wrapped(console, row[-1].text, indent) if can_wrap else [row[-1].text]
         if table.one_line_each and console.file.isatty():
             first, rest = _cut(row[-1].text, max(console.width - indent, MIN_CUT_COLUMNS)), []
         line.append(first, styles[-1]).rstrip()

@@ -1,4 +1,4 @@
-"""What is said about a failure, in every format: labelled lines of printable text."""
+"""Describes a failure as labelled lines of printable text, for every report format."""
 
 import shlex
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class Detail(NamedTuple):
     label: str
     text: str
     verbatim: bool = False
-    """Never wrapped: an id, a command, a table, a map or a program's output."""
+    """Whether it must not be wrapped: an id, a command, a table, a map or a program's output."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class FailureReport:
     status: Status
     kernel: str
     headline: str
-    """What follows the kernel's name."""
+    """The words after the kernel's name, such as "gives wrong values"."""
     extent: str
     only_on: str | None
     message: str
@@ -95,20 +95,20 @@ def message(result: Result) -> str:
 
 
 def failure_reports(tally: Tally, name_run: bool = False) -> list[FailureReport]:
-    """Of a search, only those of kernels that are left without a winner.
+    """Describes each cause of failure; in a search, only for kernels left without a winner.
 
-    Commands that are `name_run` name their run, since there may be later ones when they are read.
+    With `name_run`, commands name their run, since there may be later ones when they are read.
     """
-    hopeless = {each.target.kernel for each in tally.searches.values() if each.best is None}
+    without_winner = {each.target.kernel for each in tally.searches.values() if each.best is None}
     by_kernel = tally.kernels
     return [
-        _entry(group, by_kernel[group.example.target.kernel], tally.started, name_run)
+        _failure(group, by_kernel[group.example.target.kernel], tally.started, name_run)
         for group in tally.failures
-        if not tally.is_search or group.example.target.kernel in hopeless
+        if not tally.is_search or group.example.target.kernel in without_winner
     ]
 
 
-def _entry(
+def _failure(
     group: FailureGroup, cells: list[Cell], run: RunStarted | None, name_run: bool
 ) -> FailureReport:
     target, _, result = group.example
@@ -176,7 +176,7 @@ def _case_details(
 
 
 def _patterns(failure: Failure, group: FailureGroup | None) -> str:
-    """What holds for the whole group comes first: one case's own pattern may be chance."""
+    """The group's pattern, and then the example's own, which may be chance."""
     shared = group.diagnosis.pattern if group and group.diagnosis else None
     own = failure.pattern if failure.pattern != shared else None
     if own and group and group.count > 1:
@@ -197,7 +197,7 @@ def _only_on(group: FailureGroup, cells: list[Cell]) -> str | None:
     """Names the hardware, if the same builds ran to their end elsewhere without failing so."""
     hit = {target.slot for target in group.targets}
     builds = {build_label(target) for target in group.targets}
-    spared = [
+    unaffected = [
         cell
         for cell in cells
         if cell.target.slot not in (*hit, ANY_SLOT)
@@ -205,12 +205,12 @@ def _only_on(group: FailureGroup, cells: list[Cell]) -> str | None:
         and cell.counts["pass"]
         and cell.is_complete
     ]
-    if not spared:
+    if not unaffected:
         return None
     models = sorted({device.model for device in group.devices})
-    if any(cell.model in models for cell in spared):
-        return f"{listed(sorted(hit))}; not on {listed(cell.target.slot for cell in spared)}"
-    return f"{listed(models)}; not on {listed(cell.model for cell in spared)}"
+    if any(cell.model in models for cell in unaffected):
+        return f"{listed(sorted(hit))}; not on {listed(cell.target.slot for cell in unaffected)}"
+    return f"{listed(models)}; not on {listed(cell.model for cell in unaffected)}"
 
 
 def _samples(failure: Failure) -> str:
@@ -227,7 +227,7 @@ def _samples(failure: Failure) -> str:
 
 
 def _excerpt(output: str, from_start: bool) -> str:
-    """A compiler's first words matter most, and a kernel's last."""
+    """Shortens output to its start, for a compiler, or to its end, for a kernel."""
     lines = output.strip("\n").rstrip().split("\n")
     if (extra := len(lines) - OUTPUT_LINES) > 1:
         cut = f"({extra:,} more lines)"

@@ -1,34 +1,29 @@
-"""The report files of a run: checked before it starts, and never the reason that it stops."""
-
-from __future__ import annotations
+"""Opens a run's report files. A bad path fails before the run; a failed write never stops it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from orchestrator.errors import ExitStatus, OrchestrateError, UsageError
 from orchestrator.events import Event, Listener, RunEnded
 from orchestrator.reports.jsonl import JsonLines
-
-if TYPE_CHECKING:
-    from orchestrator.store import StoredRun
+from orchestrator.reports.junit import JUnit
+from orchestrator.reports.markdown import Markdown
+from orchestrator.store import StoredRun
 
 NEVER_OVERWRITTEN = (".toml", ".c", ".cpp", ".cu", ".cl", ".h", ".py", ".sqlite")
-"""As in `run --html suite.toml`, where the flag was meant to stand alone."""
-
-Reporter = Callable[[BinaryIO], Listener]
+"""Protects against `run --html suite.toml`, where the flag's own value was forgotten."""
 
 
 class _ReportFile:
-    """If the disk fills, the run goes on, and the error comes at its end."""
+    """Passes events to a report, and holds back a write error until the run ends."""
 
-    def __init__(self, path: Path, reporter: Reporter) -> None:
+    def __init__(self, flag: str, path: Path, previous: StoredRun | None) -> None:
         # Emptied now, so that a run that is killed does not leave last night's report in place.
         self._path, self._file = path, path.open("wb")
-        self._reporter = reporter(self._file)
+        self._reporter = _reporter(flag, self._file, previous)
         self.error: OrchestrateError | None = None
 
     def handle(self, event: Event) -> None:
@@ -50,26 +45,18 @@ class _ReportFile:
             self._file.close()
 
 
-def _junit(file: BinaryIO) -> Listener:
-    from orchestrator.reports.junit import JUnit
+def _reporter(flag: str, file: BinaryIO, previous: StoredRun | None) -> Listener:
+    if flag == "--html":
+        from orchestrator.reports.html import HtmlPage  # Jinja is slow to import.
 
-    return JUnit(file)
-
-
-def _html(previous: StoredRun | None, file: BinaryIO) -> Listener:
-    from orchestrator.reports.html import HtmlPage
-
-    return HtmlPage(file, previous)
-
-
-def _markdown(previous: StoredRun | None, file: BinaryIO) -> Listener:
-    from orchestrator.reports.markdown import Markdown
-
-    return Markdown(file, previous)
+        return HtmlPage(file, previous)
+    if flag == "--markdown":
+        return Markdown(file, previous)
+    return JUnit(file) if flag == "--junit" else JsonLines(file)
 
 
 def check_writable(path: Path, flag: str) -> None:
-    """Leaves the file as it was."""
+    """Raises `UsageError` if the file cannot be written. Leaves it as it was."""
     try:
         existed = path.exists()
         if not path.is_fifo():  # Closing one would end its reader.
@@ -92,22 +79,17 @@ def open_file_reports(
     markdown: Path | None = None,
     previous: StoredRun | None = None,
 ) -> Iterator[list[Listener]]:
-    """`previous` is the run that the HTML and Markdown reports show the change from."""
-    formats: dict[str, tuple[Path | None, Reporter]] = {
-        "--jsonl": (jsonl, JsonLines),
-        "--junit": (junit, _junit),
-        "--html": (html, partial(_html, previous)),
-        "--markdown": (markdown, partial(_markdown, previous)),
-    }
-    wanted = {flag: (Path(path), make) for flag, (path, make) in formats.items() if path}
+    """Yields a listener for each path. HTML and Markdown show the changes since `previous`."""
+    paths = {"--jsonl": jsonl, "--junit": junit, "--html": html, "--markdown": markdown}
+    wanted = {flag: Path(path) for flag, path in paths.items() if path}
     flags: dict[str, str] = {}
-    for flag, (path, _) in wanted.items():
+    for flag, path in wanted.items():
         if path.suffix.lower() in NEVER_OVERWRITTEN and path.exists():
             raise UsageError(f"{flag} needs a file's name after it, and would overwrite {path}.")
         check_writable(path, flag)
         if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
             raise UsageError(f"{other} and {flag} both name {path}; give each its own file.")
-    reports = [_ReportFile(path, make) for path, make in wanted.values()]
+    reports = [_ReportFile(flag, path, previous) for flag, path in wanted.items()]
     try:
         yield list(reports)
     finally:

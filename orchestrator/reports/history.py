@@ -1,6 +1,6 @@
 """The stored runs in order, and for each current failure the run in which it began."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import ExitStatus
@@ -9,7 +9,7 @@ from orchestrator.reports.details import headline, message
 from orchestrator.reports.overview import COMMIT_DIGITS
 from orchestrator.reports.statuses import VERDICTS, in_words
 from orchestrator.reports.tally import ANY_SLOT, FailureGroup, group_key
-from orchestrator.reports.text import Field, Table, counted, listed, one_line
+from orchestrator.reports.text import Field, Row, Table, counted, listed
 from orchestrator.store import StoredRun
 from workers.model.result import Status
 
@@ -25,33 +25,22 @@ class Streak:
     runs: int = 1
     last_passed: StoredRun | None = None
 
-    def on_its_hardware(self, slot: str) -> bool:
-        slots = {target.slot for target in self.group.targets}
-        return slot in slots or ANY_SLOT in (slot, *slots)
-
 
 def runs_table(runs: Sequence[StoredRun], limit: int) -> Table:
-    """`runs` are oldest first."""
-    rows = []
+    """Lists the latest `limit` of `runs`, which are oldest first."""
+    rows: list[Row] = []
     for run in runs[-limit:]:
         status = ExitStatus(run.ending().status)
         what = " ".join(filter(None, (run.command, listed(run.start.suites, 2))))
-        rows.append(
-            [
-                Field(run.name),
-                Field(one_line(what)),
-                Field(_commit(run)),
-                Field(VERDICTS[status][0], _COLOURS.get(status, "xfail")),
-                Field(in_words(run.counts())),
-            ]
-        )
+        outcome = Field(VERDICTS[status][0], _COLOURS.get(status, "xfail"))
+        rows.append([run.name, what, _commit(run), outcome, in_words(run.counts())])
     hidden = len(runs) - limit
     more = f"and {counted(hidden, 'older run')}: -n shows more" if hidden > 0 else ""
     return Table("Runs, oldest first", ["run", "command", "commit", "", "cases"], rows, more)
 
 
 def streaks_table(runs: Sequence[StoredRun]) -> Table:
-    rows = []
+    rows: list[Row] = []
     for streak in find_streaks(runs):
         target, _, result = streak.group.example
         before = streak.last_passed
@@ -59,27 +48,22 @@ def streaks_table(runs: Sequence[StoredRun]) -> Table:
             f"last passed in {_named(before)}" if before else "no stored run passed it"
         )
         what = Field(headline(result), result.status)
-        rows.append([Field(one_line(target.kernel)), what, Field(since)])
+        rows.append([target.kernel, what, since])
     return Table("Current failures", ["kernel", "what is wrong", "failing since"], rows)
 
 
 def case_table(runs: Sequence[StoredRun], case_id: str) -> Table:
-    rows = [
-        [
-            Field(run.name),
-            Field(_commit(run)),
-            Field(result.status, result.status),
-            Field(one_line(device.model if device else "")),
-            Field("" if result.status == "pass" else one_line(message(result))),
-        ]
-        for run in runs
-        for _, device, result in run.find(case_id)
-    ]
-    return Table(one_line(case_id), ["run", "commit", "status", "device", ""], rows)
+    rows: list[Row] = []
+    for run in runs:
+        for _, device, result in run.find(case_id):
+            status, model = Field(result.status, result.status), device.model if device else ""
+            why = "" if result.status == "pass" else message(result)
+            rows.append([run.name, _commit(run), status, model, why])
+    return Table(case_id, ["run", "commit", "status", "device", ""], rows)
 
 
 def find_streaks(runs: Sequence[StoredRun]) -> list[Streak]:
-    """For what failed in the latest run of each suite. A search's failures are not the kernel's."""
+    """Follows back each failure in the latest run of each suite. Searches do not count."""
     runs = [run for run in runs if run.command != "tune"]
     latest = {frozenset(run.start.suites): number for number, run in enumerate(runs)}
     streaks: list[Streak] = []
@@ -100,13 +84,15 @@ def _causes(run: StoredRun) -> list[FailureGroup]:
 
 
 def _step_back(streaks: list[Streak], run: StoredRun) -> None:
-    """A run that did not try the cases neither extends a streak nor ends it."""
+    """Extends or ends streaks with an older run. One that did not try the cases does neither."""
     wanted = {case_id for streak in streaks for case_id in streak.group.ids}
     outcomes: dict[str, list[tuple[str, Status]]] = {}
     for target, case_id, status in run.statuses(wanted):
         outcomes.setdefault(case_id, []).append((target.slot, status))
     for streak in streaks:
-        statuses = set(_statuses(streak, outcomes))
+        slots = {target.slot for target in streak.group.targets}
+        found = (outcome for case_id in streak.group.ids for outcome in outcomes.get(case_id, ()))
+        statuses = {status for slot, status in found if slot in slots or ANY_SLOT in (slot, *slots)}
         unexpected = streak.group.example.result.status == "xpass"
         if statuses & ({"xpass"} if unexpected else WRONG):
             streak.began, streak.runs = run, streak.runs + 1
@@ -114,15 +100,8 @@ def _step_back(streaks: list[Streak], run: StoredRun) -> None:
             streak.last_passed = run
 
 
-def _statuses(streak: Streak, outcomes: dict[str, list[tuple[str, Status]]]) -> Iterator[Status]:
-    for case_id in streak.group.ids:
-        for slot, status in outcomes.get(case_id, ()):
-            if streak.on_its_hardware(slot):
-                yield status
-
-
 def _commit(run: StoredRun) -> str:
-    return one_line((run.start.git_commit or "")[:COMMIT_DIGITS])
+    return (run.start.git_commit or "")[:COMMIT_DIGITS]
 
 
 def _named(run: StoredRun) -> str:

@@ -16,7 +16,7 @@ from orchestrator.reports.text import one_line, printable, settings_text
 from workers.model.result import FAILING, Result, Status
 
 IN_FULL_PER_CAUSE = 20
-"""Later cases carry their message alone: GitLab refuses a file of over 30 MB."""
+"""Later cases of a cause get only their message: GitLab refuses a file of over 30 MB."""
 
 _ELEMENTS: dict[Status, str] = {
     **dict.fromkeys(("fail", "flaky", "xpass"), "failure"),
@@ -31,9 +31,9 @@ class _Suite:
     elements: Counter[str] = field(default_factory=Counter)
     seconds: float = 0.0
     batches: dict[tuple[int, int], str] = field(default_factory=dict)
-    """Finished XML but for the class name, by target and first case."""
+    """Test cases as XML that lacks only `classname`, by target and first case."""
     failures: list[Example] = field(default_factory=list)
-    """Written at the end, when their causes have been diagnosed."""
+    """The cases to write in full at the end, when their causes have been diagnosed."""
 
 
 class JUnit:
@@ -103,7 +103,7 @@ class JUnit:
         return _case(target, result, "\n".join(filter(None, (message(result), place, details))))
 
     def _unfinished(self, ended: RunEnded) -> str:
-        """An error of its own, or a run that lost its cluster would look green."""
+        """An extra test in error for an incomplete run, which would otherwise look green."""
         stopped = ended.status in (ExitStatus.INCOMPLETE, ExitStatus.INTERRUPTED)
         if not stopped and not ended.incomplete:
             return ""

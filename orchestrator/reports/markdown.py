@@ -1,60 +1,37 @@
 """A summary in Markdown, short enough for a CI job's page."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
 
-from orchestrator.events import Event, RunEnded
-from orchestrator.reports import overview
-from orchestrator.reports.changes import (
-    Outcomes,
-    RunDiff,
-    change_in_words,
-    change_remarks,
-    change_tables,
-)
+from orchestrator.reports import changes, overview
+from orchestrator.reports.changes import PageReport, RunDiff
 from orchestrator.reports.details import FailureReport, failure_reports, in_plain_text
-from orchestrator.reports.tally import Tally
 from orchestrator.reports.text import Table, counted, one_line
-
-if TYPE_CHECKING:
-    from orchestrator.store import StoredRun
 
 MAX_IN_FULL = 25
 MAX_ROWS = 100
-"""With these, the file stays far below the 1 MiB that GitHub takes for a job's summary."""
+"""These two limits keep the file far below the 1 MiB that GitHub takes for a job's summary."""
 
 # Markup, and what a forge would turn into a link, an emoji or a formula.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.")
 
 
-class Markdown:
-    def __init__(self, file: BinaryIO, previous: StoredRun | None) -> None:
-        self._file, self._previous = file, previous
-        self._tally, self._outcomes = Tally(), Outcomes()
+class Markdown(PageReport):
+    def _page(self, comparison: RunDiff | None) -> str:
+        return "\n\n".join(self._blocks(comparison)) + "\n"
 
-    def handle(self, event: Event) -> None:
-        self._tally.handle(event)
-        if self._previous:
-            self._outcomes.handle(event)
-        if isinstance(event, RunEnded):
-            self._file.write(("\n\n".join(self._blocks()) + "\n").encode())
-
-    def _blocks(self) -> Iterator[str]:
+    def _blocks(self, comparison: RunDiff | None) -> Iterator[str]:
         tally = self._tally
         yield f"## {overview.verdict(tally)}: {overview.totals(tally)}"
         yield _text(overview.identity(tally.started))
         yield from (f"> **Warning:** {_text(warning)}" for warning in overview.warnings(tally))
-        if self._previous:
-            comparison = RunDiff(Outcomes.of(self._previous), self._outcomes)
-            yield f"### Since {self._previous.name}: {change_in_words(comparison)}"
-            yield from map(_text, change_remarks(comparison))
-            yield from (_table(table, "####") for table in change_tables(comparison))
+        if comparison and self._previous:
+            yield f"### Since {self._previous.name}: {changes.change_in_words(comparison)}"
+            yield from map(_text, changes.change_remarks(comparison))
+            yield from (_table(table, "####") for table in changes.change_tables(comparison))
         if found := failure_reports(tally, name_run=True):
             yield _table(overview.failure_index(found), "###")
-            yield from (_entry(*numbered) for numbered in enumerate(found[:MAX_IN_FULL], 1))
+            yield from (_failure(*numbered) for numbered in enumerate(found[:MAX_IN_FULL], 1))
         if len(found) > MAX_IN_FULL:
             more = counted(len(found) - MAX_IN_FULL, "more cause")
             yield f"And {more}: `orchestrate report --all` shows each in full."
@@ -74,7 +51,7 @@ def _table(table: Table, level: str) -> str:
     return "\n\n".join(filter(None, [f"{level} {_text(table.title)}", "\n".join(lines), *notes]))
 
 
-def _entry(number: int, entry: FailureReport) -> str:
+def _failure(number: int, entry: FailureReport) -> str:
     body = f"{entry.message}\n{in_plain_text(entry.details)}"
     fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", body)))
     title = f"{number}. {entry.status.upper()} {entry.kernel} {entry.headline}: {entry.extent}"

@@ -1,4 +1,4 @@
-"""What is said about a run as a whole, in every format: its verdict and its small tables."""
+"""Describes a run as a whole, for every report format: its outcome, totals and tables."""
 
 from collections import Counter
 
@@ -6,8 +6,17 @@ from orchestrator.errors import ExitStatus
 from orchestrator.events import RunStarted
 from orchestrator.reports.details import FailureReport
 from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
-from orchestrator.reports.tally import NO_DEVICE, Tally, labelled, singled_out, sum_by
-from orchestrator.reports.text import Field, Table, counted, duration, listed, local_time, one_line
+from orchestrator.reports.tally import NO_DEVICE, Tally, failing_models, labelled, sum_by
+from orchestrator.reports.text import (
+    Field,
+    Row,
+    Table,
+    counted,
+    duration,
+    listed,
+    local_time,
+    one_line,
+)
 from orchestrator.reports.timings import search_in_words, timing_tables
 
 MAX_ROWS = 30
@@ -46,7 +55,7 @@ def identity(run: RunStarted | None) -> str:
 
 
 def warnings(tally: Tally) -> list[str]:
-    """What happened to the run itself, and each reason why it is not complete."""
+    """The run's notices, and each reason why it is not complete."""
     notices = [
         text if times == 1 else f"{text} ({times:,} times)"
         for text, times in Counter(tally.notices).items()
@@ -63,34 +72,26 @@ def tables(tally: Tally) -> list[Table]:
 
 def failure_index(found: list[FailureReport]) -> Table:
     digits = len(str(len(found)))
-    rows = [
-        [
-            Field(f"{number:>{digits}}. {entry.status}", entry.status),
-            Field(entry.kernel),
-            Field(f"{entry.group.count:,}"),
-            Field(_in_a_line(entry)),
-        ]
-        for number, entry in enumerate(found, 1)
-    ]
+    rows: list[Row] = []
+    for number, report in enumerate(found, 1):
+        label = Field(f"{number:>{digits}}. {report.status}", report.status)
+        place = f" only on {report.only_on.partition(';')[0]}" if report.only_on else ""
+        what = f"{report.headline}{place}: {report.message}"
+        rows.append([label, report.kernel, f"{report.group.count:,}", what])
     return Table("Failures", ["", "kernel", "cases", "what is wrong"], rows, one_line_each=True)
-
-
-def _in_a_line(entry: FailureReport) -> str:
-    place = f" only on {entry.only_on.partition(';')[0]}" if entry.only_on else ""
-    return one_line(f"{entry.headline}{place}: {entry.message}")
 
 
 def _backends(tally: Tally) -> Table:
     sums = sum_by(tally.cells, lambda c: (labelled(c.target.backend, c.target), c.model))
-    rows = [
-        [Field(one_line(backend)), Field(one_line(model)), Field(in_words(counts), worst(counts))]
+    rows: list[Row] = [
+        [backend, model, Field(in_words(counts), worst(counts))]
         for (backend, model), counts in sorted(sums.items())
     ]
     return Table("Back ends", ["back end", "device", "cases"], rows)
 
 
 def _kernels_by_model(tally: Tally) -> Table:
-    """The kernels that met more than one device model. Those that differ by model come first."""
+    """Tabulates the kernels that ran on several models, with model-specific failures first."""
     kernels = tally.kernels
     sums = {kernel: sum_by(cells, lambda cell: cell.model) for kernel, cells in kernels.items()}
     shared = {
@@ -103,18 +104,18 @@ def _kernels_by_model(tally: Tally) -> Table:
             Field(in_brief(found[model]), worst(found[model])) if model in found else Field("")
             for model in models
         ]
-        only = singled_out(kernels[kernel])
-        remark = Field(one_line(f"fails only on {listed(only)}" if only else ""), "fail")
+        only = failing_models(kernels[kernel])
+        remark = Field(f"fails only on {listed(only)}" if only else "", "fail")
         passes = not any(map(failing, found.values()))
-        rows.append(((not only, passes), [Field(one_line(kernel)), *fields, remark]))
+        rows.append(((not only, passes), [Field(kernel), *fields, remark]))
     rows.sort(key=lambda ranked: ranked[0])
     more = f"and {counted(len(rows) - MAX_ROWS, 'more kernel')}" if len(rows) > MAX_ROWS else ""
-    header = ["kernel", *map(one_line, models), ""]
+    header = ["kernel", *models, ""]
     return Table("Kernels by device model", header, [row for _, row in rows[:MAX_ROWS]], more)
 
 
 def reasons_table(tally: Tally, limit: int = MAX_REASONS_PER_STATUS) -> Table:
-    rows = []
+    rows: list[Row] = []
     seen: Counts = Counter()
     left_out = 0
     for reason in tally.reasons:
@@ -122,7 +123,7 @@ def reasons_table(tally: Tally, limit: int = MAX_REASONS_PER_STATUS) -> Table:
         if seen[reason.status] > limit:
             left_out += reason.count
             continue
-        text = one_line(f"{reason.text} [{listed(reason.kernels, 3)}]")
-        rows.append([Field(reason.status, reason.status), Field(f"{reason.count:,}"), Field(text)])
+        text = f"{reason.text} [{listed(reason.kernels, 3)}]"
+        rows.append([Field(reason.status, reason.status), f"{reason.count:,}", text])
     more = f"and {counted(left_out, 'case')} for other reasons" if left_out else ""
     return Table("Not run, or known to fail", ["status", "cases", "reason"], rows, more)

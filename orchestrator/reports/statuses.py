@@ -8,10 +8,18 @@ from workers.model.result import FAILING, Status
 
 Counts = Counter[Status]
 
+VERDICTS = {
+    ExitStatus.OK: ("OK", "bold green"),
+    ExitStatus.FAILED: ("FAILED", "bold red"),
+    ExitStatus.USAGE: ("NOT RUN", "bold red"),
+    ExitStatus.INCOMPLETE: ("INCOMPLETE", "bold yellow"),
+    ExitStatus.INTERRUPTED: ("INTERRUPTED", "bold yellow"),
+}
+
 
 class StatusStyle(NamedTuple):
     words: str
-    """What follows a number of cases."""
+    """The words after a number of cases."""
     mark: str
     ascii_mark: str
     style: str
@@ -29,15 +37,7 @@ STATUS_STYLES: dict[Status, StatusStyle] = {
     "built": StatusStyle("built but not run", "b", "b", "blue"),
     "skip": StatusStyle("skipped", "-", "-", "dim"),
 }
-"""Worst first: the first status that a set of cases has stands for the set."""
-
-VERDICTS = {
-    ExitStatus.OK: ("OK", "bold green"),
-    ExitStatus.FAILED: ("FAILED", "bold red"),
-    ExitStatus.USAGE: ("NOT RUN", "bold red"),
-    ExitStatus.INCOMPLETE: ("INCOMPLETE", "bold yellow"),
-    ExitStatus.INTERRUPTED: ("INTERRUPTED", "bold yellow"),
-}
+"""Ordered worst first: a set of cases is shown as the first status that it has."""
 
 
 def worst(counts: Counts) -> Status | None:
@@ -59,7 +59,7 @@ def in_words(counts: Counts) -> str:
 
 
 def in_brief(counts: Counts) -> str:
-    """A table's cell: the worst status, and how many of the cases have it."""
+    """The worst status and how many of the cases have it, short enough for a table's cell."""
     status = worst(counts)
     if status is None:
         return "not run"

@@ -1,11 +1,11 @@
-"""What a run ends on: each cause of failure, the totals, and what to type next."""
+"""The summary that ends a run: each cause of failure, the totals, and what to type next."""
 
 from rich.console import Console
 from rich.text import Text
 
 from orchestrator.errors import ExitStatus
 from orchestrator.reports import overview
-from orchestrator.reports.console import is_watched, print_lines, table_lines, wrapped
+from orchestrator.reports.console import is_live, print_lines, table_lines, wrapped
 from orchestrator.reports.details import (
     LABEL_COLUMNS,
     Detail,
@@ -28,7 +28,7 @@ def print_summary(
     console: Console, tally: Tally, everything: bool = False, name_run: bool = False
 ) -> None:
     found = failure_reports(tally, name_run)
-    limit = IN_FULL_ON_SCREEN if is_watched(console) else IN_FULL_IN_LOG
+    limit = IN_FULL_ON_SCREEN if is_live(console) else IN_FULL_IN_LOG
     in_full = found if everything else found[:limit]
     lines = failure_lines(console, in_full)
     for table in overview.tables(tally):

@@ -1,4 +1,7 @@
-"""What every reporter needs to know about a run, kept without holding any passing result."""
+"""Sums up a run's events for the reports: counts, failures grouped by cause, and timings.
+
+It keeps no passing result, and one whole failing result for each cause and target.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -8,19 +11,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from orchestrator.events import (
-    Diagnosed,
-    Event,
-    NodeJoined,
-    Notice,
-    ResultsArrived,
-    RunEnded,
-    RunStarted,
-    Searched,
-    Target,
-    TargetsAdded,
-    Timed,
-)
+from orchestrator import events
+from orchestrator.events import ResultsArrived, Target, Timed
 from orchestrator.reports.statuses import Counts, failing
 from workers.model.device import Device, NodeReport
 from workers.model.result import FAILING, Diagnosis, Result, Status, Timing
@@ -30,13 +22,13 @@ SAMPLES_FOR_A_PATTERN = 3
 NO_DEVICE = "no device"
 ANY_SLOT = "any"
 MAX_REASONS = 1000
-"""A reason can hold a size, so there may be as many reasons as cases."""
+"""A reason's text can include a size, so without a limit there could be one for each case."""
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 def group_key(target: Target, result: Result) -> Hashable:
-    """Equal for results that one fix would probably mend, whatever their dtype and device."""
+    """A key that is equal for results that one fix would probably mend, on any dtype and device."""
     failure = result.failure
     if failure is None:
         return target.kernel, result.status, result.reason
@@ -47,26 +39,22 @@ def group_key(target: Target, result: Result) -> Hashable:
 
 
 class Example(NamedTuple):
+    """A failing result, and where it ran."""
+
     target: Target
     device: Device | None
     result: Result
 
     def rank(self) -> tuple[int, ...]:
-        """The lowest says most: it shows values and where they lie, and is small but not empty."""
+        """Lower is a better example: it shows values and a map, and is small but not empty."""
         failure, size = self.result.failure, math.prod(self.result.shape)
         values, places = (failure.samples, failure.map) if failure else ((), ())
-        return (
-            not values,
-            not places,
-            len(values) < SAMPLES_FOR_A_PATTERN,
-            size == 0,
-            size,
-            self.result.index,
-        )
+        has_few = len(values) < SAMPLES_FOR_A_PATTERN
+        return not values, not places, has_few, size == 0, size, self.result.index
 
 
 class FailureGroup:
-    """Keeps the ids of its cases, and one whole result for each target."""
+    """The cases of a kernel that fail for one cause: all ids, and an example for each target."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -90,7 +78,7 @@ class FailureGroup:
 
     @property
     def example(self) -> Example:
-        """From the build that was diagnosed, so that the two tell one story."""
+        """The example to show: from the build that was diagnosed, so that the two agree."""
         number = self._diagnosed if self._diagnosed in self.examples else min(self.examples)
         return self.examples[number]
 
@@ -99,13 +87,13 @@ class FailureGroup:
         return [self.examples[number].target for number in sorted(self.examples)]
 
     def order(self) -> tuple[int, bool, int, str]:
-        """The suite's order, whichever worker answered first."""
+        """A sort key that follows the suite, whichever worker answered first."""
         target, _, result = self.example
         return target.kernel_index, result.direction == "backward", -self.count, result.id
 
 
 def combine(rounds: Sequence[Timing]) -> Timing:
-    """The middle median, in an interval that spans them all.
+    """Makes one timing of several rounds: the median of medians, in an interval that spans all.
 
     Launches within a round share the machine's state, so one round's interval alone is too narrow.
     """
@@ -120,6 +108,8 @@ def combine(rounds: Sequence[Timing]) -> Timing:
 
 
 class Timings:
+    """The timed rounds of each target and case."""
+
     def __init__(self) -> None:
         self._rounds: dict[tuple[int, str], list[Timed]] = {}
 
@@ -133,7 +123,7 @@ class Timings:
         return len(self._rounds)
 
     def __iter__(self) -> Iterator[Timed]:
-        """One for each target and case."""
+        """Yields one combined timing for each target and case."""
         for key, (first, *_) in self._rounds.items():
             yield replace(first, timing=combine(self.rounds(*key)))
 
@@ -146,7 +136,7 @@ class Cell:
     model: str
     counts: Counts = field(default_factory=Counter)
     bound_used: float | None = None
-    """The most that a passing case used, and that case."""
+    """The largest share of its bound that a passing case used. `closest` is that case's id."""
     closest: str = ""
 
     @property
@@ -156,7 +146,7 @@ class Cell:
 
 @dataclass(slots=True)
 class Reason:
-    """Cases that are a skip, `built` or `xfail` for one reason."""
+    """The cases that are `skip`, `built` or `xfail` for one reason."""
 
     status: Status
     text: str
@@ -173,12 +163,12 @@ def labelled(name: str, target: Target) -> str:
 
 
 def build_label(target: Target) -> str:
-    """What tells this build from the kernel's others: its dtype and mode."""
+    """The dtype and mode, which tell a build from the kernel's others."""
     return " ".join(filter(None, (target.variant.dtype, target.variant.mode)))
 
 
 def grid_dtype(target: Target) -> str:
-    """Its column in a grid. A mixed case goes under the dtype of its first input."""
+    """The target's column in a grid. Mixed dtypes go under that of the first input."""
     variant = target.variant
     return next(iter(variant.dtypes.values())) if "=" in variant.dtype else variant.dtype
 
@@ -190,8 +180,8 @@ def sum_by(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, Count
     return dict(sums)
 
 
-def singled_out(cells: Sequence[Cell]) -> list[str]:
-    """Of one kernel: the models that it fails on, if on another the same builds passed in full."""
+def failing_models(cells: Sequence[Cell]) -> list[str]:
+    """The models that one kernel fails on, if on another model such a build passed in full."""
     failed = [cell for cell in cells if failing(cell.counts)]
     models = {cell.model for cell in failed}
     passed = {
@@ -203,50 +193,52 @@ def singled_out(cells: Sequence[Cell]) -> list[str]:
 
 
 class Tally:
+    """A listener that holds the state of a run so far."""
+
     def __init__(self) -> None:
-        self.started: RunStarted | None = None
-        self.ended: RunEnded | None = None
+        self.started: events.RunStarted | None = None
+        self.ended: events.RunEnded | None = None
         self.nodes: dict[str, NodeReport] = {}
         self.targets: dict[int, Target] = {}
         self.planned = 0
         self.counts: Counts = Counter()
         self.groups: dict[Hashable, FailureGroup] = {}
-        """In the order of their first failure."""
+        """The causes of failure, in the order in which they first occurred."""
         self.notices: list[str] = []
         self.timings = Timings()
-        self.searches: dict[tuple[str, str], Searched] = {}
-        """By case and device model."""
+        self.searches: dict[tuple[str, str], events.Searched] = {}
+        """The outcomes of tuning, by case id and device model."""
         self._cells: dict[tuple[int, str], Cell] = {}
         self._reasons: dict[tuple[Status, str], Reason] = {}
-        self._early: dict[tuple[int, str], Diagnosed] = {}
+        self._early: dict[tuple[int, str], events.Diagnosed] = {}
 
-    def handle(self, event: Event) -> None:
+    def handle(self, event: events.Event) -> None:
         match event:
-            case ResultsArrived():
+            case events.ResultsArrived():
                 self._count(event)
-            case TargetsAdded():
+            case events.TargetsAdded():
                 for target in event.targets:
                     known = self.targets.get(target.number)
                     self.planned += target.cases - (known.cases if known else 0)
                     self.targets[target.number] = target
-            case Diagnosed():
+            case events.Diagnosed():
                 self._diagnose(event)
-            case Timed():
+            case events.Timed():
                 self.timings.add(event)
-            case Searched():
+            case events.Searched():
                 self.searches[event.case_id, event.target.slot] = event
-            case Notice():
+            case events.Notice():
                 self.notices.append(event.text)
-            case NodeJoined():
+            case events.NodeJoined():
                 self.nodes[event.report.node] = event.report
-            case RunStarted():
+            case events.RunStarted():
                 self.started = event
-            case RunEnded():
+            case events.RunEnded():
                 self.ended = event
 
     @property
     def is_search(self) -> bool:
-        """Then a failure is a configuration that was passed over, and no fault of the kernel."""
+        """Whether this is `tune`, where a failure rejects a configuration and not the kernel."""
         return self.started is not None and self.started.command == "tune"
 
     @property
@@ -255,7 +247,7 @@ class Tally:
 
     @property
     def cells(self) -> list[Cell]:
-        """In the suite's order."""
+        """The cells in the suite's order."""
         cells = self._cells.values()
         return sorted(cells, key=lambda c: (c.target.kernel_index, c.target.number, c.model))
 
@@ -310,7 +302,7 @@ class Tally:
         reason.count += 1
         reason.kernels[target.kernel] = None
 
-    def _diagnose(self, event: Diagnosed) -> None:
+    def _diagnose(self, event: events.Diagnosed) -> None:
         for group in self.groups.values():
             if event.target.number in group.examples and event.case_id in group.ids:
                 group.diagnosed(event.target, event.diagnosis)

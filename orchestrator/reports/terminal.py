@@ -1,4 +1,4 @@
-"""A run on standard output: progress while it lasts, and then the summary."""
+"""Shows a run on standard output: the dashboard or lines of progress, and then the summary."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from orchestrator.events import (
     TargetsAdded,
     Timed,
 )
-from orchestrator.reports.console import is_watched, open_console, print_lines
+from orchestrator.reports.console import is_live, open_console, print_lines
 from orchestrator.reports.details import headline
 from orchestrator.reports.statuses import in_words
 from orchestrator.reports.summary import print_summary
@@ -36,7 +36,7 @@ class _TerminalReport:
         self._screen, self._summary = screen, summary
         self._console, self._tally = open_console(), Tally()
         self._progress: Listener = PlainProgress(self._console, self._tally)
-        if is_watched(self._console):
+        if is_live(self._console):
             from orchestrator.reports.dashboard import Dashboard
 
             self._progress = dashboard = Dashboard(self._console, self._tally)
@@ -56,6 +56,8 @@ def open_terminal_report(summary: Summary = print_summary) -> Iterator[Listener]
 
 
 class PlainProgress:
+    """Progress for a pipe or a CI log: a line for each new cause, and totals now and then."""
+
     def __init__(self, console: Console, tally: Tally) -> None:
         self._console, self._tally = console, tally
         self._began = time.monotonic()
@@ -72,25 +74,25 @@ class PlainProgress:
                 self._new_failures()
                 self._progress()
             case RunStarted():
-                self._say(f"{event.command} {event.name}: {listed(event.suites)}")
+                self._print(f"{event.command} {event.name}: {listed(event.suites)}")
             case TargetsAdded() if len(event.targets) == len(tally.targets):
                 self._plan()
             case Notice():
-                self._say(event.text)
+                self._print(event.text)
 
     def _plan(self) -> None:
-        """`bench` and `tune` add cases as they go, so they have no total to announce."""
+        """Prints the number of cases, but not for `bench` and `tune`, which add them as they go."""
         tally = self._tally
         if tally.started and tally.started.command == "run":
             kernels = {target.kernel for target in tally.targets.values()}
-            self._say(f"{counted(tally.planned, 'case')} of {counted(len(kernels), 'kernel')}")
+            self._print(f"{counted(tally.planned, 'case')} of {counted(len(kernels), 'kernel')}")
 
     def _new_failures(self) -> None:
         groups = self._tally.groups
         if len(groups) > self._announced and not self._tally.is_search:
             for group in islice(groups.values(), self._announced, None):
                 result = group.example.result
-                self._say(f"{result.status.upper()} {result.id} {headline(result)}")
+                self._print(f"{result.status.upper()} {result.id} {headline(result)}")
             self._announced = len(groups)
 
     def _progress(self) -> None:
@@ -101,7 +103,7 @@ class PlainProgress:
         self._due = elapsed + self._interval
         share = f"{tally.done:,} of {tally.planned:,}"
         timed = f"; {len(tally.timings):,} timed" if tally.timings else ""
-        self._say(f"[{duration(elapsed)}] {share}: {in_words(tally.counts)}{timed}")
+        self._print(f"[{duration(elapsed)}] {share}: {in_words(tally.counts)}{timed}")
 
-    def _say(self, text: str) -> None:
+    def _print(self, text: str) -> None:
         print_lines(self._console, [Text(one_line(text))])

@@ -1,4 +1,4 @@
-"""Words and numbers for people, and the one place where a user's text is made harmless."""
+"""Text for reports: tables, counts, times, and the escaping of whatever a user supplied."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,7 +8,7 @@ if TYPE_CHECKING:  # Every command imports this module, even `--help`.
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 MOST_DECIMALS = 4
 
@@ -23,16 +23,30 @@ _UNDECODED_BYTES = range(0xDC80, 0xDD00)
 class Field(NamedTuple):
     text: str
     status: "Status | None" = None
-    """Whose colour it takes."""
+    """The status whose colour the text takes."""
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[Field]]
-    footnote: str = ""
-    one_line_each: bool = False
-    """On a terminal, cut a long row short rather than wrap it."""
+Row = Sequence[Field | str]
+"""A row for `Table`, in which a plain string is a field with no colour."""
+
+
+class Table:
+    """A small table that each format draws in its own way. All its text is made printable here."""
+
+    def __init__(
+        self,
+        title: str,
+        header: Iterable[str],
+        rows: Iterable[Row],
+        footnote: str = "",
+        one_line_each: bool = False,
+    ) -> None:
+        self.title, self.footnote = one_line(title), one_line(footnote)
+        self.header = list(map(one_line, header))
+        fields = ((Field(f) if isinstance(f, str) else f for f in row) for row in rows)
+        self.rows = [[Field(one_line(text), status) for text, status in row] for row in fields]
+        self.one_line_each = one_line_each
+        """On a terminal, cut a long row short rather than wrap it."""
 
 
 def _spell_out(found: re.Match[str]) -> str:
@@ -43,7 +57,7 @@ def _spell_out(found: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that no terminal acts on and any XML parser takes. Newlines are kept."""
+    """Escapes what a terminal would act on or an XML parser refuse. Newlines are kept."""
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(_spell_out, text).expandtabs(4)
 
@@ -84,7 +98,7 @@ def launch_time(seconds: float) -> str:
 
 
 def figure(value: float) -> str:
-    """About three significant digits, never with an exponent."""
+    """Formats a number to about three significant digits, never with an exponent."""
     decimals = 2 - math.floor(math.log10(value)) if value > 0 else 0
     return f"{value:,.{min(max(decimals, 0), MOST_DECIMALS)}f}"
 

@@ -1,4 +1,4 @@
-"""The table of a benchmark: the implementations of each op side by side, fastest first."""
+"""The tables of `bench` (each op's kernels, fastest first) and `tune` (winners and rejects)."""
 
 from collections import defaultdict
 
@@ -7,12 +7,12 @@ from orchestrator.reports.details import headline
 from orchestrator.reports.tally import Example, Tally, build_label, labelled
 from orchestrator.reports.text import (
     Field,
+    Row,
     Table,
     counted,
     figure,
     launch_time,
     listed,
-    one_line,
     settings_text,
 )
 from workers.model.case import variant_label
@@ -24,9 +24,9 @@ MAX_PASSED_OVER = 30
 
 
 def timing_tables(tally: Tally) -> list[Table]:
-    """One for each op; for a search, its winners."""
+    """A table for each op; for a search, the rejected configurations and the winners."""
     if tally.is_search:
-        return search_tables(tally)
+        return _search_tables(tally)
     ops: dict[str, dict[str, list[Timed]]] = defaultdict(lambda: defaultdict(list))
     for timed in sorted(tally.timings, key=lambda timed: timed.target.number):
         target = timed.target
@@ -35,8 +35,8 @@ def timing_tables(tally: Tally) -> list[Table]:
     return [_table(op, cases) for op, cases in ops.items()]
 
 
-def spread(timing: Timing) -> str:
-    """The interval, as its further end's distance from the median."""
+def _spread(timing: Timing) -> str:
+    """The larger distance from the median to an end of its interval, as a percentage."""
     furthest = max(timing.high - timing.median, timing.median - timing.low)
     return f"{furthest / timing.median:.0%}" if timing.median > 0 else ""
 
@@ -46,30 +46,24 @@ def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
     models = {model for _, model in places}
     several = len(places) > len({kernel for kernel, _ in places})
     rows = []
-    for case, rivals in cases.items():
-        rivals = sorted(rivals, key=lambda timed: timed.timing.median)
-        for timed in rivals:
+    for case, timings in cases.items():
+        timings = sorted(timings, key=lambda timed: timed.timing.median)
+        for timed in timings:
             target, timing = timed.target, timed.timing
             seconds = max(timing.median, 1e-12)
             name = " ".join(filter(None, (labelled(target.kernel, target), target.variant.mode)))
-            behind = seconds / max(rivals[0].timing.median, 1e-12)
+            slowdown = seconds / max(timings[0].timing.median, 1e-12)
             remarks = timed.device.model if several else "", settings_text(target.variant.params)
-            texts = [
-                case if timed is rivals[0] else "",
-                name,
-                launch_time(timing.median),
-                spread(timing),
-                figure(timing.bytes_moved / seconds / GIGA),
-                figure(timing.flops / seconds / GIGA),
-                f"{figure(behind)}x" if len(rivals) > 1 else "",
-                " ".join(filter(None, remarks)),
-            ]
-            rows.append([Field(one_line(text)) for text in texts])
+            time = launch_time(timing.median), _spread(timing)
+            rates = (figure(count / seconds / GIGA) for count in (timing.bytes_moved, timing.flops))
+            ratio = f"{figure(slowdown)}x" if len(timings) > 1 else ""
+            label = case if timed is timings[0] else ""
+            rows.append([label, name, *time, *rates, ratio, " ".join(filter(None, remarks))])
     header = ["case", "kernel", "median", "+/-", "GB/s", "GFLOP/s", "vs best", ""]
     if len(models) == 1:
-        return Table(one_line(f"{op} on {listed(models)}"), header, rows)
+        return Table(f"{op} on {listed(models)}", header, rows)
     legend = "" if several else "; ".join(f"{kernel} on {model}" for kernel, model in places)
-    return Table(one_line(op), header, rows, one_line(legend))
+    return Table(op, header, rows, legend)
 
 
 def search_in_words(tally: Tally) -> str:
@@ -80,26 +74,22 @@ def search_in_words(tally: Tally) -> str:
     return f"{counted(won, 'winner')}{without}, {counted(passed_over, 'configuration')} passed over"
 
 
-def search_tables(tally: Tally) -> list[Table]:
+def _search_tables(tally: Tally) -> list[Table]:
     by_model: dict[str, list[Searched]] = defaultdict(list)
     for search in tally.searches.values():
         by_model[search.target.slot].append(search)
     header = ["case", "median", "vs default", "tried", "configuration"]
-    winners = [
-        Table(one_line(f"Winners on {model}"), header, list(map(_winner, searches)))
-        for model, searches in by_model.items()
-    ]
+    winners = [Table(f"Winners on {m}", header, map(_winner, each)) for m, each in by_model.items()]
     return [table for table in (_passed_over(tally), *winners) if table.rows]
 
 
-def _winner(search: Searched) -> list[Field]:
-    case, tried = Field(one_line(search.case_id)), Field(f"{search.tried:,}")
-    best, default = search.best, search.default
+def _winner(search: Searched) -> Row:
+    best, default, tried = search.best, search.default, f"{search.tried:,}"
     if best is None:
-        return [case, Field(""), Field(""), tried, Field("none passed", "fail")]
+        return [search.case_id, "", "", tried, Field("none passed", "fail")]
     gain = f"{default.median / best.median:.2f}x" if default and best.median else "rejected"
-    params = Field(one_line(settings_text(search.target.variant.params)), "pass")
-    return [case, Field(launch_time(best.median)), Field(gain), tried, params]
+    params = Field(settings_text(search.target.variant.params), "pass")
+    return [search.case_id, launch_time(best.median), gain, tried, params]
 
 
 def _rejections(tally: Tally) -> list[Example]:
@@ -111,26 +101,20 @@ def _rejections(tally: Tally) -> list[Example]:
             build = variant_label(target.kernel, target.variant)
             if example.result.status != "xpass":
                 found.setdefault((build, target.slot, repr(target.variant.params)), example)
-    return sorted(
-        found.values(), key=lambda example: (example.target.kernel, example.target.number)
-    )
+    return sorted(found.values(), key=lambda each: (each.target.kernel, each.target.number))
 
 
 def _passed_over(tally: Tally) -> Table:
     rejections = _rejections(tally)
     several = len({example.target.slot for example in rejections}) > 1
-    rows = []
+    rows: list[Row] = []
     for target, _, result in rejections[:MAX_PASSED_OVER]:
         building = result.failure is not None and result.failure.check == "build"
         case = result.id.removeprefix(f"{variant_label(target.kernel, target.variant)}/")
         why = headline(result) + ("" if building else f" in {case}")
-        rows.append(
-            [
-                Field(one_line(f"{target.kernel} {build_label(target)}")),
-                Field(one_line(settings_text(target.variant.params))),
-                Field(one_line(f"{why} on {target.slot}" if several else why), result.status),
-            ]
-        )
+        kernel = f"{target.kernel} {build_label(target)}"
+        reason = Field(f"{why} on {target.slot}" if several else why, result.status)
+        rows.append([kernel, settings_text(target.variant.params), reason])
     extra = len(rejections) - MAX_PASSED_OVER
     more = f"and {extra:,} more: `orchestrate report --jsonl FILE` has them" if extra > 0 else ""
     return Table("Passed over", ["kernel", "configuration", "why"], rows, more)

@@ -1,1 +1,5 @@
-"""The edge cases that an op supplies for the axes that a suite leaves out."""
+"""Decides which cases a kernel has, and fills their input tensors: the start of a case's life.
+
+`matrix` numbers the cases that `plan` crosses from `edge_shapes` and `profiles`. A case is only a
+description until a worker calls `inputs`.
+"""

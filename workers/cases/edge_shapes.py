@@ -1,4 +1,4 @@
-"""Edge shapes for each form of signature, sorted by the purpose that they serve."""
+"""The shapes that a kernel is tried on when its suite names none, for each form of signature."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from workers.ops.op import Op
 
 AROUND_TILES = tuple(sorted({2**j + d for j in range(1, 13) for d in (-1, 0, 1)}))
 BETWEEN_TILES = (6, 12, 20, 24, 40, 48, 96, 100, 200, 300, 384, 777, 1500, 3000)
-"""For a dispatch range that holds no size next to a power of two."""
+"""For a kernel that dispatches on a range of sizes with none next to a power of two."""
 QUICK_SIZES = (1, 2, 3, 8, 17, 31, 65, 257, 1025)
 LONG_SIZES = (8_195, 32_771, 100_003)
 """Past a fixed scratch array, a signed 16-bit index, and an unsigned one or a grid's limit."""
@@ -22,14 +22,16 @@ PAST_INT32_INDEX = 2**31 + 5
 
 @dataclass
 class EdgeShapes:
+    """An op's shapes, grouped by what `plan.py` crosses them with."""
+
     edges: list[Shape] = field(default_factory=list)
     """Sizes at which loops and tiles end. Each gets a few profiles."""
     probes: list[Shape] = field(default_factory=list)
-    """Room for every kind of value, in a vector body and in a tail. Each gets all profiles."""
+    """Sizes that hold every kind of value in a vector body and a tail. Each gets all profiles."""
     long: list[Shape] = field(default_factory=list)
     """Thin, with one long axis. Each gets the profiles that show a lost term."""
     huge: list[Shape] = field(default_factory=list)
-    """Exempt from the budget of work, and tried with one profile."""
+    """Shapes that are exempt from the limit on work. Each gets one profile."""
     strided: list[Shape] = field(default_factory=list)
     """Each gets all layouts. One fits the tile, where a vector path may assume alignment."""
     essential: list[Shape] = field(default_factory=list)
@@ -43,11 +45,8 @@ def edge_shapes(op: Op, effort: Effort) -> EdgeShapes:
         own = list(op.shapes)
         return EdgeShapes(probes=own, strided=own[:: max(len(own) // 4, 1)])
     sizes = QUICK_SIZES if effort == "quick" else tuple(sorted(AROUND_TILES + BETWEEN_TILES))
-    long = {
-        "quick": LONG_SIZES[-1:],
-        "standard": LONG_SIZES,
-        "thorough": LONG_SIZES + THOROUGH_LONG_SIZES,
-    }[effort]
+    long: tuple[int, ...] = LONG_SIZES[-1:] if effort == "quick" else LONG_SIZES
+    long += THOROUGH_LONG_SIZES if effort == "thorough" else ()
     form = op.parsed.form
     if form == "elementwise":
         return _elementwise(sizes, long, effort)
@@ -147,7 +146,7 @@ def _dims(count: int, sizes: tuple[int, ...], long: tuple[int, ...], effort: Eff
 
 
 def broadcast_shapes(op: Op) -> list[Shape]:
-    """Each input in turn is the one that is broadcast; then two at once."""
+    """Shapes that broadcast each input of an elementwise op in turn, and then two at once."""
     names = [tensor.name for tensor in op.parsed.inputs]
     if op.parsed.form != "elementwise" or len(names) < 2:
         return []

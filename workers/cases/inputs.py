@@ -1,7 +1,7 @@
-"""Makes the input tensors of a case. The kernel's name has no part in it."""
+"""Makes a case's input tensors: fills them from a profile, and moves them into the op's domain."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,14 @@ from workers.ops.op import Domain, Draw, Op
 from workers.ops.signature import Geometry
 
 FAR = 1024
-"""Beyond this many widths of a range, reflecting would lose every digit."""
+"""A value that is more widths than this outside a range would lose every digit if reflected."""
+
+ANY_VALUE = Domain()
+TILED_FROM = 2**24
+TILE = 1_048_583
+"""Tensors above `TILED_FROM` repeat a block this long: a prime, so a wrapped index shows."""
+
+_UPSTREAM_PROFILES = {"whole": "whole", "ones": "whole", "positive": "positive"}
 
 
 def narrowed(domain: Domain, name: str, numerics: Numerics, dtype: Dtype) -> Domain:
@@ -35,9 +42,10 @@ def narrowed(domain: Domain, name: str, numerics: Numerics, dtype: Dtype) -> Dom
     return domain
 
 
-def fold(values: Array, domain: Domain, dtype: Dtype) -> Array:
+def into_domain(values: Array, domain: Domain, dtype: Dtype) -> Array:
+    """Moves values into the domain, and rounds them to the dtype."""
     if dtype.kind != "float":
-        values = _fold_integers(values, domain)
+        values = _integers_into_domain(values, domain)
         return round_to(np.where(values == 0, 1, values) if domain.divisor else values, dtype)
     if not domain.nan:
         values = np.where(np.isnan(values), 1.0, values)
@@ -48,7 +56,7 @@ def fold(values: Array, domain: Domain, dtype: Dtype) -> Array:
 
 
 def store(values: Array, dtype: Dtype) -> Array:
-    """Rounded to the dtype, where only an infinity becomes one."""
+    """Rounds to the dtype, clipping so that no finite value becomes infinite."""
     if dtype.kind == "float" and values.size and not np.abs(values).max() <= dtype.largest:
         clipped = np.clip(values, -dtype.largest, dtype.largest)
         values = np.where(np.isinf(values), values, clipped) if dtype.has_infinity else clipped
@@ -56,7 +64,7 @@ def store(values: Array, dtype: Dtype) -> Array:
 
 
 def representable(values: Array, dtype: Dtype, numerics: Numerics) -> Array:
-    """Without the values that the kernel says it would lose as it loads them."""
+    """Replaces the values that the kernel's declared numerics would change as it loads them."""
     if dtype.kind != "float":
         return values
     smallest = dtype.tiny if numerics.subnormals == "flush" else 0.0
@@ -77,7 +85,7 @@ def representable(values: Array, dtype: Dtype, numerics: Numerics) -> Array:
 
 
 def _reflect(values: Array, low: float, high: float) -> Array:
-    """Reflection keeps the variety that clipping would pile up on the ends."""
+    """Reflects values into a range. Clipping would pile them up on its ends."""
     width = high - low
     below = values < low
     distance = np.where(below, low - values, values - high)
@@ -99,7 +107,7 @@ def _inside(end: float, direction: int, dtype: Dtype) -> float:
     return direction * math.ceil(direction * end / spacing) * spacing
 
 
-def _fold_integers(values: Array, domain: Domain) -> Array:
+def _integers_into_domain(values: Array, domain: Domain) -> Array:
     limits = np.iinfo(np.int64)
     low = math.ceil(domain.low) if domain.low > limits.min else int(limits.min)
     high = math.floor(domain.high) if domain.high < limits.max else int(limits.max)
@@ -110,16 +118,10 @@ def _fold_integers(values: Array, domain: Domain) -> Array:
     return np.where(outside, low + offsets if math.isfinite(domain.low) else high - offsets, values)
 
 
-ANY_VALUE = Domain()
-TILED_FROM = 2**24
-TILE = 1_048_583
-"""Larger tensors repeat a block. Its length is prime, so a wrapped index reads another value."""
-
-_UPSTREAM_PROFILES = {"whole": "whole", "ones": "whole", "positive": "positive"}
-
-
 @dataclass(slots=True)
 class TensorMaker:
+    """Draws the inputs of one case from `rng`."""
+
     op: Op
     case: Case
     geometry: Geometry
@@ -128,8 +130,8 @@ class TensorMaker:
     rng: np.random.Generator
     spares_a_row: bool = False
 
-    def make(self, names: Sequence[str]) -> dict[str, Array]:
-        """Each in its dtype and its own shape."""
+    def make(self) -> dict[str, Array]:
+        """Returns each input in its dtype and the case's shape."""
         inputs = self.case.inputs
         profile = inputs if isinstance(inputs, str) else DEFAULT_PROFILE
         if profile in UPSTREAM_EXPONENTS:
@@ -137,7 +139,7 @@ class TensorMaker:
         recipe = self.op.own_profiles.get(profile)
         prepared = recipe(self._draw(profile)) if recipe else {}
         tensors = {}
-        for name in names:
+        for name in self.op.read_and_written(self.case.direction)[0]:
             dtype = self.dtypes[name]
             if isinstance(inputs, str):
                 chosen = inputs if name in self.op.primal_of else profile
@@ -151,7 +153,7 @@ class TensorMaker:
         return tensors
 
     def _repeat_one_row(self, tensors: dict[str, Array]) -> None:
-        """Makes one tensor fit for a stride of 0: for a backward case, an upstream gradient."""
+        """Makes one tensor's rows equal, for a stride of 0. It prefers an upstream gradient."""
         free = [name for name in tensors if not self.op.domains.get(name, ANY_VALUE).make]
         free = [name for name in free if tensors[name].ndim and tensors[name].size]
         free = [name for name in free if name in self.op.primal_of] or free
@@ -167,15 +169,17 @@ class TensorMaker:
         if prepared is None and domain.make:
             prepared = domain.make(self._draw(profile))
         if prepared is not None:
-            # The op knows its own domain, so only the kernel's contract is left to apply.
+            # The op made these inside its own domain, so only the kernel's limits still apply.
             values = np.array(np.broadcast_to(prepared, shape), order="C")
-            return fold(values, narrowed(ANY_VALUE, name, self.numerics, dtype), dtype)
+            return into_domain(values, narrowed(ANY_VALUE, name, self.numerics, dtype), dtype)
         if profile in self.op.own_profiles:
             profile = DEFAULT_PROFILE
         domain = narrowed(domain, name, self.numerics, dtype)
         if math.prod(shape) <= TILED_FROM:
-            return fold(self._fill(name, profile, shape, domain), domain, dtype)
-        return np.resize(fold(self._fill(name, profile, (TILE,), domain), domain, dtype), shape)
+            return into_domain(self._fill(name, profile, shape, domain), domain, dtype)
+        return np.resize(
+            into_domain(self._fill(name, profile, (TILE,), domain), domain, dtype), shape
+        )
 
     def _shape(self, name: str) -> tuple[int, ...]:
         if self.op.parsed.form == "elementwise":

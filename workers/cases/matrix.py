@@ -1,4 +1,4 @@
-"""The cases of one build of a kernel, by index. The driver and the workers expand it alike."""
+"""The numbered cases of one build. Driver and workers expand it alike, and exchange indices."""
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.backends import find_backend
-from workers.cases.plan import CaseGroup, plan_groups
+from workers.cases.plan import CaseGroup, estimate_work, plan_groups
 from workers.cases.profiles import UPSTREAM_EXPONENTS
 from workers.cases.views import can_broadcast
 from workers.model.case import (
@@ -25,12 +25,13 @@ from workers.model.dtypes import DTYPES, round_to
 from workers.model.kernel import Golden, Kernel
 from workers.model.result import Result, Verdict
 from workers.ops import find_op
-from workers.ops.signature import ShapeError
 
 _Crossed = tuple[Inputs, Layout, Direction]
 
 
 class Matrix:
+    """A sequence of cases, each made on demand: planned groups first, then goldens and examples."""
+
     def __init__(self, kernel: Kernel, variant: Variant, effort: Effort) -> None:
         self.kernel, self.variant = kernel, variant
         self.op = find_op(kernel.op, kernel.files)
@@ -48,7 +49,7 @@ class Matrix:
         self._starts = [0, *accumulate(counts)]
 
     def _given_cases(self) -> Iterator[Case]:
-        """Those whose values the suite spells out."""
+        """Yields the cases whose values the suite spells out: goldens and `xfail` examples."""
         for number, golden in enumerate(self.kernel.goldens):
             if case := self._case_of(golden):
                 yield replace(case, golden=number)
@@ -61,14 +62,14 @@ class Matrix:
                 yield replace(case, values=values, example=number)
 
     def _case_of(self, golden: Golden) -> Case | None:
-        """None if it is not for this build."""
+        """The golden as a case, or None if it is for another dtype or direction."""
         if golden.dtype in (None, self.variant.dtype) and golden.direction in self._directions:
             attrs = self.op.default_attrs | golden.shape.attrs | golden.attrs
             return Case(golden.shape, attrs, direction=golden.direction)
         return None
 
     def _cross(self, group: CaseGroup) -> list[_Crossed]:
-        """Named shapes share their data, and there may be a million of them."""
+        """Crosses a group's data with directions. Cached: a million shapes may share one list."""
         directions = self._directions_of(group)
         key = (id(group.data), directions)
         if key not in self._crossings:
@@ -76,11 +77,12 @@ class Matrix:
                 (inputs, layout, direction)
                 for inputs, layout in group.data
                 for direction in directions
-                if self.kernel.axes.inputs or self._is_telling(inputs, direction)
+                if self.kernel.axes.inputs or self._applies_to(inputs, direction)
             ]
         return self._crossings[key]
 
-    def _is_telling(self, inputs: Inputs, direction: Direction) -> bool:
+    def _applies_to(self, inputs: Inputs, direction: Direction) -> bool:
+        """Whether a profile is worth trying in this direction."""
         if direction == "forward":
             return inputs not in tuple(UPSTREAM_EXPONENTS)
         return self.op.gradient_profiles is None or inputs in self.op.gradient_profiles
@@ -93,7 +95,7 @@ class Matrix:
         return ("forward",)
 
     def _directions_of(self, group: CaseGroup) -> tuple[Direction, ...]:
-        """A generated broadcast goes only to launches that take the strides for it."""
+        """The group's directions. A generated broadcast needs a launch that takes its strides."""
         named = self.kernel.axes.shapes is not None
         if named or group.shape.operands is None or self._backend.convention == "array":
             return self._directions
@@ -121,10 +123,7 @@ class Matrix:
         return f"{self._prefix}/{case_label(case, self.op.default_attrs)}"
 
     def work(self, case: Case) -> int:
-        try:
-            return self.op.work(self.op.parsed.geometry(case.shape, case.attrs), case.attrs)
-        except ShapeError:
-            return 0
+        return estimate_work(self.op, case.shape, case.attrs)
 
     def result(self, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
         """The result of a case that did not report its own."""

@@ -1,6 +1,12 @@
-"""Crosses shapes, attrs, profiles and layouts so that much is tried and the run stays short.
+"""Chooses which shapes, attrs, profiles and layouts are tried together.
 
-What a shape is crossed with depends on that shape alone, so a new shape changes no other case.
+The full product would be too large, so each kind of shape gets only the data that exposes its kind
+of fault (docs/verdicts.md has the table). Three things must hold:
+
+- The plan is the same in every process, since jobs name cases by index: no randomness, no `hash`.
+- What a shape is crossed with depends on that shape alone, so a new shape changes no other case,
+  and the ids in baselines and stored runs stay valid.
+- Generated shapes that `where` moves to the same sizes share one group, so no id occurs twice.
 """
 
 import ast
@@ -36,14 +42,27 @@ from workers.ops.signature import ShapeError
 
 USUAL_MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
 
+T = TypeVar("T")
+Attrs = dict[str, Scalar]
+
+MAX_WORK = {"quick": 2**20, "standard": 2**22, "thorough": 2**25}
+"""The most operations in a generated case, but for probes, huge shapes and `extra_cases`."""
+HEAVY_WORK = 2**18
+"""A probe or a named shape with more operations gets only the profiles of a long shape."""
+COMPILED_PROBES = 4
+"""The most probe shapes for a mode that compiles once for each shape."""
+EXHAUSTIVE_CHUNK = 2**22
+
 
 class ShapeFitter:
+    """Moves a shape to a nearby one that meets the `where` of the op and the kernel."""
+
     def __init__(self, kernel: Kernel, variant: Variant, op: Op) -> None:
         self._context = (kernel, variant, op)
         self._conditions = [part for text in (*op.where, *kernel.where) for part in _parts(text)]
 
-    def fit(self, shape: Shape, attrs: dict[str, Scalar]) -> Shape | None:
-        """Meets one condition after another, each by changing one size."""
+    def fit(self, shape: Shape, attrs: Attrs) -> Shape | None:
+        """Meets each condition in turn by changing one size. None if that does not work."""
         scope = self._scope(shape, attrs)
         for count, condition in enumerate(self._conditions, start=1):
             if scope is None or holds(condition.text, scope):
@@ -57,7 +76,7 @@ class ShapeFitter:
                 return None
         return None if scope is None else shape
 
-    def _scope(self, shape: Shape, attrs: dict[str, Scalar]) -> dict[str, Any] | None:
+    def _scope(self, shape: Shape, attrs: Attrs) -> dict[str, Any] | None:
         try:
             return case_scope(*self._context, Case(shape, attrs))
         except ShapeError:
@@ -65,7 +84,7 @@ class ShapeFitter:
 
 
 def _parts(text: str) -> list[Expression]:
-    """The sides of `a and b`, which are easier to meet one at a time."""
+    """Splits `a and b` into conditions, which are easier to meet one at a time."""
     parse(text)
     tree = ast.parse(text.strip(), mode="eval").body
     if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
@@ -74,6 +93,7 @@ def _parts(text: str) -> list[Expression]:
 
 
 def _constants(condition: Expression, scope: dict[str, Any]) -> set[int]:
+    """The integers that a condition mentions, and their products: likely limits and multiples."""
     named = (scope.get(name) for name in condition.names)
     found = condition.integers | {value for value in named if isinstance(value, int)}
     return {value for value in found | {a * b for a in found for b in found} if value > 0}
@@ -103,17 +123,6 @@ def _nearby(shape: Shape, constants: set[int]) -> Iterator[Shape]:
         yield replace(shape, sizes=tuple(sizes))
 
 
-T = TypeVar("T")
-Attrs = dict[str, Scalar]
-
-MAX_WORK = {"quick": 2**20, "standard": 2**22, "thorough": 2**25}
-"""Operations in a generated case."""
-HEAVY_WORK = 2**18
-"""A shape with more gets the profiles of a long one, even if the suite names it."""
-COMPILED_PROBES = 4
-EXHAUSTIVE_CHUNK = 2**22
-
-
 @dataclass(slots=True)
 class CaseGroup:
     """One shape with its attrs, and the data that it is tried with."""
@@ -129,8 +138,16 @@ def plan_groups(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> lis
     return planner.named() if kernel.axes.shapes is not None else planner.generated()
 
 
+def estimate_work(op: Op, shape: Shape, attrs: Attrs) -> int:
+    """Roughly the operations of a case; 0 if the shape does not fit the op."""
+    try:
+        return op.work(op.parsed.geometry(shape, attrs), attrs)
+    except ShapeError:
+        return 0
+
+
 def _pick(options: Sequence[T], *key: object) -> list[T]:
-    """One of them, by a hash that is the same on every machine."""
+    """Picks one option by a hash of `key` that is the same on every machine."""
     return [options[zlib.crc32(repr(key).encode()) % len(options)]] if options else []
 
 
@@ -148,31 +165,33 @@ class _GroupPlanner:
             if name not in self.axes.attrs
             for value in attr.others
         ]
-        self.found: dict[str, CaseGroup] = {}
+        self.groups: dict[str, CaseGroup] = {}
 
     def named(self) -> list[CaseGroup]:
+        """Plans the shapes that the suite names. They are neither moved nor capped."""
         groups = []
         light = self._data([*self.profiles, *self._scaled_upstream()])
         heavy = self._data(self._long_profiles())
         light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
         for shape in self.axes.shapes or ():
             for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
-                is_light = light == heavy or self._work(shape, attrs) <= HEAVY_WORK
+                is_light = light == heavy or estimate_work(self.op, shape, attrs) <= HEAVY_WORK
                 groups.append(CaseGroup(shape, attrs, light if is_light else heavy))
         return groups
 
     def generated(self) -> list[CaseGroup]:
+        """Plans the op's edge shapes."""
         shapes = edge_shapes(self.op, self.effort)
         broadcasts = self._broadcasts()
         if self.backend.compiles_per_shape(self.variant.mode) and self.effort != "thorough":
             probes = shapes.probes[:: -(-len(shapes.probes) // COMPILED_PROBES)]
             shapes = EdgeShapes(shapes.essential, probes, shapes.long[:1], [], shapes.strided[1:2])
             broadcasts = broadcasts[-1:]
-        # These come first, so that the cold first launch has room to go wrong in.
+        # Probes come first, so that the cold first launch is not spent on an empty shape.
         for shape in shapes.probes:
-            heavy = self._work(shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
+            heavy = estimate_work(self.op, shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
             profiles = self._long_profiles() if heavy else self.profiles
-            self._add(shape, profiles, choices=[{}, *self.other_attrs], limited=False)
+            self._add(shape, profiles, choices=[{}, *self.other_attrs], capped=False)
         for shape in (*shapes.edges, *broadcasts):
             self._add(shape, self._edge_profiles(shape))
             self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
@@ -183,17 +202,17 @@ class _GroupPlanner:
         if self.effort != "quick":
             self._add_other_paths(shapes)
         for shape in shapes.huge:
-            self._add(shape, [DEFAULT_PROFILE], limited=False)
+            self._add(shape, [DEFAULT_PROFILE], capped=False)
         for shape, inputs in self.op.extra_cases:
-            self._add(shape, [inputs], limited=False)
+            self._add(shape, [inputs], capped=False)
         exhaustive = self._exhaustive()
         if self.axes.inputs == ("every",) and exhaustive:
             return exhaustive
-        groups = [group for group in self.found.values() if group.data] + exhaustive
+        groups = [group for group in self.groups.values() if group.data] + exhaustive
         return groups or [self._unsupported(shapes.probes[0])]
 
     def _add_other_paths(self, shapes: EdgeShapes) -> None:
-        """A kernel's code for whole tiles, views or large tensors must meet hard values too."""
+        """Tries hard values on a kernel's own paths for whole tiles, views and large tensors."""
         for shape in shapes.tiled:
             self._add(shape, self.profiles)
         self._add(shapes.probes[0], self._scaled_upstream())
@@ -209,19 +228,21 @@ class _GroupPlanner:
         profiles: Sequence[Inputs],
         layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
         choices: Iterable[Attrs] = ({},),
-        limited: bool = True,
+        capped: bool = True,
     ) -> None:
         if "axis" in self.axes.attrs and self.op.parsed.form == "axis":
             shape = replace(shape, attrs={})
         for attrs in self._attrs(shape, choices, [{}]):
             fitted = self.fitter.fit(shape, attrs)
-            if fitted is None or (limited and self._work(fitted, attrs) > MAX_WORK[self.effort]):
+            if fitted is None or (
+                capped and estimate_work(self.op, fitted, attrs) > MAX_WORK[self.effort]
+            ):
                 continue
-            group = self.found.setdefault(f"{fitted.label} {attrs}", CaseGroup(fitted, attrs, []))
+            group = self.groups.setdefault(f"{fitted.label} {attrs}", CaseGroup(fitted, attrs, []))
             group.data = [*group.data, *self._data(profiles, layouts, beyond=group.data)]
 
     def _attrs(self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]) -> Iterator[Attrs]:
-        """Named attrs multiply in full. Only the axis of a shape outranks them."""
+        """Crosses `choices` with the suite's attrs, which override all but a shape's own axis."""
         seen = []
         pinned = {"axis": shape.attrs["axis"]} if "axis" in shape.attrs else {}
         for choice, axis, values in product(choices, axes, product(*self.axes.attrs.values())):
@@ -243,11 +264,12 @@ class _GroupPlanner:
         layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
         beyond: Sequence[tuple[Inputs, Layout]] = (),
     ) -> list[tuple[Inputs, Layout]]:
+        """Pairs profiles with layouts, less those in `beyond`. The suite's lists override both."""
         pairs = product(self.axes.inputs or profiles, self.axes.layouts or layouts)
         return [pair for pair in pairs if pair not in beyond]
 
     def _edge_profiles(self, shape: Shape) -> list[str]:
-        """Many faults need a value and a place at once, such as a NaN in the tail."""
+        """An edge shape's profiles. Many faults need a value and a place, as a NaN in the tail."""
         if self.effort == "thorough":
             return list(self.profiles)
         always = self._among(DEFAULT_PROFILE, "special", "masked")
@@ -260,10 +282,11 @@ class _GroupPlanner:
         return self._among(DEFAULT_PROFILE, "whole", "ones")
 
     def _scaled_upstream(self) -> list[str]:
-        """The matrix tries them only backward."""
+        """The profiles that scale the upstream gradient, which `Matrix` tries only backward."""
         return list(UPSTREAM_EXPONENTS) if DEFAULT_PROFILE in self.profiles else []
 
     def _among(self, *wanted: str) -> list[str]:
+        """The wanted profiles that the op has, or else its first."""
         return [name for name in wanted if name in self.profiles] or [self.profiles[0]]
 
     def _other_layouts(self) -> list[Layout]:
@@ -277,7 +300,7 @@ class _GroupPlanner:
         return broadcast_shapes(self.op)
 
     def _exhaustive(self) -> list[CaseGroup]:
-        """Every value of a unary op's input: unasked up to 16 bits, and on request for 32."""
+        """Plans every value of a unary op's input: by default up to 16 bits, on request for 32."""
         inputs = self.op.parsed.inputs
         asked = "every" in (self.axes.inputs or ())
         if self.op.parsed.form != "elementwise" or len(inputs) != 1 or self.op.distribution:
@@ -297,11 +320,5 @@ class _GroupPlanner:
         ]
 
     def _unsupported(self, shape: Shape) -> CaseGroup:
-        """With no shape inside `where`, one case is left, to be reported as a skip."""
+        """Plans a case to be reported as a skip, for when no shape meets `where`."""
         return CaseGroup(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
-
-    def _work(self, shape: Shape, attrs: Attrs) -> int:
-        try:
-            return self.op.work(self.op.parsed.geometry(shape, attrs), attrs)
-        except ShapeError:
-            return 0

@@ -1,6 +1,7 @@
-"""The input profiles: named ways to fill a float tensor, each aimed at some kinds of fault.
+"""The ways to fill an input: named profiles, and distributions such as `normal(1, 0.3)`.
 
-A profile fills a matrix whose rows are what the op works along, such as the reduced axis.
+Each profile aims at some kinds of fault. It fills a matrix whose rows are what the op works along,
+such as the reduced axis.
 """
 
 import math
@@ -17,21 +18,21 @@ from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.ops.op import Domain, Op
 
 Role = Literal["elements", "rows", "operand"]
-"""Whether the op keeps a tensor's elements apart, or its rows, or mixes them all."""
+"""Whether the op treats a tensor's elements independently, or its rows, or mixes them all."""
 
 UPSTREAM_EXPONENTS: dict[str, Callable[[Dtype], int]] = {
     "tiny_dy": lambda dtype: max(dtype.min_exponent - 2, -40),
     "huge_dy": lambda dtype: min(math.frexp(dtype.largest)[1] // 2, 30),
 }
-"""These scale only the upstream gradients, as a mean over a batch or a scaled loss does."""
+"""Profiles that scale only the upstream gradients, as a batch mean or loss scaling does."""
 
 _ELEMENTWISE = (DEFAULT_PROFILE, "special", "wide", "edges", "ties", "large", "small")
 
 _FLOAT_ONLY = ("small", "masked", "shifted")
 
-MODEST = 100
+SMALL_INTEGER = 100
 BEYOND_FLOATS = (2**24 + 1, 2**31, 2**32 + 1, 2**53 + 1, 2**62 + 1)
-"""The first values that a detour through a narrower type would spoil."""
+"""The first integers that passing through a float or a narrower integer would change."""
 
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
@@ -56,6 +57,8 @@ _CALL = re.compile(r"\s*([A-Za-z]\w*)\s*\((.*)\)\s*")
 
 @dataclass(slots=True)
 class FillRequest:
+    """The matrix that a profile is asked to fill."""
+
     rng: np.random.Generator
     shape: tuple[int, int]
     dtype: Dtype
@@ -75,12 +78,12 @@ class FillRequest:
     def signs(self, shape: tuple[int, int]) -> Array:
         return self.rng.integers(0, 2, shape) * 2.0 - 1
 
-    def ladder(self, rungs: list[float]) -> Array:
-        """One of these for each part that the op keeps apart, each rung as often as the next."""
+    def spread(self, levels: list[float]) -> Array:
+        """Gives each independent element or row one of the levels, all about equally often."""
         rows, columns = self.shape
         shape = {"elements": (rows, columns), "rows": (rows, 1), "operand": (1, 1)}[self.role]
-        turns = np.arange(math.prod(shape)) + self.rng.integers(len(rungs))
-        chosen: Array = np.array(rungs)[self.rng.permutation(turns % len(rungs))].reshape(shape)
+        turns = np.arange(math.prod(shape)) + self.rng.integers(len(levels))
+        chosen: Array = np.array(levels)[self.rng.permutation(turns % len(levels))].reshape(shape)
         return chosen
 
 
@@ -89,14 +92,14 @@ def _positive(request: FillRequest) -> Array:
 
 
 def _negative(request: FillRequest) -> Array:
-    """Some rows lie below every usual stand-in for minus infinity."""
+    """Negative values, with some rows below every usual substitute for minus infinity."""
     depths = [0.0, 0.0, 200.0, 2e4, 1e10, 1e31] if request.role == "rows" else [0.0]
     reachable = [depth for depth in depths if depth < request.dtype.largest]
-    return -np.abs(request.normal()) - 0.01 - request.ladder(reachable)
+    return -np.abs(request.normal()) - 0.01 - request.spread(reachable)
 
 
 def _wide(request: FillRequest) -> Array:
-    """Half over every binade and half near 1. Where elements meet, products must not overflow."""
+    """Half from all binades and half near 1; narrower if elements are mixed, lest they overflow."""
     dtype, rng = request.dtype, request.rng
     low, high = dtype.min_exponent - dtype.digits + 1, request.max_exponent
     if request.role != "elements":
@@ -120,15 +123,15 @@ def _special(request: FillRequest) -> Array:
         return np.where(chosen, rng.choice(pool, request.shape), values)
     rows, columns = request.shape
     pool = np.array([*non_finite * 4, *finite[:3], -dtype.largest])
-    # One NaN hides all else that it meets, so most rows get one special value or none.
+    # One NaN hides every other fault in its row, so most rows get one special value or none.
     if request.role == "rows":
-        struck = np.flatnonzero(rng.random(rows) < 0.85)
+        chosen_rows = np.flatnonzero(rng.random(rows) < 0.85)
     else:
-        struck = rng.choice([0, rows - 1, int(rng.integers(rows))], rng.integers(0, 3))
+        chosen_rows = rng.choice([0, rows - 1, int(rng.integers(rows))], rng.integers(0, 3))
     if request.spares_a_row:
-        struck = struck[struck > 0]
+        chosen_rows = chosen_rows[chosen_rows > 0]
     for share in (1.0, 0.2):
-        hit = struck[rng.random(struck.size) < share]
+        hit = chosen_rows[rng.random(chosen_rows.size) < share]
         place = rng.choice(4, hit.size)
         anywhere = rng.integers(columns, size=hit.size)
         column = np.where(place == 0, 0, np.where(place == 1, columns - 1, anywhere))
@@ -140,7 +143,7 @@ def _special(request: FillRequest) -> Array:
 
 
 def _edges(request: FillRequest) -> Array:
-    """Each point exactly, its nearest neighbours, and ever wider surroundings."""
+    """The domain's special points and ends, their nearest neighbours, and values around them."""
     domain, rng, shape = request.domain, request.rng, request.shape
     points = np.array([0.0, 1.0, -1.0, *domain.points * 2, *(domain.low, domain.high) * 2])
     centres = rng.choice(points[np.abs(points) <= request.dtype.largest], shape)
@@ -155,11 +158,11 @@ def _edges(request: FillRequest) -> Array:
 
 def _shifted(request: FillRequest) -> Array:
     ratios = [2.0 ** (request.dtype.digits * share) for share in (0.3, 0.42, 0.55, 0.7)]
-    return request.normal() + request.ladder([*ratios, *np.negative(ratios)])
+    return request.normal() + request.spread([*ratios, *np.negative(ratios)])
 
 
 def _whole(request: FillRequest) -> Array:
-    """None is zero, so that every lost term shows."""
+    """Small whole numbers, whose sums are exact. None is zero, so that every lost term shows."""
     return request.rng.choice([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0], request.shape)
 
 
@@ -173,7 +176,7 @@ def _ties(request: FillRequest) -> Array:
 
 
 def _masked(request: FillRequest) -> Array:
-    """Minus infinity at the start of a row, at its end, or scattered; one element is spared."""
+    """Minus infinity at the start of a row, at its end, or scattered; never the whole row."""
     rng, (rows, columns) = request.rng, request.shape
     if request.role != "rows":
         return request.normal()
@@ -194,19 +197,19 @@ def _large(request: FillRequest) -> Array:
     exponents = [3.0, 5.0, 7.0, 10.0, top * 0.2, top * 0.45]
     if request.role != "operand":
         exponents += [top * 0.55, top - 3]
-    return request.normal() * request.ladder([2.0**e for e in exponents if e <= top - 3])
+    return request.normal() * request.spread([2.0**e for e in exponents if e <= top - 3])
 
 
 def _small(request: FillRequest) -> Array:
-    """Where an epsilon matters, where squares underflow, and among the subnormals."""
+    """Magnitudes at which an epsilon matters, squares underflow, or values are subnormal."""
     bottom = request.dtype.min_exponent
     exponents = [-4.0, -8.0, -10.0, -13.0, bottom * 0.25]
     if request.role != "operand":
         exponents += [bottom * 0.55, bottom - 2]
-    return request.normal() * request.ladder([2.0**e for e in exponents if e >= bottom - 2])
+    return request.normal() * request.spread([2.0**e for e in exponents if e >= bottom - 2])
 
 
-def every_value(request: FillRequest) -> Array:
+def _every_value(request: FillRequest) -> Array:
     """Bit patterns in an order that visits each once, and spreads any run of them evenly."""
     count, bits = math.prod(request.shape), request.dtype.bits
     positions = np.arange(request.draw * count, (request.draw + 1) * count, dtype=np.uint64)
@@ -229,7 +232,7 @@ PROFILES: dict[str, Callable[[FillRequest], Array]] = {
     "negative": _negative,
     "shifted": _shifted,
     "masked": _masked,
-    "every": lambda request: every_value(request).astype(np.float64),
+    "every": lambda request: _every_value(request).astype(np.float64),
     "tiny_dy": FillRequest.normal,
     "huge_dy": FillRequest.normal,
 }
@@ -240,7 +243,7 @@ _STRUCTURED = tuple(
 
 
 def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
-    """What the op hunts with in this build."""
+    """The profiles that the op is tried with in this build."""
     profiles = op.profiles
     if profiles is None:
         generic = _ELEMENTWISE if op.parsed.form == "elementwise" else _STRUCTURED
@@ -254,15 +257,15 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
 
 
 def draw_integers(profile: str, request: FillRequest) -> Array:
-    """As int64, and inside the dtype's range."""
+    """The integer form of a profile: int64 values inside the dtype's range."""
     rng, shape = request.rng, request.shape
     if profile == "every":
-        return every_value(request).astype(np.int64)
+        return _every_value(request).astype(np.int64)
     if request.dtype.kind == "bool":
         return np.ones(shape, np.int64) if profile == "ones" else rng.integers(0, 2, shape)
     limits = np.iinfo(request.dtype.numpy)
     low, high = int(limits.min), int(limits.max)
-    modest = rng.integers(max(low, -MODEST), MODEST, shape, endpoint=True)
+    small = rng.integers(max(low, -SMALL_INTEGER), SMALL_INTEGER, shape, endpoint=True)
     match profile:
         case "wide":
             anywhere = rng.integers(low, high, shape, endpoint=True)
@@ -274,20 +277,20 @@ def draw_integers(profile: str, request: FillRequest) -> Array:
             ends = [low, low + 1, high, high - 1, 0, 1, -1, 2, *points]
             ends += [sign * value for value in BEYOND_FLOATS for sign in (1, -1)]
             pool = np.array([value for value in ends if low <= value <= high])
-            return np.where(rng.random(shape) < 0.6, rng.choice(pool, shape), modest)
+            return np.where(rng.random(shape) < 0.6, rng.choice(pool, shape), small)
         case "positive":
             return rng.integers(1, min(high, 127), shape, endpoint=True)
         case "negative" if low < 0:
-            return -np.abs(modest) - 1
+            return -np.abs(small) - 1
         case "whole" | "ones" | "ties":
             few = np.trunc(PROFILES[profile](request)).astype(np.int64)
             return few if low < 0 else np.abs(few)
-    return modest
+    return small
 
 
 @lru_cache(maxsize=256)
 def parse_distribution(text: str) -> Sampler:
-    """A bare number is a constant. Raises `ValueError`."""
+    """Parses a suite's distribution; a bare number is a constant. Raises `ValueError`."""
     found = _CALL.fullmatch(text)
     name, written = (found[1].lower(), found[2]) if found else ("constant", text)
     try:
@@ -308,7 +311,7 @@ def parse_distribution(text: str) -> Sampler:
 
 
 def _number(text: str) -> int | float:
-    """Integers stay integers, since a float cannot hold every int64."""
+    """Parses a number. Integers stay integers, since a float cannot hold every int64."""
     if re.fullmatch(r"\s*[+-]?\d+\s*", text) and abs(int(text)) < 2**63:
         return int(text)
     return float(text)

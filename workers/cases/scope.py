@@ -1,8 +1,9 @@
-"""The names that expressions see in a case, and the conditions that are decided with them."""
+"""Evaluates a suite's conditions (`where`, `skip`, `xfail`) on a case."""
 
 from collections.abc import Iterable
 from typing import Any
 
+from workers.backends import find_backend
 from workers.cases.profiles import PROFILES
 from workers.model.case import Case, Variant
 from workers.model.device import Device
@@ -24,7 +25,7 @@ def dense_strides(shape: Sizes) -> Sizes:
 def case_scope(
     kernel: Kernel, variant: Variant, op: Op, case: Case, device: Device | None = None
 ) -> dict[str, Any]:
-    """For `where` and `when`. Raises `ShapeError`."""
+    """The names that `where` and `when` can use, with their values. Raises `ShapeError`."""
     geometry = op.parsed.geometry(case.shape, case.attrs)
     tensors = {
         name: TensorFacts(name, DTYPES[variant.dtypes[name]].size, shape, dense_strides(shape))
@@ -36,7 +37,7 @@ def case_scope(
         "direction": case.direction,
         "inputs": case.inputs if is_drawn_from_profile else "custom",
         "layout": case.layout,
-        "mode": variant.mode or _default_mode(kernel),
+        "mode": variant.mode or next(iter(find_backend(kernel.backend).modes), ""),
         "backend": kernel.backend,
         "device_model": device.model if device else "",
         "device_kind": device.kind if device else "",
@@ -47,12 +48,6 @@ def case_scope(
         **case.attrs,
         **geometry.dims,
     }
-
-
-def _default_mode(kernel: Kernel) -> str:
-    from workers.backends import find_backend
-
-    return next(iter(find_backend(kernel.backend).modes), "")
 
 
 def holds(condition: str, scope: Names) -> bool:
@@ -72,14 +67,13 @@ def why_left_out(kernel: Kernel, scope: Names) -> str | None:
 
 
 def holds_for_example(condition: str, op: Op, scope: Names) -> bool:
-    """Any profile might have drawn its values."""
-    return any(
-        holds(condition, {**scope, "inputs": name}) for name in (*PROFILES, *op.own_profiles)
-    )
+    """Whether the condition holds under any profile, since an example's values belong to none."""
+    profiles = (*PROFILES, *op.own_profiles)
+    return any(holds(condition, {**scope, "inputs": name}) for name in profiles)
 
 
 def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[Rule, bool]]:
-    """Those whose `when` holds, each with whether the case must then fail."""
+    """The `xfail` rules that cover a case, each with whether the case must then fail."""
     found = []
     for number, rule in enumerate(kernel.xfail):
         is_example = number == case.example

@@ -12,10 +12,10 @@ from workers.ops.signature import Geometry, Sizes
 
 
 class TensorViews:
-    """Tensors have the signature's shapes, but for an elementwise op.
+    """Gives the shapes in which a native launch sees its tensors: usually the signature's.
 
-    There the rank is as high as the launch's `stride` and `shape` calls reach, and at least 1:
-    lower ranks get leading ones, and higher ranks have their leading dims merged.
+    For an elementwise op, the rank is as high as the launch's `stride` and `shape` calls reach, and
+    at least 1: lower ranks get leading ones, and higher ranks have their leading dims merged.
     """
 
     def __init__(self, kernel: Kernel, op: Op, direction: Direction) -> None:
@@ -28,12 +28,12 @@ class TensorViews:
         self._inplace = kernel.memory.inplace
 
     def free_axes(self, name: str, rank: int) -> frozenset[int]:
-        """The axes whose stride is passed, so that it may be anything."""
+        """The axes whose stride the launch passes, and which may therefore have any stride."""
         aliases = {name, *(out for out, source in self._inplace.items() if source == name)}
         return frozenset(axis % rank for owner, axis in self._strides if owner in aliases and rank)
 
     def shapes(self, names: Iterable[str], shape: Shape, geometry: Geometry) -> dict[str, Sizes]:
-        """With size 1 where a tensor is broadcast. Raises `Skipped`."""
+        """The tensors' shapes, with size 1 on broadcast axes. Raises `Skipped`."""
         if not self._elementwise or (self._rank == 1 and shape.operands is None):
             return {name: geometry.shapes[name] for name in names}
         return {name: self._elementwise_shape(name, shape) for name in names}
@@ -42,11 +42,13 @@ class TensorViews:
         own = (shape.operands or {}).get(self._primal_of.get(name, name), shape.sizes)
         full, view = self._merged(shape.sizes, shape), self._merged(own, shape)
         free = self.free_axes(name, self._rank)
-        for axis, (size, wanted) in enumerate(zip(view, full, strict=True)):
-            if size != wanted and (size != 1 or axis not in free):
-                raise Skipped(f"broadcasting `{name}` needs its strides in `args`")
-        # An axis whose stride is not passed is taken to follow from the full sizes inside it.
-        if view != full and any(view[axis] > 1 for axis in set(range(self._rank - 1)) - free):
+        broadcast = [axis for axis in range(self._rank) if view[axis] != full[axis]]
+        # A kernel derives a stride that it is not given from the full sizes inside that axis.
+        derived = set(range(self._rank - 1)) - free
+        if broadcast and (
+            any(view[axis] != 1 or axis not in free for axis in broadcast)
+            or any(view[axis] > 1 for axis in derived)
+        ):
             raise Skipped(f"broadcasting `{name}` needs its strides in `args`")
         return view
 

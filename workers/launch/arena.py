@@ -1,4 +1,15 @@
-"""Memory between unreadable pages, and a tensor laid in it with canaries all around."""
+"""Guarded memory: each tensor lies in an arena of its own, between unreadable pages.
+
+    guard_side   unreadable |                    arena                    | unreadable
+    "padded"     ########## | canaries  TENSOR  canaries                  | ##########
+    "end"        ########## |                            canaries  TENSOR | ##########
+    "start"      ########## | TENSOR  canaries                            | ##########
+
+A canary is a known byte, which shows a stray write after the launch. An unreadable page stops a
+stray read too, but can touch only one end of a tensor, so a case is launched with several sides.
+At the "end", canaries fill what `align` and the kernel's declared `overread` leave before the page.
+The gaps of a strided tensor hold canaries as well.
+"""
 
 import ctypes
 import math
@@ -15,18 +26,31 @@ from workers.model.result import Failed, Failure
 from workers.model.watchdog import TensorSpan
 from workers.ops.signature import Sizes
 
+GuardSide = Literal["padded", "end", "start"]
+"""The end of the tensor that touches an unreadable page; "padded" for neither."""
+
+GUARD = 2**24
+"""Unreadable bytes on each side: enough for an access many rows off, and only address space."""
+PAD = 4096
+"""Canary bytes on each side. A write that skips past them, inside the arena, goes unseen."""
+KEPT_BYTES = 2**26
+"""An arena above this size is replaced once a tensor needs less than half of it."""
+COMPARED_AT_ONCE = 2**20
+_PROT_NONE = 0
+
 
 class MemoryLayout(NamedTuple):
     """How a tensor lies in memory, counted in elements."""
 
     shape: Sizes
     span: int
-    """From its lowest element to its highest."""
+    """The distance from the lowest element to the highest, both included."""
     strides: Sizes | None = None
     """None is dense and row-major."""
     origin: int = 0
-    """How far into the span its first element is."""
+    """Where element [0, ..., 0] lies in the span. Above 0 only with negative strides."""
     is_offset: bool = False
+    """Whether a "padded" tensor starts one step of its alignment past a page boundary."""
 
 
 def dense(shape: Sizes, is_offset: bool = False) -> MemoryLayout:
@@ -36,10 +60,10 @@ def dense(shape: Sizes, is_offset: bool = False) -> MemoryLayout:
 def arrange(
     shape: Sizes, layout: Layout, free: int, gap: int, data: Array | None = None
 ) -> MemoryLayout:
-    """Only the strides of the first `free` axes may differ from those of a dense tensor.
+    """Chooses the strides of a layout. Only those of the first `free` axes may be unusual.
 
-    `gap` is the padding between rows. `data`, for a tensor that is only read, shows where it
-    repeats itself and so can have a stride of 0.
+    `gap` is the padding between rows. `data` is given for a tensor that is only read: an axis
+    along which it is constant can have a stride of 0.
     """
     if layout in ("contiguous", "offset") or not free or 0 in shape:
         return dense(shape, layout == "offset")
@@ -70,18 +94,6 @@ def _is_constant_along(data: Array, axis: int) -> bool:
     return bits.shape[axis] > 1 and bool((bits == bits.take([0], axis)).all())
 
 
-GuardSide = Literal["padded", "end", "start"]
-"""Canaries on both sides; or the tensor's end, or its start, against an unreadable page."""
-
-GUARD = 2**24
-"""Wide enough to catch an access that is many rows off. It costs addresses, not memory."""
-PAD = 4096
-KEPT_BYTES = 2**26
-"""A larger arena is given back once a smaller one would do."""
-COMPARED_AT_ONCE = 2**20
-_PROT_NONE = 0
-
-
 @lru_cache(maxsize=64)
 def _canaries(byte: int, count: int) -> bytes:
     return bytes([byte]) * count
@@ -95,6 +107,8 @@ def _libc() -> ctypes.CDLL:
 
 
 class Arena:
+    """Whole pages of writable memory between two unreadable regions."""
+
     def __init__(self, capacity: int) -> None:
         self.capacity = -(-capacity // mmap.PAGESIZE) * mmap.PAGESIZE
         size, flags = self.capacity + 2 * GUARD, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -110,7 +124,7 @@ class Arena:
 
 
 class Arenas:
-    """One for each tensor, reused from case to case: fresh mappings cost more than a small case."""
+    """An arena for each tensor name, reused because a new mapping costs more than a small case."""
 
     def __init__(self) -> None:
         self._arenas: dict[str, Arena] = {}
@@ -124,7 +138,10 @@ class Arenas:
 
 
 class GuardedTensor:
-    """A tensor in an arena. `image` holds it with its canaries, which fill its gaps as well."""
+    """A tensor placed in an arena. `image` is its bytes with the canaries; `bits` its elements.
+
+    The arena is reused, so every launch must call `surround` and then `write` or `fill`.
+    """
 
     def __init__(
         self,
@@ -139,6 +156,7 @@ class GuardedTensor:
         size, align = dtype.size, max(align, dtype.size)
         span, origin = layout.span * size, layout.origin * size
         shift = align if layout.is_offset else 0
+        # Room for a pad on each side, and for rounding to `align` and to whole pads.
         arena = arenas.get(name, span + overread + 3 * PAD + 3 * align)
         if guard_side == "end":
             pointer = (arena.capacity - overread - span + origin) // align * align
@@ -149,7 +167,7 @@ class GuardedTensor:
         self.name, self.dtype, self.layout = name, dtype, layout
         self.image = image = arena.bytes[low : begin + span + PAD + overread]
         self.start, self.address = pointer - low, arena.address + pointer
-        """Of its first element: in `image`, and in memory."""
+        """Where the first element is: as an offset into `image`, and as an address."""
         self.span = TensorSpan(name, arena.address + begin, span, size)
         strides = layout.strides and tuple(stride * size for stride in layout.strides)
         self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
@@ -174,33 +192,26 @@ class GuardedTensor:
         return self.bits.copy().view(self.dtype.numpy)
 
     def check_canaries(self) -> None:
-        """Raises `Failed`. The gaps of a strided tensor are checked by wiping its elements."""
+        """Raises `Failed` on a stray write. It wipes a strided tensor, so `read` that first."""
         for side in (self._before, self._after):
             if not _canaries(self._canary, len(side)).startswith(side):
-                self._blame_ends(np.asarray(self._before), np.asarray(self._after))
+                raise self._out_of_bounds()
         if self.layout.strides is not None:
             self.fill(self._canary)
             if (self.image != self._canary).any():
                 message = f"the kernel wrote between the elements of {self.name}, whose strides are"
                 raise self._failed("stray_write", f"{message} {list(self.layout.strides)}")
 
-    def _blame_ends(self, before: Array, after: Array) -> None:
-        size = self.dtype.size
-        if (touched := np.flatnonzero(after != self._canary)).size:
-            reach = _elements(int(touched[-1]) // size + 1)
-            raise self._failed("overrun", f"the kernel wrote {reach} past the end of {self.name}")
-        if (touched := np.flatnonzero(before[::-1] != self._canary)).size:
-            reach = _elements(int(touched[-1]) // size + 1)
-            raise self._failed(
-                "underrun", f"the kernel wrote {reach} before the start of {self.name}"
-            )
+    def _out_of_bounds(self) -> Failed:
+        cause, place, side = "overrun", "past the end", np.asarray(self._after)
+        if (side == self._canary).all():
+            cause, place, side = "underrun", "before the start", np.asarray(self._before)[::-1]
+        count = int(np.flatnonzero(side != self._canary)[-1]) // self.dtype.size + 1
+        reach = "1 element" if count == 1 else f"up to {count:,} elements"
+        return self._failed(cause, f"the kernel wrote {reach} {place} of {self.name}")
 
     def _failed(self, cause: str, message: str) -> Failed:
         return Failed(Failure("memory", cause, message, self.name))
-
-
-def _elements(count: int) -> str:
-    return "1 element" if count == 1 else f"up to {count:,} elements"
 
 
 def repeated(byte: int, size: int) -> int:
@@ -209,7 +220,7 @@ def repeated(byte: int, size: int) -> int:
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    """For arrays with the same size and item size. NaN equals itself, and -0 is not 0."""
+    """Compares arrays of one size and item size bitwise: NaN equals itself, and -0 is not 0."""
     if first.nbytes <= COMPARED_AT_ONCE:
         return first.tobytes() == second.tobytes()
     first, second = first.reshape(-1), second.reshape(-1)

@@ -1,4 +1,8 @@
-"""Calls a function of a framework's arrays, and holds what it returns to the op's signature."""
+"""Launches a kernel that takes and returns a framework's arrays, such as a PyTorch function.
+
+The inputs are guarded, but the framework allocates the outputs, so their number, shapes and dtypes
+are checked here.
+"""
 
 import ctypes
 import traceback
@@ -28,7 +32,7 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
 
 @contextmanager
 def _poisoned_heap(byte: int) -> Iterator[None]:
-    """Has glibc fill what it hands out, so that `empty` does not come with the right answer."""
+    """Makes malloc fill new memory with `byte`, or `empty` might hold an earlier right answer."""
     _mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
     try:
         yield
@@ -37,7 +41,8 @@ def _poisoned_heap(byte: int) -> Iterator[None]:
 
 
 @contextmanager
-def _blaming_the_kernel() -> Iterator[None]:
+def _as_kernel_error() -> Iterator[None]:
+    """Turns an exception into a failed launch, with the last frames of its traceback."""
     try:
         yield
     except CaseEnded:
@@ -74,13 +79,13 @@ class ArrayCaller(Caller):
     def launch(self, request: LaunchRequest) -> Tensors:
         case_data, conditions, direction, given, _ = request
         guarded = self._guard(request)
-        with _blaming_the_kernel():
+        with _as_kernel_error():
             arrays = self._on_device(guarded)
         call = self._bind(request, arrays, guarded)
         self._program.poison = conditions.poison
-        self.begin(case_data, [each.span for each in guarded.values()])
+        self._begin(case_data, [each.span for each in guarded.values()])
         try:
-            with _blaming_the_kernel():
+            with _as_kernel_error():
                 with _poisoned_heap(conditions.poison):
                     returned = call()
                 named = self._named(returned, direction, arrays)
@@ -88,7 +93,7 @@ class ArrayCaller(Caller):
                 produced = {name: self._program.to_host(a).copy() for name, a in named.items()}
                 after = {name: self._program.to_host(array) for name, array in arrays.items()}
         finally:
-            self.end()
+            self._end()
         for name, each in guarded.items():
             if name not in self._writable and name not in self.kernel.buffers:
                 check_unchanged(each, given[name], after[name])
@@ -151,6 +156,7 @@ class ArrayCaller(Caller):
         return lambda: program.call(direction, chosen, dict(self._keywords))
 
     def _named(self, returned: Any, direction: Direction, arrays: dict[str, Any]) -> dict[str, Any]:
+        """Matches what the kernel returned to the names of the outputs."""
         names = self._op.read_and_written(direction)[1]
         inplace = self.kernel.memory.inplace
         if returned is None and all(name in inplace for name in names):

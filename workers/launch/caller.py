@@ -1,4 +1,7 @@
-"""What the two calling conventions share: a launch under chosen conditions, and its aftermath."""
+"""The interface for launching a kernel, and what its two implementations share.
+
+`native.py` passes pointers and numbers; `arrays.py` passes a framework's arrays.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -23,15 +26,15 @@ Tensors = dict[str, Array]
 
 
 class LaunchConditions(NamedTuple):
-    """The conditions of one launch. A right kernel gives a right answer under all of them."""
+    """The state of memory for one launch. A right kernel's answer does not depend on it."""
 
     guard_side: GuardSide
     poison: int
-    """The byte that outputs hold beforehand."""
+    """The byte that fills the outputs beforehand, so that an unwritten element shows."""
     around: int
-    """The byte around the inputs."""
+    """The canary byte around the inputs, so that a stray read changes the answer."""
     turn: int = 0
-    """On odd turns every other tensor is dense, which exposes one tensor's strides used for all."""
+    """Varies the strides. When odd, every other tensor is dense, which exposes mixed-up strides."""
     prefill: Mapping[str, Array] | None = None
     """What accumulated outputs hold beforehand, in place of zeros."""
 
@@ -50,12 +53,12 @@ class LaunchRequest(NamedTuple):
 
 
 class Caller(ABC):
-    """Launches the problems of one build."""
+    """Launches the cases of one build."""
 
     usual_seconds: float
     """The deadline of a small launch, if the suite gives none."""
     is_native: bool
-    """Whether the outputs lie in our memory. Such launches are also cheap."""
+    """Whether the outputs lie in arenas too. Such launches are also cheap."""
 
     def __init__(self, kernel: Kernel, watchdog: Watchdog) -> None:
         self.kernel, self.watchdog = kernel, watchdog
@@ -63,32 +66,32 @@ class Caller(ABC):
 
     @abstractmethod
     def launch(self, request: LaunchRequest) -> Tensors:
-        """What the kernel produced from `given`, in its own shapes. Raises `CaseEnded`."""
+        """Returns copies of the outputs, in the case's shapes. Raises `CaseEnded`."""
 
     @abstractmethod
     def _timer(self, request: LaunchRequest) -> Timer: ...
 
     @abstractmethod
     def saved_for_backward(self) -> set[str]:
-        """The forward launch's outputs and buffers that the backward one takes."""
+        """Names the outputs and buffers of the forward launch that the backward launch takes."""
 
     def timer(self, case_data: CaseData, given: Tensors) -> Timer:
         conditions, direction = LaunchConditions("padded", 0, 0), case_data.case.direction
         return self._timer(LaunchRequest(case_data, conditions, direction, given, case_data.random))
 
-    def begin(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> None:
+    def _begin(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> None:
         self.watchdog.placed(spans)
         seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * case_data.work
         self.watchdog.enter(Phase.LAUNCH, seconds)
 
-    def end(self) -> None:
+    def _end(self) -> None:
         self.watchdog.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
 
 def choose_layout(
     request: LaunchRequest, position: int, shape: Sizes, free: int, step: int, data: Array | None
 ) -> MemoryLayout:
-    """Each tensor gets gaps of its own, in multiples of `step`. See `arrange` for the rest."""
+    """Lays out the tensor at `position`, with a gap unlike its neighbours', in units of `step`."""
     layout, turn = request.case_data.case.layout, request.conditions.turn
     if layout != "broadcast" and turn % 2 and position % 2:
         layout = "contiguous"
@@ -96,6 +99,7 @@ def choose_layout(
 
 
 def check_unchanged(guarded: GuardedTensor, before: Array, after: Array) -> None:
+    """Raises `Failed` if the kernel wrote to an input."""
     if same_bits(before, after):
         return
     old, new = (each.reshape(-1).view(guarded.dtype.numpy) for each in (before, after))

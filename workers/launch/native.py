@@ -1,4 +1,13 @@
-"""Launches a kernel that takes pointers and numbers, on guarded and poisoned memory."""
+"""Launches a kernel that takes pointers and numbers, on guarded and poisoned memory.
+
+Placing the tensors and evaluating `args` do not depend on the values, so they are done once,
+as a `LaunchPlan`, for consecutive cases of one shape. Plans share the arenas and overlap in them,
+so each launch rewrites every canary, input and output.
+
+Outputs are poisoned, never left as they were: the previous launch's right answer would hide an
+element that this one skips. `runner/case_run.py` chooses the bytes: NaN spreads through arithmetic,
+and a large number of either sign survives a maximum or minimum that drops NaN.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -20,19 +29,23 @@ from workers.ops.op import Op
 from workers.ops.signature import Geometry, Sizes
 from workers.oracle.case_data import CaseData
 
+AROUND_OUTPUTS = 0xA5
+"""The outputs' canary. It differs from the inputs', or copying past both ends would go unseen."""
+
 
 class LaunchPlan(NamedTuple):
-    """It depends on no tensor's values, so it serves every case of a shape."""
+    """A launch's arguments and placed tensors, ready to be filled with a case's values."""
 
     call: NativeCall
     guarded: dict[str, GuardedTensor]
     """An in-place output is the same object as its input."""
     distinct: list[GuardedTensor]
+    """The same tensors, each once."""
     spans: list[TensorSpan]
 
 
 class LaunchPlanner:
-    """For one direction of one build."""
+    """Makes the launch plans for one direction of one build."""
 
     def __init__(
         self, kernel: Kernel, variant: Variant, op: Op, direction: Direction, alignment: int
@@ -58,7 +71,7 @@ class LaunchPlanner:
         forward = [tensor.name for tensor in op.parsed.outputs]
         self.tensors = [n for n in dict.fromkeys(read + forward + self._outputs) if n in needed]
         self.written = [name for name in self._outputs if name in passed or name in self._aliases]
-        """A kernel need not produce every gradient."""
+        """The outputs that `args` passes. A kernel need not produce every gradient."""
         self.buffers = [name for name in kernel.buffers if name in named]
         self.writable = {*self._aliases.values(), *kernel.memory.clobbers, *kernel.buffers}
         self.zeroed = {*kernel.memory.accumulates}
@@ -67,7 +80,7 @@ class LaunchPlanner:
     def plan(self, arenas: Arenas, request: LaunchRequest) -> LaunchPlan:
         case_data, conditions, _, _, random = request
         if not self.written:
-            raise _misfit(f"`args` passes no output: there are {', '.join(self._outputs)}")
+            raise _bad_arguments(f"`args` passes no output: there are {', '.join(self._outputs)}")
         case, geometry, overread = case_data.case, case_data.geometry, self._kernel.memory.overread
         scope: dict[str, Any] = {**self._constants, **case.attrs, **geometry.dims, **random}
         shapes = self._views.shapes(self.tensors, case.shape, geometry)
@@ -82,7 +95,9 @@ class LaunchPlanner:
                     dtype is not self._dtypes[source]
                     or math.prod(shape) != guarded[source].bits.size
                 ):
-                    raise _misfit(f"`inplace` needs {name} and {source} to match in size and dtype")
+                    raise _bad_arguments(
+                        f"`inplace` needs {name} and {source} to match in size and dtype"
+                    )
                 guarded[name], regions[name] = guarded[source], regions[source]
             else:
                 layout = self._layout(request, position, name, shape)
@@ -103,7 +118,8 @@ class LaunchPlanner:
     ) -> MemoryLayout:
         if request.case_data.case.layout == "contiguous" or name in self._kernel.buffers:
             return dense(shape)
-        # What a kernel assumes of a stride that it is not given follows from the inner ones.
+        # A kernel derives a stride that it is not given from the axes inside it, so only the
+        # outermost axes whose strides are all passed may vary.
         passed, free = self._views.free_axes(name, len(shape)), 0
         while free in passed:
             free += 1
@@ -131,12 +147,8 @@ def _sizes(texts: Sequence[str] | None, scope: dict[str, Any]) -> Sizes | None:
     return tuple(int(parse(text)(scope)) for text in texts) if texts else None
 
 
-def _misfit(message: str) -> Failed:
+def _bad_arguments(message: str) -> Failed:
     return Failed(Failure("launch", "arguments", message), "error")
-
-
-AROUND_OUTPUTS = 0xA5
-"""Not what lies around the inputs, or copying past the end of both would go unseen."""
 
 
 class NativeCaller(Caller):
@@ -154,7 +166,7 @@ class NativeCaller(Caller):
         }
         self._geometry: Geometry | None = None
         self._plans: dict[Hashable, LaunchPlan] = {}
-        """Those of that geometry, since consecutive cases mostly differ in their values alone."""
+        """The plans for `_geometry`, which stands for one shape with its attrs."""
 
     def saved_for_backward(self) -> set[str]:
         forward, backward = self._planners["forward"], self._planners["backward"]
@@ -163,11 +175,11 @@ class NativeCaller(Caller):
     def launch(self, request: LaunchRequest) -> Tensors:
         case_data, _, direction, given, _ = request
         planner, plan = self._planners[direction], self._filled(request)
-        self.begin(case_data, plan.spans)
+        self._begin(case_data, plan.spans)
         try:
             self._program.launch(plan.call)
         finally:
-            self.end()
+            self._end()
         shapes, guarded = case_data.geometry.own_shapes, plan.guarded
         produced = {name: guarded[name].read().reshape(shapes[name]) for name in planner.written}
         if direction != case_data.case.direction:
@@ -182,11 +194,13 @@ class NativeCaller(Caller):
         return self._program.timer(self._filled(request).call)
 
     def _filled(self, request: LaunchRequest) -> LaunchPlan:
+        """Finds or makes the plan, and writes canaries, inputs and poison into its tensors."""
         case_data, conditions, direction, given, random = request
         planner, layout = self._planners[direction], case_data.case.layout
         if self._program.copies:  # Without canaries, an overrun would reach the device's heap.
             conditions = conditions._replace(guard_side="padded")
             request = request._replace(conditions=conditions)
+        # A seed is among the arguments, and broadcast strides depend on the values.
         if case_data.geometry is not self._geometry or random or layout == "broadcast":
             self._geometry, self._plans = case_data.geometry, {}
         key = (direction, layout, conditions.guard_side, conditions.turn)

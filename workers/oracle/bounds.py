@@ -1,4 +1,14 @@
-"""How far an element may be from its reference: the op's bound, under the kernel's conventions."""
+"""How far an element may be from its reference.
+
+An op declares an `ErrorBound`, free of any dtype. A build's `Precision` turns it into numbers:
+
+    slack   = u * scale + tiny * underflow + what storage types and declared numerics add
+    allowed = slack + the rounding of |reference| + slack to the output's dtype
+
+`u` and `tiny` are the compute type's unit roundoff and smallest normal number. The rounding is
+taken at |reference| + slack because a right result may cross into the next binade, where an ulp is
+twice as large. `fmax(..., 0)` makes a NaN in a bound count as 0, so that it excuses nothing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +21,7 @@ from workers.model.dtypes import FLOAT32, FLOAT64, TF32, Array, Dtype, find_dtyp
 from workers.model.kernel import Numerics
 
 DOUBLE_ROUNDING = 2.0**-8
-"""The share of half an ulp that a detour through a wider type, or the reference, may add."""
+"""What rounding twice, or the reference's own error, may add, as a share of half an ulp."""
 
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
@@ -19,7 +29,7 @@ Index = Array | slice
 
 
 def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
-    """Half the spacing of `dtype` there. Beyond its range, that of its largest values."""
+    """Half the spacing of `dtype` at each magnitude, clamped to the dtype's normal range."""
     clipped = np.fmin(np.maximum(magnitude, dtype.tiny), dtype.largest).astype(np.float64)
     binade = (clipped.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
     half: Array = binade.astype(np.result_type(magnitude, np.float64), copy=False) * dtype.unit
@@ -27,7 +37,7 @@ def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
 
 
 def pick(field: Any, index: Index) -> Any:
-    """Those elements of a flat field of a `ErrorBound`. A scalar stands for all of them."""
+    """Indexes a flat field of an `ErrorBound`, where a scalar stands for every element."""
     return field[index] if isinstance(field, np.ndarray) else field
 
 
@@ -38,16 +48,20 @@ class Precision:
         floats = [dtype for dtype in dtypes.values() if dtype.kind == "float"]
         self.numerics = numerics
         self.wide = np.dtype(np.longdouble if FLOAT64 in floats else np.float64)
+        """The type of the reference, which must be more precise than the kernel."""
         usual = FLOAT64 if FLOAT64 in floats else FLOAT32
         self.compute = find_dtype(numerics.compute) if numerics.compute else usual
         narrow = [dtype for dtype in floats if dtype.unit > self.compute.unit]
         self.storage = max(narrow, key=lambda dtype: dtype.unit, default=None)
+        """The coarsest tensor dtype below the compute type, to which intermediates may round."""
         self.operands = operands = find_dtype(numerics.operands) if numerics.operands else None
         # Tensor cores cut float32 down to tf32 without rounding it.
         self.operand_unit = operands.unit * (2 if operands is TF32 else 1) if operands else 0.0
 
-    def conventional(self, bound: ErrorBound, magnitude: Array, dtype: Dtype, index: Index) -> Any:
-        """What storage and declared conventions add: all but the compute type's own rounding."""
+    def declared_slack(
+        self, bound: ErrorBound, magnitude: Array, dtype: Dtype, index: Index
+    ) -> Any:
+        """The part of the slack that is due to narrow storage and to declared numerics."""
         slack: Any = 0.0
         if self.storage:
             stored = np.fmax(pick(bound.stored, index), 0)
@@ -67,7 +81,7 @@ class Precision:
             return tolerance.atol + tolerance.rtol * magnitude
         rounding = self.compute.unit * np.fmax(pick(bound.scale, index), 0)
         underflow = self.compute.tiny * np.fmax(pick(bound.underflow, index), 0)
-        return rounding + underflow + self.conventional(bound, magnitude, dtype, index)
+        return rounding + underflow + self.declared_slack(bound, magnitude, dtype, index)
 
     def final_rounding(self, magnitude: Array, dtype: Dtype) -> Any:
         if self.numerics.tolerance:
@@ -78,17 +92,17 @@ class Precision:
 
 @dataclass(slots=True)
 class Expected:
-    """One output, or a stretch of it."""
+    """The reference and the bound of one output, or of a piece of it."""
 
     value: Array
     """The reference, not yet rounded to `dtype`."""
     bound: ErrorBound
-    """Each field is a scalar, or flat."""
+    """Each field is a scalar or a flat array."""
     dtype: Dtype
     precision: Precision
 
     def target(self) -> Array:
-        """The flat reference, held to the output's range if the kernel saturates."""
+        """The flat reference, clipped to the output's range if the kernel saturates."""
         value, dtype = self.value.reshape(-1), self.dtype
         if not self.precision.numerics.saturate or dtype.kind == "bool":
             return value
@@ -102,7 +116,7 @@ class Expected:
 
     @property
     def allowed(self) -> Array:
-        """The error that each element may have. Infinite where the op leaves it open."""
+        """The error that each element may have. Infinite for elements that are not judged."""
         return self.allowed_at(slice(None)).reshape(self.value.shape)
 
     def allowed_at(self, index: Index) -> Array:

@@ -1,4 +1,4 @@
-"""A case made concrete: its inputs, and what a right kernel makes of them."""
+"""The data of a case: its input tensors, and its expected outputs, computed on demand."""
 
 import traceback
 from collections import Counter
@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workers.model.bound import ErrorBound
-from workers.model.case import Case, Scalar
+from workers.model.case import Case
 from workers.model.dtypes import Array, Dtype
 from workers.model.result import Failed, Failure
 from workers.ops.op import Op, Values
-from workers.ops.signature import Geometry
+from workers.ops.signature import Geometry, Sizes
 from workers.oracle.bounds import Expected, Precision
-from workers.oracle.reference import evaluate, gather_values, summed_over_broadcast
+from workers.oracle.reference import evaluate, summed_over_broadcast, widen
 
 PIECE = 2**21
-"""Elements of a large case whose reference is held at once, if the op keeps them apart."""
+"""The elements of a large case whose reference is in memory at once, if rows are independent."""
 
 
 @dataclass(slots=True)
@@ -28,14 +28,15 @@ class CaseData:
     dtypes: Mapping[str, Dtype]
     precision: Precision
     inputs: dict[str, Array]
-    """In their dtypes and own shapes; for a backward case, the upstream gradients too."""
+    """The tensors as the kernel gets them; for a backward case, the upstream gradients too."""
     random: dict[str, int] = field(default_factory=dict)
     """A sampler's `seed` and `offset`."""
     drawn: Mapping[str, Array] = field(default_factory=dict)
     """A sampler's forward outputs, on which its gradient depends."""
     computed: dict[str, Expected] | None = None
+    """Caches `expected`."""
     largest: int = field(init=False)
-    """The elements of its largest tensor."""
+    """The number of elements in the largest tensor."""
     work: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,14 +45,14 @@ class CaseData:
 
     @property
     def expected(self) -> dict[str, Expected]:
-        """By output or gradient, in its own shape. Empty for a sampler's forward case."""
+        """The expected outputs or gradients, by name. Empty for a sampler's forward case."""
         if self.computed is None:
             with np.errstate(all="ignore"):
                 self.computed = self._whole()
         return self.computed
 
     def pieces(self) -> Iterator[dict[str, Expected]]:
-        """The expected outputs, in consecutive stretches."""
+        """Yields the expected outputs in blocks of rows; a small case is one block."""
         step = rows_per_piece(self.op, self.case, self.geometry)
         if step is None:
             yield self.expected
@@ -69,7 +70,7 @@ class CaseData:
             yield self._evaluate(self._values(tensors, {dim: count}), part)
 
     def pieces_of(self, names: Container[str]) -> Iterator[tuple[str, int, Expected]]:
-        """The pieces of these outputs, each with its output and how far into it it starts."""
+        """Yields the name, flat offset and expected values of each piece of these outputs."""
         done: Counter[str] = Counter()
         for piece in self.pieces():
             for name, expected in piece.items():
@@ -79,7 +80,7 @@ class CaseData:
 
     @property
     def has_nothing_to_judge(self) -> bool:
-        """Whether it has outputs, and the op leaves every one of their elements open."""
+        """Whether there are output elements, and the op defines none of them."""
         if self.op.distribution or rows_per_piece(self.op, self.case, self.geometry):
             return False
         outputs = self.expected.values()
@@ -87,7 +88,7 @@ class CaseData:
 
     @property
     def may_be_refused(self) -> bool:
-        """Whether a function may raise instead: a softmax over no elements has no maximum."""
+        """Whether the kernel may raise instead, as for a softmax over no elements."""
         signature = self.op.parsed
         if self.case.inputs in self.op.refusable:
             return True
@@ -106,14 +107,20 @@ class CaseData:
         return array.reshape(-1)
 
     def _shaped(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """Converts tensors from the case's shapes to those of the op's signature."""
         shapes, shape = self.geometry.shapes, self.case.shape
         if shape.operands is not None:
             tensors = {name: np.broadcast_to(array, shape.sizes) for name, array in tensors.items()}
         return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
 
     def _values(self, tensors: Mapping[str, Array], dims: Mapping[str, int]) -> Values:
-        numbers: dict[str, Scalar] = {**self.case.attrs, **self.geometry.dims, **dims}
-        return gather_values(tensors, numbers | self.random, self.dtypes, self.precision)
+        """Gathers what an op's functions see: the tensors in the wide type, attrs, dims, types."""
+        dtypes, precision, numerics = self.dtypes, self.precision, self.precision.numerics
+        numbers = {**self.case.attrs, **self.geometry.dims, **dims, **self.random}
+        wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
+        types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
+        declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
+        return Values(**numbers, **wide, **types, **declared)
 
     def _whole(self) -> dict[str, Expected]:
         if self.op.distribution and self.case.direction == "forward":
@@ -127,9 +134,7 @@ class CaseData:
                 expected.value = expected.value.reshape(own)
         return outputs
 
-    def _evaluate(
-        self, values: Values, shapes: Mapping[str, tuple[int, ...]]
-    ) -> dict[str, Expected]:
+    def _evaluate(self, values: Values, shapes: Mapping[str, Sizes]) -> dict[str, Expected]:
         try:
             return evaluate(self.op, self.case.direction, values, shapes, self.precision)
         except MemoryError:
@@ -141,17 +146,17 @@ class CaseData:
             trace = traceback.format_exc(limit=-4)
             raise Failed(Failure(None, "reference", message, output=trace), "error") from None
 
-    def _undefined(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Expected]:
-        """A reference that refuses an empty tensor, as `max` does, defines nothing there."""
+    def _undefined(self, shapes: Mapping[str, Sizes]) -> dict[str, Expected]:
+        """Unjudged outputs, for a reference that raises on an empty tensor, as `max` does."""
+        bound = ErrorBound(unjudged=True)
         return {
-            name: Expected(np.zeros(shapes[name]), ErrorBound(unjudged=True), dtype, self.precision)
+            name: Expected(np.zeros(shapes[name]), bound, self.dtypes[name], self.precision)
             for name in self.op.read_and_written(self.case.direction)[1]
-            for dtype in (self.dtypes[name],)
         }
 
 
 def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:
-    """None if the reference is computed whole: for a small case, or an op that mixes its rows."""
+    """The rows to compute at once; None for all, as in a small case or if the op mixes rows."""
     largest = geometry.largest
     if largest <= 2 * PIECE or op.distribution or case.shape.operands or case.golden is not None:
         return None

@@ -1,4 +1,11 @@
-"""Compares an output with its reference: by element, in total, and for bias and consistency."""
+"""Compares an output with its reference.
+
+`compare` holds each element to its bound. That bound is a worst case, so three more tests look for
+faults that hide inside it: `rms_excess` for operands that were rounded to a narrow type,
+`share_truncated` for a store that truncates, and `inconsistent_pair` for code paths that disagree.
+
+Callers must silence NumPy's warnings: NaN and infinities flow through all the arithmetic here.
+"""
 
 import math
 from collections.abc import Iterable
@@ -12,6 +19,18 @@ from workers.oracle.bounds import DOUBLE_ROUNDING, Expected, half_ulp, pick
 CHUNK = 2**16
 """Elements compared at once, which keeps the temporaries small and in the cache."""
 SMALL_SAMPLE_MARGIN = 3.0
+"""The RMS of n errors varies by chance, so its limit is raised by this much over sqrt(n)."""
+
+MIN_ROWS = 32
+"""A rounded row total pushes its whole row one way, so a bias counts only over many rows."""
+MIN_DISTINCT = 256
+"""Equal results round alike, so a bias counts only over many distinct ones."""
+SAMPLE = 2**13
+MAX_SHARE_ABOVE = 0.05
+"""Rounding to nearest leaves about half above the reference, however often it is repeated."""
+
+MIN_DIFFERENCE = 0.125
+"""The share of the larger output by which two must differ to be inconsistent."""
 
 
 @dataclass(slots=True)
@@ -23,14 +42,18 @@ class Comparison:
 
 
 def compare(got: Array, expected: Expected) -> Comparison:
-    """`got` is flat, and in the output's dtype."""
+    """Finds the elements of `got`, which is flat and in the output's dtype, that are out of bounds.
+
+    An element with the bits of the correctly rounded reference is right. Most are, so the bound is
+    computed for the others only.
+    """
     comparison, wrong = Comparison(), []
     value, dtype, numerics = expected.target(), expected.dtype, expected.precision.numerics
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
         differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
         if numerics.rounding == "toward_zero" and dtype.kind == "float":
-            differs[:] = True
+            differs[:] = True  # The nearest value may lie on the wrong side.
         if expected.bound.unjudged is not False:
             differs &= np.logical_not(pick(expected.bound.unjudged, part))
         index = differs.nonzero()[0]
@@ -48,7 +71,7 @@ def compare(got: Array, expected: Expected) -> Comparison:
 
 
 def _nearest_right(got: Array, value: Array, expected: Expected, index: Array) -> Array:
-    """Where a range of values is right, the one that is closest to what the kernel gave."""
+    """Where a range of values is right, as at a kink, picks the one closest to the kernel's."""
     if expected.bound.between is None:
         return value
     low, high = (pick(end, index) for end in expected.bound.between)
@@ -91,7 +114,7 @@ def _judge_floats(
 
 
 def _is_right_extreme(got: Array, value: Array, slack: Array, expected: Expected) -> Array:
-    """Overflow, saturation and flushing, where the reference is near enough to them."""
+    """Accepts overflow, saturation and flushing where the reference is within `slack` of them."""
     dtype, numerics = expected.dtype, expected.precision.numerics
     narrowest = min(dtype, expected.precision.compute, key=lambda each: each.largest)
     top = np.array([narrowest.largest], got.dtype)
@@ -112,10 +135,7 @@ def _is_right_extreme(got: Array, value: Array, slack: Array, expected: Expected
 
 
 def rms_excess(got: Array, expected: Expected) -> float:
-    """The RMS error as a multiple of the most that independent rounding errors come to.
-
-    The worst case of a long sum is far above this, and would hide a narrow operand.
-    """
+    """The RMS error, as a multiple of the most that independent rounding errors add up to."""
     bound, precision, dtype = expected.bound, expected.precision, expected.dtype
     squares, count = 0.0, 0
     for start in range(0, got.size, CHUNK):
@@ -124,7 +144,7 @@ def rms_excess(got: Array, expected: Expected) -> float:
         magnitude = np.abs(value)
         error = np.abs(got[part].astype(np.float64) - value)
         error -= precision.final_rounding(magnitude + error, dtype)
-        error -= precision.conventional(bound, magnitude, dtype, part)
+        error -= precision.declared_slack(bound, magnitude, dtype, part)
         shares = np.maximum(error, 0) / (precision.compute.unit * pick(bound.typical, part))
         shares = shares[np.isfinite(shares) & np.logical_not(pick(bound.unjudged, part))]
         squares += float(shares @ shares)
@@ -132,17 +152,8 @@ def rms_excess(got: Array, expected: Expected) -> float:
     return math.sqrt(squares / count) / (1 + SMALL_SAMPLE_MARGIN / math.sqrt(count)) if count else 0
 
 
-MIN_ROWS = 32
-"""A rounded total pushes a whole row one way, so only many rows tell."""
-MIN_DISTINCT = 256
-"""Equal results round alike, and count as one."""
-SAMPLE = 2**13
-MAX_SHARE_ABOVE = 0.05
-"""Rounding to nearest leaves about half above the reference, however often it is repeated."""
-
-
 def share_truncated(got: Array, expected: Expected, rows: int) -> float | None:
-    """The share of elements that lie nearer to zero than the reference, if that is nearly all."""
+    """The share of inexact elements nearer to zero than the reference; None unless nearly all."""
     precision, dtype = expected.precision, expected.dtype
     is_narrow = dtype.kind == "float" and dtype.unit > precision.compute.unit
     if not is_narrow or precision.numerics.rounding != "nearest" or precision.numerics.ulps:
@@ -153,28 +164,27 @@ def share_truncated(got: Array, expected: Expected, rows: int) -> float | None:
     sizes = np.abs(got[::step].astype(np.float64))
     excess = sizes - np.abs(expected.value.reshape(-1)[::step])
     # Smaller differences may be the compute type's, or a flush to zero.
-    telling = (np.abs(excess) > sizes * dtype.unit / 8) & (sizes > 0)
-    if np.unique(sizes[telling]).size < MIN_DISTINCT:
+    inexact = (np.abs(excess) > sizes * dtype.unit / 8) & (sizes > 0)
+    if np.unique(sizes[inexact]).size < MIN_DISTINCT:
         return None
-    above = float((excess[telling] > 0).mean())
+    above = float((excess[inexact] > 0).mean())
     return 1 - above if above < MAX_SHARE_ABOVE else None
-
-
-PLAINLY = 0.125
-"""The share of the larger output by which two must differ."""
 
 
 def inconsistent_pair(
     got: Array, expected: Expected, inputs: Iterable[Array], unjudged_too: bool
 ) -> tuple[int, int] | None:
-    """Two flat indices with the same inputs and plainly different outputs. All arrays are flat."""
+    """Finds two elements with equal inputs and clearly different outputs. All arrays are flat.
+
+    It looks only where several answers are right: elsewhere `compare` catches one of the two.
+    """
     bound = expected.bound
-    is_open = bound.nan_allowed | (bound.unjudged if unjudged_too else False)
+    has_latitude = bound.nan_allowed | (bound.unjudged if unjudged_too else False)
     if bound.between is not None:
-        is_open = is_open | (bound.between[0] < bound.between[1])
-    if not isinstance(is_open, np.ndarray) or expected.dtype.kind != "float":
+        has_latitude = has_latitude | (bound.between[0] < bound.between[1])
+    if not isinstance(has_latitude, np.ndarray) or expected.dtype.kind != "float":
         return None
-    index = is_open.nonzero()[0]
+    index = has_latitude.nonzero()[0]
     if index.size < 2:
         return None
     keys = np.stack([each[index].view(f"u{each.itemsize}").astype(np.uint64) for each in inputs])
@@ -186,7 +196,7 @@ def inconsistent_pair(
     noise = np.nan_to_num(
         expected.precision.slack(bound, magnitude, expected.dtype, index), posinf=0
     )
-    margin = PLAINLY * np.nan_to_num(magnitude, posinf=0) + 2 * noise + expected.dtype.tiny
+    margin = MIN_DIFFERENCE * np.nan_to_num(magnitude, posinf=0) + 2 * noise + expected.dtype.tiny
     apart = np.abs(first - second) > np.maximum(margin[:-1], margin[1:])
     apart |= np.isnan(first) != np.isnan(second)
     pairs = (apart & (keys[:, :-1] == keys[:, 1:]).all(axis=0)).nonzero()[0]

@@ -1,4 +1,8 @@
-"""Turns the wrong elements of an output into a failure that a reader can act on."""
+"""Words the failure for an output with wrong elements.
+
+It gives sample values, a map, and what the elements have in common: their place, their inputs and
+the kind of error. Nothing here decides whether a case fails.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,12 +21,12 @@ MAX_COLUMNS = 64
 
 MAX_SAMPLES = 4
 
-MIN_EVIDENCE = 4
-"""Fewer wrong elements than this share too much by chance."""
+MIN_WRONG = 4
+"""Fewer wrong elements than this have too much in common by chance."""
 
 
 def draw_map(wrong: Array, shape: tuple[int, ...]) -> tuple[str, ...]:
-    """`wrong` holds flat indices. Leading axes are stacked as rows."""
+    """Draws where the flat indices `wrong` lie. Leading axes are stacked as rows."""
     columns = shape[-1] if shape else 1
     rows = math.prod(shape[:-1])
     if not 0 < wrong.size < rows * columns:
@@ -58,7 +62,7 @@ def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclass(slots=True)
 class MismatchReport:
-    """A flat stretch of one output, which begins `start` elements into it."""
+    """Makes the failures for `got`, a flat piece that begins `start` elements into an output."""
 
     case_data: CaseData
     name: str
@@ -73,7 +77,7 @@ class MismatchReport:
         return element_text(self.name, unravel(self.start + position, self.shape))
 
     def inputs(self) -> Mapping[str, Array]:
-        """For an elementwise op, the flat inputs that line up with the stretch."""
+        """The flat inputs that line up with `got`. Empty unless the op is elementwise."""
         case_data = self.case_data
         if case_data.op.parsed.form != "elementwise" or self.shape != case_data.case.shape.sizes:
             return {}
@@ -84,7 +88,7 @@ class MismatchReport:
         dtype = expected.dtype
         got, value = self.got[wrong].astype(np.float64), expected.target()[wrong]
         value = (value if dtype.kind == "float" else round_to(value, dtype)).astype(np.float64)
-        samples = tuple(self._sample(at, expected) for at in _most_telling(wrong, got, value))
+        samples = tuple(self._sample(at, expected) for at in _choose_samples(wrong, got, value))
         first = samples[0]
         message = f"{element_text(self.name, first.index)} is {first.got}, not {first.expected}"
         if first.inputs:
@@ -162,7 +166,7 @@ class MismatchReport:
         )
 
     def _describe_rows(self, wrong: Array) -> str | None:
-        """What is special about the rows of the first input that went wrong."""
+        """Says what the first input's rows have in common where the output is wrong."""
         signature, shapes = self.case_data.op.parsed, self.case_data.geometry.shapes
         name = signature.inputs[0].name if signature.inputs else ""
         if signature.form not in ("rows", "axis") or self.start:
@@ -184,18 +188,18 @@ class MismatchReport:
         return None
 
 
-def _most_telling(wrong: Array, got: Array, value: Array) -> list[int]:
-    """Of those that are plainly wrong the one nearest to 1 in size; then from end to end."""
+def _choose_samples(wrong: Array, got: Array, value: Array) -> list[int]:
+    """Picks the elements to show: a clearly wrong one near 1 in size, then an even spread."""
     sizes = np.fmax(np.abs(got), np.abs(value))
     errors = np.nan_to_num(np.abs(got - value) / sizes, nan=1.0)
-    oddness = np.nan_to_num(np.abs(np.log(sizes)), nan=0, posinf=1e4)
-    best = int(np.argmin(np.where(errors >= errors.max() / 4, oddness, np.inf)))
+    distance_from_1 = np.nan_to_num(np.abs(np.log(sizes)), nan=0, posinf=1e4)
+    best = int(np.argmin(np.where(errors >= errors.max() / 4, distance_from_1, np.inf)))
     spread = np.linspace(0, wrong.size - 1, MAX_SAMPLES).astype(int).tolist()
     return [int(wrong[at]) for at in dict.fromkeys([best, *spread])][:MAX_SAMPLES]
 
 
 def describe_place(wrong: Array, shape: tuple[int, ...], dims: tuple[str, ...]) -> str | None:
-    """`wrong` holds flat indices into `shape`, and `dims` names its axes."""
+    """Says where the flat indices `wrong` lie in `shape`, whose axes are named `dims`."""
     if wrong.size == math.prod(shape):
         return "every element" if wrong.size > 1 else None
     clauses = [
@@ -215,21 +219,21 @@ def _along_axis(hit: Array, size: int, dim: str, count: int) -> str | None:
     tile = max(1 << rest.bit_length(), 4)
     if first and is_dense and first % tile == 0:
         return f"the last {dim} mod {tile} elements ({rest} of {size})"
-    if hit.size == 1 and first in (0, size - 1) and (count > 1 or size >= MIN_EVIDENCE):
+    if hit.size == 1 and first in (0, size - 1) and (count > 1 or size >= MIN_WRONG):
         return f"the {'last' if first else 'first'} index along {dim}"
-    is_telling = hit.size == rest or (is_dense and first >= MIN_EVIDENCE**2)
-    if first and is_telling and hit.size >= min(MIN_EVIDENCE, size - 1):
+    is_significant = hit.size == rest or (is_dense and first >= MIN_WRONG**2)
+    if first and is_significant and hit.size >= min(MIN_WRONG, size - 1):
         return f"from index {first} on along {dim}"
-    if hit.size == last + 1 >= MIN_EVIDENCE:
+    if hit.size == last + 1 >= MIN_WRONG:
         return f"the first {hit.size} indices along {dim}"
-    step = int(np.gcd.reduce(np.diff(hit))) if hit.size >= 2 * MIN_EVIDENCE else 1
+    step = int(np.gcd.reduce(np.diff(hit))) if hit.size >= 2 * MIN_WRONG else 1
     return f"indices that are {first % step} mod {step} along {dim}" if step > 1 else None
 
 
 def describe_inputs(
     wrong: Array, inputs: Mapping[str, Array], dtypes: Mapping[str, Dtype]
 ) -> str | None:
-    """`inputs` are flat, and line up with the output."""
+    """Says what sets the wrong elements' inputs apart. `inputs` line up with the flat output."""
     for name, stored in inputs.items():
         values = stored.astype(np.float64)
         suffix = f" in {name}" if len(inputs) > 1 else ""
@@ -270,12 +274,12 @@ def _range_of(wrong: Array, values: Array, name: str) -> str | None:
     }
     counts = {text: int(inside.sum()) for text, inside in ranges.items() if inside[wrong].all()}
     text = min(counts, key=counts.__getitem__)
-    is_telling = counts[text] <= 1.5 * wrong.size and counts[text] < 0.9 * values.size
-    return f"only where {text}" if is_telling else None
+    is_significant = counts[text] <= 1.5 * wrong.size and counts[text] < 0.9 * values.size
+    return f"only where {text}" if is_significant else None
 
 
 def describe_errors(got: Array, value: Array, dtype: Dtype) -> str | None:
-    """Both hold the wrong elements only, as floats."""
+    """Says what kind of error it is. Both arrays hold the wrong elements only, as floats."""
     if np.isnan(value).all():
         return "NaN is lost"
     if np.isnan(got).all():
@@ -289,7 +293,7 @@ def describe_errors(got: Array, value: Array, dtype: Dtype) -> str | None:
         return "the sign is wrong"
     if dtype.kind != "float":
         return "off by one" if (np.abs(got - value) == 1).all() else None
-    if got.size < MIN_EVIDENCE or not (np.isfinite(got) & np.isfinite(value)).all():
+    if got.size < MIN_WRONG or not (np.isfinite(got) & np.isfinite(value)).all():
         return None
     return _describe_size(got, value, dtype)
 

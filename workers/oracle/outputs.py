@@ -1,4 +1,4 @@
-"""Every check on the outputs of one launch: goldens, values or distribution, the suite's own."""
+"""The checks on a launch's outputs: against goldens, the reference, and the suite's functions."""
 
 import inspect
 import traceback
@@ -22,9 +22,15 @@ from workers.system.files import find_object
 ROUNDED_FROM_DIGITS = 4
 """A value written with this many digits is taken to be rounded. A shorter one is exact."""
 
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
-def check_golden(golden: GoldenValues, got: Array, dtype: Dtype, expected: Expected | None) -> None:
-    """`expected` supplies the bound. Without it, as for a sampler, the values are exact."""
+ROUNDINGS = 4
+
+
+def _check_golden(
+    golden: GoldenValues, got: Array, dtype: Dtype, expected: Expected | None
+) -> None:
+    """Compares one tensor with its golden values, exactly unless `expected` supplies a bound."""
     start = int(np.ravel_multi_index(golden.start, got.shape)) if golden.start else 0
     part = slice(start, start + len(golden.values))
     stored, written = got.reshape(-1)[part], np.array(golden.values)
@@ -57,15 +63,15 @@ def check_golden(golden: GoldenValues, got: Array, dtype: Dtype, expected: Expec
 
 
 def written_error(value: float) -> float:
+    """The error that a golden value may have from being written with few digits."""
     _, digits, exponent = Decimal(repr(value)).normalize().as_tuple()
     is_rounded = isinstance(exponent, int) and exponent < 0 and len(digits) >= ROUNDED_FROM_DIGITS
     return 0.5 * 10.0 ** int(exponent) if is_rounded else 0.0
 
 
-_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-
-
 class CustomCheck:
+    """A suite's own check: a Python function that takes tensors, attrs and dims by name."""
+
     def __init__(self, files: Mapping[str, bytes], reference: str) -> None:
         self.name = reference.rpartition(":")[2]
         try:
@@ -78,7 +84,7 @@ class CustomCheck:
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
     def require(self, names: set[str]) -> None:
-        """Raises `Failed` if no case could supply what it needs."""
+        """Raises `Failed` if the function needs an argument that is not among `names`."""
         if unknown := sorted(self.needs - names):
             offered = ", ".join(sorted(names))
             raise self._broken(f"takes `{unknown[0]}`; a check can take {offered}")
@@ -107,11 +113,8 @@ class CustomCheck:
         return Failed(Failure("custom", "broken_check", message, output=trace), "error")
 
 
-ROUNDINGS = 4
-
-
-def check_shares(case_data: CaseData, gradients: Mapping[str, Array]) -> None:
-    """Each gradient alone may be 0 or dy there, so only their sum shows that both are."""
+def _check_tied_gradients(case_data: CaseData, gradients: Mapping[str, Array]) -> None:
+    """Checks that the two gradients add up to dy at a tie, where each alone may be 0 or dy."""
     first, second = case_data.op.differentiable
     names = [f"d{first}", f"d{second}"]
     numerics = case_data.precision.numerics
@@ -138,7 +141,7 @@ def check_shares(case_data: CaseData, gradients: Mapping[str, Array]) -> None:
 
 @dataclass(slots=True)
 class Accuracy:
-    """Of a case that passed."""
+    """How close a passing case came to its bound, and how many of its elements were judged."""
 
     bound_used: float | None = None
     judged: int = 0
@@ -151,21 +154,22 @@ def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden
         if name not in outputs:
             message = f"the suite has golden values for {name}, which `args` does not pass"
             raise Failed(Failure("golden", "arguments", message, name), "error")
-        check_golden(values, outputs[name], case_data.dtypes[name], case_data.expected.get(name))
+        _check_golden(values, outputs[name], case_data.dtypes[name], case_data.expected.get(name))
 
 
 def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
-    verdict = Accuracy(0.0)
+    """Compares the outputs with the reference. Raises `Failed`."""
+    accuracy = Accuracy(0.0)
     for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
         used = _check_piece(MismatchReport(case_data, name, got, start), expected)
         unjudged = expected.unjudged
-        verdict.bound_used = max(verdict.bound_used or 0.0, used)
-        verdict.judged += got.size - unjudged
-        verdict.unjudged += unjudged
+        accuracy.bound_used = max(accuracy.bound_used or 0.0, used)
+        accuracy.judged += got.size - unjudged
+        accuracy.unjudged += unjudged
     if case_data.op.shares_ties:
-        check_shares(case_data, outputs)
-    return verdict
+        _check_tied_gradients(case_data, outputs)
+    return accuracy
 
 
 def _check_piece(report: MismatchReport, expected: Expected) -> float:
@@ -225,7 +229,7 @@ def _check_consistency(report: MismatchReport, expected: Expected, check: Check)
 def check_custom(
     case_data: CaseData, outputs: dict[str, Array], checks: Sequence[CustomCheck]
 ) -> None:
-    """A check runs on the cases that have all that it takes, and in one direction."""
+    """Runs the suite's checks: on backward cases if they take a gradient, else on forward."""
     case = case_data.case
     tensors = {name: np.array(array) for name, array in (case_data.inputs | outputs).items()}
     offered = {

@@ -1,4 +1,4 @@
-"""Evaluates an op in a wide type: what each output should be, and what may be lost on the way."""
+"""Evaluates an op's reference and error bound, in a type that is wider than the kernel's."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from workers.model.bound import EXACT, ErrorBound
-from workers.model.case import Direction, Scalar
+from workers.model.case import Direction
 from workers.model.dtypes import Array, Dtype
 from workers.ops.op import Op, Values
+from workers.ops.signature import Sizes
 from workers.oracle.bounds import Expected, Precision
 
-Sizes = tuple[int, ...]
 _PLAIN_FIELDS = ("scale", "underflow", "stored", "terms", "typical", "unjudged", "nan_allowed")
 
 
@@ -23,40 +23,27 @@ def widen(array: Array, dtype: Dtype, wide: np.dtype[Any]) -> Array:
     return (array.astype(np.float32) if dtype.size < 4 else array).astype(wide)
 
 
-def gather_values(
-    tensors: Mapping[str, Array],
-    numbers: Mapping[str, Scalar],
-    dtypes: Mapping[str, Dtype],
-    precision: Precision,
-) -> Values:
-    wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
-    types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
-    numerics = precision.numerics
-    declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
-    return Values(**numbers, **wide, **types, **declared)
-
-
 def evaluate(
     op: Op, direction: Direction, values: Values, shapes: Mapping[str, Sizes], precision: Precision
 ) -> dict[str, Expected]:
-    """Adds the outputs and gradients to `values`. A sampler's outputs must be there already."""
-    known = vars(values)
+    """Computes the outputs or gradients, and adds them to `values`. A sampler's must be there."""
+    scope = vars(values)
     names = [tensor.name for tensor in op.parsed.outputs]
     if op.reference is not None:
-        inputs = [known[tensor.name] for tensor in op.parsed.inputs]
-        outputs = op.reference(*inputs, **{name: known[name] for name in op.attrs})
-        known.update(_named(outputs, names, shapes))
+        inputs = [scope[tensor.name] for tensor in op.parsed.inputs]
+        outputs = op.reference(*inputs, **{name: scope[name] for name in op.attrs})
+        scope.update(_named(outputs, names, shapes))
     error = op.error
     if direction == "backward" and op.gradient:
         names = [f"d{name}" for name in op.differentiable]
-        known.update(_named(op.gradient(values), names, shapes))
+        scope.update(_named(op.gradient(values), names, shapes))
         error = op.gradient_error or (lambda values: EXACT)
     bounds = error(values)
     if not isinstance(bounds, tuple):
         bounds = (bounds,) * len(names)
     return {
         name: Expected(
-            known[name], _flat_bound(bound, shapes[name]), values.dtypes[name], precision
+            scope[name], _flat_bound(bound, shapes[name]), values.dtypes[name], precision
         )
         for name, bound in zip(names, bounds, strict=True)
     }
@@ -100,7 +87,7 @@ def _flat_bound(bound: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
 
 
 def summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expected:
-    """The gradient of an input that was broadcast: a sum of the elements' gradients."""
+    """Sums the gradient of a broadcast input, and its bound, over the broadcast axes."""
     padded = (1,) * (len(full) - len(own)) + own
     axes = tuple(axis for axis, size in enumerate(padded) if size != full[axis])
     count = math.prod(full[axis] for axis in axes)

@@ -12,28 +12,28 @@ from rich.segment import Segment
 
 from orchestrator.events import Event, ResultsArrived, TargetsAdded, WorkerChanged
 from orchestrator.reports.dashboard import panels
-from orchestrator.reports.dashboard.drawing import Line, Pen, beside, fit
+from orchestrator.reports.dashboard.drawing import Glyphs, Line, beside, fit
 from orchestrator.reports.dashboard.grid import Grid
 from orchestrator.reports.tally import Tally
 from workers.model.device import Device
 
 FRAMES_PER_SECOND = 4
 GRID_SHARE = 0.02
-"""Of one core: a grid of hundreds of ops is drawn less often, and leaves it to the workers."""
+"""The share of one core that drawing the grid may take. A large grid is drawn less often."""
 RATE_WINDOW_SECONDS = 20
 SIDE_BY_SIDE_FROM = 130
-"""Columns from which the workers and the failures share their rows."""
+"""The screen width from which the workers and the failures are drawn side by side."""
 LOWER_SHARE = 0.4
-"""Of the rows under the progress bar, what the grid leaves for them if they need it."""
+"""The most that those two panels take of the rows under the progress bar."""
 
 
 class Dashboard:
-    """Events come on the run's thread, and frames are drawn on rich's."""
+    """A listener that draws itself. Events come on the run's thread, and frames on rich's."""
 
     def __init__(self, console: Console, tally: Tally) -> None:
         self._console, self._tally = console, tally
-        self._pen = Pen(unicode=console.encoding.startswith("utf"))
-        self._grid = Grid(self._pen)
+        self._glyphs = Glyphs(unicode=console.encoding.startswith("utf"))
+        self._grid = Grid(self._glyphs)
         self._grid_lines: list[Line] = []
         self._grid_size, self._grid_due = (0, 0), 0.0
         self._workers: dict[Device, WorkerChanged] = {}
@@ -56,7 +56,7 @@ class Dashboard:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        """On the alternate screen, where a resize or a stray line is gone with the next frame."""
+        """Shows it on the alternate screen, where each frame repairs a resize or a stray line."""
         with Live(
             self,
             console=self._console,
@@ -76,9 +76,9 @@ class Dashboard:
             yield Segment.line()
 
     def _frame(self, width: int, height: int) -> list[Line]:
-        pen, tally = self._pen, self._tally
+        glyphs, tally = self._glyphs, self._tally
         now = time.monotonic()
-        top = panels.progress(pen, tally, width, now - self._began, self._rate(now))
+        top = panels.progress(glyphs, tally, width, now - self._began, self._rate(now))
         rows = height - len(top)
         grid = self._draw_grid((width, rows - self._rows_below(width, rows)), now)
         return [*top, *grid, *self._below(width, rows - len(grid))]
@@ -98,22 +98,17 @@ class Dashboard:
         return (self._tally.done - before) / (now - since) if now - since > 0.5 else None
 
     def _rows_below(self, width: int, rows: int) -> int:
-        """Independent of the failures so far, so that the grid does not jump when one comes."""
+        """The rows under the grid. Failures do not count, so the grid does not jump at one."""
         workers = min(len(self._workers), panels.WORKER_ROWS) + 1
         failures = panels.FAILURE_ROWS + 1
         wanted = max(workers, failures) if width >= SIDE_BY_SIDE_FROM else workers + failures
         return min(wanted, int(rows * LOWER_SHARE))
 
     def _below(self, width: int, rows: int) -> list[Line]:
-        pen, workers = self._pen, list(self._workers.values())
+        glyphs, workers = self._glyphs, list(self._workers.values())
         if width >= SIDE_BY_SIDE_FROM:
             left = width * 2 // 5
-            return beside(
-                [
-                    panels.workers(pen, workers, left - 2, rows),
-                    panels.failures(pen, self._tally, width - left, rows),
-                ],
-                left,
-            )
-        upper = panels.workers(pen, workers, width, rows // 2)
-        return upper + panels.failures(pen, self._tally, width, rows - len(upper))
+            failures = panels.failures(glyphs, self._tally, width - left, rows)
+            return beside([panels.workers(glyphs, workers, left - 2, rows), failures], left)
+        upper = panels.workers(glyphs, workers, width, rows // 2)
+        return upper + panels.failures(glyphs, self._tally, width, rows - len(upper))

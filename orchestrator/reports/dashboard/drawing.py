@@ -23,7 +23,7 @@ def fit(line: Line, width: int) -> Line:
 
 
 def beside(blocks: list[list[Line]], width: int) -> list[Line]:
-    """Blocks side by side. All but the last are `width` columns wide."""
+    """Joins blocks of lines side by side. All but the last are `width` columns wide."""
     empty: Line = []
     return [
         [segment for line in lines[:-1] for segment in fit(line, width)] + lines[-1]
@@ -31,7 +31,9 @@ def beside(blocks: list[list[Line]], width: int) -> list[Line]:
     ]
 
 
-class Pen:
+class Glyphs:
+    """Draws text, marks, bars and rules in the characters that the terminal can show."""
+
     def __init__(self, unicode: bool) -> None:
         self._unicode = unicode
         self._filled, self._track, self._ellipsis = "━─…" if unicode else "#-~"
@@ -39,7 +41,7 @@ class Pen:
         self.waiting, self.busy = "·●" if unicode else ".*"
 
     def text(self, text: str, width: int | None = None) -> str:
-        """A user's text, safe to show; with a width, cut or padded to exactly that."""
+        """Makes a user's text safe to show; with a width, cuts or pads it to exactly that."""
         text = one_line(text)
         if not self._unicode:
             text = text.encode("ascii", "replace").decode()

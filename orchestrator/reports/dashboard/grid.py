@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rich.segment import Segment
 
 from orchestrator.events import Target
-from orchestrator.reports.dashboard.drawing import RUNNING, Line, Pen, beside, fit, span
+from orchestrator.reports.dashboard.drawing import RUNNING, Glyphs, Line, beside, fit, span
 from orchestrator.reports.statuses import STATUS_STYLES, Counts, worst
 from orchestrator.reports.tally import NO_DEVICE, grid_dtype, labelled
 from orchestrator.reports.text import counted
@@ -29,6 +29,8 @@ WIDEST_MOSAIC_TILE = 2
 
 
 class Zoom(IntEnum):
+    """How much detail a back end's section shows, from most to least."""
+
     BARS = 0
     """A row per op; each dtype has a bar and a count."""
     MARKS = 1
@@ -47,6 +49,8 @@ LONGEST_NAME = {Zoom.BARS: 28, Zoom.MARKS: 20, Zoom.DENSE: 13}
 
 @dataclass(slots=True)
 class Tile:
+    """The progress of one op in one dtype."""
+
     planned: int = 0
     done: int = 0
     counts: Counts = field(default_factory=Counter)
@@ -55,7 +59,7 @@ class Tile:
 
 @dataclass
 class Section:
-    """One back end."""
+    """One back end's part of the grid."""
 
     title: str
     ops: dict[str, dict[str, Tile]] = field(default_factory=dict)
@@ -65,7 +69,7 @@ class Section:
 
     @property
     def families(self) -> dict[str, list[str]]:
-        """The rows of its mosaic. With many dtypes, the float8 ones share one, as do integers."""
+        """The dtypes in each mosaic row. If many, the float8 ones share a row, as do integers."""
         rows: dict[str, list[str]] = {}
         for dtype in self.dtypes:
             name = SHORT_NAMES[dtype]
@@ -98,11 +102,11 @@ class Section:
 class View(NamedTuple):
     zoom: Zoom
     bands: int = 1
-    """How often a mosaic runs across the screen."""
+    """The number of screen-wide bands that a mosaic is split into."""
 
 
 def choose_views(sections: Sequence[Section], width: int, height: int) -> list[View]:
-    """Everything starts as a strip. Then back ends take turns to gain detail while it fits."""
+    """Starts every section as a strip, then gives each more detail in turn while that fits."""
     zooms = [Zoom.STRIP] * len(sections)
     spare: float = height - len(sections)
     running = [(number, section) for number, section in enumerate(sections) if section.has_device]
@@ -124,8 +128,8 @@ def choose_views(sections: Sequence[Section], width: int, height: int) -> list[V
 
 
 class Grid:
-    def __init__(self, pen: Pen) -> None:
-        self._pen = pen
+    def __init__(self, glyphs: Glyphs) -> None:
+        self._glyphs = glyphs
         self._sections: dict[str, Section] = {}
         self._tiles: dict[int, Tile] = {}
         self._cases: Counter[int] = Counter()
@@ -172,10 +176,10 @@ class Grid:
         return lines[: max(height, 0)]
 
     def _table(self, section: Section, zoom: Zoom, width: int) -> list[Line]:
-        pen, name_columns = self._pen, section.name_columns(zoom)
+        glyphs, name_columns = self._glyphs, section.name_columns(zoom)
         rows = []
         for op, tiles in section.ops.items():
-            row = [span(" " * GUTTER + pen.text(op, name_columns - 1) + " ", _name_style(tiles))]
+            row = [span(" " * GUTTER + glyphs.text(op, name_columns - 1) + " ", _name_style(tiles))]
             for dtype in section.dtypes:
                 row += self._tile(tiles.get(dtype), zoom)
             rows.append(row)
@@ -187,7 +191,7 @@ class Grid:
             header, remark = [], f"{remark} x {' '.join(names)}"
         depth = section.table_rows(zoom, width)
         blocks = [header + rows[start : start + depth] for start in range(0, len(rows), depth)]
-        title = pen.rule(section.title, remark, width)
+        title = glyphs.rule(section.title, remark, width)
         return [title, *beside(blocks, section.block_columns(zoom))]
 
     def _tile(self, tile: Tile | None, zoom: Zoom) -> Line:
@@ -197,18 +201,22 @@ class Grid:
         mark = self._mark([tile])
         if zoom != Zoom.BARS:
             return [mark._replace(text=mark.text.center(min(columns, 3)).ljust(columns))]
-        status = _settled([tile])
+        status = _shown_status([tile])
         style = STATUS_STYLES[status].style if status else RUNNING
         share = tile.done / tile.planned
         if status:
             words = f"{mark.text} {_rounded(tile.counts[status])}"
         else:
             words = f"{int(share * 100)}%" if tile.done else ""
-        return fit([*self._pen.bar(share, BAR_COLUMNS, style), span(f" {words}", style)], columns)
+        return fit(
+            [*self._glyphs.bar(share, BAR_COLUMNS, style), span(f" {words}", style)], columns
+        )
 
     def _mosaic(self, section: Section, width: int, bands: int) -> list[Line]:
         ops = list(section.ops)
-        lines = [self._pen.rule(section.title, f"{counted(len(ops), 'op')}, left to right", width)]
+        lines = [
+            self._glyphs.rule(section.title, f"{counted(len(ops), 'op')}, left to right", width)
+        ]
         for band in _buckets(len(ops), bands):
             lines += self._band(section, ops[band], max(width - DTYPE_LABEL_COLUMNS, 1))
         return lines
@@ -219,7 +227,7 @@ class Grid:
         axis = ""
         for column, bucket in enumerate(buckets):
             if len(axis) <= column * step <= room - len(ops[bucket.start]):
-                axis = axis.ljust(column * step) + self._pen.text(ops[bucket.start]) + "  "
+                axis = axis.ljust(column * step) + self._glyphs.text(ops[bucket.start]) + "  "
         lines = [[span(" " * DTYPE_LABEL_COLUMNS + axis, "dim")]]
         for family, dtypes in section.families.items():
             tiles = [[t for dtype, t in section.ops[op].items() if dtype in dtypes] for op in ops]
@@ -232,22 +240,22 @@ class Grid:
         label_columns = min(max(map(len, self._sections)), width // 3) + 1
         tiles = [tile for tiles in section.ops.values() for tile in tiles.values()]
         buckets = _buckets(len(tiles), max(width - GUTTER - label_columns, 1))
-        label = span(" " * GUTTER + self._pen.text(section.title, label_columns), "bold")
+        label = span(" " * GUTTER + self._glyphs.text(section.title, label_columns), "bold")
         return [label, *(self._mark(tiles[bucket]) for bucket in buckets)]
 
     def _mark(self, tiles: Sequence[Tile]) -> Segment:
         if not tiles:
             return span(" ")
-        if status := _settled(tiles):
-            return span(self._pen.mark(status), STATUS_STYLES[status].style)
+        if status := _shown_status(tiles):
+            return span(self._glyphs.mark(status), STATUS_STYLES[status].style)
         done, planned = sum(tile.done for tile in tiles), sum(tile.planned for tile in tiles)
         if not done:
-            return span(self._pen.waiting, "dim")
-        return span(self._pen.level(done / planned), RUNNING)
+            return span(self._glyphs.waiting, "dim")
+        return span(self._glyphs.level(done / planned), RUNNING)
 
 
-def _settled(tiles: Sequence[Tile]) -> Status | None:
-    """A failure shows at once. Anything better waits for the last case."""
+def _shown_status(tiles: Sequence[Tile]) -> Status | None:
+    """The tiles' worst status: at once if it is a failure, otherwise when all have finished."""
     statuses = {tile.status for tile in tiles}
     status = next((status for status in STATUS_STYLES if status in statuses), None)
     finished = all(tile.done >= tile.planned for tile in tiles)

@@ -1,6 +1,7 @@
-"""One HTML file that needs no other. All but its filters and its list of cases is plain markup."""
+"""The HTML report: one self-contained file, with a grid of kernels by dtype and a list of cases.
 
-from __future__ import annotations
+Only the filters and the list of cases need JavaScript.
+"""
 
 import hashlib
 import json
@@ -9,31 +10,22 @@ from base64 import b64encode
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestrator.events import Event, ResultsArrived, RunEnded, Target
-from orchestrator.reports import overview
-from orchestrator.reports.changes import (
-    ChangeKind,
-    Outcomes,
-    RunDiff,
-    change_in_words,
-    change_remarks,
-    change_tables,
-)
+from orchestrator.events import Event, ResultsArrived, Target
+from orchestrator.reports import changes, overview
+from orchestrator.reports.changes import ChangeKind, PageReport, RunDiff
 from orchestrator.reports.details import failure_reports, message
 from orchestrator.reports.statuses import STATUS_STYLES, Counts, in_words, present, worst
-from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, grid_dtype, model_of, singled_out
+from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, failing_models, grid_dtype, model_of
 from orchestrator.reports.text import one_line
 from orchestrator.reports.timings import timing_tables
+from orchestrator.store import StoredRun
 from workers.model.case import variant_label
 from workers.model.dtypes import DTYPES
 from workers.model.result import FAILING, Status
-
-if TYPE_CHECKING:
-    from orchestrator.store import StoredRun
 
 OPEN_FAILURES = 3
 MAX_REASONS_PER_STATUS = 100
@@ -41,28 +33,23 @@ MAX_REASONS_PER_STATUS = 100
 _SHOWN = (ChangeKind.BROKE, ChangeKind.NEW, ChangeKind.LOST, ChangeKind.FIXED)
 
 MAX_LISTED = 200_000
-"""Of failing cases, and of the others. The grid and the totals count all."""
+"""The most failing cases listed, and the most others. The grid and the totals count all."""
 
 CaseRow = tuple[int, str, Status, float | None, float, int]
 """The index, the end of the id, the status, the bound used, milliseconds, the message's number."""
 
 
-class HtmlPage:
+class HtmlPage(PageReport):
     def __init__(self, file: BinaryIO, previous: StoredRun | None) -> None:
-        self._file, self._previous = file, previous
-        self._tally, self._outcomes, self._cases = Tally(), Outcomes(), CaseList()
+        super().__init__(file, previous)
+        self._cases = CaseList()
 
     def handle(self, event: Event) -> None:
-        self._tally.handle(event)
         self._cases.handle(event)
-        if self._previous:
-            self._outcomes.handle(event)
-        if isinstance(event, RunEnded):
-            self._file.write(self._page().encode())
+        super().handle(event)
 
-    def _page(self) -> str:
+    def _page(self, comparison: RunDiff | None) -> str:
         tally, previous = self._tally, self._previous
-        comparison = RunDiff(Outcomes.of(previous), self._outcomes) if previous else None
         style, script = _resource("page.css"), _resource("page.js")
         environment = Environment(
             autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -83,9 +70,9 @@ class HtmlPage:
             change=comparison
             and {
                 "since": previous and previous.name,
-                "words": change_in_words(comparison),
-                "remarks": change_remarks(comparison),
-                "tables": change_tables(comparison),
+                "words": changes.change_in_words(comparison),
+                "remarks": changes.change_remarks(comparison),
+                "tables": changes.change_tables(comparison),
             },
             failures=failure_reports(tally, name_run=True),
             open_failures=OPEN_FAILURES,
@@ -102,7 +89,7 @@ def _resource(name: str) -> str:
 
 
 def _hash(inline: str) -> str:
-    """Lets the browser use this one inline block, and nothing that a name might smuggle in."""
+    """The Content-Security-Policy source that allows this inline block and no injected one."""
     return f"'sha256-{b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
 
 
@@ -127,7 +114,9 @@ class HtmlTile:
 
 
 @dataclass
-class Row:
+class HtmlRow:
+    """The grid's row for one kernel on one device model."""
+
     kernel: str
     backend: str
     model: str
@@ -136,29 +125,29 @@ class Row:
     tiles: dict[str, HtmlTile] = field(default_factory=lambda: defaultdict(HtmlTile))
     whole: HtmlTile = field(default_factory=HtmlTile)
     only_here: bool = False
-    """It fails on this model, and passes on another."""
+    """Whether the kernel fails on this model and passes on another."""
 
 
 @dataclass
 class HtmlGrid:
     dtypes: list[str]
-    rows: list[Row]
+    rows: list[HtmlRow]
 
 
 def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
-    changes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
     for change in comparison.of_kind(*_SHOWN) if comparison else ():
-        changes[change.kernel, change.model].append(change.kind.value)
-    every: list[Row] = []
+        kinds[change.kernel, change.model].append(change.kind.value)
+    every: list[HtmlRow] = []
     for kernel, cells in tally.kernels.items():
-        rows: dict[str, Row] = {}
-        only = singled_out(cells)
+        rows: dict[str, HtmlRow] = {}
+        only = failing_models(cells)
         for cell in cells:
             target, model = cell.target, cell.model
             if model not in rows:
                 names = one_line(kernel), one_line(target.backend), one_line(model)
-                changed = changes[kernel, model] or changes[kernel, ANY_SLOT]
-                rows[model] = Row(*names, target.note, changed, only_here=model in only)
+                changed = kinds[kernel, model] or kinds[kernel, ANY_SLOT]
+                rows[model] = HtmlRow(*names, target.note, changed, only_here=model in only)
             rows[model].tiles[grid_dtype(target)].add(cell)
             rows[model].whole.add(cell)
         every += rows.values()
@@ -166,6 +155,8 @@ def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
 
 
 class CaseList:
+    """Collects the cases as compact JSON, from which the page draws only the rows asked for."""
+
     def __init__(self) -> None:
         self.unlisted = 0
         self._targets: dict[int, Target] = {}
@@ -197,7 +188,7 @@ class CaseList:
             )
 
     def as_json(self, comparison: RunDiff | None) -> str:
-        """Safe inside a `script` element."""
+        """Returns JSON that is safe inside a `script` element."""
         changed = {
             (change.model, case_id): change.kind.value
             for change in (comparison.changes if comparison else ())

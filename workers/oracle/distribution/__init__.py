@@ -1,4 +1,8 @@
-"""Judges a sampler: each draw is possible, all fit their distribution, and none repeats another."""
+"""Judges a sampler: its draws must be possible, fit their distribution, and be independent.
+
+This takes the place of the comparison with a reference. `false_alarm` is, throughout, the accepted
+chance of failing a right sampler.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,9 +17,9 @@ from workers.oracle.distribution.independence import correlated_lag, too_alike
 from workers.oracle.mismatch import MAX_SAMPLES, element_text, number_text, unravel
 
 OTHER_SEED = 0x2545_F491
-"""Flips bits all over a seed, and keeps one of 31 bits within them."""
+"""XORed into a seed, it changes bits throughout and keeps a 31-bit seed within 31 bits."""
 OTHER_OFFSET = 2**20 + 4
-"""Past the numbers that one element uses, and whole blocks of Philox, as frameworks require."""
+"""More than one element consumes, and a multiple of Philox's block, as frameworks require."""
 TESTS = 4
 """Fit, correlation, another seed and another offset share the chance of a false alarm."""
 
@@ -39,15 +43,15 @@ class SamplerCheck:
         values = Values(**{**vars(values), **narrowed})
         with np.errstate(all="ignore"):
             y = stored.reshape(-1).astype(np.float64)
-            for cause, broken, due in self.distribution.violations(values, y):
+            for cause, broken, required in self.distribution.violations(values, y):
                 if broken.any():
-                    raise self._impossible(values, stored, cause, broken.nonzero()[0], due)
+                    raise self._impossible(values, stored, cause, broken.nonzero()[0], required)
             ranks = self.distribution.ranks(values, y)
             self._check_scores(values, ranks, false_alarm / TESTS)
             self._check_streams(values, stored, ranks, redraw, false_alarm / TESTS)
 
     def _check_scores(self, values: Values, ranks: Ranks, false_alarm: float) -> None:
-        # A stream of its own: the kernel may well seed NumPy with the same number.
+        # A separate stream, since the kernel may seed NumPy with `values.seed` too.
         scores = Scores.of(ranks, np.random.default_rng([OTHER_SEED, values.seed, OTHER_OFFSET]))
         name = self.distribution.inputs[-1]
         parameter = getattr(values, name)
@@ -87,7 +91,7 @@ class SamplerCheck:
                 raise _failed(f"{changed}_ignored", message)
 
     def _impossible(
-        self, values: Values, stored: Array, cause: str, index: Array, due: str
+        self, values: Values, stored: Array, cause: str, index: Array, required: str
     ) -> Failed:
         def text(name: str, number: object) -> str:
             return number_text(number, values.dtypes[name])
@@ -96,7 +100,7 @@ class SamplerCheck:
             Sample(
                 unravel(at, stored.shape),
                 text("y", stored.reshape(-1)[at]),
-                due,
+                required,
                 "",
                 {name: text(name, getattr(values, name)[at]) for name in self.distribution.inputs},
             )
@@ -105,7 +109,7 @@ class SamplerCheck:
         first = samples[0]
         given = ", ".join(f"{name} = {number}" for name, number in first.inputs.items())
         message = (
-            f"{element_text('y', first.index)} is {first.got} for {given}, but must be {due} "
+            f"{element_text('y', first.index)} is {first.got} for {given}, but must be {required} "
             f"({index.size:,} of {stored.size:,} draws are not)"
         )
         return _failed(cause, message, samples)

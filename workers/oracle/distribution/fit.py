@@ -18,10 +18,19 @@ from workers.ops.op import RESOLUTION, Ranks
 SCORE_LIMIT = 5.0
 """Ranks further out than this many standard deviations are below the resolution."""
 
+MAX_GROUPS = 40
+MIN_GROUP_SIZE = 16
+HISTOGRAM_FROM = 32
+"""Fewer draws than this cannot fill any bin beyond chance."""
+
+_TAILS = (*(2.0**-power for power in (17, 15, 13, 11, 9, 7)), 0.02, 0.0416, 0.08, 0.15, 0.23, 0.36)
+_EDGES = np.array([0, *_TAILS, 0.5, *(1 - tail for tail in reversed(_TAILS)), 1])
+_BINS = _EDGES.size - 1
+
 
 @dataclass
 class Scores:
-    """Ranks as standard normal numbers. For a right sampler they are independent."""
+    """Draws mapped through their own distribution, so that right ones are standard normal."""
 
     low: Array
     high: Array
@@ -45,26 +54,16 @@ def to_score(ranks: Array) -> Array:
     return scores
 
 
-MAX_GROUPS = 40
-MIN_GROUP_SIZE = 16
-HISTOGRAM_FROM = 32
-"""Fewer draws than this cannot fill any bin beyond chance."""
-
-_TAILS = (*(2.0**-power for power in (17, 15, 13, 11, 9, 7)), 0.02, 0.0416, 0.08, 0.15, 0.23, 0.36)
-_EDGES = np.array([0, *_TAILS, 0.5, *(1 - tail for tail in reversed(_TAILS)), 1])
-_BINS = _EDGES.size - 1
-
-
 @dataclass(frozen=True)
 class Misfit:
     cause: str
     words: str
     members: Array
-    """Which elements it is about."""
+    """A mask of the elements in the range that does not fit."""
 
 
 class _Ranges:
-    """Elements in groups of a similar parameter, and every run of neighbouring groups."""
+    """Groups elements by their parameter. A range is any run of neighbouring groups."""
 
     def __init__(self, parameter: Array, false_alarm: float) -> None:
         limit = min(MAX_GROUPS, max(parameter.size // MIN_GROUP_SIZE, 1))
@@ -76,9 +75,9 @@ class _Ranges:
         self.group: Array = (numbers * self.count // used.sum())[keys]
         self.first, self.last = np.triu_indices(self.count)
         self.sizes = self.totals(np.bincount(self.group))
-        # The whole has half of the budget, since it shows the smallest bias.
+        # The full range gets half of `false_alarm`, since it can detect the smallest bias.
         is_whole = self.last - self.first == self.count - 1
-        self.surprise = -np.log(false_alarm / 2 / np.where(is_whole, 1, self.first.size))
+        self.log_threshold = -np.log(false_alarm / 2 / np.where(is_whole, 1, self.first.size))
 
     def totals(self, by_group: Array) -> Array:
         running = np.cumsum(by_group, axis=0)
@@ -101,7 +100,7 @@ def find_misfit(scores: Scores, parameter: Array, false_alarm: float) -> Misfit 
 def _moment_misfits(scores: Scores, ranges: _Ranges) -> Iterator[Misfit]:
     from scipy.special import ndtri_exp
 
-    n, t = ranges.sizes, ranges.surprise
+    n, t = ranges.sizes, ranges.log_threshold
     for sign, ends, side in ((1, scores.low, "large"), (-1, scores.high, "small")):
         shift = sign * ranges.sums(ends) / n
         excess = shift * np.sqrt(n) / -ndtri_exp(-t)
@@ -120,7 +119,7 @@ def _moment_misfits(scores: Scores, ranges: _Ranges) -> Iterator[Misfit]:
 
 @dataclass(frozen=True)
 class _Regions:
-    """Sets of bins. The matrices have a row for each pair of a draw's lowest and highest bin."""
+    """The sets of bins to test. Matrices have a row per pair of a draw's lowest and highest bin."""
 
     names: list[str]
     chances: Array
@@ -168,11 +167,11 @@ def _histogram_misfit(scores: Scores, ranges: _Ranges) -> Misfit | None:
         for each in (regions.surely, regions.possibly)
     )
     allowed = np.clip(regions.chances + np.array([[-RESOLUTION], [RESOLUTION]]), 0, 1)
-    # What was seen and what should be, each as near to the other as it can be.
+    # The observed and the required share are both intervals: compare their nearest points.
     seen = np.clip(regions.chances, least, most)
-    due = np.clip(seen, *allowed)
-    limits = ranges.surprise[:, None] + math.log(2 * len(regions.names))
-    excess = n * _divergence(seen, due) / limits
+    required = np.clip(seen, *allowed)
+    limits = ranges.log_threshold[:, None] + math.log(2 * len(regions.names))
+    excess = n * _divergence(seen, required) / limits
     at, region = divmod(int(excess.argmax()), len(regions.names))
     if excess[at, region] <= 1:
         return None
@@ -183,9 +182,9 @@ def _histogram_misfit(scores: Scores, ranges: _Ranges) -> Misfit | None:
     return Misfit("shape", words, ranges.members(at))
 
 
-def _divergence(seen: Array, due: Array) -> Array:
+def _divergence(seen: Array, required: Array) -> Array:
     """By Chernoff's bound, a share that far off has a chance below exp(−n·divergence)."""
     from scipy.special import rel_entr
 
-    divergence: Array = rel_entr(seen, due) + rel_entr(1 - seen, 1 - due)
+    divergence: Array = rel_entr(seen, required) + rel_entr(1 - seen, 1 - required)
     return divergence

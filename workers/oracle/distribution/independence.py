@@ -9,12 +9,12 @@ from workers.oracle.distribution.fit import Scores
 
 CORRELATION_FROM = 64
 """Fewer draws than this cannot be correlated beyond chance."""
-VAGUE = 1.0
-"""A rounded draw whose score is less sure than this says nothing about its neighbours."""
+MAX_SCORE_WIDTH = 1.0
+"""A rounded draw whose score lies in a wider interval than this is left out of correlations."""
 
 
 def correlated_lag(scores: Scores, false_alarm: float) -> tuple[int, float] | None:
-    """A distance at which draws are correlated, and how strongly. One FFT tries every distance."""
+    """Finds a lag at which draws are correlated, and how strongly. One FFT tries every lag."""
     from scipy import fft
 
     n = scores.low.size
@@ -22,7 +22,9 @@ def correlated_lag(scores: Scores, false_alarm: float) -> tuple[int, float] | No
         return None
     centred = scores.low
     if scores.high is not scores.low:
-        centred = np.where(scores.high - scores.low < VAGUE, (scores.low + scores.high) / 2, 0)
+        centred = np.where(
+            scores.high - scores.low < MAX_SCORE_WIDTH, (scores.low + scores.high) / 2, 0
+        )
     centred = (centred - centred.mean()).astype(np.float32)
     # The transform wraps around, so each lag is tested together with its complement.
     length = fft.next_fast_len(n, real=True)
@@ -42,17 +44,17 @@ def correlated_lag(scores: Scores, false_alarm: float) -> tuple[int, float] | No
 
 
 def too_alike(same: Array, chance: Array, false_alarm: float) -> Array | None:
-    """The elements in which two launches agree, if they agree more than chance explains.
+    """Finds the elements in which two launches agree, if they agree more than chance explains.
 
-    Either too many agree, or one stretch does, such as a tail that ignores the seed.
+    Either too many agree, or a long run does, such as a tail that ignores the seed.
     """
     index = same.nonzero()[0]
     if not index.size:
         return None
     t, expected = math.log(2 / false_alarm), float(chance.sum())
     starts = np.flatnonzero(np.diff(index, prepend=-2) > 1)
-    surprises = np.add.reduceat(-np.log(chance[index]), starts)
-    if surprises[longest := int(surprises.argmax())] > t + math.log(same.size):
+    log_odds = np.add.reduceat(-np.log(chance[index]), starts)
+    if log_odds[longest := int(log_odds.argmax())] > t + math.log(same.size):
         ends = np.append(starts[1:], index.size)
         return index[starts[longest] : ends[longest]]
     bernstein = expected + math.sqrt(2 * expected * t) + 2 * t / 3
