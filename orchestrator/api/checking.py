@@ -15,8 +15,8 @@ from orchestrator.events import (
 from orchestrator.pools.single import SingleWorkerPool
 from orchestrator.reports.console import print_lines
 from orchestrator.reports.details import failure_reports
-from orchestrator.reports.summary import failure_lines
 from orchestrator.reports.tally import Tally
+from orchestrator.reports.terminal import failure_lines
 from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.request import Resources
 from orchestrator.run.selection import Selection, select

@@ -7,30 +7,19 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli import (
-    bench,
-    devices,
-    diff,
-    history,
-    init,
-    list_cases,
-    ops,
-    prune,
-    report,
-    repro,
-    run,
-    schema,
-    tune,
-)
+from orchestrator.cli.run import RunCommand
 from orchestrator.errors import ExitStatus, OrchestrateError
 from orchestrator.reports.text import printable
 from workers import __version__
 
+COMMANDS = "run list_cases repro report diff history bench tune ops devices init prune schema"
+"""In the order of `--help`. Each names a module here, and the function in it."""
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
@@ -75,20 +64,10 @@ def _options(
     """Build, launch and judge compute kernels on all your hardware."""
 
 
-# In the order of `--help`.
-app.command(cls=run.RunCommand)(run.run)
-app.command("list")(list_cases.list_cases)
-app.command()(repro.repro)
-app.command()(report.report)
-app.command()(diff.diff)
-app.command()(history.history)
-app.command()(bench.bench)
-app.command(cls=run.RunCommand)(tune.tune)
-app.command()(ops.ops)
-app.command()(devices.devices)
-app.command()(init.init)
-app.command()(prune.prune)
-app.command()(schema.schema)
+for _name in COMMANDS.split():
+    _function = getattr(import_module(f"{__name__}.{_name}"), _name)
+    _class = RunCommand if _name in ("run", "tune") else None
+    app.command(_name.removesuffix("_cases"), cls=_class)(_function)
 
 
 def main() -> None:

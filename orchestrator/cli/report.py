@@ -31,8 +31,8 @@ def report(
     from orchestrator.events import RunStarted
     from orchestrator.reports.console import open_console
     from orchestrator.reports.files import open_file_reports
-    from orchestrator.reports.summary import print_summary
     from orchestrator.reports.tally import Tally
+    from orchestrator.reports.terminal import print_summary
     from orchestrator.store import Store
     from orchestrator.store.previous import run_before
 

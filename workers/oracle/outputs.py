@@ -13,10 +13,9 @@ from workers.model.dtypes import Array, Dtype, round_to
 from workers.model.kernel import Golden, GoldenValues
 from workers.model.result import Check, Failed, Failure, Sample
 from workers.oracle.bounds import Expected
-from workers.oracle.case_data import CaseData
+from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
 from workers.oracle.mismatch import MAX_SAMPLES, MismatchReport, element_text, number_text, unravel
-from workers.oracle.reference import widen
 from workers.system.files import find_object
 
 ROUNDED_FROM_DIGITS = 4
@@ -83,13 +82,10 @@ class CustomCheck:
         self._takes = {p.name for p in parameters if p.kind in _BY_NAME}
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
-    def require(self, names: set[str]) -> None:
-        """Raises `Failed` if the function needs an argument that is not among `names`."""
-        if unknown := sorted(self.needs - names):
-            offered = ", ".join(sorted(names))
-            raise self._broken(f"takes `{unknown[0]}`; a check can take {offered}")
-
     def run(self, offered: Mapping[str, Any]) -> None:
+        if unknown := sorted(self.needs - offered.keys()):
+            names = ", ".join(sorted(offered))
+            raise self._broken(f"takes `{unknown[0]}`; a check can take {names}")
         arguments = {k: v for k, v in offered.items() if self._takes_all or k in self._takes}
         try:
             outcome = self._function(**arguments)
@@ -245,5 +241,4 @@ def check_custom(
     for check in checks:
         is_backward = not check.needs.isdisjoint(case_data.op.primal_of)
         if is_backward == (case.direction == "backward"):
-            check.require(set(offered))
             check.run(offered)

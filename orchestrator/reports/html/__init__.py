@@ -50,16 +50,18 @@ class HtmlPage(PageReport):
 
     def _page(self, comparison: RunDiff | None) -> str:
         tally, previous = self._tally, self._previous
+        rows = _grid_rows(tally, comparison)
         style, script = _resource("page.css"), _resource("page.js")
         environment = Environment(
             autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         environment.filters |= {"one_line": one_line, "number": "{:,}".format}
+        environment.filters |= {"worst": worst, "in_words": in_words}
         return environment.from_string(_resource("page.html")).render(
             style=style,
             script=script,
             policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
-            looks=STATUS_STYLES,
+            styles=STATUS_STYLES,
             failing=FAILING,
             tally=tally,
             statuses=present(tally.counts),
@@ -76,7 +78,8 @@ class HtmlPage(PageReport):
             },
             failures=failure_reports(tally, name_run=True),
             open_failures=OPEN_FAILURES,
-            grid=build_grid(tally, comparison),
+            rows=rows,
+            dtypes=[dtype for dtype in DTYPES if any(dtype in row.tiles for row in rows)],
             timings=timing_tables(tally),
             reasons=overview.reasons_table(tally, MAX_REASONS_PER_STATUS),
             cases=self._cases.as_json(comparison),
@@ -104,14 +107,6 @@ class HtmlTile:
         if cell.bound_used is not None and cell.bound_used >= (self.bound_used or 0):
             self.bound_used, self.closest = cell.bound_used, one_line(cell.closest)
 
-    @property
-    def status(self) -> Status | None:
-        return worst(self.counts)
-
-    @property
-    def words(self) -> str:
-        return in_words(self.counts)
-
 
 @dataclass
 class HtmlRow:
@@ -128,13 +123,7 @@ class HtmlRow:
     """Whether the kernel fails on this model and passes on another."""
 
 
-@dataclass
-class HtmlGrid:
-    dtypes: list[str]
-    rows: list[HtmlRow]
-
-
-def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
+def _grid_rows(tally: Tally, comparison: RunDiff | None) -> list[HtmlRow]:
     kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
     for change in comparison.of_kind(*_SHOWN) if comparison else ():
         kinds[change.kernel, change.model].append(change.kind.value)
@@ -151,7 +140,7 @@ def build_grid(tally: Tally, comparison: RunDiff | None) -> HtmlGrid:
             rows[model].tiles[grid_dtype(target)].add(cell)
             rows[model].whole.add(cell)
         every += rows.values()
-    return HtmlGrid([dtype for dtype in DTYPES if any(dtype in row.tiles for row in every)], every)
+    return every
 
 
 class CaseList:

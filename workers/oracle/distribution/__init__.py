@@ -12,8 +12,7 @@ import numpy as np
 from workers.model.dtypes import Array
 from workers.model.result import Failed, Failure, Sample
 from workers.ops.op import Distribution, Ranks, Values
-from workers.oracle.distribution.fit import Scores, find_misfit
-from workers.oracle.distribution.independence import correlated_lag, too_alike
+from workers.oracle.distribution.statistics import Scores, correlated_lag, find_misfit, too_alike
 from workers.oracle.mismatch import MAX_SAMPLES, element_text, number_text, unravel
 
 OTHER_SEED = 0x2545_F491
