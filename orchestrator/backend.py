@@ -11,7 +11,7 @@ from workers.backends.base import (
 )
 from workers.backends.build.cache import build_error
 from workers.backends.python import load_entries
-from workers.model.device import Device
+from workers.model.device import Device, DeviceKind
 from workers.model.result import DeviceLost, Failed, Failure, Skipped
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Backend",
     "BuildRequest",
     "Device",
+    "DeviceKind",
     "DeviceLost",
     "Failed",
     "Failure",

@@ -20,8 +20,6 @@ from workers.system.linux import die_with_parent
 MEMORY_SHARE = 0.8
 """Of a node's memory is divided among its cores' workers."""
 PROBE_SECONDS = 120.0
-PROBED_IN_PLACE = ("c", "python")
-"""These load no driver, so they need no process that is thrown away."""
 
 
 class ProbeResult(Struct, frozen=True):
@@ -58,14 +56,15 @@ def cpu_devices(node: str) -> list[Device]:
 
 def _probe_backend(name: str, node: str) -> ProbeResult:
     try:
-        missing = find_backend(name).missing()
+        backend = find_backend(name)
+        missing = backend.missing()
     except KeyError:
         return ProbeResult(missing=f"install the package that provides the back end `{name}`")
     except Exception as error:
         return ProbeResult(broken=f"it cannot be loaded: {error!r}")
     if missing:
         return ProbeResult(missing=missing)
-    return _probe(name, node) if name in PROBED_IN_PLACE else _probe_apart(name, node)
+    return _probe_in_subprocess(name, node) if backend.loads_driver else _probe(name, node)
 
 
 def _probe(name: str, node: str) -> ProbeResult:
@@ -78,7 +77,7 @@ def _probe(name: str, node: str) -> ProbeResult:
         return ProbeResult(broken=f"{type(error).__name__}: {error}")
 
 
-def _probe_apart(name: str, node: str) -> ProbeResult:
+def _probe_in_subprocess(name: str, node: str) -> ProbeResult:
     """A driver starts threads, holds its card, and may crash or hang."""
     try:
         done = subprocess.run(

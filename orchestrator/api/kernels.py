@@ -13,7 +13,7 @@ import numpy as np
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.suite import load_table
-from workers.backends import find_backend
+from workers.backends import backend_for_imports, find_backend
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.node import cpu_devices, describe_node
@@ -24,7 +24,6 @@ KernelSource = Callable[..., Any] | str | os.PathLike[str]
 live = SimpleNamespace()
 """Functions and ops of this process, under names that a kernel can refer to."""
 _numbers = itertools.count()
-FRAMEWORKS = ("triton", "tvm", "paddle", "jax", "torch")
 
 
 def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
@@ -83,8 +82,7 @@ def _framework_of(function: Callable[..., Any]) -> str:
     homes = (
         o.__name__ if isinstance(o, ModuleType) else getattr(o, "__module__", "") for o in objects
     )
-    packages = {str(home).partition(".")[0] for home in homes}
-    return next((name for name in FRAMEWORKS if name in packages), "python")
+    return backend_for_imports({str(home).partition(".")[0] for home in homes})
 
 
 @cache

@@ -23,14 +23,19 @@ class NodeProbe:
         return __version__
 
     def describe(self, node: str, backends: list[str]) -> bytes:
+        """An encoded `NodeDescription`."""
         from msgspec import msgpack
 
+        from workers.backends import find_kind
         from workers.node import describe_node
 
-        return msgpack.encode(describe_node(node, backends))
+        report = describe_node(node, backends)
+        kinds = {device.kind: find_kind(device.kind) for device in report.devices}
+        visible = {name: self.getenv(kind.selector) for name, kind in kinds.items()}
+        return msgpack.encode((report, kinds, visible))
 
-    def visible_gpus(self) -> str:
-        return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    def getenv(self, name: str | None) -> str:
+        return os.environ.get(name or "", "")
 
 
 class WorkerActor(NodeProbe):
@@ -49,9 +54,8 @@ class WorkerActor(NodeProbe):
         from workers.sandbox.spawning import early_server
 
         described = msgpack.decode(device, type=Device)
-        kernels, settings = msgpack.decode(setup, type=tuple[list[Kernel], Settings])
-        has_c = described.kind == "cpu" and any(kernel.backend == "c" for kernel in kernels)
-        with early_server() if has_c else nullcontext():
+        kernels, settings, early = msgpack.decode(setup, type=tuple[list[Kernel], Settings, bool])
+        with early_server() if early and described.kind == "cpu" else nullcontext():
             from workers.worker import Worker
 
             self._worker = Worker(described, kernels, settings)

@@ -18,6 +18,8 @@ class PoolSetup(Struct, frozen=True, tag=True):
     settings: Settings
     backends: list[str]
     """Those that nodes are asked about."""
+    early_server: bool = False
+    """Whether a Ray worker on a core starts a fork server before its own imports."""
 
 
 class NodeFound(Struct, frozen=True, tag=True):

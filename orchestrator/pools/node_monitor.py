@@ -20,9 +20,9 @@ from orchestrator.pools.base import (
     WorkerReady,
     WorkerReplaced,
 )
-from orchestrator.pools.nodes import RayNode, as_offered, card_index
+from orchestrator.pools.nodes import NodeDescription, RayNode, as_offered, card_index
 from workers import __version__
-from workers.model.device import Device, NodeReport
+from workers.model.device import Device
 
 TICK_SECONDS = 1.0
 FROZEN_WORKER_TICKS = 16
@@ -86,7 +86,7 @@ class Cluster(Protocol):
 
     def tell(self, news: PoolEvent) -> None: ...
     def start_probe(self, node: RayNode) -> Actor: ...
-    def start_worker(self, node: RayNode, device: Device) -> Actor: ...
+    def start_worker(self, node: RayNode, resource: str | None) -> Actor: ...
     def kill(self, actor: Actor) -> None: ...
     def explain(self, error: Exception) -> str: ...
 
@@ -101,13 +101,13 @@ class NodeMonitor:
         self._up = False
         self._jobs: dict[Device, asyncio.Queue[bytes]] = {}
         self._worker_tasks: list[asyncio.Task[None]] = []
-        self.visible_gpus = ""
-        self._cards: dict[int, Actor] = {}
+        self._cards: dict[tuple[str, int], Actor] = {}
         self._choosing_card = asyncio.Lock()
 
-    def found(self, report: NodeReport) -> None:
+    def found(self, description: NodeDescription) -> None:
         self._up = self.settled = True
-        self._cluster.tell(NodeFound(as_offered(report, self._node)))
+        report, self._kinds, self._visible = description
+        self._cluster.tell(NodeFound(as_offered(report, self._kinds, self._node)))
 
     def lost(self, why: str) -> None:
         self.settled = True
@@ -140,16 +140,16 @@ class NodeMonitor:
             self._leave_out("it does not answer")
             while not await answers(probe, SURVEY_TICKS):
                 pass
-        report = await self._survey(probe)
-        while report:
-            self.found(report)
+        description = await self._survey(probe)
+        while description:
+            self.found(description)
             while await answers(probe, FROZEN_NODE_TICKS):
                 await asyncio.sleep(TICK_SECONDS)
             self.lost(f"it has not answered for {FROZEN_NODE_TICKS * TICK_SECONDS:.0f} s")
             while not await answers(probe, FROZEN_NODE_TICKS):
                 pass
 
-    async def _survey(self, probe: Actor) -> NodeReport | None:
+    async def _survey(self, probe: Actor) -> NodeDescription | None:
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 version = await while_alive(probe, probe.version.remote())
@@ -157,9 +157,8 @@ class NodeMonitor:
                     has = f"version {version} of" if version else "no"
                     self._leave_out(f"it has {has} kernel-orchestrate; install {__version__} there")
                     return None
-                self.visible_gpus = await while_alive(probe, probe.visible_gpus.remote())
                 asked = probe.describe.remote(self.name, self._cluster.backends)
-                return msgpack.decode(await while_alive(probe, asked), type=NodeReport)
+                return msgpack.decode(await while_alive(probe, asked), type=NodeDescription)
             except Exception as error:
                 if not attempts_left or not await answers(probe, FROZEN_NODE_TICKS):
                     self._leave_out(f"it cannot be surveyed: {self._cluster.explain(error)}")
@@ -189,7 +188,7 @@ class NodeMonitor:
         for _ in range(START_ATTEMPTS):
             actor = None
             try:
-                actor = await (self._card if device.kind == "cuda" else self._scheduled)(device)
+                actor = await self._actor_for(device)
                 opened = actor.open.remote(msgpack.encode(device), cluster.setup, cluster.home)
                 await while_alive(actor, opened)
                 return actor
@@ -208,7 +207,7 @@ class NodeMonitor:
 
     async def _scheduled(self, device: Device) -> Actor:
         """A new actor that holds its resource. Raises `TimeoutError` if others keep that."""
-        actor = self._cluster.start_worker(self._node, device)
+        actor = self._cluster.start_worker(self._node, self._kinds[device.kind].resource)
         ping = asyncio.ensure_future(actor.ping.remote())
         try:
             if not await done_within(ping, DELAYED_TICKS):
@@ -221,12 +220,20 @@ class NodeMonitor:
             raise
         return actor
 
-    async def _card(self, device: Device) -> Actor:
-        """Ray chooses an actor's card. One that gets another card is kept for that one."""
-        while device.index not in self._cards:
+    async def _actor_for(self, device: Device) -> Actor:
+        """An actor that may use this very device.
+
+        Ray picks the card of an actor that holds a GPU or the like, and names it in the kind's
+        selector variable. An actor that got another card than this one is kept for that card.
+        """
+        kind, visible = self._kinds[device.kind], self._visible[device.kind]
+        if not (kind.resource and kind.selector):
+            return await self._scheduled(device)
+        while (wanted := (device.kind, device.index)) not in self._cards:
             async with self._choosing_card:
-                if device.index not in self._cards:
+                if wanted not in self._cards:
                     actor = await self._scheduled(device)
-                    assigned = await while_alive(actor, actor.visible_gpus.remote())
-                    self._cards[card_index(assigned, self.visible_gpus)] = actor
-        return self._cards.pop(device.index)
+                    assigned = await while_alive(actor, actor.getenv.remote(kind.selector))
+                    index = device.index if assigned == visible else card_index(assigned, visible)
+                    self._cards[device.kind, index] = actor
+        return self._cards.pop(wanted)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import ray
 from msgspec import msgpack
+from msgspec.structs import replace
 from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -24,8 +25,7 @@ from orchestrator.pools.addresses import make_socket_folder, refusal
 from orchestrator.pools.base import DiscoveryDone, PoolEvent, PoolLost, PoolNotice, PoolSetup
 from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
 from orchestrator.pools.node_monitor import TICK_SECONDS, Actor, NodeMonitor
-from orchestrator.pools.nodes import RayNode, node_name, offered
-from workers.model.device import Device, NodeReport
+from orchestrator.pools.nodes import NodeDescription, RayNode, node_name, offered
 from workers.system import hardware
 from workers.system.linux import adopt_orphans, end_descendants, starved_seconds
 
@@ -38,7 +38,7 @@ TOKEN_ADVICE = (
     "set RAY_AUTH_TOKEN (or RAY_AUTH_TOKEN_PATH) to the token that its head was started with, "
     "and RAY_AUTH_MODE as it is there"
 )
-_RESOURCES = {"cpu": {"num_cpus": 1}, "cuda": {"num_gpus": 1}, "opencl": {}}
+_BUILT_IN_RESOURCES = {"CPU": {"num_cpus": 1}, "GPU": {"num_gpus": 1}, None: {}}
 
 
 def main(address: str) -> NoReturn:
@@ -78,15 +78,17 @@ class Relay:
         threading.Thread(target=self._watch_head, daemon=True).start()
         self.backends = setup.backends
         os.chdir("/")  # Ray puts this folder on every worker's `sys.path`.
-        local = None if self._address else ThreadPoolExecutor(1).submit(self._describe_here)
+        local = None
         if self._address:
             self._connect()
-        else:
+        else:  # This machine is probed while Ray starts.
+            describe = actors.NodeProbe().describe
+            local = ThreadPoolExecutor(1).submit(describe, socket.gethostname(), self.backends)
             self._start_private_ray()
         self._connected, self._silent_ticks = True, 0
         ray.cloudpickle.register_pickle_by_value(actors)
         self._probe, self._worker = ray.remote(actors.NodeProbe), ray.remote(actors.WorkerActor)
-        self.setup = ray.put(msgpack.encode((setup.kernels, setup.settings)))
+        self.setup = ray.put(msgpack.encode((setup.kernels, setup.settings, setup.early_server)))
         await self._follow_nodes(local)
 
     def tell(self, news: PoolEvent) -> None:
@@ -96,8 +98,9 @@ class Relay:
     def start_probe(self, node: RayNode) -> Actor:
         return self._probe.options(**_on(node), max_restarts=-1).remote()
 
-    def start_worker(self, node: RayNode, device: Device) -> Actor:
-        return self._worker.options(**_on(node) | _RESOURCES[device.kind]).remote()
+    def start_worker(self, node: RayNode, resource: str | None) -> Actor:
+        held = _BUILT_IN_RESOURCES.get(resource, {"resources": {resource: 1}})
+        return self._worker.options(**_on(node) | held).remote()
 
     def kill(self, actor: Actor | None) -> None:
         if actor is not None:
@@ -168,20 +171,9 @@ class Relay:
             _temp_dir=self._folder,
         )
 
-    def _describe_here(self) -> NodeReport:
-        from workers.node import describe_node
-
-        return describe_node(socket.gethostname(), self.backends)
-
-    async def _follow_nodes(self, local: Future[NodeReport] | None) -> None:
+    async def _follow_nodes(self, local: Future[bytes] | None) -> None:
         if local:
-            report = await asyncio.wrap_future(local)
-            (node,) = ray.nodes()
-            if (seen := offered(node, "GPU")) < sum(d.kind == "cuda" for d in report.devices):
-                self.tell(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
-            self._monitors[report.node] = monitor = NodeMonitor(self, node, report.node)
-            monitor.visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-            monitor.found(report)
+            self._add_private_node(await asyncio.wrap_future(local))
         else:
             self._update(ray.nodes())
         surveying = asyncio.create_task(self._announce_survey())
@@ -194,6 +186,18 @@ class Relay:
             for task in (surveying, *(task for _, task in self._attending.values())):
                 if task.done():
                     task.result()  # Raises what it raised.
+
+    def _add_private_node(self, answer: bytes) -> None:
+        report, kinds, visible = msgpack.decode(answer, type=NodeDescription)
+        (node,) = ray.nodes()
+        gpus = sum(kinds[device.kind].resource == "GPU" for device in report.devices)
+        if (seen := offered(node, "GPU")) < gpus:
+            self.tell(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
+        for name, kind in kinds.items():
+            if kind.resource not in _BUILT_IN_RESOURCES:  # No other job can compete for it here.
+                kinds[name] = replace(kind, resource=None)
+        self._monitors[report.node] = NodeMonitor(self, node, report.node)
+        self._monitors[report.node].found(NodeDescription(report, kinds, visible))
 
     def _update(self, nodes: list[RayNode]) -> None:
         alive = {node["NodeID"]: node for node in nodes if node["Alive"]}

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import Raw, msgpack
+from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
 from orchestrator.pools.addresses import ray_environment
@@ -54,8 +55,12 @@ class RelayPool(Pool):
         self._listener.start()
 
     def start(self, setup: PoolSetup) -> None:
+        from workers.backends import find_backend  # It imports NumPy; the relay must start first.
+
         self._started = True
-        self._send(setup)
+        # An early server has heap checks, so it is of use only to back ends that ask for them.
+        early = any(find_backend(kernel.backend).checks_heap for kernel in setup.kernels)
+        self._send(replace(setup, early_server=early))
 
     def start_worker(self, device: Device) -> None:
         self._send(StartWorker(device))

@@ -13,7 +13,7 @@ from orchestrator.reports.details import Detail, case_details, in_plain_text, me
 from orchestrator.reports.tally import Example
 from orchestrator.reports.text import printable
 from orchestrator.repro.stored_case import StoredCase
-from workers.backends import find_backend
+from workers.backends import find_backend, kernel_environment
 from workers.model.case import Case
 from workers.model.result import (
     FAILING,
@@ -25,12 +25,7 @@ from workers.model.result import (
     Verdict,
 )
 from workers.runner.runner import Runner
-from workers.system.environment import (
-    forget_heap_checks,
-    heap_checks,
-    visible_gpus,
-    without_secrets,
-)
+from workers.system.environment import forget_heap_checks, heap_checks, without_secrets
 from workers.system.linux import unbuffer_stdout
 from workers.triage.unsupervised import InProcessWatchdog
 
@@ -68,8 +63,7 @@ def adopt_environment(subject: StoredCase) -> None:
         # Only a new program can change its allocator. Debuggers follow an exec.
         os.execve(sys.executable, sys.orig_argv, os.environ | checks)
     forget_heap_checks()
-    variables = without_secrets() | backend.environment(subject.device)
-    variables |= visible_gpus(subject.device)
+    variables = without_secrets() | kernel_environment(backend, subject.device)
     os.environ.clear()
     os.environ.update(variables)
     unbuffer_stdout()

@@ -12,12 +12,10 @@ from orchestrator.pools.base import DiscoveryDone, NodeFound, Pool, PoolLost, Po
 from orchestrator.reports.console import open_console, print_tables
 from orchestrator.reports.text import Field, Table, one_line
 from orchestrator.run.placement import DeviceNeeds, Hardware
-from workers.backends import backend_names, find_backend
+from workers.backends import backend_names, find_backend, find_kind
 from workers.model.device import Device, NodeReport
 from workers.model.job import Settings
 
-FEATURES_SHOWN = ("avx", "amx", "fma", "f16c", "neon", "asimd", "sve", "sm_", "cl_khr_fp")
-"""By their beginnings. `--json` has them all."""
 _STAND_INS = {"build": "kernels are built only", "interpret": "kernels are interpreted"}
 
 
@@ -61,7 +59,8 @@ def _devices(node: NodeReport) -> Table:
     for _, group in groupby(node.devices, attrgetter("kind", "model", "memory", "features")):
         alike = list(group)
         first = alike[0]
-        features = sorted(name for name in first.features if name.startswith(FEATURES_SHOWN))
+        prefixes = find_kind(first.kind).listed_features
+        features = sorted(name for name in first.features if name.startswith(prefixes))
         texts = _span(alike), first.model, f"{first.memory / 2**30:.1f} GiB", " ".join(features)
         rows.append([Field(one_line(text)) for text in texts])
     versions = ", ".join(f"{name} {version}" for name, version in node.versions.items())

@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from workers.backends import find_backend
-from workers.model.device import Device, DeviceKind, NodeReport
+from workers.backends import find_backend, find_kind
+from workers.model.device import Device, NodeReport
 from workers.model.kernel import Kernel
 
 Spread = Literal["model", "any", "each"]
@@ -13,18 +13,12 @@ ANY_SLOT = "any"
 BUILT_ONLY = "built only"
 INTERPRETED = "interpreted"
 
-_HOW_TO_GET = {
-    "cpu": "no node offers a CPU core",
-    "cuda": "no CUDA GPU was found: it needs an NVIDIA card and its driver",
-    "opencl": "no OpenCL device was found: install a driver (for CPUs, Debian's pocl-opencl-icd)",
-}
-
 
 class DeviceNeeds(NamedTuple):
     """All that a kernel asks of a device before any case is looked at."""
 
     backend: str
-    kinds: tuple[DeviceKind, ...]
+    kinds: tuple[str, ...]
     features: frozenset[str] = frozenset()
 
 
@@ -121,7 +115,9 @@ class Hardware:
                 reasons.append(f"the {needs.backend} back end is not installed: {advice}")
             elif report.devices:
                 usable = True
-        return _HOW_TO_GET[needs.kinds[0]] if usable or not reasons else reasons[0]
+        if reasons and not usable:
+            return reasons[0]
+        return find_kind(needs.kinds[0]).advice or f"no {needs.kinds[0]} device was found"
 
     def _slot_of(self, device: Device) -> str:
         if self.spread == "any":

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from orchestrator.events import Target
 from orchestrator.run.case_queue import CaseQueue, Span
 from orchestrator.run.placement import DeviceGroup, Hardware
+from workers.backends import find_kind
 from workers.model.device import Device
 from workers.model.job import Job, Reply
 
@@ -172,7 +173,7 @@ class WorkerTable:
 
 def _shares_its_node(device: Device) -> bool:
     """Cores share caches and memory, and an OpenCL device may be those very cores."""
-    return device.kind != "cuda"
+    return find_kind(device.kind).shares_cores
 
 
 def choose_queue(worker: WorkerState, exhausted: set[GroupQueue]) -> CaseQueue | None:

@@ -10,8 +10,8 @@ from orchestrator.suite.axes import read_dtype
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import Expression
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
+from workers.backends import all_backends
 from workers.model.case import Direction, Layout, Scalar
-from workers.model.device import DeviceKind
 from workers.model.dtypes import SPELLINGS
 from workers.model.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
 from workers.ops.op import Op
@@ -37,11 +37,20 @@ _HABITS = {
 }
 """What people write in other languages, and how it is written here."""
 
+
+def read_device_kind(written: str) -> str:
+    """A kind of device that some installed back end runs on."""
+    if written == "cpu":  # The usual one needs no look at the other back ends.
+        return written
+    kinds = {kind for backend in all_backends().values() for kind in backend.runs_on}
+    return choose(written, sorted(kinds), "kind of device")
+
+
 _VALUES: dict[str, Callable[[str], str]] = {
     "dtype": lambda text: text if "=" in text else read_dtype(text),
     "direction": partial(choose, choices=get_args(Direction), what="direction"),
     "layout": partial(choose, choices=get_args(Layout), what="layout"),
-    "device_kind": partial(choose, choices=get_args(DeviceKind), what="kind of device"),
+    "device_kind": read_device_kind,
 }
 
 

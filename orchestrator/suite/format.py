@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from workers.model.case import Direction, Layout, Scalar
-from workers.model.device import DeviceKind
 from workers.model.result import Check
 
 MAX_BYTES_OF_PADDING = 4096
@@ -21,6 +20,7 @@ def _doc(text: str) -> Meta:
 
 Text = Annotated[str, Meta(min_length=1)]
 DtypeName = Annotated[str, Meta(title="dtype")]
+KindName = Annotated[str, Meta(title="device_kind")]
 Profile = Annotated[str, Meta(title="profile")]
 Expression = str | int | float | bool
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -58,7 +58,7 @@ class RuleTable(StrictTable):
     reason: Annotated[Text, _doc("Shown in reports.")]
     when: Annotated[str | bool, _doc("The cases that it covers; by default, all.")] = True
     device_model: Annotated[Text, _doc("Only on models whose name contains this.")] | None = None
-    device_kind: Annotated[DeviceKind, _doc("Only on this kind of device.")] | None = None
+    device_kind: Annotated[KindName, _doc("Only on this kind of device.")] | None = None
     strict: Annotated[bool, _doc("Whether a pass under an `xfail` rule is an `xpass`.")] = True
 
 

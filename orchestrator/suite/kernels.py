@@ -1,6 +1,7 @@
 """One [[kernel]] table, assembled into the `Kernel` that workers receive."""
 
 from pathlib import Path
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from orchestrator.suite.axes import (
     read_variants,
     why_no_backward,
 )
-from orchestrator.suite.backend import check_keys, read_backend, unused_keys
+from orchestrator.suite.backend import check_keys, read_backend
 from orchestrator.suite.conditions import read_where, sample_names, well_formed
 from orchestrator.suite.constants import default_constants, read_defines, read_tune
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
@@ -22,10 +23,18 @@ from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
 from orchestrator.suite.sources import FileBundle, LocalPath, read_package
 from orchestrator.suite.user_ops import read_op
-from workers.backends import find_backend
-from workers.backends.base import Backend
+from workers.backends.base import Backend, BuildRequest
 from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
+
+
+class _UnknownBackend(Backend):
+    """Takes the place of a back end that was misspelled, so that the other keys are checked."""
+
+    name, convention = "unknown", "native"
+
+    def build(self, request: BuildRequest) -> NoReturn:
+        raise NotImplementedError
 
 
 def read_kernel(
@@ -56,9 +65,8 @@ def read_kernel(
     if isinstance(reference, LocalPath):
         package.collector.add_python(reference.path)
     if backend is None:
-        # The other keys can still be checked, against the back end that accepts the most.
         draft.broken |= {"backend", "source", "modes", "backward"}
-        backend = find_backend("cuda")
+        backend = _UnknownBackend()
     kernel = _assemble(draft, (name or "").strip(), op, reference, backend, package)
     return None if draft.has_mistakes or draft.broken else kernel
 
@@ -116,7 +124,7 @@ def _assemble(
         compiler=package.compiler,
         flags=tuple(map(relative, package.flags)),
         defines=read_defines(draft),
-        kwargs={} if "kwargs" in unused_keys(backend) else table.kwargs,
+        kwargs={} if "kwargs" in backend.unused_keys() else table.kwargs,
         tune=tune,
         restrictions=restrictions,
         buffers=read_buffers(draft, op),

@@ -4,7 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-from orchestrator.suite.backend import unused_keys
 from orchestrator.suite.conditions import checked, sample_names, sample_tensor
 from orchestrator.suite.constants import default_constants
 from orchestrator.suite.draft import Draft
@@ -55,7 +54,8 @@ def read_entry(
             draft.add(
                 f"it is missing; name a file{other * (backend.convention == 'array')}", "source"
             )
-        if backend.convention == "native" and {path.suffix for path in package.sources} == {".py"}:
+        only_python = {path.suffix for path in package.sources} == {".py"}
+        if only_python and backend.convention == "native" and "backend" not in draft.broken:
             draft.add(f"the {backend.name} back end cannot build a Python file", "source")
         if backend.convention == "array" and package.sources:
             return LocalPath(_defining(entry, package), suffix=f":{entry}")
@@ -85,7 +85,7 @@ def read_launch(
             *(kernel.buffers if direction == "forward" else ()),
         ]
         names = {name: value for name, value in names.items() if name not in returned}
-    unused = unused_keys(backend)
+    unused = backend.unused_keys()
 
     def expressions(key: str, kinds: tuple[type, ...]) -> tuple[str, ...] | None:
         written: list[Expression] | Expression | None = getattr(table, key)

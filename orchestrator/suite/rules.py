@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from orchestrator.suite.conditions import read_condition, well_formed
+from orchestrator.suite.conditions import read_condition, read_device_kind, well_formed
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import RuleTable, XfailTable
 from orchestrator.suite.goldens import read_example
@@ -23,8 +23,9 @@ def read_skip(draft: Draft, op: Op, names: Names) -> tuple[Rule, ...]:
     rules = []
     for index, written in enumerate(draft.table.skip):
         table = RuleTable(written) if isinstance(written, str) else written
+        kind = _device_kind(draft, table, "skip", index)
         with draft.at("skip", index, "when"):
-            rules.append(_rule(table, _condition(table.when, op, names), names))
+            rules.append(_rule(table, _condition(table.when, op, names), kind, names))
     return tuple(rules)
 
 
@@ -35,9 +36,10 @@ def read_xfail(
     for index, written in enumerate(draft.table.xfail):
         table = XfailTable(written) if isinstance(written, str) else written
         when, elements, example = "true", None, None
+        kind = _device_kind(draft, table, "xfail", index)
         with draft.at("xfail", index, "when"):
             when = _condition(table.when, op, names)
-            rule = _rule(table, when, names)
+            rule = _rule(table, when, kind, names)
         with draft.at("xfail", index, "elements"):
             elements = _elements(table, op, names)
         with draft.at("xfail", index, "example"):
@@ -50,11 +52,17 @@ def read_xfail(
     return tuple(rules)
 
 
-def _rule(table: RuleTable, when: str, names: Names) -> Rule:
+def _device_kind(draft: Draft, table: RuleTable, *keys: str | int) -> str | None:
+    with draft.at(*keys, "device_kind"):
+        return None if table.device_kind is None else read_device_kind(table.device_kind)
+    return None
+
+
+def _rule(table: RuleTable, when: str, kind: str | None, names: Names) -> Rule:
     if table.device_model:
         when = read_condition(f"{table.device_model!r} in device_model and ({when})", names)
-    if table.device_kind:
-        when = read_condition(f"device_kind == {table.device_kind!r} and ({when})", names)
+    if kind:
+        when = read_condition(f"device_kind == {kind!r} and ({when})", names)
     return Rule(table.reason, when, table.strict)
 
 

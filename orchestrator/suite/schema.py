@@ -7,7 +7,7 @@ import msgspec
 
 from orchestrator.suite.contracts import SYNONYMS
 from orchestrator.suite.format import SuiteFile
-from workers.backends import BUILT_IN
+from workers.backends import BUILT_IN, find_backend
 from workers.cases.profiles import PROFILES
 from workers.model.dtypes import SPELLINGS
 from workers.ops import all_ops
@@ -83,6 +83,7 @@ def _names() -> dict[str, list[Schema]]:
     }
     # Users and third parties add to these, so any string is valid.
     offered = {"op": sorted(all_ops()), "backend": list(BUILT_IN), "profile": list(PROFILES)}
+    offered["device_kind"] = sorted({k for name in BUILT_IN for k in find_backend(name).runs_on})
     return {title: _in_any_case(names) for title, names in closed.items()} | {
         title: [{"enum": names}, {"type": "string"}] for title, names in offered.items()
     }

@@ -1,5 +1,6 @@
 """The arguments of a native kernel: the default list, the names they may use, their C types."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,19 @@ from workers.model.kernel import Kernel
 from workers.ops.op import Op
 
 RANDOM_ARGS = ("seed", "offset")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+def entries_of(kernel: Kernel) -> dict[Direction, str]:
+    entries: dict[Direction, str] = {"forward": kernel.forward.entry}
+    return entries | ({"backward": kernel.backward.entry} if kernel.backward else {})
+
+
+def c_parameters(kernel: Kernel, entry: str) -> list[str] | None:
+    """An entry's parameters as its C source writes them. None unless it has one definition."""
+    source = "\n".join(kernel.files[path].decode(errors="replace") for path in kernel.sources)
+    found = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", _COMMENT.sub(" ", source))
+    return [" ".join(part.split()) for part in found[0].split(",")] if len(found) == 1 else None
 
 
 def default_args(op: Op, direction: Direction) -> tuple[str, ...]:

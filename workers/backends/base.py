@@ -1,9 +1,11 @@
 """What a back end provides: find devices, build, launch. Every check is written above this."""
 
+import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from workers.model.case import Direction, Layout, Variant
@@ -12,6 +14,9 @@ from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
+
+GRID_KEYS = ("grid", "block", "shared_memory")
+BUILD_KEYS = ("flags", "include_dirs", "libraries", "compiler")
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,10 @@ class NativeProgram(ABC):
         """Times the launch alone, by the device's clock where there is one."""
         return wall_timer(lambda: self.launch(call))
 
+    def launch_facts(self, call: NativeCall) -> dict[str, Any]:
+        """What the repro launcher needs to know of this launch, besides its arguments."""
+        return {}
+
 
 class ArrayProgram(ABC):
     """A function of a framework's own arrays. What its calls raise is the kernel's error."""
@@ -123,15 +132,29 @@ class ArrayProgram(ABC):
     def timer(self, launch: Callable[[], object]) -> Timer:
         return wall_timer(launch)
 
+    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+        """What the repro launcher needs to know of this call. `keywords` go to the entry."""
+        return {"keywords": keywords}
+
 
 class Backend(ABC):
     """Its module exports one instance as `BACKEND`, and imports its libraries inside methods."""
 
     name: str
+    aliases: tuple[str, ...] = ()
+    """Other names that a suite's `backend` key may use, in lower case."""
     convention: Literal["native", "array"]
     suffixes: tuple[str, ...] = ()
     """Sources with these endings choose this back end."""
-    runs_on: tuple[DeviceKind, ...] = ("cpu",)
+    imports: tuple[str, ...] = ()
+    """A Python source that imports one of these packages chooses this back end."""
+    precedence: int = 10
+    """The highest wins when a source's imports match several. The built-in ones have less."""
+    distributions: tuple[str, ...] = ()
+    """The installed packages whose versions a run records."""
+    runs_on: tuple[str, ...] = ("cpu",)
+    device_kinds: tuple[DeviceKind, ...] = ()
+    """The kinds of device that it brings. A kind that nobody declares gets the defaults."""
     without_device: Literal["skip", "build", "interpret"] = "skip"
     """What a CPU worker does in a run that has no such device."""
     modes: tuple[str, ...] = ()
@@ -144,6 +167,10 @@ class Backend(ABC):
     """False if merely importing its libraries makes a fork unsafe."""
     checks_heap: bool = False
     """Whether its kernels get a `malloc` whose `free` notices an overrun."""
+    loads_driver: bool = True
+    """False if its self-test and `find_devices` are safe to run in the node's own process."""
+    compiles_at_launch: bool = True
+    """False if a launch never compiles, so that a timeout which does not repeat was a hang."""
 
     def missing(self) -> str | None:
         """What to install, if it cannot work on this machine. Imports nothing heavy."""
@@ -158,7 +185,31 @@ class Backend(ABC):
         return []
 
     def versions(self) -> dict[str, str]:
-        """Of its compilers and libraries, for the record of a run."""
+        """The versions of its compilers and libraries, for the record of a run."""
+        from importlib.metadata import distributions
+
+        return {
+            name: found.version for name in self.distributions for found in distributions(name=name)
+        }
+
+    def unused_keys(self) -> tuple[str, ...]:
+        """The suite keys that mean nothing to it. A kernel that sets one has a mistake."""
+        return ("kwargs",) if self.convention == "native" else GRID_KEYS
+
+    def declared_parameters(self, kernel: Kernel, entry: str) -> list[str] | None:
+        """The C declaration of each parameter that `args` must supply, for hints."""
+        return None
+
+    def repro_launcher(self) -> Path | None:
+        """The launcher for `repro --save`: `repro_launcher.py` in its package, or in a base's."""
+        modules = (inspect.getmodule(base) for base in type(self).__mro__)
+        files = (inspect.getfile(module) for module in modules if module and module.__package__)
+        return next(
+            filter(Path.exists, (Path(f).parent / "repro_launcher.py" for f in files)), None
+        )
+
+    def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
+        """The keys that it adds to a saved case's `case.json`, for its launcher."""
         return {}
 
     def environment(self, device: Device) -> dict[str, str]:

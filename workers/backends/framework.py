@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from workers.backends.arguments import RANDOM_ARGS
-from workers.backends.base import ArrayProgram, Backend, BuildRequest
+from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Backend, BuildRequest
 from workers.backends.python import load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
@@ -27,8 +27,6 @@ class Framework(Backend):
     convention = "array"
     packages: tuple[str, ...]
     """The top-level modules that it needs. The extra that installs them has the back end's name."""
-    distributions: tuple[str, ...]
-    """The names that those modules may be installed under."""
 
     def missing(self) -> str | None:
         absent = [package for package in self.packages if find_spec(package) is None]
@@ -36,12 +34,8 @@ class Framework(Backend):
             return None
         return f"pip install '.[{self.name}]' in a checkout, for {' and '.join(absent)}"
 
-    def versions(self) -> dict[str, str]:
-        from importlib.metadata import distributions
-
-        return {
-            name: found.version for name in self.distributions for found in distributions(name=name)
-        }
+    def unused_keys(self) -> tuple[str, ...]:
+        return (*GRID_KEYS, *BUILD_KEYS)
 
     def environment(self, device: Device) -> dict[str, str]:
         return dict(ONE_THREAD)
@@ -104,6 +98,10 @@ class FrameworkProgram(ArrayProgram):
         unwanted = set(RANDOM_ARGS) - self.parameters[direction]
         kept = {name: value for name, value in keywords.items() if name not in unwanted}
         return (keywords["seed"], keywords["offset"]), kept
+
+    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+        position, keywords = self.split_seed(direction, keywords)
+        return {"keywords": keywords, "framework_seed": position and mixed_seed(*position)}
 
     def may_lack(self, dtype: str) -> bool:
         """Whether an op with no kernel for `dtype` is a skip, and not the entry's own mistake.

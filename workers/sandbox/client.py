@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from workers.backends import find_backend
+from workers.backends import find_backend, kernel_environment
 from workers.model.result import Result
 from workers.model.watchdog import Watchdog
 from workers.sandbox.executor import TaskExecutor
@@ -22,7 +22,7 @@ from workers.sandbox.messages import (
     TaskRequest,
 )
 from workers.sandbox.spawning import start_server
-from workers.system.environment import heap_checks, visible_gpus
+from workers.system.environment import heap_checks
 from workers.system.framing import Channel, frames
 
 _decode_result = msgpack.Decoder(Result).decode
@@ -42,7 +42,7 @@ class ServerClient:
     def __init__(self, config: ServerConfig, references: int) -> None:
         """Returns at once, while the server imports."""
         backend = find_backend(config.backend)
-        variables = backend.environment(config.device) | visible_gpus(config.device)
+        variables = kernel_environment(backend, config.device)
         self._server = start_server(variables | (heap_checks() if backend.checks_heap else {}))
         self._channel: Channel[ServerReply] = Channel(self._server.socket, ServerReply)
         self._build: LoadBuild | None = None

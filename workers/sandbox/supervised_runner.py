@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from workers.backends import find_backend
 from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.model.case import Case
@@ -146,8 +147,9 @@ class SupervisedRunner:
         if came_from_outside(death) or death.why == "size":
             return None
         if death.why == "timeout":
-            # Other back ends may have compiled during the first launch, and cached that.
-            hung = self.kernel.backend == "c" and death.phase == Phase.LAUNCH
+            # Some back ends may have compiled during the first launch, and cached that.
+            compiles = find_backend(self.kernel.backend).compiles_at_launch
+            hung = not compiles and death.phase == Phase.LAUNCH
             if not hung or replay.seconds > QUICK_SHARE * death.limit:
                 return None
             return replace(verdict_on(death), intermittent=True, note="it returned on a repeat")

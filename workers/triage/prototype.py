@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workers.backends import find_backend
 from workers.backends.arguments import argument_expressions, as_number
 from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope
 from workers.model.case import Case
 from workers.model.expressions import Expression, ExpressionError, Names
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _PARAMETER = re.compile(r"([\w\s:]+?)\s*(\*[\w\s]*?)?\b(\w+)\s*(\[\w*\])?")
 _REALS = {"float": "float32", "double": "float64"}
 _INTEGER = re.compile(r"u?int(\d+_t)?|long|short|unsigned|s?size_t|ptrdiff_t|bool")
@@ -33,28 +33,20 @@ class SourceParameter(NamedTuple):
 def parameter_mismatch(matrix: Matrix, case: Case) -> str | None:
     kernel = matrix.kernel
     launch = kernel.launch(case.direction)
-    if kernel.backend not in ("c", "opencl", "cuda") or launch is None:
-        return None
-    texts = (kernel.files[path].decode(errors="replace") for path in kernel.sources)
-    parameters = _parameters(_COMMENT.sub(" ", "\n".join(texts)), launch.entry)
-    if parameters is None:
+    declared = launch and find_backend(kernel.backend).declared_parameters(kernel, launch.entry)
+    if not launch or not declared or (parameters := _parsed(declared)) is None:
         return None
     advice = next(_mismatches(parameters, matrix, case), None)
     return advice and f"`{launch.entry}` {advice}"
 
 
-def _parameters(source: str, entry: str) -> list[SourceParameter] | None:
-    """None unless the entry has exactly one definition, of plain parameters."""
-    definitions = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", source)
-    if len(definitions) != 1:
-        return None
+def _parsed(declared: list[str]) -> list[SourceParameter] | None:
+    """None unless every parameter is plainly written."""
     parameters = []
-    for text in (" ".join(part.split()) for part in definitions[0].split(",")):
+    for text in declared:
         if not (found := _PARAMETER.fullmatch(text)):
             return None
         words = found[1].replace("std::", "").split()
-        if not {"local", "__local"}.isdisjoint(words):  # OpenCL's are not among `args`.
-            continue
         last = next((word for word in reversed(words) if word != "const"), "")
         real = None if "long" in words else _REALS.get(last)
         kind = "an integer" if _INTEGER.fullmatch(last) else real

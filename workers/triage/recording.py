@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from workers.backends.base import ArrayProgram, NativeCall, NativeProgram, Number, Region
-from workers.backends.device.program import DeviceProgram
 from workers.launch.arena import GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
@@ -30,14 +29,13 @@ class _NativeRecorder(NativeProgram):
         self._real, self.alignment, self.copies = real, real.alignment, real.copies
 
     def launch(self, call: NativeCall) -> NoReturn:
-        if isinstance(self._real, DeviceProgram):
-            extent = self._real.extent(call)
-            sizes = {"grid": extent.grid, "block": extent.block, "shared": extent.shared_memory}
-            raise _Recorded(call.args, **sizes)
-        raise _Recorded(call.args)
+        raise _Recorded(call.args, **self._real.launch_facts(call))
 
 
 class _ArrayRecorder(ArrayProgram):
+    def __init__(self, real: ArrayProgram) -> None:
+        self._real = real
+
     def to_device(self, array: Array) -> Array:
         return array
 
@@ -45,7 +43,7 @@ class _ArrayRecorder(ArrayProgram):
         raise AssertionError("nothing is launched, so nothing comes back")
 
     def call(self, direction: Direction, arrays: Sequence[Any], keywords: JsonObject) -> NoReturn:
-        raise _Recorded(arrays, keywords=keywords)
+        raise _Recorded(arrays, **self._real.launch_facts(direction, keywords))
 
     def differentiate(
         self,
@@ -54,7 +52,8 @@ class _ArrayRecorder(ArrayProgram):
         wanted: Sequence[int],
         keywords: JsonObject,
     ) -> NoReturn:
-        raise _Recorded([*inputs, *upstream], keywords=keywords, wanted=wanted, inputs=len(inputs))
+        facts = self._real.launch_facts("forward", keywords)
+        raise _Recorded([*inputs, *upstream], **facts, wanted=wanted, inputs=len(inputs))
 
 
 class _RecordingNativeCaller(NativeCaller):
@@ -78,13 +77,13 @@ class _RecordingArrayCaller(ArrayCaller):
 def record_launch(
     runner: Runner, case_data: CaseData, given: Tensors, conditions: LaunchConditions
 ) -> JsonObject:
-    """The keys are those that `scripts/repro.py` reads. Raises `CaseEnded`."""
+    """The keys are those that `repro_script.py` reads. Raises `CaseEnded`."""
     context = (runner.kernel, runner.variant, runner.op)
     caller: _RecordingNativeCaller | _RecordingArrayCaller
     if isinstance(runner.program, NativeProgram):
         caller = _RecordingNativeCaller(*context, _NativeRecorder(runner.program), Watchdog())
     else:
-        caller = _RecordingArrayCaller(*context, _ArrayRecorder(), Watchdog())
+        caller = _RecordingArrayCaller(*context, _ArrayRecorder(runner.program), Watchdog())
     try:
         caller.launch(
             LaunchRequest(case_data, conditions, case_data.case.direction, given, case_data.random)

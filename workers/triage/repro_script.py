@@ -92,17 +92,17 @@ def argument(described: Any, tensors: dict[str, Any]) -> Any:
 
 
 def call_array_kernel(
-    case: Any, launcher: Any, function: Any, launch: Any, tensors: dict[str, SavedTensor]
+    case: Any, launcher: Any, function: Any, tensors: dict[str, SavedTensor]
 ) -> dict[str, Any]:
     arrays = {name: launcher.to_device(case, tensor.array) for name, tensor in tensors.items()}
-    arguments = [argument(each, arrays) for each in launch["arguments"]]
-    if "wanted" in launch:
-        inputs, upstream = arguments[: launch["inputs"]], arguments[launch["inputs"] :]
+    arguments = [argument(each, arrays) for each in case["arguments"]]
+    if "wanted" in case:
+        inputs, upstream = arguments[: case["inputs"]], arguments[case["inputs"] :]
         returned = launcher.differentiate(
-            case, function, inputs, upstream, launch["wanted"], launch["keywords"]
+            case, function, inputs, upstream, case["wanted"], case["keywords"]
         )
     else:
-        returned = launcher.call(case, function, arguments, launch["keywords"])
+        returned = launcher.call(case, function, arguments, case["keywords"])
     if returned is None:
         returned = [arrays[case["inplace"][name]] for name in case["outputs"]]
     items = returned if isinstance(returned, tuple | list) else [returned]
@@ -157,7 +157,7 @@ def main() -> int:
                 if (tensor := tensors.get(name) or tensors.get(case["inplace"].get(name)))
             }
         else:
-            outputs = call_array_kernel(case, launcher, function, launch, tensors)
+            outputs = call_array_kernel(case | launch, launcher, function, tensors)
         faults = []
         for name, got in outputs.items():
             faults += wrong_values(name, np.array(got), case["outputs"][name])

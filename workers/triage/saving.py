@@ -9,10 +9,7 @@ import numpy as np
 
 from workers.backends import find_backend
 from workers.backends.base import NativeProgram
-from workers.backends.build import libc_names
 from workers.backends.build.cache import STAMP
-from workers.backends.c import shared_library
-from workers.backends.framework import FrameworkProgram, mixed_seed
 from workers.model.case import Case
 from workers.model.dtypes import Array, round_to
 from workers.model.result import Failure
@@ -59,11 +56,8 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     described["launches"] = [
         record_launch(runner, case_data, given, conditions) for conditions in all_conditions
     ]
-    if isinstance(runner.program, FrameworkProgram):
-        described |= _framework_facts(runner.program, case_data, described["launches"])
     (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
-    name = "torch" if runner.kernel.backend == "triton" else runner.kernel.backend
-    if not (launcher := SCRIPT.parents[1] / "backends" / name / "repro_launcher.py").exists():
+    if not (launcher := find_backend(runner.kernel.backend).repro_launcher()):
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
     shutil.copyfile(launcher, folder / "launcher.py")
@@ -95,13 +89,12 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "allocator": HEAP_CHECKS if backend.checks_heap and aborted else {},
         "entry": launch.entry,
         "backward": launch is kernel.backward,
-        "renamed": libc_names.PREFIX + launch.entry,
         "sources": kernel.sources,
-        "libraries": shared_library.plan(kernel, ()).libraries if kernel.backend == "c" else (),
         "options": [*(f"-I{path}" for path in kernel.include_dirs), *kernel.flags],
         "outputs": {name: {"dtype": dtypes[name], "shape": shapes[name]} for name in written},
         "inplace": memory.inplace,
         "writable": [*memory.inplace.values(), *memory.clobbers, *kernel.buffers],
+        **backend.repro_facts(kernel, launch.entry),
     }
 
 
@@ -113,21 +106,6 @@ def _is_checked(failure: Failure) -> bool:
     with suppress(ValueError, ZeroDivisionError):
         return not (failure.cause == "mismatch" and max(errors) < WELL_WITHIN)
     return True
-
-
-def _framework_facts(
-    program: FrameworkProgram, case_data: CaseData, launches: list[JsonObject]
-) -> JsonObject:
-    """A library's own sampler takes its seed from a generator or a key, not from the keywords."""
-    direction = "forward" if "wanted" in launches[0] else case_data.case.direction
-    position = None
-    for launch in launches:
-        position, launch["keywords"] = program.split_seed(direction, launch["keywords"])
-    return {
-        "framework_seed": mixed_seed(*position) if position else None,
-        "takes_key": position is not None and "key" in program.parameters[direction],
-        "has_64_bit_tensors": any(dtype.size == 8 for dtype in case_data.dtypes.values()),
-    }
 
 
 def _right_answers(runner: Runner, case_data: CaseData) -> dict[str, dict[str, Array]]:

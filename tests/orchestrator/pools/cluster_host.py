@@ -23,7 +23,8 @@ def serve(answers):
         options = json.loads(line)
         before = dict(os.environ)
         os.environ.update(options.pop("env", {}))
-        node = cluster.add_node(resources={"TPU": 0}, include_dashboard=False, **options)
+        resources = options.pop("resources", {}) | {"TPU": 0}
+        node = cluster.add_node(resources=resources, include_dashboard=False, **options)
         os.environ.clear()
         os.environ.update(before)
         daemons = [each.process.pid for kind in node.all_processes.values() for each in kind]

@@ -2,14 +2,16 @@
 
 from orchestrator.pools.nodes import as_offered, card_index, node_name
 from tests.orchestrator.run.scripted import node
+from workers.backends import find_kind
 
 
 def test_a_node_offers_what_ray_was_told_under_its_label():
     report = node("a", cores=8, cards=["NVIDIA H100"] * 4)
+    kinds = {device.kind: find_kind(device.kind) for device in report.devices}
     told = {"Resources": {"CPU": 2.0, "GPU": 1.0}, "Labels": {"device-model": "H100-sxm"}}
-    offered = [(device.name, device.model) for device in as_offered(report, told).devices]
+    offered = [(device.name, device.model) for device in as_offered(report, kinds, told).devices]
     assert offered == [("cpu:0", "Zen"), ("cpu:1", "Zen"), ("cuda:0", "H100-sxm")]
-    assert as_offered(report, {"Resources": {}}).devices == ()
+    assert as_offered(report, kinds, {"Resources": {}}).devices == ()
     assert (card_index("3", "5,3"), card_index("1", "")) == (1, 1)
 
 

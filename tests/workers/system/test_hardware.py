@@ -5,9 +5,9 @@ import os
 import pytest
 
 from tests.support import write_files
+from workers.backends import find_backend, kernel_environment
 from workers.model.device import Device
 from workers.system import hardware
-from workers.system.environment import visible_gpus
 
 
 @pytest.mark.parametrize(
@@ -47,5 +47,5 @@ def test_features_have_the_names_that_compilers_use_too(tmp_path):
 @pytest.mark.parametrize(("visible", "seen"), [("", "1"), ("4,6", "6"), ("GPU-abc", "GPU-abc")])
 def test_a_gpu_worker_sees_its_own_card_alone(monkeypatch, visible, seen):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    changed = visible_gpus(Device("here", "cuda", 1, "card", 1))
+    changed = kernel_environment(find_backend("cuda"), Device("here", "cuda", 1, "card", 1))
     assert (os.environ | changed)["CUDA_VISIBLE_DEVICES"] == seen

@@ -10,7 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from workers.backends.base import Backend, BuildRequest, NativeCall, NativeProgram, Region, Timer
+from workers.backends.arguments import c_parameters, entries_of
+from workers.backends.base import (
+    GRID_KEYS,
+    Backend,
+    BuildRequest,
+    NativeCall,
+    NativeProgram,
+    Region,
+    Timer,
+)
 from workers.backends.build import libc_names
 from workers.backends.build.cache import build_error
 from workers.backends.build.compiler import run_commands, version
@@ -45,9 +54,7 @@ class CProgram(NativeProgram):
         self._prototypes: dict[tuple[str, ...], Callable[..., None]] = {}
         with self._mode.loading():
             self._libraries = [self._load(path, kernel) for path in self._paths]
-        self._entries = {"forward": self._find(kernel.forward.entry)}
-        if kernel.backward:
-            self._entries["backward"] = self._find(kernel.backward.entry)
+        self._entries = {key: self._find(entry) for key, entry in entries_of(kernel).items()}
 
     def launch(self, call: NativeCall) -> None:
         function, values = self._bind(call)
@@ -110,8 +117,12 @@ def _missing(entry: str, names: list[str]) -> str:
 
 class CBackend(Backend):
     name = "c"
+    aliases = ("c++", "cpp")
     convention = "native"
     checks_heap = True
+    loads_driver = False
+    compiles_at_launch = False
+    declared_parameters = staticmethod(c_parameters)
     suffixes = (".c", *CXX_SUFFIXES, ".so", *LINKED_SUFFIXES)
 
     def missing(self) -> str | None:
@@ -135,6 +146,13 @@ class CBackend(Backend):
         with suppress(Failed):
             return {"cc": version(find_compiler(None, cxx=False)).partition("\n")[0]}
         return {}
+
+    def unused_keys(self) -> tuple[str, ...]:
+        return (*super().unused_keys(), *GRID_KEYS)
+
+    def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
+        libraries = shared_library.plan(kernel, ()).libraries
+        return {"libraries": libraries, "renamed": libc_names.PREFIX + entry}
 
     def prepare(self, kernel: Kernel) -> None:
         shared_library.compiler_identities(kernel)

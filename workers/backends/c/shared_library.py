@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from workers.backends.arguments import entries_of
 from workers.backends.build import libc_names
 from workers.backends.build.cache import cached_build
 from workers.backends.build.compiler import identity, outside_dependencies, run_commands
@@ -53,8 +54,7 @@ def plan(kernel: Kernel, defines: Sequence[str]) -> Recipe:
         return Recipe(files, [[]], prebuilt)
     variations: list[list[str]] = [[]]
     texts = (content for path, content in files.items() if not _is_prebuilt(path))
-    entries = [launch.entry for launch in (kernel.forward, kernel.backward) if launch]
-    if header := libc_names.renaming_header(texts, entries):
+    if header := libc_names.renaming_header(texts, entries_of(kernel).values()):
         files[libc_names.HEADER] = header
         # The header is at odds with a source that works around the clash by itself.
         variations = [["-include", libc_names.HEADER], ["-fno-builtin"]]

@@ -1,19 +1,35 @@
 """CUDA kernels, through NVIDIA's bindings. A CPU worker compiles them and launches nothing."""
 
 from contextlib import suppress
+from typing import Any
 
+from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
-from workers.model.device import Device
+from workers.backends.build import libc_names
+from workers.model.device import Device, DeviceKind
+from workers.model.kernel import Kernel
+from workers.system.environment import VISIBLE_GPUS
 
 PARTS = ("nvrtc", "cudart", "cccl")
 """Each comes from its own wheel or from a toolkit."""
+GPU = DeviceKind(
+    "cuda",
+    "no CUDA GPU was found: it needs an NVIDIA card and its driver",
+    resource="GPU",
+    shares_cores=False,
+    selector=VISIBLE_GPUS,
+    listed_features=("sm_",),
+)
 
 
 class CudaBackend(Backend):
     name = "cuda"
     convention = "native"
     suffixes = (".cu",)
+    distributions = ("cuda-bindings", "nvidia-cuda-nvrtc")  # NVRTC may come from a toolkit instead.
     runs_on = ("cuda",)
+    device_kinds = (GPU,)
+    declared_parameters = staticmethod(c_parameters)
     without_device = "build"
     preload = ("workers.backends.cuda.program",)  # The driver loads only at its first call.
 
@@ -36,14 +52,8 @@ class CudaBackend(Backend):
 
         return find_gpus(node)
 
-    def versions(self) -> dict[str, str]:
-        from importlib.metadata import PackageNotFoundError, version
-
-        found = {}
-        with suppress(PackageNotFoundError):  # NVRTC may come from a toolkit instead.
-            for name in ("cuda-bindings", "nvidia-cuda-nvrtc"):
-                found[name] = version(name)
-        return found
+    def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
+        return {"renamed": libc_names.PREFIX + entry}
 
     def build(self, request: BuildRequest) -> NativeProgram:
         from workers.backends.cuda.program import build_program

@@ -3,10 +3,10 @@
 NVRTC has no host headers. These stand in for the parts of them that device code uses.
 """
 
+from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names
 from workers.backends.build.macros import C_TYPES, macros
-from workers.backends.device.program import entries_of
 
 PRELUDE = "orchestrate_prelude.h"
 STANDARD_FOLDER = "orchestrate_include"

@@ -12,6 +12,7 @@ import msgspec
 from cuda import pathfinder
 from cuda.bindings import nvrtc as api
 
+from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names
 from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
@@ -19,7 +20,6 @@ from workers.backends.build.compiler import first_error
 from workers.backends.cuda import headers
 from workers.backends.device.errors import no_entry
 from workers.backends.device.parameters import Kind, Parameter
-from workers.backends.device.program import entries_of
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
 MACRO_REDEFINED = 47

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.build.cache import build_error
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
 from workers.backends.device.parameters import check_unlaunched
-from workers.backends.device.program import DeviceProgram, entries_of
+from workers.backends.device.program import DeviceProgram
 from workers.model.kernel import Kernel
 from workers.model.result import Skipped
 

@@ -16,7 +16,6 @@ from workers.backends.base import Argument, BuildRequest, NativeCall, NativeProg
 from workers.backends.device.extent import Extent, GridPlanner, LaunchLimits
 from workers.backends.device.parameters import Parameter, check_arguments
 from workers.model.case import Direction
-from workers.model.kernel import Kernel
 
 
 class Allocation(ABC):
@@ -96,8 +95,9 @@ class DeviceProgram(NativeProgram):
             weakref.finalize(timer, cleanup.pop_all().close)
         return timer
 
-    def extent(self, call: NativeCall) -> Extent:
-        return self._prepare(call)[1]
+    def launch_facts(self, call: NativeCall) -> dict[str, Any]:
+        _, extent = self._prepare(call)
+        return {"grid": extent.grid, "block": extent.block, "shared": extent.shared_memory}
 
     def _prepare(self, call: NativeCall) -> tuple[DeviceFunction, Extent]:
         entry = self._entries[call.direction]
@@ -121,10 +121,3 @@ class DeviceProgram(NativeProgram):
                 allocation.upload()
             arguments.append(allocations[id(arg)].pointer)
         return list(allocations.values()), arguments
-
-
-def entries_of(kernel: Kernel) -> dict[Direction, str]:
-    entries: dict[Direction, str] = {"forward": kernel.forward.entry}
-    if kernel.backward:
-        entries["backward"] = kernel.backward.entry
-    return entries

@@ -7,7 +7,8 @@ from workers.model.device import Device
 
 class JaxBackend(Framework):
     name = "jax"
-    packages = ("jax",)
+    packages = imports = ("jax",)
+    precedence = 2
     distributions = ("jax", "jaxlib")
     runs_on = ("cpu", "cuda")
     modes = ("eager", "jit")

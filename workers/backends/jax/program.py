@@ -68,6 +68,11 @@ class JaxProgram(FrameworkProgram):
         with self.differentiating(NO_DERIVATIVE):
             return as_tuple(self._launch("forward", pull_back, arrays, keywords, f"vjp {wanted}"))
 
+    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+        facts = super().launch_facts(direction, keywords)
+        takes_key = facts["framework_seed"] is not None and "key" in self.parameters[direction]
+        return facts | {"takes_key": takes_key, "has_64_bit_tensors": self._wide}
+
     def _launch(
         self,
         direction: Direction,

@@ -1,18 +1,30 @@
 """OpenCL kernels, through pyopencl."""
 
 import os
+import re
 from importlib.util import find_spec
 
+from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
-from workers.model.device import Device
+from workers.model.device import Device, DeviceKind
+from workers.model.kernel import Kernel
 from workers.system.files import cache_dir
+
+# It has no selector, because hiding cards would renumber the devices.
+OPENCL_DEVICE = DeviceKind(
+    "opencl",
+    "no OpenCL device was found: install a driver (for CPUs, Debian's pocl-opencl-icd)",
+    listed_features=("cl_khr_fp",),
+)
 
 
 class OpenclBackend(Backend):
     name = "opencl"
     convention = "native"
     suffixes = (".cl",)
+    distributions = ("pyopencl",)
     runs_on = ("opencl",)
+    device_kinds = (OPENCL_DEVICE,)
     preload = ("workers.backends.opencl.program",)  # No driver loads before a platform is named.
 
     def missing(self) -> str | None:
@@ -25,10 +37,9 @@ class OpenclBackend(Backend):
 
         return [describe(node, index, device) for index, device in enumerate(all_devices())]
 
-    def versions(self) -> dict[str, str]:
-        from importlib.metadata import version
-
-        return {"pyopencl": version("pyopencl")}
+    def declared_parameters(self, kernel: Kernel, entry: str) -> list[str] | None:
+        declared = c_parameters(kernel, entry)  # `args` leaves out the `__local` ones.
+        return declared and [text for text in declared if not re.search(r"\b(__)?local ", text)]
 
     def environment(self, device: Device) -> dict[str, str]:
         return {

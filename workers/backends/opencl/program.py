@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
+from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.device.errors import no_entry
 from workers.backends.device.parameters import POINTER_BYTES, Parameter
-from workers.backends.device.program import DeviceProgram, entries_of
+from workers.backends.device.program import DeviceProgram
 from workers.backends.opencl.launch import (
     CopiedAllocation,
     HostAllocation,

@@ -7,7 +7,9 @@ from workers.model.device import Device
 
 class PaddleBackend(Framework):
     name = "paddle"
-    packages = ("paddle",)
+    aliases = ("paddlepaddle",)
+    packages = imports = ("paddle",)
+    precedence = 3
     distributions = ("paddlepaddle", "paddlepaddle-gpu")
     runs_on = ("cpu", "cuda")
     modes = ("dynamic", "static")

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workers.backends.base import ArrayProgram, Backend, BuildRequest
+from workers.backends.arguments import entries_of
+from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Backend, BuildRequest
 from workers.backends.build.cache import build_error
 from workers.backends.build.symbols import missing_function
 from workers.model.case import Direction
@@ -22,10 +23,7 @@ _MACHINERY = (f"{Path(__file__).parents[2]}{os.sep}", "<frozen ")
 
 def load_entries(kernel: Kernel) -> dict[Direction, Callable[..., Any]]:
     """The function of each direction that the kernel has. Raises `Failed`."""
-    entries: dict[Direction, Callable[..., Any]] = {"forward": _load(kernel, kernel.forward.entry)}
-    if kernel.backward:
-        entries["backward"] = _load(kernel, kernel.backward.entry)
-    return entries
+    return {direction: _load(kernel, entry) for direction, entry in entries_of(kernel).items()}
 
 
 def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
@@ -78,7 +76,12 @@ class PythonProgram(ArrayProgram):
 class PythonBackend(Backend):
     name = "python"
     convention = "array"
+    aliases = ("numpy",)
     suffixes = (".py",)
+    loads_driver = False
+
+    def unused_keys(self) -> tuple[str, ...]:
+        return (*GRID_KEYS, *BUILD_KEYS)
 
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}

@@ -4,15 +4,18 @@ import os
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.framework import Framework
-from workers.model.device import Device, DeviceKind
+from workers.model.device import Device
 from workers.system.files import cache_dir
 
 
 class TorchBackend(Framework):
     name = "torch"
+    aliases: tuple[str, ...] = ("pytorch",)
+    imports = ("torch",)
+    precedence = 1  # Kernels of the other frameworks import it too.
     packages: tuple[str, ...] = ("torch",)
     distributions: tuple[str, ...] = ("torch",)
-    runs_on: tuple[DeviceKind, ...] = ("cpu", "cuda")
+    runs_on: tuple[str, ...] = ("cpu", "cuda")
     modes: tuple[str, ...] = ("eager", "compiled")
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
     autodiff = True

@@ -7,8 +7,10 @@ from workers.model.device import Device
 
 class TritonBackend(TorchBackend):
     name = "triton"
-    packages = ("torch", "triton")
-    distributions = ("torch", "triton")
+    aliases = ()
+    imports = ("triton",)
+    precedence = 5
+    packages = distributions = ("torch", "triton")
     runs_on = ("cuda",)
     without_device = "interpret"
     modes = ()

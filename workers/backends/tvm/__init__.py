@@ -7,7 +7,8 @@ from workers.model.device import Device
 
 class TvmBackend(Framework):
     name = "tvm"
-    packages = ("tvm",)
+    packages = imports = ("tvm",)
+    precedence = 4
     distributions = ("apache-tvm",)
     layouts = ("contiguous",)
     preload = ("tvm", "tvm.topi")
