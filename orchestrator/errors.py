@@ -13,7 +13,7 @@ class ExitStatus(IntEnum):
 
 
 class OrchestrateError(Exception):
-    """Its text names the cause and says what to do."""
+    """An error whose text names the cause and says what to do."""
 
     status = ExitStatus.INCOMPLETE
 

@@ -1,6 +1,7 @@
-"""The one stream that the store, the dashboard and every report read.
+"""The one stream of events that the store, the dashboard and every report read.
 
-A stored run replays as the same stream, less the events that only matter while it runs.
+A stored run replays as the same stream, less the events that matter only while it runs. The tags
+and field names are on disk, so they must not change.
 """
 
 from typing import Literal, Protocol
@@ -15,7 +16,7 @@ from workers.model.result import Diagnosis, Result, Timing
 
 
 class Target(Struct, frozen=True):
-    """One build of a kernel, on one kind of hardware. Each of its cases ends with one result."""
+    """One build of a kernel in one slot. Each of its cases ends with exactly one result."""
 
     number: int
     """Unique in the run. With a case's index, it is the key of a result."""
@@ -27,7 +28,7 @@ class Target(Struct, frozen=True):
     slot: str
     """The device model, the one device (`--spread each`), or `any`; empty if none can run it."""
     cases: int
-    """How many were selected."""
+    """How many cases were selected."""
     note: str | None = None
     """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
 
@@ -51,13 +52,13 @@ class NodeJoined(Struct, frozen=True, tag="NodeJoined"):
 
 
 class TargetsAdded(Struct, frozen=True, tag="TargetsAdded"):
-    """Comes before their results, and again when a new kind of hardware joins."""
+    """Precedes the targets' results, and comes again when a new kind of hardware joins."""
 
     targets: tuple[Target, ...]
 
 
 class WorkerChanged(Struct, frozen=True, tag="WorkerChanged"):
-    """Not stored."""
+    """What a worker is doing, for the dashboard. It is not stored."""
 
     device: Device
     state: Literal["starting", "idle", "busy", "lost"]
@@ -65,7 +66,7 @@ class WorkerChanged(Struct, frozen=True, tag="WorkerChanged"):
 
 
 class ResultsArrived(Struct, frozen=True, tag="ResultsArrived"):
-    """Final results: repeats, `xfail` rules and the baseline have had their say."""
+    """Final results: retries are done, and `xfail` rules and the baseline are applied."""
 
     target: Target
     device: Device | None
@@ -74,7 +75,7 @@ class ResultsArrived(Struct, frozen=True, tag="ResultsArrived"):
 
 
 class Diagnosed(Struct, frozen=True, tag="Diagnosed"):
-    """About the group of failures that `case_id` is in."""
+    """What shrinking found for the group of failures that `case_id` is in."""
 
     target: Target
     case_id: str
@@ -113,7 +114,7 @@ class Notice(Struct, frozen=True, tag="Notice"):
 
 
 class RunEnded(Struct, frozen=True, tag="RunEnded"):
-    """A run that was killed replays with one too, as incomplete."""
+    """The last event. A run that was killed replays with one too, as incomplete."""
 
     status: ExitStatus
     seconds: float

@@ -21,9 +21,12 @@ from workers.sandbox.supervised_runner import OpUnavailable, SupervisedRunner
 __all__ = ["Worker", "WorkerLost"]
 
 KEPT_RUNNERS = 64
+"""How many builds' failures to build, and known faults, a worker remembers."""
 
 
 class Worker:
+    """Does one job at a time. With `in_process` it has no children to contain a crash."""
+
     def __init__(
         self,
         device: Device,
@@ -48,7 +51,8 @@ class Worker:
                 break
 
     def wait_until_up(self) -> None:
-        """Until a job would start at once, so that a short run need not wait for every worker.
+        """Waits until a job would start at once, so that no job goes to a worker that is still
+        starting.
 
         Raises `WorkerLost`.
         """
@@ -64,7 +68,7 @@ class Worker:
             return Reply(failure=error.failure)
 
     def close(self) -> None:
-        """Returns when its processes have ended. Another thread may be inside `run`."""
+        """Returns when the worker's processes have ended. Another thread may be inside `run`."""
         with self._lock:
             if not self._closed:
                 os.close(self._references)

@@ -24,7 +24,7 @@ Outputs = Array | tuple[Array, ...]
 
 
 class BuiltKernel:
-    """Runs in this process. With several outputs, each `Outputs` is a tuple."""
+    """A kernel loaded in this process. With several outputs, each `Outputs` is a tuple."""
 
     def __init__(self, runner: Runner, case: Case) -> None:
         self._runner, self._case = runner, case

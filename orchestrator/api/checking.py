@@ -29,7 +29,7 @@ REPORT_COLUMNS = 100
 
 
 class CheckFailed(AssertionError):
-    """Its text is the report that `orchestrate run` would end on."""
+    """The kernel is not right. The text is the report that `orchestrate run` would end on."""
 
     def __init__(self, report: str, results: list[CaseResult]) -> None:
         super().__init__(report)

@@ -18,13 +18,13 @@ Names = str | Sequence[str]
 
 
 class SuiteRun:
-    """Iterating starts it, and leaving the loop early stops it. It can be iterated once."""
+    """A run that starts when it is iterated, once, and stops if the loop is left early."""
 
     def __init__(self, run: Run, address: str | None, ray: bool) -> None:
         self._run: Run | None = run
         self._address, self._ray = address, ray
         self.exit_status: int | None = None
-        """As the command's, once the iteration has ended."""
+        """The command's exit status, once the iteration has ended."""
         self.incomplete: tuple[str, ...] = ()
         """Each reason why not everything ran."""
 

@@ -1,1 +1,1 @@
-"""`orchestrate repro`: `subject` finds the case in the store, and `replay` runs it here."""
+"""`orchestrate repro`: finds a case in the store, and runs it again in this process."""

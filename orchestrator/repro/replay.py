@@ -30,18 +30,20 @@ from workers.system.linux import unbuffer_stdout
 from workers.triage.unsupervised import InProcessWatchdog
 
 
-def replay(subject: StoredCase, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
-    """Ends the process, which the kernel may have damaged."""
-    _introduce(subject)
+def replay(stored_case: StoredCase, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
+    """Runs the case and exits without cleaning up, as the kernel may have damaged the process."""
+    _print_header(stored_case)
 
     def report(verdict: Verdict) -> None:
-        _print_result(subject, verdict.result(case, subject.stored.index, subject.stored.id))
+        _print_result(
+            stored_case, verdict.result(case, stored_case.result.index, stored_case.result.id)
+        )
 
     watch = InProcessWatchdog(report, ExitStatus.FAILED, deadlines)
     status = ExitStatus.INCOMPLETE
     try:
-        with watch.watching(find_backend(subject.kernel.backend).convention == "array"):
-            status = _run(subject, case, watch, save)
+        with watch.watching(find_backend(stored_case.kernel.backend).convention == "array"):
+            status = _run(stored_case, case, watch, save)
     except CaseEnded as ended:
         report(ended.verdict)
         status = ExitStatus.FAILED if isinstance(ended, Failed) else status
@@ -55,33 +57,37 @@ def replay(subject: StoredCase, case: Case, save: Path | None, deadlines: bool) 
         os._exit(status)
 
 
-def adopt_environment(subject: StoredCase) -> None:
-    """That of a worker's child. It must come before a user's op or a framework is imported."""
-    backend, failure = find_backend(subject.kernel.backend), subject.stored.failure
+def adopt_environment(stored_case: StoredCase) -> None:
+    """Sets the environment of a worker's child. Call it before any user's code is imported."""
+    backend, failure = find_backend(stored_case.kernel.backend), stored_case.result.failure
     aborted = failure is not None and failure.cause == "SIGABRT"
     if aborted and backend.checks_heap and (checks := heap_checks()):
         # Only a new program can change its allocator. Debuggers follow an exec.
         os.execve(sys.executable, sys.orig_argv, os.environ | checks)
     forget_heap_checks()
-    variables = without_secrets() | kernel_environment(backend, subject.device)
+    variables = without_secrets() | kernel_environment(backend, stored_case.device)
     os.environ.clear()
     os.environ.update(variables)
     unbuffer_stdout()
 
 
 def _run(
-    subject: StoredCase, case: Case, watch: InProcessWatchdog, save: Path | None
+    stored_case: StoredCase, case: Case, watch: InProcessWatchdog, save: Path | None
 ) -> ExitStatus:
-    runner = Runner(subject.kernel, subject.variant, subject.device, subject.run.settings, watch)
-    if save and not _save(runner, case, subject.stored.failure, save):
+    runner = Runner(
+        stored_case.kernel, stored_case.variant, stored_case.device, stored_case.run.settings, watch
+    )
+    if save and not _save(runner, case, stored_case.result.failure, save):
         return ExitStatus.USAGE
     result = runner.run(case)
     if result.expected:
         known = f"known: {result.expected.reason}"
         result.note, result.expected = known, Expectation("rule", known)
-        if subject.stored.status == "xfail":  # Then the known failure is what the user asks to see.
+        if (
+            stored_case.result.status == "xfail"
+        ):  # Then the known failure is what the user asks to see.
             result.expected = None
-    _print_result(subject, result)
+    _print_result(stored_case, result)
     if result.status in ("pass", "xfail"):
         return ExitStatus.OK
     return ExitStatus.FAILED if result.status in FAILING else ExitStatus.INCOMPLETE
@@ -102,25 +108,25 @@ def _save(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> 
     return True
 
 
-def _introduce(subject: StoredCase) -> None:
-    stored, settings, device = subject.stored, subject.run.settings, subject.device
+def _print_header(stored_case: StoredCase) -> None:
+    stored, settings, device = stored_case.result, stored_case.run.settings, stored_case.device
     before = stored.status if stored.status == "pass" else f"{stored.status}: {message(stored)}"
     lines = [
         ("case", stored.id),
-        ("run", f"{subject.run.name}, seed {settings.seed}"),
+        ("run", f"{stored_case.run.name}, seed {settings.seed}"),
         ("was", before),
         ("device", f"{device.name} ({device.model})"),
-        *subject.notes,
+        *stored_case.notes,
     ]
     _print([Detail(label, printable(text)) for label, text in lines])
 
 
-def _print_result(subject: StoredCase, result: Result) -> None:
+def _print_result(stored_case: StoredCase, result: Result) -> None:
     words = "every check held" if result.status == "pass" else message(result)
     _say(f"\n{result.status.upper()}: {printable(words)}")
-    details = case_details(Example(subject.target, subject.device, result), None)
+    details = case_details(Example(stored_case.target, stored_case.device, result), None)
     _print([detail for detail in details if detail.label not in ("case", "next")])
-    failure = subject.stored.failure
+    failure = stored_case.result.failure
     if result.status == "pass" and failure and failure.cause == "sequence":
         _print([Detail("note", "it failed only after other cases; valgrind may show why")])
 

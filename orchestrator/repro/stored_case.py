@@ -1,4 +1,4 @@
-"""From a case's id to all that running it again takes: kernel, build, case and device."""
+"""Looks a case up in the store, with all that it takes to run it: kernel, build and device."""
 
 import socket
 from contextlib import closing, suppress
@@ -28,7 +28,7 @@ MAX_SUGGESTED_FROM = 5000
 class StoredCase:
     run: StoredRun
     target: Target
-    stored: Result
+    result: Result
     kernel: Kernel
     variant: Variant
     device: Device
@@ -39,31 +39,33 @@ class StoredCase:
 def find_stored_case(
     store: Store, case_id: str, run_name: str | None, device_name: str | None
 ) -> StoredCase:
-    """Loads none of the user's code."""
+    """Loads none of the user's code, so that `adopt_environment` can still take effect."""
     run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
     kernel = run.kernels()[target.kernel_index]
     device = _choose_device(kernel, ran_on, device_name)
-    subject = StoredCase(run, target, stored, kernel, target.variant, device)
+    stored_case = StoredCase(run, target, stored, kernel, target.variant, device)
     if ran_on and ran_on.model != device.model:
-        subject.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
-    return subject
+        stored_case.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
+    return stored_case
 
 
-def choose_case(subject: StoredCase, smallest: bool, current: bool) -> Case:
-    """Changes the subject's build to the one that the case is for."""
-    matrix = Matrix(subject.kernel, subject.variant, subject.run.settings.effort)
-    index = _index_of(matrix, subject.stored)
+def choose_case(stored_case: StoredCase, smallest: bool, current: bool) -> Case:
+    """The case to run. Updates `stored_case` if it takes another variant or newer sources."""
+    matrix = Matrix(stored_case.kernel, stored_case.variant, stored_case.run.settings.effort)
+    index = _index_of(matrix, stored_case.result)
     case = matrix[index]
     if smallest:
-        subject.variant, diagnosis = _stored_diagnosis(subject) or _new_diagnosis(subject, index)
+        stored_case.variant, diagnosis = _stored_diagnosis(stored_case) or _new_diagnosis(
+            stored_case, index
+        )
         case = diagnosis.case
-        other = f" in {subject.variant.dtype}" if subject.variant != matrix.variant else ""
-        subject.notes.append(("smallest", diagnosis.label + other))
+        other = f" in {stored_case.variant.dtype}" if stored_case.variant != matrix.variant else ""
+        stored_case.notes.append(("smallest", diagnosis.label + other))
     if current:
-        subject.kernel = _current_kernel(subject.run, subject.kernel)
-    elif changed := _changed_files(subject.kernel):
+        stored_case.kernel = _current_kernel(stored_case.run, stored_case.kernel)
+    elif changed := _changed_files(stored_case.kernel):
         text = f"{', '.join(changed)} changed after the run; `--current` uses what is there now"
-        subject.notes.append(("note", text))
+        stored_case.notes.append(("note", text))
     return case
 
 
@@ -86,7 +88,7 @@ def _look_up(
 
 
 def _index_of(matrix: Matrix, stored: Result) -> int:
-    """Another version of this package may number the cases differently."""
+    """The case's index in this matrix. Another version may have numbered the cases differently."""
     if 0 <= stored.index < len(matrix) and matrix.id(matrix[stored.index]) == stored.id:
         return stored.index
     for index, case in enumerate(matrix):
@@ -123,30 +125,30 @@ def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> D
     return chosen
 
 
-def _stored_diagnosis(subject: StoredCase) -> tuple[Variant, Diagnosis] | None:
-    """That of the case's group, which the report showed."""
-    wanted = group_key(subject.target, subject.stored)
-    for event in subject.run.events():
-        if isinstance(event, Diagnosed) and event.target.kernel == subject.target.kernel:
-            found = subject.run.find(event.case_id)
+def _stored_diagnosis(stored_case: StoredCase) -> tuple[Variant, Diagnosis] | None:
+    """The diagnosis of the case's group of failures, which the report showed."""
+    wanted = group_key(stored_case.target, stored_case.result)
+    for event in stored_case.run.events():
+        if isinstance(event, Diagnosed) and event.target.kernel == stored_case.target.kernel:
+            found = stored_case.run.find(event.case_id)
             if any(group_key(target, result) == wanted for target, _, result in found):
                 return event.target.variant, event.diagnosis
     return None
 
 
-def _new_diagnosis(subject: StoredCase, index: int) -> tuple[Variant, Diagnosis]:
+def _new_diagnosis(stored_case: StoredCase, index: int) -> tuple[Variant, Diagnosis]:
     from workers.worker import Worker
 
-    stored = subject.stored
+    stored = stored_case.result
     if stored.failure is None or stored.failure.check == "build":
         raise UsageError(f"{stored.id} ended as `{stored.status}`, so there is nothing to shrink")
-    job = Diagnose(0, subject.variant, [index], hangs=stored.status == "timeout")
-    kernel = subject.kernel
+    job = Diagnose(0, stored_case.variant, [index], hangs=stored.status == "timeout")
+    kernel = stored_case.kernel
     if stored.status == "xfail":  # The rules stay, since their examples are among the cases.
         kernel = replace(kernel, xfail=tuple(replace(rule, elements=None) for rule in kernel.xfail))
-    with closing(Worker(subject.device, [kernel], subject.run.settings)) as worker:
+    with closing(Worker(stored_case.device, [kernel], stored_case.run.settings)) as worker:
         if diagnosis := worker.run(job).diagnosis:
-            return subject.variant, diagnosis
+            return stored_case.variant, diagnosis
     raise OrchestrateError(f"{stored.id} does not fail here, so it cannot be shrunk")
 
 

@@ -1,1 +1,1 @@
-"""From kernels to results: select, place, schedule. `execute.py` has a run from top to bottom."""
+"""From kernels to results: select, plan, schedule. `execute.py` has a run from top to bottom."""

@@ -108,7 +108,9 @@ def _parse(text: str, source: str) -> tuple[list[BaselineEntry], list[str]]:
 
 
 class BaselineWriter:
-    """A listener. Keeps patterns, comments, and the entries of cases that did not run."""
+    """`--write-baseline`: merges this run's failures into the file. Patterns, comments and the
+    entries of cases that did not run are kept.
+    """
 
     def __init__(self, path: Path, fallback: Baseline) -> None:
         """With no file yet, it starts from `fallback`."""
@@ -116,7 +118,7 @@ class BaselineWriter:
         self._old = Baseline.read(path) if path.is_file() else fallback
         self._listed = {entry.pattern for entry in self._old.entries}
         self._outcomes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        """Of the cases that failed or are listed: their statuses on each model."""
+        """For each case that failed or is listed, its statuses on each device model."""
         self._models: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def handle(self, event: Event) -> None:

@@ -1,7 +1,7 @@
-"""The cases of one target on their way to a result: handed out in spans, released in plan order.
+"""The cases of one target: handed to workers in spans, and released as results in plan order.
 
-Results wait for all earlier ones, so which cases are skipped after timeouts does not depend on
-the number of workers or on which of them answers first.
+A result waits for all earlier ones. Which cases are skipped after repeated timeouts therefore
+depends neither on the number of workers nor on which of them answers first.
 """
 
 import heapq
@@ -25,25 +25,27 @@ MIN_BATCH_SECONDS = 0.01
 CASE_OVERHEAD_SECONDS = 2e-5
 MAX_TIMEOUTS = 3
 MAX_LOSSES = 3
-"""Workers that one case may take down while it runs alone, and so is surely to blame."""
+"""How many workers a case may kill while it runs alone, before it is reported as a crash."""
 WORKER_LOST = "worker_lost"
 _COSTLY = {WORKER_LOST: "lost workers", "out_of_memory": "runaway allocations"}
-"""Causes of a crash that count as a timeout."""
+"""The causes of a crash that take as long as a timeout, and count toward `MAX_TIMEOUTS`."""
 
 
 class PlannedTarget(NamedTuple):
+    """A target with its cases, and the devices that may run them."""
+
     target: Target
     build: Build
     place: DeviceGroup
 
 
 class Span(NamedTuple):
-    """A stretch of a backlog's `indices`."""
+    """A range of positions in a queue's `indices`."""
 
     start: int
     stop: int
     losses: int = 0
-    """Workers that died with it. After the first, its cases go out one by one."""
+    """How many workers died with it. After the first, its cases go out one by one."""
 
 
 @dataclass(slots=True)
@@ -54,11 +56,11 @@ class Batch:
     device: Device | None
     results: list[Result]
     moved: dict[int, Device] = field(default_factory=dict)
-    """By offset, the results that came from another device in the end."""
+    """By offset, the device that gave the final result, where that is another one."""
     repeats: int = 0
-    """Jobs still out that may change these results."""
+    """How many retries that may change these results are still out."""
     waited: int = 0
-    """Calls of `overdue` that it has seen."""
+    """How many calls of `overdue` it has waited through."""
 
 
 class CaseQueue:
@@ -69,13 +71,13 @@ class CaseQueue:
         done: Iterable[int] = (),
         timeouts: int = 0,
     ) -> None:
-        """`done` are those of `indices` to leave out, ascending."""
+        """`done` are the indices that need no run, ascending."""
         self.target, self.build, self.place = planned
         self.indices = indices
         self.skip_reason: str | None = None
         """Once set, the driver itself answers the cases that are not yet released."""
         self.repeats = True
-        """Whether its failures are repeated."""
+        """Whether failures are retried."""
         self.repeated_crashes = 0
         self.reference_key = self.build.reference_key
         self.workers = 0
@@ -102,7 +104,7 @@ class CaseQueue:
 
     @property
     def seconds_per_case(self) -> float:
-        """Until results say otherwise, a first batch is taken to fill its time."""
+        """An estimate. Before any result, the first batch is assumed to fill its time."""
         if not self._timed:
             return BATCH_SECONDS / FIRST_BATCH
         return self._seconds / self._timed + CASE_OVERHEAD_SECONDS
@@ -136,12 +138,12 @@ class CaseQueue:
         return self.answer(span, device, [result])
 
     def errors(self, span: Span, failure: Failure | None) -> list[Result]:
-        """For a span that its worker could not even expand."""
+        """The results of a span whose op did not load on its worker."""
         indices = self.indices[span.start : span.stop]
         return [self.build.matrix.result(index, Verdict("error", failure)) for index in indices]
 
     def skip_some(self) -> int:
-        """Returns how many."""
+        """Answers one batch of waiting cases as skips, and returns how many."""
         span = self._take(MAX_BATCH)
         self.answer(span, self._skip_device, self._skips(self.indices[span.start : span.stop]))
         return span.stop - span.start
@@ -155,7 +157,9 @@ class CaseQueue:
             yield from self._events(batch)
 
     def overdue(self) -> Iterator[ResultsArrived]:
-        """Results that were waiting at the last call too, as they stand. Each is given once."""
+        """The results that were already waiting at the last call, as they stand. Each is given
+        once.
+        """
         for batch in self._batches.values():
             batch.waited += 1
             if batch.waited == 2:

@@ -25,7 +25,7 @@ DEFAULT_SUITE = "suite.toml"
 
 
 class Run:
-    """Its constructor finds every mistake, as a `UsageError`, before anything is started."""
+    """One `orchestrate run`. The constructor raises every `UsageError` before anything starts."""
 
     def __init__(self, request: RunRequest) -> None:
         if request.resume and request.failed:
@@ -66,7 +66,7 @@ class Run:
             self._baseline_writer = BaselineWriter(request.write_baseline, self._baseline)
 
     def comparable(self) -> StoredRun | None:
-        """The run that reports show the change from."""
+        """The earlier run that reports compare this one with."""
         if self.resumed:
             return self.previous
         return comparable_run(self.store, "run", self.request.suites, self.request.selection)
@@ -79,15 +79,17 @@ class Run:
     ) -> RunEnded:
         request = self.request
         diagnoses = TriageQueue(self.effort)
-        hearing = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
+        all_listeners = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
         record = self._record()
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         how = request.build_only, split, self.builds
-        with open_session(pool, request.resources, record, hearing, interrupted, *how) as session:
+        with open_session(
+            pool, request.resources, record, all_listeners, interrupted, *how
+        ) as session:
             session.journal.expect = self._baseline.apply
-            session.check(self.builds, last_time=RunOrder(self.previous))
+            session.check(self.builds, order=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
-            session.incomplete += self._shortcomings(session)
+            session.incomplete += self._incomplete_reasons(session)
             diagnoses.run(session)
         if self._baseline_writer:
             self._baseline_writer.write()
@@ -108,7 +110,7 @@ class Run:
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
-    def _shortcomings(self, session: Session) -> list[str]:
+    def _incomplete_reasons(self, session: Session) -> list[str]:
         counts = session.journal.counts
         planned = sum(each.target.cases for each in session.planned.values())
         if counts.total() < planned:

@@ -1,4 +1,4 @@
-"""Every event goes through here: to the store first, then to each listener."""
+"""A run's record in the store, and the journal that writes each event there before it is shown."""
 
 import subprocess
 import sys
@@ -26,6 +26,8 @@ GIT_SECONDS = 5.0
 
 
 class RunRecord(NamedTuple):
+    """What a run consists of, and the file that it is written to, if any."""
+
     started: RunStarted
     kernels: list[Kernel]
     writer: RunWriter | None = None
@@ -101,7 +103,7 @@ class Journal:
         self.listeners = list(listeners)
         self.counts: Counter[Status] = Counter()
         self.error: str | None = None
-        """Why the store takes no more. The listeners still hear everything."""
+        """Why the store cannot be written. The listeners still get every event."""
         self.expect: Callable[[ResultsArrived], None] = lambda event: None
         """Attaches the baseline's expectations to results before they are stored or shown."""
         self._record = record
@@ -112,7 +114,7 @@ class Journal:
         return any(self.counts[status] for status in FAILING)
 
     def replay(self, progress: Listener) -> None:
-        """Tell the listeners, and `progress`, what is already stored."""
+        """Gives the listeners, and `progress`, the events that are already stored."""
         earlier = self._record.earlier
         for event in earlier.events() if earlier else [self._record.started]:
             if not isinstance(event, RunEnded):
@@ -126,7 +128,9 @@ class Journal:
         self._announce(event)
 
     def flush_if_due(self, provisional: Callable[[], Iterable[ResultsArrived]]) -> None:
-        """`provisional` gives results that are not final yet, and must not die with the driver."""
+        """Commits the store. `provisional` gives results that await a retry, and must survive a
+        kill.
+        """
         if time.monotonic() - self._flushed >= FLUSH_SECONDS:
             for event in provisional():
                 early = ResultsArrived(event.target, event.device, list(map(copy, event.results)))

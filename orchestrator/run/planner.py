@@ -4,7 +4,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -26,13 +25,15 @@ Split = Callable[[Build, str], list[Build]]
 
 
 class TargetTable:
+    """Numbers the targets: each build, in each slot that can run it."""
+
     def __init__(
         self, hardware: Hardware, stored: Iterable[Target] = (), split: Split | None = None
     ) -> None:
         """`stored` are the targets of the run that this one resumes. They keep their numbers."""
         self._hardware = hardware
         self._known: dict[bytes, dict[tuple[str, str | None, int], Target]] = {}
-        """For each build, by slot, note and part."""
+        """Each build's targets, by slot, note and tuned configuration."""
         self._split = split
         self._parts: dict[tuple[bytes, str], list[Build]] = {}
         self._next_number = 0
@@ -43,9 +44,9 @@ class TargetTable:
             slots[target.slot, target.note, part] = target
             self._next_number = max(self._next_number, target.number + 1)
 
-    def place(self, build: Build, purpose: int = 0) -> list[PlannedTarget]:
-        """All of its targets, on the hardware so far. Each purpose has targets of its own."""
-        key = _key(build.kernel_index, build.variant, purpose)
+    def place(self, build: Build) -> list[PlannedTarget]:
+        """The build's targets on the hardware known so far."""
+        key = _key(build.kernel_index, build.variant)
         known = self._known.setdefault(key, {})
         for slot, note in self._slots(build, placed=any(slot for slot, *_ in known)):
             for number, part in enumerate(self._parts_of(build, key, slot)):
@@ -86,16 +87,16 @@ class TargetTable:
         return Target(self._next_number - 1, build.kernel_index, *described, slot, cases, note)
 
 
-def _key(kernel_index: int, variant: Variant, purpose: int = 0) -> bytes:
-    return msgpack.encode((kernel_index, variant, purpose), order="sorted")
+def _key(kernel_index: int, variant: Variant) -> bytes:
+    return msgpack.encode((kernel_index, variant), order="sorted")
 
 
 MAX_EARLY_CASES = 64
-"""Per target."""
+"""How many of a target's last failures are run ahead of everything else."""
 
 
 class ResumeState:
-    """Listens to the replay of a run that is resumed."""
+    """A listener that learns from a resumed run's stored events which cases are done."""
 
     def __init__(self) -> None:
         self.done: dict[int, array[int]] = defaultdict(lambda: array("I"))
@@ -139,7 +140,7 @@ class RunOrder:
             yield from sorted(group, key=lambda build: self._urgency([build]))
 
     def early_cases(self, build: Build) -> list[int]:
-        """Its cases that failed. None after a timeout: those must be met in plan order."""
+        """The cases that failed last time, or none if one hung: timeouts count in plan order."""
         if build.label in self._hung or build.label not in self._failed:
             return []
         return sorted(
@@ -158,14 +159,17 @@ def _label(target: Target) -> str:
 
 
 class CheckRequest(NamedTuple):
+    """The arguments of one `Session.check`."""
+
     builds: Sequence[Build]
-    purpose: int
     only: DeviceGroup | None
-    last_time: RunOrder
+    order: RunOrder
     repeats: bool
 
 
 class Planner:
+    """Makes the case queues of the builds that a session was asked to check."""
+
     def __init__(
         self,
         hardware: Hardware,
@@ -176,27 +180,21 @@ class Planner:
         self.planned: dict[int, PlannedTarget] = {}
         self.progress = ResumeState()
         self.checks: list[CheckRequest] = []
-        """Those under way, of which hardware that joins gets its share."""
+        """The requests under way. Hardware that joins gets its share of them."""
         self._hardware, self._emit = hardware, emit
         self._announced = {target.number: target for target in stored}
         self._plan = TargetTable(hardware, self._announced.values(), split)
-        self._purposes = count(1)
         self._queued: set[int] = set()
 
-    def purpose(self, again: bool) -> int:
-        return next(self._purposes) if again else 0
-
-    def place(
-        self, builds: Sequence[Build], purpose: int, only: DeviceGroup | None
-    ) -> list[PlannedTarget]:
-        """Their targets. Those that are new or have changed are announced."""
-        found = [each for build in builds for each in self._plan.place(build, purpose)]
+    def place(self, builds: Sequence[Build], only: DeviceGroup | None) -> list[PlannedTarget]:
+        """The builds' targets. New and changed ones are announced."""
+        found = [each for build in builds for each in self._plan.place(build)]
         found = [each for each in found if only in (None, each.place)]
         self.planned.update((each.target.number, each) for each in found)
         targets = (each.target for each in found)
-        if news := tuple(t for t in targets if self._announced.get(t.number) != t):
-            self._announced.update((target.number, target) for target in news)
-            self._emit(TargetsAdded(news))
+        if changed := tuple(t for t in targets if self._announced.get(t.number) != t):
+            self._announced.update((target.number, target) for target in changed)
+            self._emit(TargetsAdded(changed))
         return [each for each in found if each.target.cases or not each.build.indices]
 
     def queues(self, check: CheckRequest) -> list[CaseQueue]:
@@ -204,7 +202,7 @@ class Planner:
         early, rest = [], []
         for planned in self._unqueued(check, nowhere=False):
             resumed = planned.target.number in self.progress.done
-            first = [] if resumed else check.last_time.early_cases(planned.build)
+            first = [] if resumed else check.order.early_cases(planned.build)
             early += [CaseQueue(planned, first)] if first else []
             rest.append(self.progress.queue(planned, left_out=first))
         for queue in (*early, *rest):
@@ -212,7 +210,7 @@ class Planner:
         return early + rest
 
     def close(self) -> list[CaseQueue]:
-        """The skips, for what has found no device. They come last because one might have joined."""
+        """Queues of skips for the builds that found no device. Until now, one might have joined."""
         checks, self.checks = self.checks, []
         skips = []
         for check in checks:
@@ -224,7 +222,7 @@ class Planner:
     def _unqueued(self, check: CheckRequest, nowhere: bool) -> list[PlannedTarget]:
         found = [
             each
-            for each in self.place(check.builds, check.purpose, check.only)
+            for each in self.place(check.builds, check.only)
             if (each.target.slot == NOWHERE) == nowhere and each.target.number not in self._queued
         ]
         self._queued.update(each.target.number for each in found)

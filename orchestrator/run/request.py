@@ -1,4 +1,4 @@
-"""What a run is asked to do, and on what."""
+"""What a run is asked to do, and on which hardware."""
 
 from collections import Counter
 from pathlib import Path
@@ -14,6 +14,8 @@ from workers.model.case import Effort
 
 
 class Requirement(Struct, frozen=True):
+    """`--require BACKEND[:MODEL[:COUNT]]`: devices whose absence is an error, not a skip."""
+
     backend: str
     model: str = ""
     """Part of the model's name, in any letter case."""
@@ -67,7 +69,7 @@ class Resources(Struct, frozen=True):
 
 
 class RunRequest(Struct, frozen=True, kw_only=True):
-    """The flags of `orchestrate run`. Those that are None follow `resume` or `failed`."""
+    """The flags of `orchestrate run`. One that is None is taken from the resumed or failed run."""
 
     suites: tuple[str, ...] = ()
     selection: Selection = Selection()
@@ -91,6 +93,6 @@ class RunScope(Struct, frozen=True):
     spread: Spread = "model"
     build_only: bool = False
     baseline: str = ""
-    """Its text."""
+    """The baseline file's text."""
     tuned: Tuned | None = None
     require: tuple[Requirement, ...] = ()

@@ -79,7 +79,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
 
 
 def as_repeated(request: RunRequest, run: StoredRun) -> RunRequest:
-    """Only what failed, with the seed and effort that made it fail."""
+    """The request for `--failed`: only the failed cases, with the seed and effort that they had."""
     return replace(
         request,
         suites=request.suites or run.start.suites,
@@ -113,12 +113,12 @@ def _changes(before: Sequence[Kernel], after: Sequence[Kernel]) -> Iterator[str]
         files = old[name].files
         edited = [path for path in kernel.files if files.get(path) != kernel.files[path]]
         yield from (f"{path} differs" for path in edited)
-        if not edited and _essence(kernel) != _essence(old[name]):
+        if not edited and _comparable(kernel) != _comparable(old[name]):
             yield f"the keys of kernel {name} differ"
     if old.keys() == new.keys() and list(old) != list(new):
         yield "the kernels are in another order"
 
 
-def _essence(kernel: Kernel) -> bytes:
-    """Bytes, since NaN does not equal itself. A suite may move to another folder."""
+def _comparable(kernel: Kernel) -> bytes:
+    """The kernel as bytes, since NaN does not equal itself, less its folder, which may move."""
     return msgpack.encode(replace(kernel, root=""), order="deterministic")

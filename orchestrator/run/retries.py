@@ -1,4 +1,4 @@
-"""Second opinions: a failure runs again, and a skip is offered to a device that differs.
+"""Retries: a failure runs again, and a skip is offered to a device that differs.
 
 | first | elsewhere | first device again | verdict                      |
 |-------|-----------|--------------------|------------------------------|
@@ -24,13 +24,14 @@ from workers.model.result import Result
 MORE_MEMORY = 1.25
 """A device of the same model differs if it has this many times the memory."""
 ENOUGH_CRASHES = 10
+"""After so many crashes of a build have repeated, further ones are believed at once."""
 
 RetryResults = Iterable[tuple[int, Result]]
-"""Offsets into the batch, each with what its case did this time."""
+"""Offsets into the batch, each with the result of its retry."""
 
 
 class Retry:
-    """Follows up the results of one batch, and changes them in place."""
+    """Runs a batch's failures and skips again, and records in its results what that shows."""
 
     def __init__(
         self,
@@ -45,21 +46,23 @@ class Retry:
         self._table, self._ask, self._tell = table, ask, tell
 
     def begin(self, offsets: list[int], tried: list[Device]) -> None:
-        """These results are from the last device of `tried`. The others skipped them."""
+        """The results at `offsets` come from the last device of `tried`; the earlier ones skipped
+        them.
+        """
         first = tried[-1]
         if _lost_its_worker(self._results[offsets[0]]):
             # It never gave a verdict, and the node may be what kills the workers.
-            if others := self._twins(first):
-                self._again(offsets, others, partial(self._offered, tried))
+            if others := self._same_model(first):
+                self._again(offsets, others, partial(self._rerun_elsewhere, tried))
             return
         if failed := [at for at in offsets if _may_not_repeat(self._results[at])]:
-            others = self._twins(first)
+            others = self._same_model(first)
             if not others:
                 failed = [at for at in failed if not self._is_confirmed(self._results[at])]
             self._again(failed, others or [first], partial(self._repeated, first, None))
         skipped = [at for at in offsets if self._results[at].status == "skip"]
-        if skipped and (unlike := self._unlike(tried)):
-            self._again(skipped, unlike, partial(self._offered, tried))
+        if skipped and (unlike := self._different(tried)):
+            self._again(skipped, unlike, partial(self._rerun_elsewhere, tried))
 
     def _is_confirmed(self, result: Result) -> bool:
         """Whether one more try on the same hardware would cost more than it could tell."""
@@ -68,20 +71,20 @@ class Retry:
         enough = self._queue.repeated_crashes >= ENOUGH_CRASHES
         return result.status == "crash" and (result.attempts > 1 or enough)
 
-    def _twins(self, first: Device) -> set[Device]:
+    def _same_model(self, first: Device) -> set[Device]:
         return {
             device
             for devices in self._table.hardware.slots(self._queue.place.needs).values()
             for device in devices
             if device.model == first.model
             and not same_hardware(device, first)
-            and self._table.is_coming(device)
+            and self._table.has_worker(device)
         }
 
-    def _unlike(self, tried: list[Device]) -> set[Device]:
+    def _different(self, tried: list[Device]) -> set[Device]:
         return {
             device
-            for device in self._table.lane(self._queue.place).devices
+            for device in self._table.queue_of(self._queue.place).devices
             if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
         }
 
@@ -108,7 +111,7 @@ class Retry:
                 self._tell(Notice(f"{where} may be faulty: cases fail there and pass elsewhere"))
         self._again(doubtful, [first], partial(self._repeated, first, device))
 
-    def _offered(self, tried: list[Device], device: Device, outcomes: RetryResults) -> None:
+    def _rerun_elsewhere(self, tried: list[Device], device: Device, outcomes: RetryResults) -> None:
         offsets = []
         for at, result in outcomes:
             self._results[at], self._batch.moved[at] = result, device

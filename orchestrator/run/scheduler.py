@@ -1,6 +1,16 @@
-"""Who does what next. It has no I/O and no clock, so it can be tested and simulated.
+"""Decides which worker does which job.
 
-A free worker takes a follow-up job if one suits it, and otherwise cases: see `choosing.py`.
+The scheduler has no I/O and no clock: the session feeds it pool events and takes its jobs and run
+events, so tests and the simulation drive the very same code. It holds these invariants:
+
+- A worker has at most one job. The job ends in exactly one of `answered`, `replaced` and `gone`.
+- Every case of a queue is waiting, out with one worker, or answered. A lost job's cases go back to
+  waiting, so no case is lost and none is answered twice.
+- A result is released only when no retry can change it any more.
+- The cost of a step grows with the idle workers and the queues that changed, not with the run.
+
+A free worker takes a follow-up job if one suits it, because retries hold back results. Otherwise it
+takes cases from the queue that `choose_queue` picks.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,7 +35,7 @@ from workers.model.device import Device
 from workers.model.job import Diagnose, Job, Reply, RunCases, TimeCase
 
 ANSWER_SECONDS = 1.5 * BATCH_SECONDS
-"""A worker whose batch turns out long answers with what it has."""
+"""A worker whose batch takes longer than estimated answers early, with what it has."""
 _DOING = {RunCases: "repeating ", Diagnose: "shrinking ", TimeCase: "timing "}
 
 
@@ -35,8 +45,10 @@ class Scheduler:
         self._build_only = build_only
         self._queues: dict[CaseQueue, None] = {}
         self._touched: dict[CaseQueue, None] = {}
+        """The queues that may have results to release."""
         self._follow_ups: dict[FollowUpJob, None] = {}
         self._repeating: dict[FollowUpJob, CaseQueue] = {}
+        """For each retry, the queue whose results wait for it."""
         self._ranks = count()
         self._events: list[Event] = []
         self._notices: set[Notice] = set()
@@ -47,11 +59,11 @@ class Scheduler:
     # Work comes in.
 
     def add(self, queues: Iterable[CaseQueue]) -> None:
-        """Backlogs are begun in the order in which they are added."""
+        """Queues are started in the order in which they are added."""
         for queue in queues:
             self._queues[queue] = self._touched[queue] = None
             if queue.is_open:
-                self._table.lane(queue.place).untouched.append((next(self._ranks), queue))
+                self._table.queue_of(queue.place).unstarted.append((next(self._ranks), queue))
                 self._demand(queue.place, queue.waiting)
 
     def ask(self, follow_up: FollowUpJob) -> None:
@@ -60,39 +72,42 @@ class Scheduler:
         self._demand(follow_up.place, 1)
 
     def _demand(self, place: DeviceGroup, jobs: int) -> None:
-        lane = self._table.lane(place)
-        if lane.demand < len(self._table.hardware.at(place)):
+        work = self._table.queue_of(place)
+        if work.demand < len(self._table.hardware.at(place)):
             self._is_assigned = False
-        lane.demand += jobs
+        work.demand += jobs
 
-    # News comes in.
+    # Pool events come in.
 
     def hardware_changed(self) -> None:
         self._is_assigned = False
 
     def ready(self, device: Device) -> None:
         if (worker := self._table.workers.get(device)) and worker.state != "ready":
-            self._table.relieve(worker)
+            self._table.release(worker)
 
     def delayed(self, device: Device) -> None:
+        """The worker waits for a resource that another job holds, so another device may take its
+        place.
+        """
         if worker := self._table.workers.get(device):
             self.replaced(device, "its worker died")
             del self._table.idle[worker]
             worker.state, self._is_assigned = "delayed", False
 
     def answered(self, device: Device, reply: Reply) -> None:
-        task = self._table.relieve(self._table.workers[device])
+        task = self._table.release(self._table.workers[device])
         if isinstance(task, FollowUpJob):
             self._close(task)
             task.then(device, reply)
         elif task is not None:
             queue, span = task
             results = reply.results or queue.errors(span, reply.failure)
-            self._review(queue, queue.answer(span, device, results), device)
+            self._retry(queue, queue.answer(span, device, results), device)
 
     def replaced(self, device: Device, why: str) -> None:
         """The worker died with its job, which goes back in the queue."""
-        task = self._table.relieve(self._table.workers[device])
+        task = self._table.release(self._table.workers[device])
         if isinstance(task, FollowUpJob):
             task.losses += 1
             if task.losses < MAX_LOSSES:
@@ -101,13 +116,13 @@ class Scheduler:
                 self._close(task)
                 task.give_up(why)
         elif task is not None:
-            self._review(task.queue, task.queue.lose(task.span, device, why), device)
+            self._retry(task.queue, task.queue.lose(task.span, device, why), device)
 
     def gone(self, device: Device, why: str) -> None:
         self._is_assigned = False
         if worker := self._table.workers.get(device):
             self.replaced(device, why)
-            self._table.dismiss(worker)
+            self._table.remove(worker)
             self._shown.pop(worker, None)
             self._events.append(WorkerChanged(device, "lost", why))
 
@@ -140,9 +155,9 @@ class Scheduler:
         return events
 
     def overdue(self) -> Iterator[ResultsArrived]:
-        """Results that have been kept waiting, for the store alone."""
-        for lane in self._table.lanes.values():
-            for queue in lane.begun:
+        """Results that a retry has held back for a while, to be stored as provisional."""
+        for work in self._table.groups.values():
+            for queue in work.started:
                 yield from queue.overdue()
 
     def abandon(self) -> None:
@@ -158,17 +173,17 @@ class Scheduler:
         return not (self._queues or self._follow_ups or self._table.awaited)
 
     @property
-    def has_chores(self) -> bool:
-        """Whether there is more to decide without any news."""
+    def has_pending_decisions(self) -> bool:
+        """Whether another step is due even if no pool event arrives."""
         return bool(self._touched) or self._asked or not self._is_assigned
 
     def stranded(self) -> list[Target]:
         """The targets with work left, if there is no worker for any of it."""
-        if self._table.busy or self.has_chores:
+        if self._table.busy or self.has_pending_decisions:
             return []
         left = [(follow_up.target, follow_up.place) for follow_up in self._follow_ups]
         left += [(queue.target, queue.place) for queue in self._queues if queue.waiting]
-        if any(self._table.lane(place).devices for _, place in left):
+        if any(self._table.queue_of(place).devices for _, place in left):
             return []
         return list({target.number: target for target, _ in left}.values())
 
@@ -183,8 +198,8 @@ class Scheduler:
                 self._touched[queue] = None
             elif queue.finished:
                 self._queues.pop(queue, None)
-                if queue.place in self._table.lanes:
-                    self._table.lanes[queue.place].begun.pop(queue, None)
+                if queue.place in self._table.groups:
+                    self._table.groups[queue.place].started.pop(queue, None)
 
     def _next_job(self, worker: WorkerState, exhausted: set[GroupQueue]) -> Job | None:
         if follow_up := next((e for e in self._follow_ups if self._table.suits(worker, e)), None):
@@ -196,7 +211,7 @@ class Scheduler:
         self._table.move(worker, queue)
         if queue is None:
             return None
-        span = queue.take(expected_workers(queue, self._table.lane(queue.place)))
+        span = queue.take(expected_workers(queue, self._table.queue_of(queue.place)))
         self._table.occupy(worker, AssignedCases(queue, span))
         target = queue.target
         self._show(worker, _label(target))
@@ -204,13 +219,13 @@ class Scheduler:
         build_only = self._build_only or target.note == BUILT_ONLY
         return RunCases(target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only)
 
-    def _review(self, queue: CaseQueue, batch: Batch | None, device: Device) -> None:
+    def _retry(self, queue: CaseQueue, batch: Batch | None, device: Device) -> None:
         self._touched[queue] = None
         if batch and queue.repeats and not queue.skip_reason:
-            odd = [at for at, result in enumerate(batch.results) if result.status != "pass"]
-            if odd:
+            not_passed = [at for at, result in enumerate(batch.results) if result.status != "pass"]
+            if not_passed:
                 ask = partial(self._repeat, queue)
-                Retry(queue, batch, self._table, ask, self._tell_once).begin(odd, [device])
+                Retry(queue, batch, self._table, ask, self._tell_once).begin(not_passed, [device])
 
     def _repeat(self, queue: CaseQueue, follow_up: FollowUpJob) -> None:
         self._follow_ups[follow_up] = None

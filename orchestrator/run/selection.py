@@ -24,7 +24,7 @@ class Selection(Struct, frozen=True):
     dtypes: tuple[str, ...] = ()
     """Canonical names."""
     shard: tuple[int, int] | None = None
-    """Which part, counted from 1, and of how many."""
+    """The I and N of `--shard I/N`."""
     ids: frozenset[str] | None = None
     """Exactly these cases, as for `--failed`."""
 
@@ -74,7 +74,7 @@ class Build(NamedTuple):
 
     @property
     def reference_key(self) -> bytes:
-        """Equal for builds whose cases can share inputs and references."""
+        """Builds with equal keys get the same inputs and expected values for the same case."""
         from workers.oracle.generator import reference_key
 
         return reference_key(self.kernel, self.variant)
@@ -109,7 +109,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def compile_globs(globs: Iterable[str]) -> Callable[[str], object]:
-    """Whether one of them matches an id from its start to a `/` or to its end."""
+    """A test of whether any of the globs matches an id, from its start to a `/` or to its end."""
     choices = (fnmatch.translate(glob + ending) for glob in globs for ending in ("", "/*"))
     return re.compile("|".join(choices)).match
 

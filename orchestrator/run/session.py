@@ -1,4 +1,5 @@
-"""A pool, a scheduler and a journal at work together: what `run`, `bench` and `tune` are made of.
+"""The engine of `run`, `bench`, `tune` and `check()`: a pool, a scheduler and a journal in one
+loop.
 
 A command queues work with `check` and `ask`, and calls `finish`. If the run has to stop, `finish`
 leaves the `with` block early, and `ended` says why.
@@ -38,6 +39,8 @@ from workers.model.kernel import Kernel
 
 
 class Driver:
+    """Passes pool events to the scheduler, and the scheduler's jobs to the pool."""
+
     def __init__(
         self,
         pool: Pool,
@@ -45,17 +48,17 @@ class Driver:
         scheduler: Scheduler,
         emit: Callable[[Event], None],
     ) -> None:
-        self.surveyed = False
+        self.is_discovered = False
         self.lost: str | None = None
-        """Why nothing more will run."""
+        """Why the pool can run nothing more."""
         self._lost_nodes: set[str] = set()
         self._pool, self._hardware, self._scheduler, self._emit = pool, hardware, scheduler, emit
 
-    def hear(self, arrived: list[PoolEvent]) -> bool:
+    def handle(self, arrived: list[PoolEvent]) -> bool:
         """Returns whether a node has joined."""
-        for news in arrived:
-            self._hear(news)
-        return any(isinstance(news, NodeFound) for news in arrived)
+        for event in arrived:
+            self._handle(event)
+        return any(isinstance(event, NodeFound) for event in arrived)
 
     def act(self) -> None:
         """Jobs go out before results are stored and shown, so that no worker waits for that."""
@@ -69,9 +72,9 @@ class Driver:
         for event in self._scheduler.events():
             self._emit(event)
 
-    def _hear(self, news: PoolEvent) -> None:
+    def _handle(self, event: PoolEvent) -> None:
         scheduler = self._scheduler
-        match news:
+        match event:
             case JobAnswered(device, reply):
                 scheduler.answered(device, reply)
             case WorkerReady(device):
@@ -91,7 +94,7 @@ class Driver:
             case NodeLost(node, why):
                 self._remove_node(node, why)
             case DiscoveryDone():
-                self.surveyed = True
+                self.is_discovered = True
             case PoolNotice(text):
                 self._emit(Notice(text))
             case PoolLost(why):
@@ -120,7 +123,7 @@ STEP_SECONDS = 0.1
 
 
 class Stopped(Exception):
-    """The run ends here. Its text is why."""
+    """Ends the run early. The exception's text is the reason."""
 
 
 class Session:
@@ -137,7 +140,7 @@ class Session:
         self.hardware = Hardware(resources.spread or "model")
         self.journal = Journal(record, listeners)
         self.failed: bool | None = None
-        """None leaves it to the results."""
+        """Overrides whether the run failed. With None, the results decide."""
         self.incomplete: list[str] = []
         self.ended = RunEnded(ExitStatus.INCOMPLETE, 0.0)
         self._pool, self._resources, self._interrupted = pool, resources, interrupted
@@ -160,11 +163,11 @@ class Session:
     def emit(self, event: Event) -> None:
         self.journal.emit(event)
 
-    def survey(self) -> None:
+    def wait_for_hardware(self) -> None:
         """Wait until the hardware is known, and for required devices as long as is allowed."""
-        if self._driver.surveyed:
+        if self._driver.is_discovered:
             return
-        while not self._driver.surveyed:
+        while not self._driver.is_discovered:
             self._step(STEP_SECONDS)
         grace = 0.0 if self.hardware.has_devices else self._pool.rejoin_seconds
         deadline = time.monotonic() + max(self._resources.wait, grace)
@@ -173,24 +176,23 @@ class Session:
         if not self.hardware.has_devices:
             raise Stopped("no node of the cluster has a device that can be used")
 
-    def place(self, builds: Sequence[Build], again: bool = False) -> list[PlannedTarget]:
-        """Their targets. `again` makes new ones even for a build that has some."""
-        self.survey()
-        return self._planner.place(builds, self._planner.purpose(again), None)
+    def place(self, builds: Sequence[Build]) -> list[PlannedTarget]:
+        """The builds' targets, with no case queued."""
+        self.wait_for_hardware()
+        return self._planner.place(builds, None)
 
     def check(
         self,
         builds: Sequence[Build],
-        again: bool = False,
         only: DeviceGroup | None = None,
-        last_time: RunOrder | None = None,
+        order: RunOrder | None = None,
         repeats: bool = True,
     ) -> None:
-        """Queue all their cases: in every slot, or `only` in one."""
-        self.survey()
-        last_time = last_time or RunOrder()
-        ordered = list(last_time.ordered(builds))
-        check = CheckRequest(ordered, self._planner.purpose(again), only, last_time, repeats)
+        """Queues the builds' cases in every slot, or `only` in one."""
+        self.wait_for_hardware()
+        order = order or RunOrder()
+        ordered = list(order.ordered(builds))
+        check = CheckRequest(ordered, only, order, repeats)
         self._planner.checks.append(check)
         self._scheduler.add(self._planner.queues(check))
 
@@ -202,7 +204,7 @@ class Session:
         return self.hardware.why_not(planned.place.needs)
 
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Do all that is queued. Or, as soon as `until` holds, drop what is left."""
+        """Does all the queued work, or drops what is left as soon as `until` holds."""
         self._work(until)
         skips = [] if until() else self._planner.close()
         broken = {backend for node in self.hardware.nodes.values() for backend in node.broken}
@@ -214,7 +216,7 @@ class Session:
     def end(self, stopped: str | None) -> None:
         self._abandon()
         self.journal.flush()
-        unmet = self._unmet() if self._driver.surveyed else []
+        unmet = self._unmet() if self._driver.is_discovered else []
         reasons = [*self.incomplete, stopped, self.journal.error, *unmet]
         incomplete = tuple(dict.fromkeys(filter(None, reasons)))
         if stopped and self._interrupted():
@@ -230,7 +232,7 @@ class Session:
         scheduler = self._scheduler
         stranded_since, patience = None, self._pool.rejoin_seconds
         while not (scheduler.finished or until()):
-            self._step(0.0 if scheduler.has_chores else STEP_SECONDS)
+            self._step(0.0 if scheduler.has_pending_decisions else STEP_SECONDS)
             stranded = scheduler.stranded()
             stranded_since = (stranded_since or time.monotonic()) if stranded else None
             if stranded_since and time.monotonic() - stranded_since >= patience:
@@ -244,9 +246,9 @@ class Session:
         if reason := self._driver.lost or self.journal.error:
             raise Stopped(reason)
         arrived = self._pool.poll(seconds)
-        if self._interrupted():  # The signal may have reached workers too, so their news is void.
+        if self._interrupted():  # The signal may have reached workers too, so drop their replies.
             raise Stopped("the run was interrupted")
-        if self._driver.hear(arrived):
+        if self._driver.handle(arrived):
             for check in self._planner.checks:
                 self._scheduler.add(self._planner.queues(check))
         self._driver.act()
@@ -272,7 +274,7 @@ def open_session(
     split: Split | None = None,
     selected: Sequence[Build] = (),
 ) -> Iterator[Session]:
-    """`selected` has a build of each kernel that will run. With none, any of them may."""
+    """Nodes are probed for the back ends of the `selected` builds, or else of all kernels."""
     with closing(record.writer) if record.writer else nullcontext():
         session = Session(pool, resources, record, listeners, interrupted, build_only, split)
         session.begin([build.kernel for build in selected] or record.kernels)

@@ -1,4 +1,4 @@
-"""One `Diagnose` job for each group of failures, for as long as the budget lasts."""
+"""Asks workers to shrink and explain each group of failures, within a time budget."""
 
 import heapq
 import math
@@ -20,12 +20,12 @@ from workers.model.result import Result
 
 SECONDS_PER_GROUP: dict[Effort, float] = {"quick": 1.0, "standard": 3.0, "thorough": 10.0}
 GROUPS_IN_BUDGET = 30
-"""The run goes on for at most as long as this many groups may take, one after another."""
+"""Triage takes at most as long as this many groups would, one after another."""
 CASES_PER_GROUP = 4096
 
 
 class _FailedCases:
-    """The smallest failures of a group in its first target. Empty ones say least, so come last."""
+    """The smallest failures of a group, in its first target. Empty shapes come last."""
 
     def __init__(self, target: Target, device: Device, hangs: bool) -> None:
         self.target, self.device, self.hangs = target, device, hangs
@@ -42,7 +42,7 @@ class _FailedCases:
 
 
 class TriageQueue:
-    """A listener."""
+    """A listener that collects the groups of failures, and diagnoses them at the end."""
 
     def __init__(self, effort: Effort) -> None:
         self._seconds = SECONDS_PER_GROUP[effort]

@@ -14,12 +14,12 @@ from workers.model.device import Device
 from workers.model.job import Job, Reply
 
 MIN_WORKERS = 2
-"""Even for one case, so that a failure can be repeated elsewhere."""
+"""Started even for one case, so that a failure can be repeated on another device."""
 
 
 @dataclass(eq=False)
 class FollowUpJob:
-    """A follow-up job: a repeat, a diagnosis, a timing."""
+    """A job that follows from earlier results: a retry, a diagnosis or a timing."""
 
     target: Target
     place: DeviceGroup
@@ -28,9 +28,9 @@ class FollowUpJob:
     give_up: Callable[[str], None] = lambda why: None
     """Called instead of `then` if the job keeps losing its worker."""
     prefer: Collection[Device] = ()
-    """While one of these has a worker, no other device gets the job."""
+    """While one of these devices has a worker, no other device gets the job."""
     alone: bool = False
-    """Nothing else may run on its card, or for any other device, on its node."""
+    """Nothing else may run on the job's card or, for a device that shares the CPU, on its node."""
     losses: int = 0
 
 
@@ -41,37 +41,39 @@ class AssignedCases(NamedTuple):
 
 @dataclass(eq=False)
 class GroupQueue:
-    """The work for one place."""
+    """The case queues of one `DeviceGroup`."""
 
     demand: int = 0
-    """Cases and errands that it was ever given. It never needs more workers than that."""
-    untouched: deque[tuple[int, CaseQueue]] = field(default_factory=deque)
-    """With their ranks, ascending."""
-    begun: dict[CaseQueue, None] = field(default_factory=dict)
+    """How many cases and jobs it was ever given, which caps the workers started for it."""
+    unstarted: deque[tuple[int, CaseQueue]] = field(default_factory=deque)
+    """Each with its rank in the whole run, ascending."""
+    started: dict[CaseQueue, None] = field(default_factory=dict)
     devices: set[Device] = field(default_factory=set)
-    """Those with a worker."""
+    """The group's devices that have a worker."""
 
 
 @dataclass(eq=False)
 class WorkerState:
-    """One worker."""
+    """What the scheduler knows of one worker."""
 
     device: Device
     state: Literal["starting", "delayed", "ready"] = "starting"
     task: AssignedCases | FollowUpJob | None = None
     queue: CaseQueue | None = None
-    """What it last took cases from, and so has built and loaded."""
+    """The queue that it last took cases from, whose build it therefore has loaded."""
     claimed: deque[CaseQueue] = field(default_factory=deque)
-    """What it takes next, unless a worker with nothing else to do gets there first."""
-    lanes: list[GroupQueue] = field(default_factory=list)
+    """The queues that it takes next, unless an idle worker gets to them first."""
+    groups: list[GroupQueue] = field(default_factory=list)
 
 
 class WorkerTable:
+    """Which workers exist, which are idle, and which device groups each serves."""
+
     def __init__(self, hardware: Hardware, limit: int | None) -> None:
         self.hardware = hardware
         self.workers: dict[Device, WorkerState] = {}
         self.idle: dict[WorkerState, None] = {}
-        self.lanes: dict[DeviceGroup, GroupQueue] = {}
+        self.groups: dict[DeviceGroup, GroupQueue] = {}
         self.busy = 0
         self.awaited: set[WorkerState] = set()
         """The busy workers whose answer is still wanted."""
@@ -79,27 +81,27 @@ class WorkerTable:
         self._busy_on: Counter[str] = Counter()
         self._reserved: set[str] = set()
 
-    def lane(self, place: DeviceGroup) -> GroupQueue:
-        return self.lanes.get(place) or self.lanes.setdefault(place, GroupQueue())
+    def queue_of(self, place: DeviceGroup) -> GroupQueue:
+        return self.groups.get(place) or self.groups.setdefault(place, GroupQueue())
 
     def assign_workers(self) -> list[Device]:
-        """The devices to start workers for. Even under a limit, every place gets one."""
+        """Returns the devices to start workers for. Even under `-j`, every group gets one."""
         wanted = [
-            self.hardware.at(place)[: max(MIN_WORKERS, lane.demand)]
-            for place, lane in self.lanes.items()
+            self.hardware.at(place)[: max(MIN_WORKERS, work.demand)]
+            for place, work in self.groups.items()
         ]
         before = len(self.workers)
         for devices in wanted:
-            if devices and not any(map(self.is_coming, devices)):
+            if devices and not any(map(self.has_worker, devices)):
                 self._add(next((d for d in devices if d not in self.workers), devices[0]))
         for rank in zip_longest(*wanted):
             for device in filter(None, rank):
                 if self._limit is None or len(self.workers) < self._limit:
                     self._add(device)
-        self._assign_lanes()
+        self._assign_groups()
         return list(self.workers)[before:]
 
-    def is_coming(self, device: Device) -> bool:
+    def has_worker(self, device: Device) -> bool:
         """Whether the device has a worker, or will in a moment."""
         return device in self.workers and self.workers[device].state != "delayed"
 
@@ -113,8 +115,8 @@ class WorkerTable:
             return False
         if device in follow_up.prefer:
             return True
-        in_place = device in self.lane(follow_up.place).devices
-        return in_place and not any(map(self.is_coming, follow_up.prefer))
+        in_group = device in self.queue_of(follow_up.place).devices
+        return in_group and not any(map(self.has_worker, follow_up.prefer))
 
     def occupy(self, worker: WorkerState, task: AssignedCases | FollowUpJob) -> None:
         del self.idle[worker]
@@ -125,8 +127,8 @@ class WorkerTable:
         if isinstance(task, FollowUpJob) and task.alone and _shares_its_node(worker.device):
             self._reserved.add(worker.device.node)
 
-    def relieve(self, worker: WorkerState) -> AssignedCases | FollowUpJob | None:
-        """The worker is free. Returns what it was doing, if that still matters."""
+    def release(self, worker: WorkerState) -> AssignedCases | FollowUpJob | None:
+        """Marks the worker as idle. Returns its task, unless that was abandoned meanwhile."""
         task, worker.task, worker.state = worker.task, None, "ready"
         self.idle[worker] = None
         if task is not None:
@@ -140,14 +142,14 @@ class WorkerTable:
 
     def forget_work(self) -> None:
         self.awaited.clear()
-        for lane in self.lanes.values():
-            lane.untouched.clear()
-            lane.begun.clear()
+        for work in self.groups.values():
+            work.unstarted.clear()
+            work.started.clear()
         for worker in self.workers.values():
             self.move(worker, None)
             worker.claimed.clear()
 
-    def dismiss(self, worker: WorkerState) -> None:
+    def remove(self, worker: WorkerState) -> None:
         del self.workers[worker.device], self.idle[worker]
         self.move(worker, None)
 
@@ -162,13 +164,13 @@ class WorkerTable:
         if device not in self.workers:
             self.workers[device] = WorkerState(device)
 
-    def _assign_lanes(self) -> None:
+    def _assign_groups(self) -> None:
         for worker in self.workers.values():
-            worker.lanes = []
-        for place, lane in self.lanes.items():
-            lane.devices = {device for device in self.hardware.at(place) if device in self.workers}
-            for device in lane.devices:
-                self.workers[device].lanes.append(lane)
+            worker.groups = []
+        for place, work in self.groups.items():
+            work.devices = {device for device in self.hardware.at(place) if device in self.workers}
+            for device in work.devices:
+                self.workers[device].groups.append(work)
 
 
 def _shares_its_node(device: Device) -> bool:
@@ -177,42 +179,48 @@ def _shares_its_node(device: Device) -> bool:
 
 
 def choose_queue(worker: WorkerState, exhausted: set[GroupQueue]) -> CaseQueue | None:
-    """`exhausted` remembers lanes with nothing to give, since a thousand workers may be asking."""
+    """The queue that a free worker takes its next cases from.
+
+    Loading a build and computing references cost more than small cases, so the order is: the build
+    that it has loaded; one that shares the references in its cache; the first that nobody has
+    started; the one most in need of another worker. `exhausted` remembers the groups with nothing
+    to give, since a thousand workers may be asking in one step.
+    """
     if worker.queue and worker.queue.is_open:
         return worker.queue
-    lanes = [lane for lane in worker.lanes if lane not in exhausted]
+    groups = [work for work in worker.groups if work not in exhausted]
     while True:
         while worker.claimed:
             queue = worker.claimed.popleft()
             if queue.is_open and not queue.workers:
                 return queue
-        if not _claim(worker, lanes):
+        if not _claim(worker, groups):
             break
-    begun = [queue for lane in lanes for queue in lane.begun if queue.is_open]
-    if not begun:
-        exhausted.update(lanes)
-    return max(begun, key=_need, default=None)
+    started = [queue for work in groups for queue in work.started if queue.is_open]
+    if not started:
+        exhausted.update(groups)
+    return max(started, key=_urgency, default=None)
 
 
-def expected_workers(queue: CaseQueue, lane: GroupQueue) -> int:
-    """How many will share what is left of it. While other builds wait, nobody else comes."""
-    return max(queue.workers, 1 if lane.untouched else len(lane.devices) // len(lane.begun))
+def expected_workers(queue: CaseQueue, work: GroupQueue) -> int:
+    """How many workers will share the rest of a queue. None joins while other builds wait."""
+    return max(queue.workers, 1 if work.unstarted else len(work.devices) // len(work.started))
 
 
-def _claim(worker: WorkerState, lanes: list[GroupQueue]) -> bool:
-    """Take the first untouched build, and those right behind it that share its references."""
-    while waiting := [lane for lane in lanes if lane.untouched]:
-        lane = min(waiting, key=lambda lane: lane.untouched[0][0])
-        _, queue = lane.untouched[0]
+def _claim(worker: WorkerState, groups: list[GroupQueue]) -> bool:
+    """Claims the first unstarted queue, and those right behind it that share its references."""
+    while waiting := [work for work in groups if work.unstarted]:
+        work = min(waiting, key=lambda work: work.unstarted[0][0])
+        _, queue = work.unstarted[0]
         if worker.claimed and queue.reference_key != worker.claimed[0].reference_key:
             break
-        lane.untouched.popleft()
-        lane.begun[queue] = None
+        work.unstarted.popleft()
+        work.started[queue] = None
         worker.claimed.append(queue)
     return bool(worker.claimed)
 
 
-def _need(queue: CaseQueue) -> float:
+def _urgency(queue: CaseQueue) -> float:
     """Long cases count for more, so that a run ends on short ones, which divide evenly."""
     seconds_left_each = queue.waiting * queue.seconds_per_case / (queue.workers + 1)
     return seconds_left_each * queue.seconds_per_case

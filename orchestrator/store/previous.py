@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, msgpack
 from orchestrator.store import Store, StoredRun
 
 RUNS_SEARCHED = 50
-"""For one with the same selection flags."""
+"""How far back a run with the same selection flags is looked for."""
 
 
 class _StoredSelection(Struct):
@@ -28,7 +28,7 @@ def previous_run(
 def comparable_run(
     store: Store, command: str, suites: Sequence[str], selection: object, before: str | None = None
 ) -> StoredRun | None:
-    """One with the same selection if there is one: last night's, and not a `--failed` since."""
+    """Prefers a run with the same selection: last night's, and not a `--failed` run since."""
     wanted = msgpack.encode(selection)
     runs = islice(_earlier(store, command, suites, before), RUNS_SEARCHED)
     same = (run for run in runs if bytes(run.scope(_StoredSelection).selection) == wanted)

@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class StoredRun:
-    """Holds no file open between calls. Raises `UsageError` if the file cannot be read."""
+    """One run's file, never held open between calls. Raises `UsageError` if it cannot be read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -72,7 +72,7 @@ class StoredRun:
             return self._ending(db)
 
     def events(self) -> Iterator[Event]:
-        """The run again. Results come in plan order, before what was found out about them."""
+        """Replays the run. Results come in plan order, and before their diagnoses."""
         with self._reading() as db:
             yield self.start
             rows = db.execute("SELECT body FROM events ORDER BY number")
@@ -83,7 +83,7 @@ class StoredRun:
             yield self._ending(db)
 
     def find(self, case_id: str) -> list[Found]:
-        """One entry for each device that the case ran on."""
+        """The case's results, one for each target that has it."""
         return self._where("id = ?", case_id)
 
     def failures(self, per_target: int | None = None) -> list[Found]:
@@ -119,7 +119,7 @@ class StoredRun:
             ]
 
     def seconds(self) -> dict[int, float]:
-        """What each target's cases took in all, by its number."""
+        """The total time of each target's cases, by the target's number."""
         with self._reading() as db:
             return dict(db.execute("SELECT target, total(seconds) FROM results GROUP BY target"))
 

@@ -17,7 +17,7 @@ from workers.model.result import Failure, Result
 
 
 class RunWriter:
-    """A listener. What it has heard is safe from the death of this process after `flush`."""
+    """A listener. After `flush`, the events so far survive the death of this process."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

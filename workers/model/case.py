@@ -1,4 +1,4 @@
-"""What a case is: a description from which any worker makes the same data. And its id."""
+"""A case, which is a description from which any worker makes the same data, and its id."""
 
 import re
 import zlib
@@ -16,7 +16,7 @@ Inputs = str | dict[str, str]
 """An input profile's name, or a distribution for each input, such as `{"x": "normal(1, 0.3)"}`."""
 
 MAX_CASES = 100_000_000
-"""In one run."""
+"""The most cases that one run may have."""
 MAX_RANK = 32
 DEFAULT_PROFILE = "normal"
 DEFAULT_LAYOUT: Layout = "contiguous"
@@ -38,16 +38,16 @@ class Shape(Struct, frozen=True, omit_defaults=True):
 
 
 class Variant(Struct, frozen=True, omit_defaults=True):
-    """One build of a kernel."""
+    """What makes one build of a kernel: its dtypes, mode and tuning parameters."""
 
     dtypes: dict[str, str]
     """The canonical dtype name of every input, output and gradient."""
     dtype: str
-    """For ids and reports: `float32`, or `a=bfloat16,b=bfloat16,y=float32`."""
+    """The dtypes in short, for ids and reports: `float32`, or `a=bfloat16,b=bfloat16,y=float32`."""
     mode: str | None = None
     """None is the back end's default mode."""
     params: dict[str, Scalar] = {}
-    """Values of the kernel's `tune` parameters. One left out takes its first value."""
+    """Values of the kernel's `tune` parameters. One that is left out takes its first value."""
 
 
 class Case(Struct, frozen=True, omit_defaults=True):
@@ -58,17 +58,17 @@ class Case(Struct, frozen=True, omit_defaults=True):
     layout: Layout = DEFAULT_LAYOUT
     direction: Direction = "forward"
     draw: int = 0
-    """Which of the kernel's `seeds` this is."""
+    """Counts the cases that differ only in their random data."""
     golden: int | None = None
     """An index into the kernel's `goldens`."""
     values: dict[str, bytes] | None = None
     """The dense bytes of each input, in place of generated data. Shrinking sets them."""
     example: int | None = None
-    """The index of the `xfail` rule whose example gives those values."""
+    """The index of the `xfail` rule whose example supplies `values`."""
 
     @property
     def is_from_suite(self) -> bool:
-        """Whether the suite spells out its values, so that they are not ours to change."""
+        """Whether the suite spells out the case's values, which shrinking must then leave alone."""
         return self.golden is not None or self.example is not None
 
 
@@ -78,7 +78,7 @@ def _sizes_label(sizes: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=4096)
 def shell_safe(text: str) -> str:
-    """Text that needs no quoting. Texts that differ stay different."""
+    """The text in a form that needs no quoting in a shell. Texts that differ stay different."""
     safe = re.sub(r"[^A-Za-z0-9_.,+=-]+", "_", text)
     if safe == text and not text.startswith(("-", "=")):
         return text
@@ -102,7 +102,7 @@ def variant_label(kernel_name: str, variant: Variant) -> str:
 
 
 def case_label(case: Case, default_attrs: dict[str, Scalar]) -> str:
-    """The rest of an id. Axes at their default are left out, so a new axis renames nothing."""
+    """The part of an id after the build. Defaults are left out, so a new axis renames nothing."""
     parts = [case.shape.label]
     for name, value in case.attrs.items():
         if value != default_attrs.get(name):

@@ -123,11 +123,11 @@ class Expression:
         self.text = text
         self.names: set[str] = set()
         self.integers: set[int] = set()
-        """Its literal integers: likely sizes for a shape that has to satisfy it."""
+        """The integer literals, which are likely sizes for a shape that has to satisfy it."""
         self.strides: set[tuple[str, int]] = set()
-        """Each tensor and axis whose stride it reads."""
+        """Each tensor and axis whose stride is read."""
         self.sizes: set[tuple[str, int]] = set()
-        """Each tensor and axis whose size it reads."""
+        """Each tensor and axis whose size is read."""
         self.measured: set[str] = set()
         """The tensors that it reads a stride, a size or the item size of."""
         if len(text) > MAX_LENGTH:

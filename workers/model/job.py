@@ -7,12 +7,12 @@ from workers.model.result import Diagnosis, Failure, Result, Timing
 
 
 class Settings(Struct, frozen=True):
-    """What is the same for every case of a run."""
+    """What all cases of a run have in common."""
 
     seed: int = 0
     effort: Effort = "standard"
     run: str = ""
-    """The run's name. Workers on one node share references under it."""
+    """The run's name in the store."""
     false_alarm: float = 1e-10
     """The chance that one statistical case fails a right sampler."""
 
@@ -30,7 +30,7 @@ class RunCases(Struct, frozen=True, tag=True):
     seconds: float = 0.5
     build_only: bool = False
     fresh: bool = False
-    """Start a new child process first, so that no earlier case has a say."""
+    """Start a new child process first, so that no earlier case can affect these."""
 
 
 class Diagnose(Struct, frozen=True, tag=True):
@@ -62,4 +62,4 @@ class Reply(Struct, frozen=True):
     """None if the failure did not repeat."""
     timing: Timing | None = None
     failure: Failure | None = None
-    """Why there is no result at all: the op does not load here. Every case is this error."""
+    """Set if the op does not load on this node. Every case of the job then has this error."""

@@ -46,7 +46,7 @@ class Tolerance(Struct, frozen=True):
 
 class Numerics(Struct, frozen=True, omit_defaults=True):
     compute: str | None = None
-    """None is float32, or float64 if any tensor is."""
+    """The type that the kernel computes in. None is float32, or float64 if any tensor is."""
     operands: str | None = None
     ulps: float = 0.0
     """Further error allowed, in units in the last place of the output."""
@@ -76,7 +76,7 @@ class Golden(Struct, frozen=True, omit_defaults=True):
     expect: tuple[GoldenValues, ...]
     attrs: dict[str, Scalar] = {}
     dtype: str | None = None
-    """The `Variant.dtype` it applies to; None is all."""
+    """The `Variant.dtype` that it applies to. None is all of them."""
     direction: Direction = "forward"
     seed: int = 0
     offset: int = 0
@@ -88,9 +88,9 @@ class Rule(Struct, frozen=True):
     reason: str
     when: str = "true"
     strict: bool = True
-    """Whether a pass under an `xfail` rule is an `xpass`. That of its example always is."""
+    """Whether a pass under an `xfail` rule is an `xpass`. A pass of its example always is."""
     checks: tuple[Check, ...] = ()
-    """The only checks whose failures are known. None at all means any."""
+    """The checks whose failures the rule covers. If empty, it covers all."""
     elements: str | None = None
     """The condition under which an element of an output is known to be wrong."""
     example: Golden | None = None
@@ -101,7 +101,7 @@ class Rule(Struct, frozen=True):
 
 
 class Axes(Struct, frozen=True, omit_defaults=True):
-    """The axes that the suite names. For one that is None the op supplies its edge cases."""
+    """The axes that the suite names. For one that is None, edge cases are generated."""
 
     shapes: tuple[Shape, ...] | None = None
     attrs: dict[str, tuple[Scalar, ...]] = {}
@@ -112,7 +112,7 @@ class Axes(Struct, frozen=True, omit_defaults=True):
 
 
 class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """Every path is a key of `files`, so a kernel needs no file system in common with its suite."""
+    """A [[kernel]] table. Every path is a key of `files`, so no file system need be shared."""
 
     name: str
     op: str
@@ -127,7 +127,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     files: dict[str, bytes] = {}
     """Contents by relative POSIX path, none of which leaves the root."""
     root: str = ""
-    """Where those paths start on the driver's machine; for messages only."""
+    """The folder on the driver's machine where those paths start; for messages only."""
     sources: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
     """Relative ones are folders of `files`; absolute ones must exist on the worker."""
@@ -145,7 +145,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     numerics: Numerics = Numerics()
     goldens: tuple[Golden, ...] = ()
     checks: tuple[str, ...] = ()
-    """Each is `PATH:FUNCTION`."""
+    """Custom checks, each as `PATH:FUNCTION`."""
 
     timeout: float | None = None
     """Seconds per launch. None scales with the size of the case."""

@@ -34,9 +34,11 @@ class Sample(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
+    """Why a case did not pass. Code classifies it by `check` and `cause`, never by `message`."""
+
     check: Check | None
     cause: str
-    """A stable key such as `mismatch`, `unwritten` or `SIGSEGV`. Groups and shrinking keep it."""
+    """A stable key such as `mismatch` or `SIGSEGV`, by which failures are grouped and shrunk."""
     message: str
     """One sentence that stands alone."""
     tensor: str | None = None

@@ -1,1 +1,1 @@
-"""One case from its description to its result. `runner.py` is the way in."""
+"""Takes one case from its description to its result, in this process. Start at `runner.py`."""

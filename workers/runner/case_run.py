@@ -21,16 +21,16 @@ from workers.oracle.outputs import Accuracy, CustomCheck, check_custom, check_go
 from workers.runner.known_elements import KnownElements
 
 PADDED = LaunchConditions("padded", poison=0xFF, around=0xFF)
-"""These bytes are NaN in every float type."""
+"""0xFF bytes are NaN in every float type."""
 AT_END = LaunchConditions("end", poison=0x5A, around=0x5A, turn=1)
-"""These are a large number, for a kernel that ignores NaN or is meant to produce it."""
+"""0x5A bytes are a large number, for a kernel that ignores NaN or is meant to produce it."""
 AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
-"""And these a large negative one, for a kernel that takes a minimum."""
+"""0xDA bytes are a large negative number, for a kernel that takes a minimum."""
 
 SMALL_ELEMENTS = 2**12
-"""Up to here, a shape's first draw also looks for reads before the start."""
+"""Up to this size, a shape's first draw gets a third launch, for reads before the start."""
 HUGE_ELEMENTS = 2**28
-"""From here on there is room for the outputs of one launch only."""
+"""From this size on there is memory for the outputs of one launch only."""
 
 
 @dataclass(slots=True)
@@ -156,7 +156,7 @@ class CaseRun:
                 raise report.unwritten(np.flatnonzero(untouched))
 
     def _explain(self, failure: Failure, conditions: LaunchConditions) -> Failure | None:
-        """A better failure, if the answer depends on something that it must not."""
+        """A more precise failure, if the output depends on memory that it must not read."""
         name = failure.tensor or "the output"
         if self.case_data.op.distribution:
             return None

@@ -19,6 +19,8 @@ from workers.oracle.outputs import Accuracy
 
 
 class KnownFailure(Failed):
+    """A failure of which `xfail` rules cover every wrong element."""
+
     def __init__(self, failure: Failure, rules: Sequence[Rule]) -> None:
         super().__init__(failure)
         self.expected = Expectation("rule", "; ".join(rule.reason for rule in rules))
@@ -26,7 +28,7 @@ class KnownFailure(Failed):
 
 @dataclass(slots=True)
 class KnownElements:
-    """The rules that cover one case, and that case's names."""
+    """The rules with `elements` that apply to one case, and the names that they may use."""
 
     case_data: CaseData
     rules: Sequence[Rule]
@@ -35,7 +37,7 @@ class KnownElements:
     def excuse(
         self, failure: Failure, outputs: Tensors, judge: Callable[[Tensors], Accuracy]
     ) -> KnownFailure:
-        """Puts the known elements right and judges again. Raises what then still fails."""
+        """Corrects the covered elements and judges again. Raises what still fails."""
         rules = [rule for rule in self.rules if rule.expects(failure.check)]
         left = Failed(failure)
         # Equal inputs with unequal outputs, or too large an RMS error, leave no element wrong.
@@ -51,7 +53,7 @@ class KnownElements:
         raise left
 
     def _mend(self, outputs: Tensors, rule: Rule, only_wrong: bool) -> bool:
-        """Whether the rule covers any element."""
+        """Corrects the elements that the rule covers, and returns whether there were any."""
         covers_any = False
         for name, start, expected in self.case_data.pieces_of(outputs):
             got = outputs[name].reshape(-1)[start : start + expected.value.size]
@@ -71,7 +73,9 @@ class KnownElements:
     def _elements(
         self, name: str, start: int, got: Array, expected: Expected, asked: Array
     ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The gradient of a broadcast input comes once for each of its terms."""
+        """Each position with its names for the rule. A broadcast input's gradient comes once per
+        term.
+        """
         case_data, columns = self.case_data, {}
         if case_data.op.parsed.form == "elementwise":
             own, full = case_data.geometry.own_shapes[name], case_data.case.shape.sizes

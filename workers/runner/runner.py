@@ -41,10 +41,11 @@ from workers.runner.known_elements import KnownElements, KnownFailure
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
 ALWAYS_FITS = 2**20
+"""Cases whose tensors have fewer elements skip the memory estimate."""
 STORED_COPIES = 3
-"""A tensor as it was made, in its arena, and read back."""
+"""Copies of a tensor in its own dtype: as generated, in its arena, and read back."""
 WIDE_COPIES = 5
-"""The reference's values and temporaries, and the bound."""
+"""Copies in the reference's type: its values and temporaries, and the bound."""
 _UNWATCHED = Watchdog()
 _PASSED = Verdict("pass")
 
@@ -89,7 +90,7 @@ class Runner:
         return other
 
     def run(self, case: Case, index: int = -1) -> Result:
-        """Raises only `DeviceLost`."""
+        """Launches and judges a case. Of `CaseEnded`, only `DeviceLost` gets out."""
         started = time.perf_counter()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
         accuracy, verdict, expected = Accuracy(), _PASSED, None

@@ -18,12 +18,12 @@ SAMPLE_SECONDS = 0.002
 MAX_BATCH = 2**20
 WARM_UP_SHARE = 0.1
 MIN_SHARE = 0.25
-"""Of the budget is always spent, so that the samples see more than one moment of the machine."""
+"""This share of the budget is always spent, so that samples span more than one moment."""
 MIN_SAMPLES = 6
-"""The fewest whose range is a 95% interval for the median."""
+"""The fewest samples whose range is a 95% interval for the median."""
 ENOUGH_SAMPLES = 20
 STABLE_WIDTH = 0.02
-"""Of the interval, as a share of the median."""
+"""Sampling stops when the interval is narrower than this share of the median."""
 MISS_CHANCE = 0.05
 BACKWARD_FLOPS = 2
 """A backward pass counts as this many forward ones, as is the custom."""
@@ -32,7 +32,7 @@ DEADLINE_FACTOR = 10
 
 
 def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: Watchdog) -> Timing:
-    """`judged` is how long the case took with its checks, which no one launch should exceed."""
+    """`judged` is how long the case took with its checks, and so sets a launch's deadline."""
     timer = runner.timer(case)
     deadline = max(runner.matrix.kernel.timeout or MIN_DEADLINE_SECONDS, DEADLINE_FACTOR * judged)
 
@@ -71,7 +71,7 @@ def take_samples(timer: Timer, seconds: float) -> tuple[list[float], int]:
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """By order statistics, which assume nothing about how times are distributed."""
+    """A 95% interval by order statistics, which assume nothing about how times are distributed."""
     ordered, count = sorted(samples), len(samples)
     rank, ways, below = 0, 1, 1  # `below` of the 2^count outcomes put `rank` or fewer below it.
     while True:

@@ -1,8 +1,8 @@
 """The processes below a worker, which let a bad kernel cost one case and no more.
 
-    Worker ── Host ═ socket ═ server ═ socket ═ child: build, inputs, launch, judge
-                              └ reads the child's board, journal and output
+    Worker ── ServerClient ═ socket ═ ForkServer ═ socket ═ Child: build, inputs, launch, judge
+                                      └ polls the child's shared state, journal and output
 
-There is one server for each back end. It loads no user's code, so it is safe to fork from, and
-it ends every process below it when its worker goes.
+A worker has one server for each back end. All that must outlive a crash is outside the child:
+finished results are in the journal, and the case, phase and deadline are in shared memory.
 """

@@ -36,10 +36,12 @@ from workers.system import linux
 from workers.system.framing import Channel, frame
 
 SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
-"""Packages whose import starts no thread. A server imports what of them its children needed."""
+"""Packages whose import starts no thread, so that the server may import them for later children."""
 
 
 class SharedWatchdog(Watchdog):
+    """Publishes the phase and its deadline in shared memory, where the server enforces them."""
+
     def __init__(self, state: SharedState) -> None:
         self._state, self._slots = state, state.slots
         self._process = os.getpid()
@@ -49,7 +51,7 @@ class SharedWatchdog(Watchdog):
 
     def enter(self, phase: Phase, seconds: float) -> None:
         if os.getpid() != self._process:
-            os._exit(0)  # The kernel forked, and its twin has returned too.
+            os._exit(0)  # The kernel forked, and this is the copy.
         slots = self._slots
         if phase is Phase.LAUNCH:
             seconds = min(seconds, self.launch_seconds)

@@ -1,4 +1,4 @@
-"""A worker's handle on one server."""
+"""The worker's end of the connection to a fork server."""
 
 import socket
 from contextlib import suppress
@@ -35,7 +35,7 @@ class WorkerLost(Exception):
 class TaskOutcome(NamedTuple):
     results: list[Result]
     done: TaskDone
-    death: ChildExit | None
+    ending: ChildExit | None
 
 
 class ServerClient:
@@ -60,11 +60,11 @@ class ServerClient:
     def perform(self, build: LoadBuild, task: Task, fresh: bool = False) -> TaskOutcome:
         """Raises `WorkerLost`."""
         self.wait_until_up()
-        news = () if build is self._build else (build,)
+        new_build = () if build is self._build else (build,)
         self._build = build
-        answer = self._exchange(*news, TaskRequest(task, fresh))
-        results = [_decode_result(body) for body in frames(BytesIO(answer.journal).read)]
-        return TaskOutcome(results, answer.done or TaskDone(), answer.death)
+        reply = self._exchange(*new_build, TaskRequest(task, fresh))
+        results = [_decode_result(body) for body in frames(BytesIO(reply.journal).read)]
+        return TaskOutcome(results, reply.done or TaskDone(), reply.ending)
 
     def close(self) -> None:
         self._server.close(has_children=self._build is not None)

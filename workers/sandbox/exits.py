@@ -1,4 +1,4 @@
-"""What a child's death says about its case, in words."""
+"""Turns the way in which a child ended into a verdict on the case that it was running."""
 
 import mmap
 import signal
@@ -25,80 +25,80 @@ _MEANINGS = {
 _UNALIGNED = "an invalid address, or an aligned vector access to unaligned memory"
 
 
-def came_from_outside(death: ChildExit) -> bool:
-    return death.why == "signal" and death.number in FROM_OUTSIDE
+def came_from_outside(ending: ChildExit) -> bool:
+    return ending.why == "signal" and ending.number in FROM_OUTSIDE
 
 
-def verdict_on(death: ChildExit) -> Verdict:
-    cause, event = _event(death)
-    if not death.built:
-        return _verdict(death, "error", "build", cause, f"building or loading the kernel {event}")
-    if death.why == "size":
-        return Verdict("skip", note=f"it needs more than {memory_text(death.number)} of memory")
-    if not death.launched:
-        return _verdict(death, "error", None, cause, f"making the inputs and reference {event}")
-    if death.phase != Phase.LAUNCH:
+def verdict_on(ending: ChildExit) -> Verdict:
+    cause, event = _describe(ending)
+    if not ending.built:
+        return _verdict(ending, "error", "build", cause, f"building or loading the kernel {event}")
+    if ending.why == "size":
+        return Verdict("skip", note=f"it needs more than {memory_text(ending.number)} of memory")
+    if not ending.launched:
+        return _verdict(ending, "error", None, cause, f"making the inputs and reference {event}")
+    if ending.phase != Phase.LAUNCH:
         message = (
             f"the process {event} after the kernel had returned: "
             "the kernel may have damaged memory that is not its own"
         )
-        return _verdict(death, "timeout" if cause == "timeout" else "crash", None, cause, message)
-    if (fault := death.fault) and fault.tensor:
-        message = f"the kernel {_out_of_bounds(fault)}{_place(death)}, and was stopped by {cause}"
+        return _verdict(ending, "timeout" if cause == "timeout" else "crash", None, cause, message)
+    if (fault := ending.fault) and fault.tensor:
+        message = f"the kernel {_out_of_bounds(fault)}{_place(ending)}, and was stopped by {cause}"
         side = "over" if fault.distance >= 0 else "under"
         cause = f"{side}{'run' if fault.access == 'wrote' else 'read'}"
-        return _verdict(death, "crash", "memory", cause, message, fault.tensor)
-    message = f"the kernel {event}{_place(death)}"
-    if death.printed > FLOOD_BYTES:
-        message += f"; it had printed {memory_text(death.printed)}"
-    if death.why == "timeout":
-        return _verdict(death, "timeout", "launch", cause, message)
-    check: Check = "memory" if death.why == "runaway" else "launch"
-    return _verdict(death, "crash", check, cause, message)
+        return _verdict(ending, "crash", "memory", cause, message, fault.tensor)
+    message = f"the kernel {event}{_place(ending)}"
+    if ending.printed > FLOOD_BYTES:
+        message += f"; it had printed {memory_text(ending.printed)}"
+    if ending.why == "timeout":
+        return _verdict(ending, "timeout", "launch", cause, message)
+    check: Check = "memory" if ending.why == "runaway" else "launch"
+    return _verdict(ending, "crash", check, cause, message)
 
 
-def blame_sequence(death: ChildExit, previous: str | None) -> Verdict:
-    """For a death that did not repeat when its case ran alone."""
-    earlier = f"{death.earlier:,} earlier case{'s' * (death.earlier != 1)}"
-    if death.shared:
+def blame_earlier_cases(ending: ChildExit, previous: str | None) -> Verdict:
+    """The verdict for a crash that did not repeat when its case ran alone."""
+    earlier = f"{ending.earlier:,} earlier case{'s' * (ending.earlier != 1)}"
+    if ending.shared:
         earlier += " of this kernel and others"
     last = f", the last of them {previous}" if previous else ""
     message = (
-        f"the process {_event(death)[1]}{_place(death)} after {earlier}{last}, but this case "
+        f"the process {_describe(ending)[1]}{_place(ending)} after {earlier}{last}, but this case "
         "passes alone: the kernel overruns its own heap memory, or keeps state between calls"
     )
     # In a child that other kernels used too, this one may be innocent.
-    verdict = _verdict(death, "crash", "memory", "sequence", message)
-    return replace(verdict, intermittent=death.shared)
+    verdict = _verdict(ending, "crash", "memory", "sequence", message)
+    return replace(verdict, intermittent=ending.shared)
 
 
 def _verdict(
-    death: ChildExit,
+    ending: ChildExit,
     observed: Observed,
     check: Check | None,
     cause: str,
     message: str,
     tensor: str | None = None,
 ) -> Verdict:
-    output, build_dir = death.output, death.build_dir
+    output, build_dir = ending.output, ending.build_dir
     failure = Failure(check, cause, message, tensor, output=output, build_dir=build_dir)
     return Verdict(observed, failure)
 
 
-def _event(death: ChildExit) -> tuple[str, str]:
-    """Its cause, and a predicate that says what happened."""
-    if death.why == "timeout":
-        return "timeout", f"did not return within {death.limit:.3g} s"
-    if death.why in ("runaway", "size"):
-        return "out_of_memory", f"kept allocating, and was stopped at {memory_text(death.number)}"
-    if death.why == "exit":
-        return "exit", f"called exit({death.number})"
+def _describe(ending: ChildExit) -> tuple[str, str]:
+    """The exit's cause, and the end of a sentence that says what happened."""
+    if ending.why == "timeout":
+        return "timeout", f"did not return within {ending.limit:.3g} s"
+    if ending.why in ("runaway", "size"):
+        return "out_of_memory", f"kept allocating, and was stopped at {memory_text(ending.number)}"
+    if ending.why == "exit":
+        return "exit", f"called exit({ending.number})"
     try:
-        known = signal.Signals(death.number)
+        known = signal.Signals(ending.number)
     except ValueError:
-        return f"signal_{death.number}", f"was killed by signal {death.number}"
+        return f"signal_{ending.number}", f"was killed by signal {ending.number}"
     meaning = _MEANINGS.get(known) or (signal.strsignal(known) or "").lower()
-    if (fault := death.fault) and known in (signal.SIGSEGV, signal.SIGBUS):
+    if (fault := ending.fault) and known in (signal.SIGSEGV, signal.SIGBUS):
         meaning = _bad_address(fault) or (_UNALIGNED if known == signal.SIGSEGV else meaning)
     return known.name, f"was killed by {known.name} ({meaning})"
 
@@ -114,7 +114,7 @@ def _bad_address(fault: Fault) -> str | None:
 
 
 def _out_of_bounds(fault: Fault) -> str:
-    """Counts whole elements, up to and including the one that faulted."""
+    """Describes an access outside a tensor, in whole elements up to the one that faulted."""
     elements = fault.distance // fault.itemsize
     elements = elements + 1 if fault.distance >= 0 else -elements
     size = elements * fault.itemsize
@@ -122,8 +122,8 @@ def _out_of_bounds(fault: Fault) -> str:
     return f"{fault.access} {size:,} byte{'s' * (size != 1)} {side} of {fault.tensor}"
 
 
-def _place(death: ChildExit) -> str:
-    line = _source_line(*death.fault.code) if death.fault and death.fault.code else None
+def _place(ending: ChildExit) -> str:
+    line = _source_line(*ending.fault.code) if ending.fault and ending.fault.code else None
     return f" at {line}" if line else ""
 
 

@@ -1,4 +1,17 @@
-"""The process that children are forked from. It imports libraries, and never a user's code."""
+"""The process that children are forked from, and that supervises them.
+
+Starting Python and importing NumPy or a framework takes from 0.1 s to several seconds, and a fork a
+few milliseconds, so a kernel can crash on every case and still be run quickly. That rests on three
+invariants:
+
+- The server never loads a kernel or a user's op. Merely loading a library built with -ffast-math
+  sets flush-to-zero, which every later child, and its reference, would inherit.
+- The server has one thread. A fork copies locks without the threads that hold them, so it must not
+  follow the start of gRPC, CUDA, OpenMP or a framework's pools. A back end whose import starts
+  threads is not `forkable`: its children import it themselves, and a spare does so ahead of time.
+- The server adopts orphans, and kills all its descendants when a child ends or the worker goes, so
+  nothing that a kernel forks outlives its run.
+"""
 
 import gc
 import os
@@ -41,11 +54,11 @@ class ForkServer:
         self._spare: ChildProcess | None = None
         self._forks = 0
         self._imports: list[str] = []
-        """What the last child imported for itself, and the next one can inherit."""
+        """The modules that the last child imported for itself, which the next one can inherit."""
 
     def serve(self) -> None:
         """Raises `EOFError` when the worker has gone."""
-        self._channel.send(ServerReply(b""))  # It is up.
+        self._channel.send(ServerReply(b""))  # Tells the worker that the server is up.
         poller = select.poll()
         poller.register(self._channel.socket, select.POLLIN)
         while True:
@@ -57,37 +70,40 @@ class ForkServer:
             else:
                 self._channel.send(self._perform(message))
 
-    def _check_worker(self, socket_stirred: bool) -> None:
-        """A worker says nothing while it waits. A fork of it may keep its socket open."""
-        if socket_stirred or os.getppid() != self._worker:
+    def _check_worker(self, is_readable: bool) -> None:
+        """Raises `EOFError` if the worker has gone. It sends nothing while it waits for a reply, so
+        a readable socket is a closed one. The parent is checked too, since a fork of the worker may
+        hold the socket open.
+        """
+        if is_readable or os.getppid() != self._worker:
             raise EOFError
 
     def _change_build(self, build: LoadBuild) -> None:
         if not self._shares_child:
-            self._dismiss()
+            self._end_child()
         self._build, self._matrix = build, None
-        with suppress(Exception):  # A child runs into it again, and says so.
+        with suppress(Exception):  # The child hits the same error, and reports it.
             self._backend.prepare(build.kernel)
             if ":" not in build.kernel.op:
                 self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
 
-    def _perform(self, order: TaskRequest) -> ServerReply:
+    def _perform(self, request: TaskRequest) -> ServerReply:
         assert self._build
-        if order.fresh and self._child and self._child.used:
-            self._dismiss()
-        self._child = self._child or self._recruit()
-        answer = self._child.perform(self._build, order.task, self._check_worker)
-        if answer.done is None or answer.done.spent:
-            self._dismiss()
-        return answer
+        if request.fresh and self._child and self._child.used:
+            self._end_child()
+        self._child = self._child or self._next_child()
+        reply = self._child.perform(self._build, request.task, self._check_worker)
+        if reply.done is None or reply.done.spent:
+            self._end_child()
+        return reply
 
-    def _recruit(self) -> ChildProcess:
+    def _next_child(self) -> ChildProcess:
         child, self._spare = self._spare, None
         if child and child.has_ended():
             child.close()
             child = None
         child = child or self._fork()
-        # Such a child imports its libraries itself. One was lost, so have the next one ready.
+        # After a first crash, more are likely: let the next child start its slow imports now.
         if not self._backend.forkable and self._forks > 1:
             self._spare = self._fork()
         return child
@@ -101,7 +117,7 @@ class ForkServer:
         gc.freeze()  # A child's collections would otherwise copy every page that it inherits.
         return ChildProcess(self._config, self._build, self._matrix, self._channel.socket)
 
-    def _dismiss(self) -> None:
+    def _end_child(self) -> None:
         if child := self._child:
             self._child = None
             child.close()

@@ -1,4 +1,4 @@
-"""What a worker, its server and a child say to each other, and how it is framed."""
+"""The messages between a worker, its fork server and a child."""
 
 from typing import Literal
 
@@ -17,16 +17,16 @@ class ServerConfig(Struct, frozen=True, tag=True):
     device: Device
     settings: Settings
     references: int = -1
-    """The server's own descriptor of the worker's `Shelf`, once it has received that."""
+    """The descriptor of the worker's `ReferenceCache`, as the server has received it."""
 
 
 class LoadBuild(Struct, frozen=True, tag=True):
-    """The orders that follow are about this build. It has no answer."""
+    """Names the build that the following tasks are about. It gets no reply."""
 
     kernel: Kernel
     variant: Variant
     shares_references: bool = False
-    """Whether another build has the same ones, so that they belong on the worker's `Shelf`."""
+    """Whether another build has the same inputs and expected values, so that caching them pays."""
 
 
 class RunIndices(Struct, frozen=True, tag=True):
@@ -43,7 +43,7 @@ class TryCase(Struct, frozen=True, tag=True):
     numerics: Numerics | None = None
     memory: MemoryContract | None = None
     launch_seconds: float | None = None
-    """Shortens the deadline."""
+    """A shorter deadline for the launch."""
 
 
 class FetchInputs(Struct, frozen=True, tag=True):
@@ -66,17 +66,18 @@ class TaskRequest(Struct, frozen=True, tag=True):
 
 
 class TaskDone(Struct, frozen=True):
-    """The end of a task. Its results are in the journal."""
+    """The end of a task, whose results are in the journal."""
 
     unbuilt: Verdict | None = None
+    """The verdict for every case, if the build failed or was skipped."""
     timing: Timing | None = None
     inputs: dict[str, bytes] | None = None
     spent: bool = False
-    """The child must not be used again."""
+    """The child has lost its device, and must not be used again."""
 
 
 class Fault(Struct, frozen=True):
-    """What a child saw when a signal came."""
+    """What a child's signal handler saw."""
 
     signal: int
     address: int | None = None
@@ -92,11 +93,11 @@ class Fault(Struct, frozen=True):
 
 
 ExitReason = Literal["signal", "exit", "timeout", "runaway", "size"]
-"""The last two are too much memory: taken by a launch, or needed by a large case."""
+"""`runaway` is a launch that kept allocating; `size` is a case too large for the worker."""
 
 
 class ChildExit(Struct, frozen=True):
-    """A child ended before its task did."""
+    """A child ended, or was killed, before its task was done."""
 
     why: ExitReason
     number: int
@@ -109,11 +110,11 @@ class ChildExit(Struct, frozen=True):
     """Whether the case in flight had reached the kernel."""
     fault: Fault | None
     seconds: float = 0.0
-    """Since that case began."""
+    """How long that case had been running."""
     earlier: int = 0
     """How many cases this child had finished."""
     shared: bool = False
-    """Whether it had run other builds."""
+    """Whether this child had run other builds."""
     output: str = ""
     printed: int = 0
     build_dir: str | None = None
@@ -123,4 +124,4 @@ class ServerReply(Struct, frozen=True):
     journal: bytes
     """A frame for each `Result`."""
     done: TaskDone | None = None
-    death: ChildExit | None = None
+    ending: ChildExit | None = None

@@ -1,4 +1,4 @@
-"""What a child leaves where its server can read it, however suddenly the child ends."""
+"""Memory and files that a child writes, and that its server can read however suddenly it ends."""
 
 import ctypes
 import fcntl
@@ -17,17 +17,17 @@ from workers.system.linux import LIBC
 NOTE_BYTES = 16384
 OUTPUT_TAIL_BYTES = 4000
 MAX_OUTPUT_BYTES = 2**20
-"""More than this is dropped at the server's next look."""
+"""When a kernel has printed more than this, the server keeps only the end."""
 
 
 class StateField(IntEnum):
     PHASE = 0
     DEADLINE = 1
-    """By `time.monotonic`, which all processes share."""
+    """On the clock of `time.monotonic`, which all processes share."""
     LIMIT = 2
     CASE_STARTED = 3
     LAUNCHES = 4
-    """Of the case in flight."""
+    """How often the case in flight has been launched."""
     FINISHED = 5
 
 
@@ -65,7 +65,7 @@ class SharedState:
 
 
 class MemoryFile:
-    """Unlike a pipe it never blocks its writer, and never wakes its reader."""
+    """A file in memory. Unlike a pipe it never blocks its writer, and never wakes its reader."""
 
     def __init__(self) -> None:
         self.descriptor = memory_file("orchestrate")
@@ -75,7 +75,7 @@ class MemoryFile:
         return os.lseek(self.descriptor, 0, os.SEEK_END)
 
     def take(self, most: int | None = None) -> bytes:
-        """Its end, or all of it. The file is empty afterwards."""
+        """Returns the last `most` bytes, or all of them, and empties the file."""
         if not (size := self.size()):
             return b""
         wanted = min(size, most or size)

@@ -1,4 +1,4 @@
-"""A child's last words: which address a kernel touched, and where in its code it was."""
+"""A child's handler of fatal signals: reports the address that a kernel touched, and from where."""
 
 import ctypes
 import mmap
@@ -20,7 +20,7 @@ from workers.system.files import cache_dir
 from workers.system.linux import LIBC
 
 REPORT_SIGNAL = signal.SIGXCPU
-"""Sent to a child that is about to be killed."""
+"""Sent to a child before it is killed, so that it reports where it is stuck."""
 FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 NEAR_BYTES = 2**20
 """A faulting address is put down to a tensor that is at most this far away."""
@@ -29,7 +29,7 @@ MAX_FRAMES = 48
 
 SA_SIGINFO, SA_ONSTACK, SA_RESETHAND, SI_KERNEL = 0x4, 0x08000000, 0x80000000, 0x80
 AT_RANDOM = 25
-"""Asks for the address of some bytes at the very top of the main thread's stack."""
+"""The `getauxval` key of some bytes at the very top of the main thread's stack."""
 _PACKAGE = str(Path(__file__).parents[1])
 _MACHINE = os.uname().machine
 _CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55)}
@@ -76,10 +76,10 @@ def handle(number: int, handler: Any) -> None:
 
 
 def reclaim_handlers() -> None:
-    """After a build, which may have loaded LLVM, as PoCL does.
+    """Reinstalls our handlers after a build, which may have loaded LLVM, as PoCL does.
 
-    LLVM puts one-shot handlers before ours, so a second thread that faults ends the process
-    unheard. A lasting handler stays: PoCL's lets OpenCL divide an integer by zero.
+    LLVM puts one-shot handlers before ours, so a second thread that faults would end the process
+    with no report. A lasting handler stays: PoCL's lets OpenCL divide an integer by zero.
     """
     for number, handler in _handlers.items():
         current = _Action()
@@ -89,7 +89,7 @@ def reclaim_handlers() -> None:
 
 
 def warm_up() -> None:
-    """First calls allocate, which a handler cannot do if the kernel died inside `malloc`."""
+    """Makes the handler's first calls now. They allocate, which hangs after a crash in `malloc`."""
     for address in _call_stack()[:1]:
         owner_of(address)
 
@@ -102,7 +102,7 @@ def _call_stack() -> list[int]:
 
 
 def _print_python_stack() -> None:
-    """From the kernel's entry inwards."""
+    """Prints the Python frames from the kernel's entry inwards."""
     frames = traceback.extract_stack()
     while frames and frames[-1].filename == __file__:
         frames.pop()
@@ -124,7 +124,9 @@ class FaultReporter:
         report: Callable[[Fault], None],
         finish: Callable[[int], None] | None = None,
     ) -> None:
-        """`report` is told ever more. Unless `finish` ends the process, the signal then does."""
+        """`report` is called again as more is known. Unless `finish` ends the process, the signal
+        does.
+        """
         self._tensors, self._report, self._finish = tensors, report, finish
         self._builds = str(cache_dir())
         self._process = os.getpid()

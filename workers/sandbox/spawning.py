@@ -44,7 +44,7 @@ class ServerProcess:
         self._log = MemoryFile()
         self._closing = threading.Lock()
         self.ending: str | None = None
-        """Its status and last words, once it is closed."""
+        """The exit status and the end of the server's output, once it is closed."""
         with theirs:
             self._process = subprocess.Popen(
                 python_command("workers.sandbox.fork_server", theirs.fileno(), os.getpid()),
@@ -58,7 +58,7 @@ class ServerProcess:
             )
 
     def close(self, has_children: bool) -> None:
-        """Returns when it and all below it have ended. Any thread may call it."""
+        """Returns when the server and its descendants have ended. Any thread may call it."""
         with self._closing:
             if self.ending is not None:
                 return
@@ -82,7 +82,7 @@ _early_lock = threading.Lock()
 
 
 def start_server(variables: Mapping[str, str]) -> ServerProcess:
-    """With these added to our environment. It may be one that was started early."""
+    """A server with these variables added to its environment; an early one, if that matches."""
     environment = _environment(variables)
     with _early_lock:
         if _early and _early[-1].environment == environment:

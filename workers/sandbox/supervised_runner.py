@@ -1,4 +1,10 @@
-"""One build of a kernel on one worker: its cases' results, whatever the kernel does to a child."""
+"""Runs one build's cases in a child, and gives each a result whatever the kernel does to that
+child.
+
+A crash may be the work of an earlier case, since a kernel can overrun its own heap and return. So
+unless the child was new, or the same instruction has hit the same guard page in a new child before,
+the case is run again alone before it is blamed.
+"""
 
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -18,7 +24,7 @@ from workers.model.result import FAILING, Expectation, Failure, Result, Timing, 
 from workers.model.watchdog import Phase
 from workers.ops.signature import ShapeError
 from workers.sandbox.client import Client, TaskOutcome
-from workers.sandbox.exits import blame_sequence, came_from_outside, verdict_on
+from workers.sandbox.exits import blame_earlier_cases, came_from_outside, verdict_on
 from workers.sandbox.messages import (
     ChildExit,
     FetchInputs,
@@ -35,7 +41,7 @@ QUICK_SHARE = 0.1
 
 
 class OpUnavailable(Exception):
-    """A user's op does not load on this node, so not even the cases' names are known."""
+    """A user's op does not load on this node, so not even the cases' ids are known."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
@@ -51,11 +57,11 @@ class SupervisedRunner:
         self._previous: str | None = None
         """The id of the last case that ended."""
         self._known_faults: set[Hashable] = set()
-        """Those that a fresh child has shown. Seeing one again calls for no replay."""
+        """The guard-page faults that a new child has shown, and that therefore need no replay."""
 
     @cached_property
     def matrix(self) -> Matrix:
-        """Only cases that leave no result of their own need it. Raises `OpUnavailable`."""
+        """The build's cases, expanded only when needed here. Raises `OpUnavailable`."""
         try:
             return Matrix(self.kernel, self.variant, self._settings.effort)
         except Exception as error:
@@ -73,10 +79,12 @@ class SupervisedRunner:
             rest = rest[len(outcome.results) :]
             if self._unbuilt:
                 results += (self._unlaunched(self.matrix[at], at, self._unbuilt) for at in rest)
-            elif outcome.death and rest:
+            elif outcome.ending and rest:
                 index = rest[0]
                 results.append(
-                    self._settle(outcome.death, RunIndices([index]), self.matrix[index], index)
+                    self._resolve_exit(
+                        outcome.ending, RunIndices([index]), self.matrix[index], index
+                    )
                 )
             if results and (time.monotonic() > end or results[-1].status == "timeout"):
                 break
@@ -88,11 +96,11 @@ class SupervisedRunner:
         return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
 
     def attempt(self, trial: TryCase) -> Result:
-        """A timeout is taken at its word."""
-        return self._single(trial, trial.case, lambda death: death.why != "timeout")[0]
+        """Runs a candidate for shrinking. A timeout is not replayed, since time is short."""
+        return self._single(trial, trial.case, lambda ending: ending.why != "timeout")[0]
 
     def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
-        return self._single(TimeLaunch(case, seconds), case, lambda death: True)
+        return self._single(TimeLaunch(case, seconds), case, lambda ending: True)
 
     def inputs(self, case: Case) -> dict[str, bytes] | None:
         return self._perform(FetchInputs(case)).done.inputs
@@ -101,13 +109,13 @@ class SupervisedRunner:
         if self._unbuilt:
             return TaskOutcome([], TaskDone(), None)
         outcome = self._client.perform(self._build, task, fresh)
-        if (death := outcome.death) and not death.built:
-            if not fresh and (death.shared or came_from_outside(death)):
+        if (ending := outcome.ending) and not ending.built:
+            if not fresh and (ending.shared or came_from_outside(ending)):
                 return self._perform(task, fresh=True)
-            self._unbuilt = verdict_on(death)
+            self._unbuilt = verdict_on(ending)
         elif outcome.done.unbuilt:
             self._unbuilt = outcome.done.unbuilt
-        if death and not death.earlier and (fault_key := _guard_page_fault(death)):
+        if ending and not ending.earlier and (fault_key := _guard_page_fault(ending)):
             self._known_faults.add(fault_key)
         if outcome.results:
             self._previous = outcome.results[-1].id
@@ -117,43 +125,43 @@ class SupervisedRunner:
         self, task: TryCase | TimeLaunch, case: Case, replays: Callable[[ChildExit], bool]
     ) -> tuple[Result, Timing | None]:
         outcome = self._perform(task)
-        if (death := outcome.death) and self._in_doubt(death) and replays(death):
+        if (ending := outcome.ending) and self._in_doubt(ending) and replays(ending):
             outcome = self._perform(task, fresh=True)
         if outcome.results:
             return outcome.results[0], outcome.done.timing
         if self._unbuilt:
             return self._unlaunched(case, -1, self._unbuilt), None
-        assert outcome.death
-        return self._result(case, -1, verdict_on(outcome.death), outcome.death.seconds), None
+        assert outcome.ending
+        return self._result(case, -1, verdict_on(outcome.ending), outcome.ending.seconds), None
 
-    def _settle(self, death: ChildExit, alone: RunIndices, case: Case, index: int) -> Result:
+    def _resolve_exit(self, ending: ChildExit, alone: RunIndices, case: Case, index: int) -> Result:
         """The result of the case that a child died on."""
-        if not self._in_doubt(death):
-            return self._result(case, index, verdict_on(death), death.seconds)
+        if not self._in_doubt(ending):
+            return self._result(case, index, verdict_on(ending), ending.seconds)
         previous = self._previous
         again = self._perform(alone, fresh=True)
         if not again.results:
-            verdict = self._unbuilt or verdict_on(again.death or death)
-            result = self._result(case, index, verdict, (again.death or death).seconds)
+            verdict = self._unbuilt or verdict_on(again.ending or ending)
+            result = self._result(case, index, verdict, (again.ending or ending).seconds)
         else:
             result = again.results[0]
-            if result.status == "pass" and (blame := self._blame(death, result, previous)):
-                result = self._result(case, index, blame, death.seconds)
+            if result.status == "pass" and (blame := self._blame(ending, result, previous)):
+                result = self._result(case, index, blame, ending.seconds)
         result.attempts = 2
         return result
 
-    def _blame(self, death: ChildExit, replay: Result, previous: str | None) -> Verdict | None:
-        """What is left to say of a death when its case passes alone. None if nothing."""
-        if came_from_outside(death) or death.why == "size":
+    def _blame(self, ending: ChildExit, replay: Result, previous: str | None) -> Verdict | None:
+        """The verdict for an exit whose case passes alone. None if the kernel is not at fault."""
+        if came_from_outside(ending) or ending.why == "size":
             return None
-        if death.why == "timeout":
+        if ending.why == "timeout":
             # Some back ends may have compiled during the first launch, and cached that.
             compiles = find_backend(self.kernel.backend).compiles_at_launch
-            hung = not compiles and death.phase == Phase.LAUNCH
-            if not hung or replay.seconds > QUICK_SHARE * death.limit:
+            hung = not compiles and ending.phase == Phase.LAUNCH
+            if not hung or replay.seconds > QUICK_SHARE * ending.limit:
                 return None
-            return replace(verdict_on(death), intermittent=True, note="it returned on a repeat")
-        return blame_sequence(death, previous)
+            return replace(verdict_on(ending), intermittent=True, note="it returned on a repeat")
+        return blame_earlier_cases(ending, previous)
 
     def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:
         """A case that the suite leaves out is a skip, whether or not its kernel builds."""
@@ -188,14 +196,14 @@ class SupervisedRunner:
     def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
         return verdict.result(case, index, self.matrix.id(case), seconds)
 
-    def _in_doubt(self, death: ChildExit) -> bool:
-        """Whether anything but the case in flight could have caused it."""
-        if death.why == "timeout" or came_from_outside(death):
+    def _in_doubt(self, ending: ChildExit) -> bool:
+        """Whether anything but the case in flight could have ended the child."""
+        if ending.why == "timeout" or came_from_outside(ending):
             return True
-        return bool(death.earlier) and _guard_page_fault(death) not in self._known_faults
+        return bool(ending.earlier) and _guard_page_fault(ending) not in self._known_faults
 
 
-def _guard_page_fault(death: ChildExit) -> Hashable:
-    """Equal for faults of one instruction on one guard page. None for any other death."""
-    fault = death.fault
+def _guard_page_fault(ending: ChildExit) -> Hashable:
+    """A key that is equal for faults of one instruction on one guard page; else None."""
+    fault = ending.fault
     return (fault.code, fault.tensor) if fault and fault.tensor and fault.code else None

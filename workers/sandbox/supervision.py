@@ -41,33 +41,40 @@ from workers.system.framing import Channel
 GIB = 2**30
 MIN_MEMORY_LIMIT = 4 * GIB
 HEADROOM = 1.2
-"""Over a worker's share of the memory, since cases are admitted by an estimate."""
+"""A child may exceed its share of memory by this factor, since cases are admitted by an estimate.
+"""
 LAUNCH_ALLOWANCE = {"native": GIB, "array": 4 * GIB}
 """What one launch may allocate whatever its size. Array code makes temporaries, and compiles."""
 LAUNCH_FACTOR = 4
-"""It may also allocate this multiple of what its process held before, its tensors included."""
+"""A launch may also allocate this multiple of what its process held before, tensors included."""
 STUCK_POLLS = 3
+"""How many polls apart a signal must be seen blocked, for its handler to count as hung."""
 FROZEN_SECONDS = 1.0
-"""A gap this long between two looks means that the whole machine stood still."""
+"""A gap this long between two polls means that the whole machine was suspended."""
 
 
 class ChildLimits:
-    """A phase is known by its deadline. Its allowances count from the first look at it."""
+    """Decides when a child has taken too long or too much memory.
+
+    Time in which the child could not run, because the machine was busy or suspended, does not
+    count: load must not turn a pass into a timeout. A phase is identified by its deadline, and its
+    allowances start at the first poll that sees it.
+    """
 
     def __init__(self, pid: int, config: ServerConfig) -> None:
         self._pid = pid
         self._most = max(HEADROOM * config.device.memory, MIN_MEMORY_LIMIT)
         self._allowance = LAUNCH_ALLOWANCE[find_backend(config.backend).convention]
-        self._timed, self._starved_before, self._frozen = 0.0, 0.0, 0.0
-        self._weighed, self._held_before = 0.0, 0
-        self._looks = self._handling = 0
-        self._looked = time.monotonic()
+        self._time_phase, self._starved_before, self._frozen = 0.0, 0.0, 0.0
+        self._memory_phase, self._held_before = 0.0, 0
+        self._polls = self._handling = 0
+        self._polled = time.monotonic()
 
     def time_exceeded(self, deadline: float) -> bool:
         now, starved = time.monotonic(), linux.starved_seconds(self._pid)
-        gap, self._looked = now - self._looked, now
-        if deadline != self._timed:
-            self._timed, self._starved_before, self._frozen = deadline, starved, 0.0
+        gap, self._polled = now - self._polled, now
+        if deadline != self._time_phase:
+            self._time_phase, self._starved_before, self._frozen = deadline, starved, 0.0
             return False
         if gap > FROZEN_SECONDS:
             self._frozen += gap
@@ -75,8 +82,8 @@ class ChildLimits:
 
     def stuck_handling(self, deadline: float) -> int:
         """The fatal signal whose handler hangs, as on a lock that the kernel held; else 0."""
-        self._looks = self._looks + 1 if deadline == self._timed else 0
-        if not self._looks or self._looks % STUCK_POLLS:
+        self._polls = self._polls + 1 if deadline == self._time_phase else 0
+        if not self._polls or self._polls % STUCK_POLLS:
             return 0
         # Libraries' own threads block many signals at once.
         fatal = (blocked & set(FATAL) for blocked in linux.blocked_signals(self._pid))
@@ -84,10 +91,10 @@ class ChildLimits:
         return before if before == self._handling else 0
 
     def memory_exceeded(self, deadline: float, phase: float) -> tuple[ExitReason, int] | None:
-        """Whose fault it is, and the bytes that it holds."""
+        """The reason to stop the child, if there is one, and the bytes that it holds."""
         held = linux.resident_bytes(self._pid)
-        if deadline != self._weighed:
-            self._weighed, self._held_before = deadline, held
+        if deadline != self._memory_phase:
+            self._memory_phase, self._held_before = deadline, held
         growth = held - self._held_before
         allowed = self._allowance + LAUNCH_FACTOR * self._held_before
         if held > self._most:
@@ -99,18 +106,23 @@ class ChildLimits:
 
 POLL_SECONDS = 0.05
 EXIT_POLL_SECONDS = 0.0005
-"""Between looks at a child whose socket has closed, as it does just before the child ends."""
+"""The poll interval once a child's socket has closed, as it does just before the child ends."""
 REPORT_SECONDS = 0.3
+"""How long a child that is about to be killed gets to report where it is."""
 
 
 class ChildProcess:
     def __init__(
-        self, config: ServerConfig, build: LoadBuild, matrix: Matrix | None, upward: socket.socket
+        self,
+        config: ServerConfig,
+        build: LoadBuild,
+        matrix: Matrix | None,
+        to_worker: socket.socket,
     ) -> None:
-        """`upward` leads to the worker, and is watched so that no child outlives it."""
+        """Forks. `to_worker` is polled too, so that no child outlives its worker."""
         self.build = build
         self.used = False
-        self._config, self._upward = config, upward
+        self._config, self._to_worker = config, to_worker
         self._shared = False
         self._status: int | None = None
         self._state, self._journal, self._output = SharedState(), MemoryFile(), MemoryFile()
@@ -127,7 +139,7 @@ class ChildProcess:
     def _become_child(self, server: int, end: socket.socket, matrix: Matrix | None) -> NoReturn:
         status = 1
         try:
-            self._upward.close()
+            self._to_worker.close()
             os.setpgid(0, 0)
             linux.die_with_parent(server)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -153,7 +165,7 @@ class ChildProcess:
             BUILD_SECONDS,
         )
         slots[StateField.LAUNCHES] = 0
-        with suppress(EOFError):  # It has died, as the first look will show.
+        with suppress(EOFError):  # It has died, as the first poll will show.
             if build is not self.build:
                 self.build, self._shared = build, self.used
                 self._state.write(StateNote.BUILD_DIR, None)
@@ -163,7 +175,7 @@ class ChildProcess:
         outcome = self._wait(check_worker)
         if isinstance(outcome, TaskDone):
             return ServerReply(self._journal.take(), done=outcome)
-        return ServerReply(self._journal.take(), death=outcome)
+        return ServerReply(self._journal.take(), ending=outcome)
 
     def imports(self) -> list[str]:
         return self._state.read(StateNote.IMPORTS, list[str]) or []
@@ -183,12 +195,12 @@ class ChildProcess:
     def _wait(self, check_worker: Callable[[bool], None]) -> TaskDone | ChildExit:
         limits = ChildLimits(self.pid, self._config)
         poller = select.poll()
-        for end in (self._upward, self._channel.socket):
+        for end in (self._to_worker, self._channel.socket):
             poller.register(end, select.POLLIN)
         pause = POLL_SECONDS
         while True:
             ready = dict(poller.poll(pause * 1000))
-            check_worker(self._upward.fileno() in ready)
+            check_worker(self._to_worker.fileno() in ready)
             if self._channel.socket.fileno() in ready:
                 try:
                     return self._channel.receive()
@@ -197,14 +209,14 @@ class ChildProcess:
                     pause = EXIT_POLL_SECONDS
             if self.has_ended():
                 status = self._status or 0
-                return self._death("signal" if status < 0 else "exit", abs(status))
+                return self._ending("signal" if status < 0 else "exit", abs(status))
             self._drop_output()
             deadline = self._state.slots[StateField.DEADLINE]
             if excess := limits.memory_exceeded(deadline, self._state.slots[StateField.PHASE]):
                 return self._stop(*excess)
             if number := limits.stuck_handling(deadline):
                 self._kill()
-                return self._death("signal", number)
+                return self._ending("signal", number)
             if limits.time_exceeded(deadline):
                 return self._stop("timeout", 0)
 
@@ -214,7 +226,7 @@ class ChildProcess:
         while not self.has_ended() and time.monotonic() < end:
             time.sleep(EXIT_POLL_SECONDS)
         self._kill()
-        return self._death(why, number)
+        return self._ending(why, number)
 
     def _kill(self) -> None:
         if self._status is None:
@@ -222,14 +234,14 @@ class ChildProcess:
             self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
     def _drop_output(self) -> None:
-        """Keeps only the end of a flood."""
+        """Keeps only the end of a kernel's output, if that has grown large."""
         if self._dropped_case != (case := self._state.slots[StateField.CASE_STARTED]):
             self._dropped, self._dropped_tail, self._dropped_case = 0, b"", case
         if (size := self._output.size()) > MAX_OUTPUT_BYTES:
             self._dropped += size
             self._dropped_tail = self._output.take(OUTPUT_TAIL_BYTES)
 
-    def _death(self, why: ExitReason, number: int) -> ChildExit:
+    def _ending(self, why: ExitReason, number: int) -> ChildExit:
         slots = self._state.slots
         self._drop_output()
         fault: Fault | None = self._state.read(StateNote.FAULT, Fault)

@@ -28,7 +28,7 @@ def cache_dir() -> Path:
 
 
 def _temporary_cache() -> Path:
-    """For an account with no home to write in, as in many containers."""
+    """A cache for an account with no writable home, as in many containers."""
     folder = Path(tempfile.gettempdir(), f"orchestrate-cache-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():  # Code is loaded from it.
@@ -93,7 +93,7 @@ _neighbour_folders: list[str] = []
 
 
 def _prefer_neighbours(folder: Path) -> None:
-    """Let a file import its neighbours: after installed packages, and not another suite's."""
+    """Lets a file import the modules in its folder: after installed ones, not another suite's."""
     for earlier in _neighbour_folders:
         if earlier in sys.path:
             sys.path.remove(earlier)

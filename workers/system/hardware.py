@@ -12,7 +12,7 @@ _ALIASES = {"pni": "sse3", "asimd": "neon", "sse4_1": "sse4.1", "sse4_2": "sse4.
 
 
 def describe_cpu(root: Path = Path("/")) -> tuple[str, frozenset[str]]:
-    """Its model, and its features: the architecture and its extensions."""
+    """The CPU's model name, and its features: the architecture and its extensions."""
     facts = {}
     with suppress(OSError), (root / "proc/cpuinfo").open(errors="replace") as lines:
         for line in lines:

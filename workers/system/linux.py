@@ -20,12 +20,12 @@ def die_with_parent(parent: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """What a kernel forks then stays below this process, even after a `setsid`."""
+    """Makes this process the reaper of its descendants, so none escapes by forking or `setsid`."""
     LIBC.prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def unbuffer_stdout() -> None:
-    """C's, so that what a kernel printed before it crashed is not left in a buffer."""
+    """Unbuffers C's stdout, so that what a kernel printed just before a crash is not lost."""
     LIBC.setvbuf(ctypes.c_void_p.in_dll(LIBC, "stdout"), None, UNBUFFERED, 0)
 
 
@@ -35,7 +35,7 @@ def volunteer_for_oom_killer() -> None:
 
 
 def end_descendants(keep: Collection[int] = ()) -> None:
-    """Each round kills the children, whose own children then become ours."""
+    """Kills and reaps every descendant. After `adopt_orphans`, orphans turn up as children."""
     while doomed := [pid for pid in _children() if pid not in keep]:
         for pid in doomed:
             with suppress(ProcessLookupError):
@@ -57,7 +57,7 @@ def _children() -> list[int]:
 
 
 def end_session(session: int) -> None:
-    """For the processes of a server that was killed before it could end them."""
+    """Kills the processes of a server that died before it could end them."""
     for name in os.listdir("/proc"):  # noqa: PTH208
         with suppress(ValueError, OSError):
             if os.getsid(int(name)) == session:
@@ -69,12 +69,12 @@ def resident_bytes(pid: int) -> int:
 
 
 def starved_seconds(pid: int) -> float:
-    """How long it has been ready to run while others had the processors."""
+    """How long the process has been ready to run while others had the processors."""
     return _second_field(f"/proc/{pid}/schedstat") / 1e9
 
 
 def blocked_signals(pid: int) -> list[set[int]]:
-    """For each of its threads. A signal is blocked while its handler runs."""
+    """The blocked signals of each of the process's threads. A signal is blocked in its handler."""
     masks: list[int] = []
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():

@@ -1,4 +1,4 @@
-"""From a group of failures to its fix: the smallest case, a pattern, and a key that explains it."""
+"""From a group of failures to its fix: the smallest case, what they share, and a hint."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,10 @@ from workers.triage.shrinking import shrink
 from workers.triage.trials import TrialRunner
 
 MAX_STARTS = 3
-"""Cases that are run to see the failure again."""
+"""How many of the failed cases are tried, to see the failure again."""
 SHRINK_SHARE = 0.5
 PATTERN_SHARE = 0.4
-"""Each is a share of the time that is left. Hints get the rest."""
+"""Each stage gets this share of the time that is left. Hints get the rest."""
 
 
 def diagnose(
@@ -26,7 +26,7 @@ def diagnose(
     matrix = session.matrix
     failed = sorted((matrix[index] for index in indices), key=matrix.work)
     trials = TrialRunner(session, seconds, hangs)
-    starts = sorted(failed, key=_is_awkward)
+    starts = sorted(failed, key=_is_poor_start)
     if not any(trials.start(case) for case in starts[:MAX_STARTS]):
         return None
     with trials.share(SHRINK_SHARE):
@@ -47,6 +47,6 @@ def diagnose(
     return Diagnosis(trials.best, describe(matrix, trials.best), trials.failure, pattern, hint)
 
 
-def _is_awkward(case: Case) -> tuple[bool, bool]:
-    """The suite's own cannot shrink, and an empty or scalar one often has a cause of its own."""
+def _is_poor_start(case: Case) -> tuple[bool, bool]:
+    """A suite's own case cannot shrink, and an empty or scalar one often has a cause of its own."""
     return case.is_from_suite, not case.shape.sizes or 0 in case.shape.sizes

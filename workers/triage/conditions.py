@@ -26,13 +26,13 @@ MAX_CONDITIONS = 2
 MAX_GUESSES = 4
 MAX_PROFILES = 3
 MAX_CHANCE = 0.01
-"""That so many failures would all meet a condition that has nothing to do with them."""
+"""The highest probability that a condition which is reported holds for all failures by chance."""
 MAX_KEPT = 0.95
-"""A condition must rule out more than the rest of this share of the cases."""
+"""A condition that more than this share of all cases meet says nothing."""
 WIDTHS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 SPOT_CHECKS = 6
 LEAST_LIMIT = 32
-"""No kernel is meant only for sizes below this."""
+"""An upper limit on a size below this is taken for a fault, and never suggested as `where`."""
 
 Facts = dict[str, Any]
 Item = TypeVar("Item")
@@ -56,14 +56,14 @@ class Condition:
 
 
 def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
-    """At most so many, from all over."""
+    """At most `count` items, evenly spaced."""
     if len(items) <= count:
         return items
     return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
 
 
 def common_conditions(trials: TrialRunner, indices: Sequence[int]) -> list[Condition]:
-    """The run may have left cases out, so a guess is tried on others. Raises `OutOfTime`."""
+    """Conditions that all the failures meet, checked on cases outside them. Raises `OutOfTime`."""
     matrix, direction = trials.matrix, trials.best.direction
     failed = (*(matrix[index] for index in indices), trials.best)
     failing = [facts for case in failed if (facts := _facts(trials, case))]
@@ -87,14 +87,14 @@ def common_conditions(trials: TrialRunner, indices: Sequence[int]) -> list[Condi
 
 
 def _guess(trials: TrialRunner, failing: list[Facts], left: list[Facts]) -> list[Condition]:
-    """Each condition rules out the most cases that the ones before it left."""
+    """Picks conditions greedily: each rules out the most cases that the earlier ones left."""
     chosen: list[Condition] = []
     while failing and left and len(chosen) < MAX_CONDITIONS:
         ranked = [
             (share, order, condition)
             for order, condition in enumerate(_candidates(trials, failing, left))
             if all(condition.holds(facts[condition.axis]) for facts in failing)
-            and (share := _telling_share(trials, condition, failing, left)) is not None
+            and (share := _significant_share(trials, condition, failing, left)) is not None
         ]
         if not ranked:
             break
@@ -116,7 +116,7 @@ def _facts(trials: TrialRunner, case: Case) -> Facts | None:
 def _candidates(
     trials: TrialRunner, failing: list[Facts], left: list[Facts]
 ) -> Iterator[Condition]:
-    """Of two that rule out the same cases, the earlier is chosen."""
+    """The conditions to choose from. Of two that rule out the same cases, the earlier wins."""
     # Size gives a statistical check its power, whatever is wrong with the sampler.
     for dim in trials.op.parsed.dims if trials.failure.check != "distribution" else ():
         yield from _size_conditions(dim, {f[dim] for f in failing}, {f[dim] for f in left})
@@ -156,21 +156,21 @@ def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Co
         yield Condition(dim, f"{dim} mod {width} = 0", multiples.__contains__)
 
 
-def _telling_share(
+def _significant_share(
     trials: TrialRunner, condition: Condition, failing: list[Facts], left: list[Facts]
 ) -> float | None:
-    """The share of the cases that meet it. None if it could well be chance."""
+    """The share of the cases that meet the condition. None if the match could well be chance."""
     share = sum(bool(condition.holds(facts[condition.axis])) for facts in left) / len(left)
     # Were it chance, cases that differ only in something else would still fail together.
     about_shape = condition.axis in (*trials.op.parsed.dims, "operands")
     shapes = len({facts["case"].shape.label for facts in failing})
     count = len(failing) - 1  # The last is the shrunk case.
     exact = count >= MAX_KEPT * share * len(left)
-    witnesses = min(shapes, count) if about_shape else count
+    independent = min(shapes, count) if about_shape else count
     if count == 1 and not (about_shape and failing[-1]["case"].values):
         return None  # One failure says something only about sizes, and only once it is shrunk.
-    is_telling = 0 < share < MAX_KEPT and (exact or share**witnesses < MAX_CHANCE)
-    return share if is_telling else None
+    is_significant = 0 < share < MAX_KEPT and (exact or share**independent < MAX_CHANCE)
+    return share if is_significant else None
 
 
 def _spot_checks(
@@ -180,7 +180,7 @@ def _spot_checks(
     failing: list[Facts],
     everything: list[Facts],
 ) -> list[Facts]:
-    """Cases that meet all but this one: some cheap ones, and sizes beyond those that failed."""
+    """Cases that meet every condition but this one: cheap ones, and sizes beyond the failures."""
     outside = [
         facts
         for facts in everything
@@ -199,19 +199,19 @@ def _spot_checks(
 
 def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """The special values without which the failures pass. Raises `OutOfTime`."""
-    suspects = list(_SPECIAL)
+    candidates = list(_SPECIAL)
     for case in (trials.best, *spread(failed, SPOT_CHECKS)):
         if not case.is_from_suite and (tensors := tensors_of(trials, case)):
-            while suspects and not _passes_without(trials, case, tensors, suspects[0]):
-                suspects.pop(0)
+            while candidates and not _passes_without(trials, case, tensors, candidates[0]):
+                candidates.pop(0)
         elif case is trials.best:
             return None
-        if not suspects:
+        if not candidates:
             return None
     # A class that took over late has not been tried on the first cases.
     best = tensors_of(trials, trials.best) or {}
-    is_needed = _passes_without(trials, trials.best, best, suspects[0])
-    return f"an input is {suspects[0]}" if is_needed else None
+    is_needed = _passes_without(trials, trials.best, best, candidates[0])
+    return f"an input is {candidates[0]}" if is_needed else None
 
 
 def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the suite keys under which a group's failures would pass: a convention, not a fault."""
+"""Finds the suite keys under which a group's failures would pass, such as `finite = true`."""
 
 import json
 import math
@@ -21,17 +21,19 @@ ALIGNMENTS = (16, 32, 64, 128)
 RANGES = (1e30, 1e18, 1e9, 1e4, 700.0, 80.0, 40.0)
 """A narrower range would explain away plain mistakes."""
 CLEARLY_BELOW = 1.01
-"""More than any dtype's rounding of a range's end."""
+"""A factor larger than any dtype's rounding of a range's end."""
 ABOUT_VALUES = ("value", "gradient", "golden")
 
 Keys = dict[str, Any]
 
 
 class Convention(NamedTuple):
+    """Something that a kernel may do on purpose, and the suite keys that declare it."""
+
     meaning: str
-    """Follows `If the kernel`."""
+    """The words that follow `If the kernel` in the hint."""
     steps: Sequence[Keys]
-    """Each allows more than the one before it."""
+    """Values of the keys to try. Each allows more than the one before it."""
 
 
 def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
@@ -53,7 +55,7 @@ def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
 def _explain(
     trials: TrialRunner, convention: Convention, cases: list[Case]
 ) -> tuple[Keys | None, int]:
-    """Its first step under which the cases pass, and how many of them were tried."""
+    """The convention's first step under which the cases pass, and how many cases were tried."""
     steps, step, explained = convention.steps, 0, 0
     try:
         for case in cases:
@@ -82,7 +84,7 @@ def _passes(trials: TrialRunner, case: Case, keys: Keys) -> bool:
 
 
 def _conventions(trials: TrialRunner) -> Iterator[Convention]:
-    """From the most specific on."""
+    """The conventions that might explain this failure, the most specific first."""
     yield from _memory_conventions(trials)
     check = trials.failure.check
     if check == "memory" and trials.failure.cause != "out_of_memory":
@@ -99,7 +101,7 @@ def _conventions(trials: TrialRunner) -> Iterator[Convention]:
 
 
 def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Convention]:
-    """For each input, and for all. A range must leave out the smallest case too."""
+    """A `domain` for each input, and for all. It must exclude the smallest failing case too."""
     smallest = tensors_of(trials, trials.best) if trials.best.values else None
     for names in dict.fromkeys([*((name,) for name in inputs), tuple(inputs)] if inputs else ()):
         reach = math.inf

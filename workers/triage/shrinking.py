@@ -23,11 +23,11 @@ from workers.triage.trials import (
 )
 
 PLAIN = (0, 1, -1, 2, 0.5)
-"""From the simplest on."""
+"""The values that elements are simplified to, the simplest first."""
 MAX_PARTS = 32
-"""A tensor is blanked in parts, down to this many."""
+"""A tensor is split into at most this many parts, each of which is tried with a plain value."""
 MAX_ROUNDED = 12
-"""Distinct values of one tensor that are rounded one by one."""
+"""Up to this many distinct values in a tensor are simplified one by one."""
 
 
 def simplify_values(trials: TrialRunner) -> None:
@@ -35,14 +35,16 @@ def simplify_values(trials: TrialRunner) -> None:
     names = [name for name in tensors_of(trials, trials.best) or () if is_free(trials, name)]
     editors = [_Editor(trials, name) for name in names]
     # The cheap step for every tensor first, since time may run out.
-    stubborn = [editor for editor in editors if not editor.fill()]
-    for editor in stubborn:
+    unfilled = [editor for editor in editors if not editor.fill()]
+    for editor in unfilled:
         editor.blank_parts()
-    for editor in stubborn:
+    for editor in unfilled:
         editor.round_values()
 
 
 class _Editor:
+    """Simplifies the values of one input for as long as the case keeps failing."""
+
     def __init__(self, trials: TrialRunner, name: str) -> None:
         self._trials, self._name = trials, name
         self._dtype = dtype_of(trials.matrix, name)
@@ -93,7 +95,9 @@ class _Editor:
         return np.frombuffer(values[self._name], self._dtype.numpy)
 
     def _set(self, where: slice | Array, value: float | Array) -> bool:
-        """Whether the case fails with that change, or has it already."""
+        """Tries the change, and keeps it if the case still fails. Returns whether it is now in
+        place.
+        """
         stored = round_to(np.asarray(value), self._dtype)
         wide = stored.astype(np.float64)
         if (wide < self._domain.low).any() or (wide > self._domain.high).any():
@@ -111,7 +115,7 @@ def _split(start: int, end: int) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def _simpler(value: float, largest: float) -> Iterator[float]:
-    """Ever less simple values, up to the one given."""
+    """Candidates to replace a value, the simplest first."""
     yield from PLAIN
     if math.isnan(value) or value == 0:
         return
@@ -131,7 +135,7 @@ EVERY_SIZE_TO = 9
 REMADE_DRAWS = 4
 """Indices and offsets are drawn this often for a shape, since few draws may have what it takes."""
 TIED_TO_THEIR_DATA = ("distribution", "golden", "custom")
-"""These checks would fail on a few elements for reasons of their own."""
+"""Failures of these checks are not shrunk: on a few elements they would fail for other reasons."""
 
 
 def shrink(trials: TrialRunner) -> None:
@@ -155,7 +159,7 @@ def shrink(trials: TrialRunner) -> None:
 
 
 def _plain_axes(trials: TrialRunner) -> None:
-    """An axis that the suite names keeps to the suite's values."""
+    """Tries the default layout, profile and attrs, where the suite allows them."""
     axes = trials.kernel.axes
     if DEFAULT_LAYOUT in (axes.layouts or (DEFAULT_LAYOUT,)):
         trials.improve(replace(trials.best, layout=DEFAULT_LAYOUT))

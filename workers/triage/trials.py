@@ -25,7 +25,7 @@ from workers.sandbox.supervised_runner import SupervisedRunner
 HANG_SECONDS = {"native": 0.15, "array": 0.5}
 """While a hang is looked into, a tiny launch that takes this long counts as one."""
 HANG_OPERATIONS = 200_000
-"""For each so many operations, a launch gets as long again."""
+"""A launch gets `HANG_SECONDS` again for each so many operations."""
 
 
 class OutOfTime(Exception):
@@ -33,9 +33,11 @@ class OutOfTime(Exception):
 
 
 class TrialRunner:
+    """Runs candidates, and keeps in `best` the last that fails in the same way as the first."""
+
     best: Case
     failure: Failure
-    """That of `best`."""
+    """The failure of `best`."""
 
     def __init__(self, session: SupervisedRunner, seconds: float, hangs: bool) -> None:
         self.session, self.matrix = session, session.matrix
@@ -49,7 +51,7 @@ class TrialRunner:
             _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
 
     def start(self, case: Case) -> bool:
-        """Whether it fails. If so, that is the way in which all later cases must fail."""
+        """Runs the case. If it fails, later candidates must fail in the same way to count."""
         result = self._attempt(TryCase(case))
         if result.failure is None or result.failure.check == "build":
             return False
@@ -139,7 +141,7 @@ def as_tensors(matrix: Matrix, case: Case, values: Mapping[str, bytes]) -> Tenso
 
 
 def tensors_of(trials: TrialRunner, case: Case) -> Tensors | None:
-    """None if they are too large, or cannot be made."""
+    """The case's inputs. None if they are too large, or cannot be generated."""
     if sum(map(math.prod, own_shapes(trials.matrix, case).values())) > MAX_ELEMENTS:
         return None
     values = case.values or trials.session.inputs(case)
@@ -151,12 +153,12 @@ def with_tensors(case: Case, tensors: Tensors) -> Case:
 
 
 def is_free(trials: TrialRunner, name: str) -> bool:
-    """Whether each element may be chosen alone, unlike those of indices, offsets and masks."""
+    """Whether each element of an input may be chosen alone, unlike indices, offsets and masks."""
     return trials.op.domains.get(name, Domain()).make is None
 
 
 def can_crop(trials: TrialRunner, name: str) -> bool:
-    """Whether a part of it suits a smaller shape, as a part of some offsets would not."""
+    """Whether a slice of an input is valid for a smaller shape, which a slice of offsets is not."""
     return trials.op.parsed.form == "elementwise" or is_free(trials, name)
 
 
