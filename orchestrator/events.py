@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from orchestrator.errors import ExitStatus
-from workers.model.case import Direction, Variant
+from workers.model.case import Direction, Variant, variant_label
 from workers.model.device import Device, NodeReport
 from workers.model.job import Settings
 from workers.model.result import Diagnosis, Result, Timing
@@ -31,6 +31,10 @@ class Target(Struct, frozen=True):
     """How many cases were selected."""
     note: str | None = None
     """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
+
+    @property
+    def label(self) -> str:
+        return variant_label(self.kernel, self.variant)
 
 
 class RunStarted(Struct, frozen=True, tag="RunStarted"):

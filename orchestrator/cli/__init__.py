@@ -1,25 +1,30 @@
 """The `orchestrate` command, which turns flags into a request and attaches the reports.
 
-Each command has a module, which delays its imports so that `--help` is fast.
+Each command imports what it needs only when it is called, so that `--help` is fast.
 """
 
 import io
 import os
 import signal
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli.run import RunCommand
+from orchestrator.cli import information, init, run, stored_runs, timing
 from orchestrator.errors import ExitStatus, OrchestrateError
 from orchestrator.reports.text import printable
 from workers import __version__
 
-COMMANDS = "run list_cases repro report diff history bench tune ops devices init prune schema"
-"""In the order of `--help`. Each names a module here, and the function in it."""
+COMMANDS: tuple[Callable[..., None], ...] = (
+    *(run.run, information.list_cases),
+    *(stored_runs.repro, stored_runs.report, stored_runs.diff, stored_runs.history),
+    *(timing.bench, timing.tune, information.ops, information.devices),
+    *(init.init, stored_runs.prune, information.schema),
+)
+"""In the order of `--help`."""
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
@@ -64,10 +69,9 @@ def _options(
     """Build, launch and judge compute kernels on all your hardware."""
 
 
-for _name in COMMANDS.split():
-    _function = getattr(import_module(f"{__name__}.{_name}"), _name)
-    _class = RunCommand if _name in ("run", "tune") else None
-    app.command(_name.removesuffix("_cases"), cls=_class)(_function)
+for _command in COMMANDS:
+    _class = run.RunCommand if _command in (run.run, timing.tune) else None
+    app.command(_command.__name__.removesuffix("_cases"), cls=_class)(_command)
 
 
 def main() -> None:

@@ -69,7 +69,7 @@ class Bench:
         candidates = []
         for planned in timeable(session, self._workload.timed, self._state):
             candidates.append((planned, checks := self._workload.checks(planned.build)))
-            session.check(checks, only=planned.place)
+            session.check(checks, only=planned.group)
         session.finish()
         timed_cases: list[TimedCase] = []
         for planned, checks in candidates:

@@ -12,7 +12,6 @@ from orchestrator.run.planner import NOWHERE
 from orchestrator.run.selection import Build
 from orchestrator.run.session import Session
 from orchestrator.run.worker_table import FollowUpJob
-from workers.model.case import variant_label
 from workers.model.device import Device
 from workers.model.job import Reply, TimeCase
 from workers.model.result import FAILING, Timing, Verdict
@@ -115,10 +114,10 @@ def time_each(
 ) -> None:
     """Times one round of each case. Each is judged again first, and has its device to itself."""
     for case in timed_cases:
-        target, build, place = case.planned
+        target, build, group = case.planned
         job = TimeCase(target.kernel_index, target.variant, build.matrix[case.position], seconds)
         give_up = partial(_give_up, session, case)
-        session.ask(FollowUpJob(target, place, job, partial(then, case), give_up, alone=True))
+        session.ask(FollowUpJob(target, group, job, partial(then, case), give_up, alone=True))
     session.finish()
 
 
@@ -129,4 +128,4 @@ def _give_up(session: Session, case: TimedCase, why: str) -> None:
 def _key_of(target: Target) -> str:
     """Identifies a configuration on a device model, whichever copy of the kernel the target is."""
     params = sorted(target.variant.params.items())
-    return f"{variant_label(target.kernel, target.variant)} {params} {target.slot}"
+    return f"{target.label} {params} {target.slot}"

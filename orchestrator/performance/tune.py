@@ -125,7 +125,7 @@ class Tune:
                 places = timeable(session, [build], self._state)
                 for planned in places:
                     search.add(point, planned)
-                    session.check([build], only=planned.place, repeats=False)
+                    session.check([build], only=planned.group, repeats=False)
                 if not places:
                     search.order.stop()
                     break
@@ -151,7 +151,7 @@ class Tune:
             if unchecked := [number for number in builds if number not in checks]:
                 for number in unchecked:
                     checks[number] = self._workload.checks(builds[number].build, edges=True)
-                    session.check(checks[number], only=builds[number].place, repeats=False)
+                    session.check(checks[number], only=builds[number].group, repeats=False)
                 session.finish()
             elif short:
                 asked.update(case.key for case in short)

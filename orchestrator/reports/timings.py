@@ -15,7 +15,6 @@ from orchestrator.reports.text import (
     listed,
     settings_text,
 )
-from workers.model.case import variant_label
 from workers.model.result import Timing
 
 GIGA = 1e9
@@ -30,7 +29,7 @@ def timing_tables(tally: Tally) -> list[Table]:
     ops: dict[str, dict[str, list[Timed]]] = defaultdict(lambda: defaultdict(list))
     for timed in sorted(tally.timings, key=lambda timed: timed.target.number):
         target = timed.target
-        case = timed.case_id.removeprefix(variant_label(target.kernel, target.variant))
+        case = timed.case_id.removeprefix(target.label)
         ops[target.op.rpartition(":")[2]][target.variant.dtype + case].append(timed)
     return [_table(op, cases) for op, cases in ops.items()]
 
@@ -98,7 +97,7 @@ def _rejections(tally: Tally) -> list[Example]:
     for group in tally.failures:
         for example in group.examples.values():
             target = example.target
-            build = variant_label(target.kernel, target.variant)
+            build = target.label
             if example.result.status != "xpass":
                 found.setdefault((build, target.slot, repr(target.variant.params)), example)
     return sorted(found.values(), key=lambda each: (each.target.kernel, each.target.number))
@@ -110,7 +109,7 @@ def _passed_over(tally: Tally) -> Table:
     rows: list[Row] = []
     for target, _, result in rejections[:MAX_PASSED_OVER]:
         building = result.failure is not None and result.failure.check == "build"
-        case = result.id.removeprefix(f"{variant_label(target.kernel, target.variant)}/")
+        case = result.id.removeprefix(f"{target.label}/")
         why = headline(result) + ("" if building else f" in {case}")
         kernel = f"{target.kernel} {build_label(target)}"
         reason = Field(f"{why} on {target.slot}" if several else why, result.status)

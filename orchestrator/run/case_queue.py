@@ -36,7 +36,7 @@ class PlannedTarget(NamedTuple):
 
     target: Target
     build: Build
-    place: DeviceGroup
+    group: DeviceGroup
 
 
 class Span(NamedTuple):
@@ -72,7 +72,7 @@ class CaseQueue:
         timeouts: int = 0,
     ) -> None:
         """`done` are the indices that need no run, ascending."""
-        self.target, self.build, self.place = planned
+        self.target, self.build, self.group = planned
         self.indices = indices
         self.skip_reason: str | None = None
         """Once set, the driver itself answers the cases that are not yet released."""

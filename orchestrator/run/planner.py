@@ -15,7 +15,7 @@ from orchestrator.run.case_queue import CaseQueue, PlannedTarget, is_costly
 from orchestrator.run.placement import DeviceGroup, Hardware, device_needs
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
-from workers.model.case import Variant, variant_label
+from workers.model.case import Variant
 
 NOWHERE = ""
 """The slot of a build that no device can run. Its target is emptied if such a device joins."""
@@ -125,11 +125,11 @@ class RunOrder:
             return
         with suppress(UsageError):  # An unreadable history only costs the ordering.
             for number, seconds in run.seconds().items():
-                self._seconds[_label(run.targets[number])] += round(seconds * 1000)
+                self._seconds[run.targets[number].label] += round(seconds * 1000)
             for target, _, result in run.failures(per_target=MAX_EARLY_CASES):
-                self._failed[_label(target)][result.index] = result.id
+                self._failed[target.label][result.index] = result.id
                 if is_costly(result):
-                    self._hung.add(_label(target))
+                    self._hung.add(target.label)
 
     def ordered(self, builds: Sequence[Build]) -> Iterator[Build]:
         """Builds that can share references stay together."""
@@ -152,10 +152,6 @@ class RunOrder:
     def _urgency(self, builds: list[Build]) -> tuple[bool, int]:
         failed = any(build.label in self._failed for build in builds)
         return not failed, -sum(self._seconds[build.label] for build in builds)
-
-
-def _label(target: Target) -> str:
-    return variant_label(target.kernel, target.variant)
 
 
 class CheckRequest(NamedTuple):
@@ -189,7 +185,7 @@ class Planner:
     def place(self, builds: Sequence[Build], only: DeviceGroup | None) -> list[PlannedTarget]:
         """The builds' targets. New and changed ones are announced."""
         found = [each for build in builds for each in self._plan.place(build)]
-        found = [each for each in found if only in (None, each.place)]
+        found = [each for each in found if only in (None, each.group)]
         self.planned.update((each.target.number, each) for each in found)
         targets = (each.target for each in found)
         if changed := tuple(t for t in targets if self._announced.get(t.number) != t):
@@ -216,7 +212,7 @@ class Planner:
         for check in checks:
             for planned in self._unqueued(check, nowhere=True):
                 skips.append(self.progress.queue(planned))
-                skips[-1].skip_reason = self._hardware.why_not(planned.place.needs)
+                skips[-1].skip_reason = self._hardware.why_not(planned.group.needs)
         return skips
 
     def _unqueued(self, check: CheckRequest, nowhere: bool) -> list[PlannedTarget]:

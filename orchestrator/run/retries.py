@@ -74,7 +74,7 @@ class Retry:
     def _same_model(self, first: Device) -> set[Device]:
         return {
             device
-            for devices in self._table.hardware.slots(self._queue.place.needs).values()
+            for devices in self._table.hardware.slots(self._queue.group.needs).values()
             for device in devices
             if device.model == first.model
             and not same_hardware(device, first)
@@ -84,7 +84,7 @@ class Retry:
     def _different(self, tried: list[Device]) -> set[Device]:
         return {
             device
-            for device in self._table.queue_of(self._queue.place).devices
+            for device in self._table.queue_of(self._queue.group).devices
             if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
         }
 
@@ -143,7 +143,7 @@ class Retry:
         fresh = find_backend(target.backend).forkable and next(iter(devices)).kind == "cpu"
         job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
         self._batch.repeats += 1
-        self._ask(FollowUpJob(target, self._queue.place, job, answered, settle, devices))
+        self._ask(FollowUpJob(target, self._queue.group, job, answered, settle, devices))
 
 
 def _lost_its_worker(result: Result) -> bool:

@@ -30,7 +30,6 @@ from orchestrator.run.worker_table import (
     choose_queue,
     expected_workers,
 )
-from workers.model.case import variant_label
 from workers.model.device import Device
 from workers.model.job import Diagnose, Job, Reply, RunCases, TimeCase
 
@@ -63,17 +62,17 @@ class Scheduler:
         for queue in queues:
             self._queues[queue] = self._touched[queue] = None
             if queue.is_open:
-                self._table.queue_of(queue.place).unstarted.append((next(self._ranks), queue))
-                self._demand(queue.place, queue.waiting)
+                self._table.queue_of(queue.group).unstarted.append((next(self._ranks), queue))
+                self._demand(queue.group, queue.waiting)
 
     def ask(self, follow_up: FollowUpJob) -> None:
         self._follow_ups[follow_up] = None
         self._asked = True
-        self._demand(follow_up.place, 1)
+        self._demand(follow_up.group, 1)
 
-    def _demand(self, place: DeviceGroup, jobs: int) -> None:
-        work = self._table.queue_of(place)
-        if work.demand < len(self._table.hardware.at(place)):
+    def _demand(self, group: DeviceGroup, jobs: int) -> None:
+        work = self._table.queue_of(group)
+        if work.demand < len(self._table.hardware.at(group)):
             self._is_assigned = False
         work.demand += jobs
 
@@ -181,9 +180,9 @@ class Scheduler:
         """The targets with work left, if there is no worker for any of it."""
         if self._table.busy or self.has_pending_decisions:
             return []
-        left = [(follow_up.target, follow_up.place) for follow_up in self._follow_ups]
-        left += [(queue.target, queue.place) for queue in self._queues if queue.waiting]
-        if any(self._table.queue_of(place).devices for _, place in left):
+        left = [(follow_up.target, follow_up.group) for follow_up in self._follow_ups]
+        left += [(queue.target, queue.group) for queue in self._queues if queue.waiting]
+        if any(self._table.queue_of(group).devices for _, group in left):
             return []
         return list({target.number: target for target, _ in left}.values())
 
@@ -198,23 +197,23 @@ class Scheduler:
                 self._touched[queue] = None
             elif queue.finished:
                 self._queues.pop(queue, None)
-                if queue.place in self._table.groups:
-                    self._table.groups[queue.place].started.pop(queue, None)
+                if queue.group in self._table.groups:
+                    self._table.groups[queue.group].started.pop(queue, None)
 
     def _next_job(self, worker: WorkerState, exhausted: set[GroupQueue]) -> Job | None:
         if follow_up := next((e for e in self._follow_ups if self._table.suits(worker, e)), None):
             del self._follow_ups[follow_up]
             self._table.occupy(worker, follow_up)
-            self._show(worker, _DOING[type(follow_up.job)] + _label(follow_up.target))
+            self._show(worker, _DOING[type(follow_up.job)] + follow_up.target.label)
             return follow_up.job
         queue = choose_queue(worker, exhausted)
         self._table.move(worker, queue)
         if queue is None:
             return None
-        span = queue.take(expected_workers(queue, self._table.queue_of(queue.place)))
+        span = queue.take(expected_workers(queue, self._table.queue_of(queue.group)))
         self._table.occupy(worker, AssignedCases(queue, span))
         target = queue.target
-        self._show(worker, _label(target))
+        self._show(worker, target.label)
         indices = list(queue.indices[span.start : span.stop])
         build_only = self._build_only or target.note == BUILT_ONLY
         return RunCases(target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only)
@@ -244,7 +243,3 @@ class Scheduler:
         if self._shown.get(worker) != doing:
             self._shown[worker] = doing
             self._events.append(WorkerChanged(worker.device, "busy" if doing else "idle", doing))
-
-
-def _label(target: Target) -> str:
-    return variant_label(target.kernel, target.variant)

@@ -1,5 +1,4 @@
-"""The engine of `run`, `bench`, `tune` and `check()`: a pool, a scheduler and a journal in one
-loop.
+"""The engine of `run`, `bench`, `tune` and `check()`: a loop over pool and scheduler.
 
 A command queues work with `check` and `ask`, and calls `finish`. If the run has to stop, `finish`
 leaves the `with` block early, and `ended` says why.
@@ -10,22 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 
 from orchestrator.errors import ExitStatus
-from orchestrator.events import Event, Listener, NodeJoined, Notice, RunEnded, Target
-from orchestrator.pools.base import (
-    DiscoveryDone,
-    JobAnswered,
-    NodeFound,
-    NodeLost,
-    Pool,
-    PoolEvent,
-    PoolLost,
-    PoolNotice,
-    PoolSetup,
-    WorkerDelayed,
-    WorkerGone,
-    WorkerReady,
-    WorkerReplaced,
-)
+from orchestrator.events import Listener, NodeJoined, Notice, RunEnded, Target
+from orchestrator.pools import base
 from orchestrator.run.case_queue import PlannedTarget
 from orchestrator.run.journal import Journal, RunRecord
 from orchestrator.run.placement import DeviceGroup, Hardware, device_label
@@ -33,91 +18,8 @@ from orchestrator.run.planner import CheckRequest, Planner, RunOrder, Split
 from orchestrator.run.request import Resources
 from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.selection import Build
-from orchestrator.run.worker_table import FollowUpJob
 from workers.model.device import NodeReport
 from workers.model.kernel import Kernel
-
-
-class Driver:
-    """Passes pool events to the scheduler, and the scheduler's jobs to the pool."""
-
-    def __init__(
-        self,
-        pool: Pool,
-        hardware: Hardware,
-        scheduler: Scheduler,
-        emit: Callable[[Event], None],
-    ) -> None:
-        self.is_discovered = False
-        self.lost: str | None = None
-        """Why the pool can run nothing more."""
-        self._lost_nodes: set[str] = set()
-        self._pool, self._hardware, self._scheduler, self._emit = pool, hardware, scheduler, emit
-
-    def handle(self, arrived: list[PoolEvent]) -> bool:
-        """Returns whether a node has joined."""
-        for event in arrived:
-            self._handle(event)
-        return any(isinstance(event, NodeFound) for event in arrived)
-
-    def act(self) -> None:
-        """Jobs go out before results are stored and shown, so that no worker waits for that."""
-        for device in self._scheduler.workers_to_start():
-            self._pool.start_worker(device)
-        for device, job in self._scheduler.dispatch():
-            self._pool.submit(device, job)
-        self.publish()
-
-    def publish(self) -> None:
-        for event in self._scheduler.events():
-            self._emit(event)
-
-    def _handle(self, event: PoolEvent) -> None:
-        scheduler = self._scheduler
-        match event:
-            case JobAnswered(device, reply):
-                scheduler.answered(device, reply)
-            case WorkerReady(device):
-                scheduler.ready(device)
-            case WorkerDelayed(device):
-                scheduler.delayed(device)
-                self._emit(Notice(f"waiting for a worker on {device.node}: other jobs may hold it"))
-            case WorkerReplaced(device, why):
-                scheduler.replaced(device, why)
-                self._emit(Notice(f"worker {device_label(device)} was replaced: {why}"))
-            case WorkerGone(device, why):
-                self._hardware.remove_device(device)
-                scheduler.gone(device, why)
-                self._emit(Notice(f"{device_label(device)} is left out: {why}"))
-            case NodeFound(report):
-                self._add_node(report)
-            case NodeLost(node, why):
-                self._remove_node(node, why)
-            case DiscoveryDone():
-                self.is_discovered = True
-            case PoolNotice(text):
-                self._emit(Notice(text))
-            case PoolLost(why):
-                self.lost = self.lost or why
-
-    def _add_node(self, report: NodeReport) -> None:
-        self._hardware.add(report)
-        self._scheduler.hardware_changed()
-        self._emit(NodeJoined(report))
-        if report.node in self._lost_nodes:
-            self._lost_nodes.remove(report.node)
-            self._emit(Notice(f"node {report.node} is back"))
-        for backend, problem in report.broken.items():
-            self._emit(Notice(f"node {report.node} is left out of {backend} kernels: {problem}"))
-
-    def _remove_node(self, node: str, why: str) -> None:
-        report = self._hardware.nodes.get(node)
-        self._hardware.remove_node(node)
-        self._lost_nodes.add(node)
-        for device in report.devices if report else ():
-            self._scheduler.gone(device, f"node {node} was lost: {why}")
-        self._emit(Notice(f"node {node} was lost, and its work goes to others: {why}"))
-
 
 STEP_SECONDS = 0.1
 
@@ -129,7 +31,7 @@ class Stopped(Exception):
 class Session:
     def __init__(
         self,
-        pool: Pool,
+        pool: base.Pool,
         resources: Resources,
         record: RunRecord,
         listeners: Sequence[Listener],
@@ -139,6 +41,7 @@ class Session:
     ) -> None:
         self.hardware = Hardware(resources.spread or "model")
         self.journal = Journal(record, listeners)
+        self.emit = self.journal.emit
         self.failed: bool | None = None
         """Overrides whether the run failed. With None, the results decide."""
         self.incomplete: list[str] = []
@@ -146,7 +49,10 @@ class Session:
         self._pool, self._resources, self._interrupted = pool, resources, interrupted
         self._began = time.monotonic()
         self._scheduler = Scheduler(self.hardware, resources.workers, build_only)
-        self._driver = Driver(pool, self.hardware, self._scheduler, self.emit)
+        self.ask = self._scheduler.ask
+        self._is_discovered = False
+        self._pool_lost: str | None = None
+        self._lost_nodes: set[str] = set()
         stored = record.earlier.targets.values() if record.earlier else ()
         self._planner = Planner(self.hardware, stored, split, self.emit)
         self.planned = self._planner.planned
@@ -157,17 +63,14 @@ class Session:
         backends = {each.backend for each in kernels}
         backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
-        self._pool.start(PoolSetup(record.kernels, record.started.settings, sorted(backends)))
+        self._pool.start(base.PoolSetup(record.kernels, record.started.settings, sorted(backends)))
         self.journal.replay(self._planner.progress)
-
-    def emit(self, event: Event) -> None:
-        self.journal.emit(event)
 
     def wait_for_hardware(self) -> None:
         """Wait until the hardware is known, and for required devices as long as is allowed."""
-        if self._driver.is_discovered:
+        if self._is_discovered:
             return
-        while not self._driver.is_discovered:
+        while not self._is_discovered:
             self._step(STEP_SECONDS)
         grace = 0.0 if self.hardware.has_devices else self._pool.rejoin_seconds
         deadline = time.monotonic() + max(self._resources.wait, grace)
@@ -196,12 +99,9 @@ class Session:
         self._planner.checks.append(check)
         self._scheduler.add(self._planner.queues(check))
 
-    def ask(self, follow_up: FollowUpJob) -> None:
-        self._scheduler.ask(follow_up)
-
     def why_not(self, planned: PlannedTarget) -> str:
         """Why no device can run a target whose slot is empty."""
-        return self.hardware.why_not(planned.place.needs)
+        return self.hardware.why_not(planned.group.needs)
 
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
         """Does all the queued work, or drops what is left as soon as `until` holds."""
@@ -216,7 +116,7 @@ class Session:
     def end(self, stopped: str | None) -> None:
         self._abandon()
         self.journal.flush()
-        unmet = self._unmet() if self._driver.is_discovered else []
+        unmet = self._unmet() if self._is_discovered else []
         reasons = [*self.incomplete, stopped, self.journal.error, *unmet]
         incomplete = tuple(dict.fromkeys(filter(None, reasons)))
         if stopped and self._interrupted():
@@ -243,16 +143,73 @@ class Session:
         limit = self._resources.max_time
         if limit is not None and time.monotonic() - self._began >= limit:
             raise Stopped(f"--max-time ran out after {limit:g} s")
-        if reason := self._driver.lost or self.journal.error:
+        if reason := self._pool_lost or self.journal.error:
             raise Stopped(reason)
         arrived = self._pool.poll(seconds)
         if self._interrupted():  # The signal may have reached workers too, so drop their replies.
             raise Stopped("the run was interrupted")
-        if self._driver.handle(arrived):
+        for event in arrived:
+            self._handle(event)
+        if any(isinstance(event, base.NodeFound) for event in arrived):
             for check in self._planner.checks:
                 self._scheduler.add(self._planner.queues(check))
-        self._driver.act()
+        # Jobs go out before results are stored and shown, so that no worker waits for that.
+        for device in self._scheduler.workers_to_start():
+            self._pool.start_worker(device)
+        for device, job in self._scheduler.dispatch():
+            self._pool.submit(device, job)
+        self._publish()
         self.journal.flush_if_due(self._scheduler.overdue)
+
+    def _publish(self) -> None:
+        for event in self._scheduler.events():
+            self.emit(event)
+
+    def _handle(self, event: base.PoolEvent) -> None:
+        scheduler = self._scheduler
+        match event:
+            case base.JobAnswered(device, reply):
+                scheduler.answered(device, reply)
+            case base.WorkerReady(device):
+                scheduler.ready(device)
+            case base.WorkerDelayed(device):
+                scheduler.delayed(device)
+                self.emit(Notice(f"waiting for a worker on {device.node}: other jobs may hold it"))
+            case base.WorkerReplaced(device, why):
+                scheduler.replaced(device, why)
+                self.emit(Notice(f"worker {device_label(device)} was replaced: {why}"))
+            case base.WorkerGone(device, why):
+                self.hardware.remove_device(device)
+                scheduler.gone(device, why)
+                self.emit(Notice(f"{device_label(device)} is left out: {why}"))
+            case base.NodeFound(report):
+                self._add_node(report)
+            case base.NodeLost(node, why):
+                self._remove_node(node, why)
+            case base.DiscoveryDone():
+                self._is_discovered = True
+            case base.PoolNotice(text):
+                self.emit(Notice(text))
+            case base.PoolLost(why):
+                self._pool_lost = self._pool_lost or why
+
+    def _add_node(self, report: NodeReport) -> None:
+        self.hardware.add(report)
+        self._scheduler.hardware_changed()
+        self.emit(NodeJoined(report))
+        if report.node in self._lost_nodes:
+            self._lost_nodes.remove(report.node)
+            self.emit(Notice(f"node {report.node} is back"))
+        for backend, problem in report.broken.items():
+            self.emit(Notice(f"node {report.node} is left out of {backend} kernels: {problem}"))
+
+    def _remove_node(self, node: str, why: str) -> None:
+        report = self.hardware.nodes.get(node)
+        self.hardware.remove_node(node)
+        self._lost_nodes.add(node)
+        for device in report.devices if report else ():
+            self._scheduler.gone(device, f"node {node} was lost: {why}")
+        self.emit(Notice(f"node {node} was lost, and its work goes to others: {why}"))
 
     def _unmet(self) -> list[str]:
         return [why for each in self._resources.require if (why := each.shortfall(self.hardware))]
@@ -260,12 +217,12 @@ class Session:
     def _abandon(self) -> None:
         self._planner.checks.clear()
         self._scheduler.abandon()
-        self._driver.publish()
+        self._publish()
 
 
 @contextmanager
 def open_session(
-    pool: Pool,
+    pool: base.Pool,
     resources: Resources,
     record: RunRecord,
     listeners: Sequence[Listener],

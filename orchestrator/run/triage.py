@@ -80,14 +80,14 @@ class TriageQueue:
     def _ask(self, session: Session, group: _FailedCases) -> None:
         target, cases = group.target, group.cases()
         case_id = cases[0][1]
-        place = session.planned[target.number].place
-        if (target.number, case_id) in self._explained or not session.hardware.at(place):
+        devices = session.planned[target.number].group
+        if (target.number, case_id) in self._explained or not session.hardware.at(devices):
             return
         indices = [index for index, _ in cases]
         job = Diagnose(target.kernel_index, target.variant, indices, self._seconds, group.hangs)
-        prefer = [d for d in session.hardware.at(place) if same_hardware(d, group.device)]
+        prefer = [d for d in session.hardware.at(devices) if same_hardware(d, group.device)]
         then = partial(_announce, session, target, case_id)
-        session.ask(FollowUpJob(target, place, job, then, prefer=prefer))
+        session.ask(FollowUpJob(target, devices, job, then, prefer=prefer))
 
 
 def _announce(session: Session, target: Target, case_id: str, _: Device, reply: Reply) -> None:

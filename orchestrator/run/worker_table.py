@@ -22,7 +22,7 @@ class FollowUpJob:
     """A job that follows from earlier results: a retry, a diagnosis or a timing."""
 
     target: Target
-    place: DeviceGroup
+    group: DeviceGroup
     job: Job
     then: Callable[[Device, Reply], None]
     give_up: Callable[[str], None] = lambda why: None
@@ -81,14 +81,14 @@ class WorkerTable:
         self._busy_on: Counter[str] = Counter()
         self._reserved: set[str] = set()
 
-    def queue_of(self, place: DeviceGroup) -> GroupQueue:
-        return self.groups.get(place) or self.groups.setdefault(place, GroupQueue())
+    def queue_of(self, group: DeviceGroup) -> GroupQueue:
+        return self.groups.get(group) or self.groups.setdefault(group, GroupQueue())
 
     def assign_workers(self) -> list[Device]:
         """Returns the devices to start workers for. Even under `-j`, every group gets one."""
         wanted = [
-            self.hardware.at(place)[: max(MIN_WORKERS, work.demand)]
-            for place, work in self.groups.items()
+            self.hardware.at(group)[: max(MIN_WORKERS, work.demand)]
+            for group, work in self.groups.items()
         ]
         before = len(self.workers)
         for devices in wanted:
@@ -115,7 +115,7 @@ class WorkerTable:
             return False
         if device in follow_up.prefer:
             return True
-        in_group = device in self.queue_of(follow_up.place).devices
+        in_group = device in self.queue_of(follow_up.group).devices
         return in_group and not any(map(self.has_worker, follow_up.prefer))
 
     def occupy(self, worker: WorkerState, task: AssignedCases | FollowUpJob) -> None:
@@ -167,8 +167,8 @@ class WorkerTable:
     def _assign_groups(self) -> None:
         for worker in self.workers.values():
             worker.groups = []
-        for place, work in self.groups.items():
-            work.devices = {device for device in self.hardware.at(place) if device in self.workers}
+        for group, work in self.groups.items():
+            work.devices = {device for device in self.hardware.at(group) if device in self.workers}
             for device in work.devices:
                 self.workers[device].groups.append(work)
 

@@ -20,12 +20,12 @@ PATTERN_SHARE = 0.4
 
 
 def diagnose(
-    session: SupervisedRunner, indices: Sequence[int], seconds: float, hangs: bool
+    runner: SupervisedRunner, indices: Sequence[int], seconds: float, hangs: bool
 ) -> Diagnosis | None:
     """None if the failure does not repeat."""
-    matrix = session.matrix
+    matrix = runner.matrix
     failed = sorted((matrix[index] for index in indices), key=matrix.work)
-    trials = TrialRunner(session, seconds, hangs)
+    trials = TrialRunner(runner, seconds, hangs)
     starts = sorted(failed, key=_is_poor_start)
     if not any(trials.start(case) for case in starts[:MAX_STARTS]):
         return None

@@ -10,16 +10,7 @@ import numpy as np
 from workers.model.case import DEFAULT_LAYOUT, Case
 from workers.model.dtypes import Array, Dtype
 from workers.ops.signature import ShapeError
-from workers.triage.trials import (
-    Tensors,
-    TrialRunner,
-    admits,
-    allowed_values,
-    dtype_of,
-    is_free,
-    tensors_of,
-    with_tensors,
-)
+from workers.triage.trials import Tensors, TrialRunner, admits, dtype_of, with_tensors
 
 MAX_COMPARED = 1500
 MAX_CONDITIONS = 2
@@ -201,7 +192,7 @@ def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """The special values without which the failures pass. Raises `OutOfTime`."""
     candidates = list(_SPECIAL)
     for case in (trials.best, *spread(failed, SPOT_CHECKS)):
-        if not case.is_from_suite and (tensors := tensors_of(trials, case)):
+        if not case.is_from_suite and (tensors := trials.tensors_of(case)):
             while candidates and not _passes_without(trials, case, tensors, candidates[0]):
                 candidates.pop(0)
         elif case is trials.best:
@@ -209,7 +200,7 @@ def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
         if not candidates:
             return None
     # A class that took over late has not been tried on the first cases.
-    best = tensors_of(trials, trials.best) or {}
+    best = trials.tensors_of(trials.best) or {}
     is_needed = _passes_without(trials, trials.best, best, candidates[0])
     return f"an input is {candidates[0]}" if is_needed else None
 
@@ -218,11 +209,11 @@ def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str
     cleaned = dict(tensors)
     for name, array in tensors.items():
         dtype = dtype_of(trials.matrix, name)
-        if dtype.kind != "float" or not is_free(trials, name):
+        if dtype.kind != "float" or not trials.is_free(name):
             continue
         with np.errstate(all="ignore"):
             found = _SPECIAL[kind](array.astype(np.float64), dtype)
-        domain = allowed_values(trials, case, name, array)
+        domain = trials.allowed_values(case, name, array)
         if found.any() and (plain := [value for value in (1, 0) if admits(domain, value)]):
             cleaned[name] = array.copy()
             cleaned[name][found] = plain[0]

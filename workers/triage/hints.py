@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from workers.model.case import Case
 from workers.model.kernel import MemoryContract
 from workers.triage.conditions import spread
-from workers.triage.trials import OutOfTime, TrialRunner, dtype_of, is_free, tensors_of
+from workers.triage.trials import OutOfTime, TrialRunner, dtype_of
 
 ENOUGH_TRIED = 12
 """If time runs out after so many failures were explained, the hint is given with that number."""
@@ -96,13 +96,13 @@ def _conventions(trials: TrialRunner) -> Iterator[Convention]:
         yield Convention("is not meant for NaN and infinities", [{"finite": True}])
     if check in ABOUT_VALUES:
         yield from _rounding_conventions(trials)
-    inputs = [name for name in floats if name not in trials.op.primal_of and is_free(trials, name)]
+    inputs = [name for name in floats if name not in trials.op.primal_of and trials.is_free(name)]
     yield from _range_conventions(trials, [name for name in inputs if name not in numerics.domain])
 
 
 def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Convention]:
     """A `domain` for each input, and for all. It must exclude the smallest failing case too."""
-    smallest = tensors_of(trials, trials.best) if trials.best.values else None
+    smallest = trials.tensors_of(trials.best) if trials.best.values else None
     for names in dict.fromkeys([*((name,) for name in inputs), tuple(inputs)] if inputs else ()):
         reach = math.inf
         if smallest:

@@ -9,18 +9,7 @@ from msgspec.structs import replace
 from workers.model.case import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Shape
 from workers.model.dtypes import Array, round_to
 from workers.model.expressions import parse
-from workers.triage.trials import (
-    Tensors,
-    TrialRunner,
-    admits,
-    allowed_values,
-    can_crop,
-    dtype_of,
-    is_free,
-    own_shapes,
-    tensors_of,
-    with_tensors,
-)
+from workers.triage.trials import Tensors, TrialRunner, admits, dtype_of, own_shapes, with_tensors
 
 PLAIN = (0, 1, -1, 2, 0.5)
 """The values that elements are simplified to, the simplest first."""
@@ -32,7 +21,7 @@ MAX_ROUNDED = 12
 
 def simplify_values(trials: TrialRunner) -> None:
     """Raises `OutOfTime`."""
-    names = [name for name in tensors_of(trials, trials.best) or () if is_free(trials, name)]
+    names = [name for name in trials.tensors_of(trials.best) or () if trials.is_free(name)]
     editors = [_Editor(trials, name) for name in names]
     # The cheap step for every tensor first, since time may run out.
     unfilled = [editor for editor in editors if not editor.fill()]
@@ -48,7 +37,7 @@ class _Editor:
     def __init__(self, trials: TrialRunner, name: str) -> None:
         self._trials, self._name = trials, name
         self._dtype = dtype_of(trials.matrix, name)
-        self._domain = allowed_values(trials, trials.best, name, self._flat())
+        self._domain = trials.allowed_values(trials.best, name, self._flat())
         self._plain = [value for value in PLAIN if admits(self._domain, value)]
 
     def fill(self) -> bool:
@@ -104,7 +93,7 @@ class _Editor:
             return False
         flat = self._flat().copy()
         flat[where] = stored
-        tensors = tensors_of(self._trials, self._trials.best) or {}
+        tensors = self._trials.tensors_of(self._trials.best) or {}
         changed = with_tensors(self._trials.best, tensors | {self._name: flat})
         return changed == self._trials.best or self._trials.improve(changed)
 
@@ -145,7 +134,7 @@ def shrink(trials: TrialRunner) -> None:
     _plain_axes(trials)
     # With new data for each shape, which is cheap, and enough if the shape is the cause.
     _shrink_shape(trials)
-    if (tensors := tensors_of(trials, trials.best)) is None:
+    if (tensors := trials.tensors_of(trials.best)) is None:
         return
     if not trials.improve(with_tensors(trials.best, tensors)):
         return
@@ -243,17 +232,17 @@ def _resized(trials: TrialRunner, positions: Sequence[int], size: int) -> Iterat
     if case.values is None:
         yield smaller
         return
-    if not trials.supports(smaller) or (tensors := tensors_of(trials, case)) is None:
+    if not trials.supports(smaller) or (tensors := trials.tensors_of(case)) is None:
         return
     shapes = own_shapes(trials.matrix, smaller)
     remade = [
         name
         for name, shape in shapes.items()
-        if not can_crop(trials, name) or any(map(int.__gt__, shape, tensors[name].shape))
+        if not trials.can_crop(name) or any(map(int.__gt__, shape, tensors[name].shape))
     ]
     for extra in range(REMADE_DRAWS if remade else 1):
         drawn = replace(smaller, draw=smaller.draw + extra)
-        if (new := tensors_of(trials, drawn) if remade else {}) is None:
+        if (new := trials.tensors_of(drawn) if remade else {}) is None:
             return
         for from_end in (False, True):
             cropped: Tensors = {

@@ -28,6 +28,12 @@ HANG_OPERATIONS = 200_000
 """A launch gets `HANG_SECONDS` again for each so many operations."""
 
 
+MAX_ELEMENTS = 2**20
+"""Inputs with more than this are never sent between processes."""
+
+Tensors = dict[str, Array]
+
+
 class OutOfTime(Exception):
     """Ends a stage of the diagnosis. What it has found so far stands."""
 
@@ -39,15 +45,15 @@ class TrialRunner:
     failure: Failure
     """The failure of `best`."""
 
-    def __init__(self, session: SupervisedRunner, seconds: float, hangs: bool) -> None:
-        self.session, self.matrix = session, session.matrix
-        self.kernel, self.op = session.kernel, session.matrix.op
+    def __init__(self, runner: SupervisedRunner, seconds: float, hangs: bool) -> None:
+        self.runner, self.matrix = runner, runner.matrix
+        self.kernel, self.op = runner.kernel, runner.matrix.op
         self._seconds = seconds
         self._end = self._stage_end = 0.0
         self._kind: Hashable = None
         self._rejected: set[int] = set()
         self._hangs = hangs
-        for name in session.variant.dtypes.values():
+        for name in runner.variant.dtypes.values():
             _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
 
     def start(self, case: Case) -> bool:
@@ -98,6 +104,38 @@ class TrialRunner:
         except ExpressionError:
             return False
 
+    def tensors_of(self, case: Case) -> Tensors | None:
+        """The case's inputs. None if they are too large, or cannot be generated."""
+        if sum(map(math.prod, own_shapes(self.matrix, case).values())) > MAX_ELEMENTS:
+            return None
+        values = case.values or self.runner.inputs(case)
+        return as_tensors(self.matrix, case, values) if values else None
+
+    def is_free(self, name: str) -> bool:
+        """Whether each of an input's elements may be chosen alone, unlike indices and offsets."""
+        return self.op.domains.get(name, Domain()).make is None
+
+    def can_crop(self, name: str) -> bool:
+        """Whether a slice of an input suits a smaller shape, which a slice of offsets does not."""
+        return self.op.parsed.form == "elementwise" or self.is_free(name)
+
+    def allowed_values(self, case: Case, name: str, current: Array) -> Domain:
+        dtype = dtype_of(self.matrix, name)
+        domain = narrowed(self.op.domains.get(name, Domain()), name, self.kernel.numerics, dtype)
+        low, high = domain.low, domain.high
+        if dtype.kind != "float":
+            limits = np.iinfo(dtype.numpy) if dtype.kind == "int" else None
+            low, high = (
+                max(low, limits.min if limits else 0),
+                min(high, limits.max if limits else 1),
+            )
+        if not isinstance(case.inputs, str) and name in case.inputs and current.size:
+            # The suite chose this distribution, and may promise nothing outside it.
+            wide = current.astype(np.float64)
+            low, high = max(low, np.fmin.reduce(wide, None)), min(high, np.fmax.reduce(wide, None))
+        whole = domain.whole or dtype.kind != "float"
+        return Domain(low, high, whole=whole, divisor=domain.divisor and dtype.kind != "float")
+
     def _check_time(self) -> None:
         if time.monotonic() > self._stage_end:
             raise OutOfTime
@@ -107,7 +145,7 @@ class TrialRunner:
             least = HANG_SECONDS[find_backend(self.kernel.backend).convention]
             seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
             trial = TryCase(trial.case, trial.numerics, trial.memory, seconds)
-        result = self.session.attempt(trial)
+        result = self.runner.attempt(trial)
         if result.expected:  # Only known elements are wrong, and the search is for others.
             return Verdict("pass").result(trial.case, result.index, result.id, result.seconds)
         return result
@@ -116,12 +154,6 @@ class TrialRunner:
 def _kind(result: Result) -> Hashable:
     failure = result.failure
     return failure and (result.status, failure.check, failure.cause, failure.tensor)
-
-
-MAX_ELEMENTS = 2**20
-"""Inputs with more than this are never sent between processes."""
-
-Tensors = dict[str, Array]
 
 
 def own_shapes(matrix: Matrix, case: Case) -> dict[str, tuple[int, ...]]:
@@ -140,41 +172,8 @@ def as_tensors(matrix: Matrix, case: Case, values: Mapping[str, bytes]) -> Tenso
     }
 
 
-def tensors_of(trials: TrialRunner, case: Case) -> Tensors | None:
-    """The case's inputs. None if they are too large, or cannot be generated."""
-    if sum(map(math.prod, own_shapes(trials.matrix, case).values())) > MAX_ELEMENTS:
-        return None
-    values = case.values or trials.session.inputs(case)
-    return as_tensors(trials.matrix, case, values) if values else None
-
-
 def with_tensors(case: Case, tensors: Tensors) -> Case:
     return replace(case, values={name: array.tobytes() for name, array in tensors.items()})
-
-
-def is_free(trials: TrialRunner, name: str) -> bool:
-    """Whether each element of an input may be chosen alone, unlike indices, offsets and masks."""
-    return trials.op.domains.get(name, Domain()).make is None
-
-
-def can_crop(trials: TrialRunner, name: str) -> bool:
-    """Whether a slice of an input is valid for a smaller shape, which a slice of offsets is not."""
-    return trials.op.parsed.form == "elementwise" or is_free(trials, name)
-
-
-def allowed_values(trials: TrialRunner, case: Case, name: str, current: Array) -> Domain:
-    dtype = dtype_of(trials.matrix, name)
-    domain = narrowed(trials.op.domains.get(name, Domain()), name, trials.kernel.numerics, dtype)
-    low, high = domain.low, domain.high
-    if dtype.kind != "float":
-        limits = np.iinfo(dtype.numpy) if dtype.kind == "int" else None
-        low, high = max(low, limits.min if limits else 0), min(high, limits.max if limits else 1)
-    if not isinstance(case.inputs, str) and name in case.inputs and current.size:
-        # The suite chose this distribution, and may promise nothing outside it.
-        wide = current.astype(np.float64)
-        low, high = max(low, np.fmin.reduce(wide, None)), min(high, np.fmax.reduce(wide, None))
-    whole = domain.whole or dtype.kind != "float"
-    return Domain(low, high, whole=whole, divisor=domain.divisor and dtype.kind != "float")
 
 
 def admits(domain: Domain, value: float) -> bool:

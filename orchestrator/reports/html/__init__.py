@@ -23,7 +23,6 @@ from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, failing_models, gr
 from orchestrator.reports.text import one_line
 from orchestrator.reports.timings import timing_tables
 from orchestrator.store import StoredRun
-from workers.model.case import variant_label
 from workers.model.dtypes import DTYPES
 from workers.model.result import FAILING, Status
 
@@ -200,4 +199,4 @@ class CaseList:
 
 
 def _prefix(target: Target) -> str:
-    return f"{variant_label(target.kernel, target.variant)}/"
+    return f"{target.label}/"

@@ -1,11 +1,13 @@
-"""`orchestrate list`: the cases of a suite, without running them."""
+"""The commands that only print: `list`, `ops`, `devices` and `schema`."""
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from orchestrator.cli import options
 from orchestrator.cli.options import Backends, Dtypes, EffortOption, Ops, Patterns, Shard, Suites
 from orchestrator.errors import UsageError
 
@@ -65,3 +67,49 @@ def _described(build: "Build", index: int) -> str:
             "layout": case.layout,
         }
     )
+
+
+def ops(
+    name: Annotated[
+        str | None, Argument(metavar="OP", help="An op's name, or FILE.py:NAME for your own.")
+    ] = None,
+    markdown: Annotated[bool, Option("--markdown", help="The whole catalogue as a page.")] = False,
+) -> None:
+    """List the ops, or show one in full.
+
+    For one op: its signature, C prototype, domain and error bound.
+    """
+    from orchestrator.reports import catalogue
+    from orchestrator.suite import load_op
+
+    if markdown and name:
+        raise UsageError("--markdown prints every op; leave out OP")
+    if name:
+        print(catalogue.details(load_op(name)))
+    else:
+        print(catalogue.page() if markdown else catalogue.listing())
+
+
+def devices(
+    address: Annotated[
+        str | None,
+        Option(metavar="ADDR", help="Ask this Ray cluster (RAY_ADDRESS too), not this machine."),
+    ] = None,
+    no_ray: options.NoRay = False,
+    as_json: Annotated[bool, Option("--json", help="One JSON object per node.")] = False,
+) -> None:
+    """What each node has, and what to install for the rest."""
+    from orchestrator.pools.opening import open_pool
+
+    clustered = address or os.environ.get("RAY_ADDRESS")
+    with open_pool(address, no_ray or not clustered) as pool:
+        from orchestrator.run.inventory import print_inventory, take_inventory
+
+        print_inventory(take_inventory(pool), as_json)
+
+
+def schema() -> None:
+    """Print the JSON Schema of suite files, for editors."""
+    from orchestrator.suite.schema import schema_text
+
+    print(schema_text(), end="")
