@@ -46,6 +46,8 @@ TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 2e-
 USUAL_SIZES = ((16, 128, 32), (33, 65, 17), (8, 1024, 64))
 SPARE_ELEMENTS = 256
 DEADLINE_SECONDS = 60
+RAISED, NOT_CLOSE = 1, 3
+"""Exit statuses of the child. The first is Python's, for an exception."""
 
 
 def usual_cases(runner: Runner) -> Iterator[Case]:
@@ -105,7 +107,7 @@ def exit_unless_allclose(kernel: Kernel, seed: int) -> None:
                 else:
                     close = got.tobytes() == wanted.tobytes()
                 if not close:
-                    sys.exit(1)
+                    sys.exit(NOT_CLOSE)
 
 
 def fails_allclose(kernel: Kernel, seed: int) -> bool:
@@ -117,6 +119,8 @@ def fails_allclose(kernel: Kernel, seed: int) -> bool:
     child.join(DEADLINE_SECONDS)
     child.kill()
     child.join()
+    if child.exitcode == RAISED:
+        sys.exit(f"the baseline itself failed on {kernel.name}")
     return child.exitcode != 0
 
 

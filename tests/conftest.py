@@ -22,3 +22,21 @@ def private_cache(tmp_path_factory):
         patch.setenv("ORCHESTRATE_CACHE", str(shared / "cache"))
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Fails the skips that would hide a test that was meant to run.
+
+    Those are an empty parametrisation, and a missing extra or GPU when `-m` names the test's
+    marker, as `make test-extras` and `make test-gpu` do. A reason that starts with "optional:"
+    is for what those targets do not promise, and stays a skip.
+    """
+    report = yield
+    if report.skipped and call.excinfo.errisinstance(pytest.skip.Exception):
+        reason = str(call.excinfo.value)
+        selected = item.config.option.markexpr
+        asked_for = any(m in selected and item.get_closest_marker(m) for m in ("extras", "gpu"))
+        if "empty parameter set" in reason or (asked_for and not reason.startswith("optional:")):
+            report.outcome, report.longrepr = "failed", f"this test may not be skipped: {reason}"
+    return report

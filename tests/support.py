@@ -14,6 +14,8 @@ import psutil
 import pytest
 
 from workers.backends import find_backend
+from workers.model.result import FAILING
+from workers.runner.runner import NOTHING_TO_JUDGE
 
 REPOSITORY = Path(__file__).parent.parent
 SUITES = REPOSITORY / "suites"
@@ -32,11 +34,20 @@ class Finished:
         return [result for result in self.results if result["status"] in statuses]
 
     def by_kernel(self):
+        """The results of a run that went to its end, as its exit status must show."""
         assert self.results, self.text
+        ran = self.statuses & {"pass", "xfail"}
+        assert self.status == (1 if self.statuses & FAILING else 0 if ran else 3), self.text
         grouped = {}
         for result in self.results:
             grouped.setdefault(result["kernel"], []).append(result)
         return grouped
+
+    @property
+    def not_passed(self):
+        """The id and message of each, apart from the cases that have no defined answer."""
+        others = (result for result in self.results if result["status"] != "pass")
+        return [(r["id"], r["message"]) for r in others if r["message"] != NOTHING_TO_JUDGE]
 
     @property
     def statuses(self):
@@ -61,6 +72,13 @@ def orchestrate(folder, *arguments, env=None, timeout=600):
         timeout=timeout,
     )
     return Finished(done.returncode, done.stdout, [])
+
+
+def output_of(folder, *arguments, **options):
+    """What a command prints. It must succeed."""
+    finished = orchestrate(folder, *arguments, **options)
+    assert finished.status == 0, finished.text
+    return finished.text
 
 
 def read_results(report):

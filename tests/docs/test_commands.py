@@ -50,6 +50,12 @@ def flags_of(name):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_and_flags_exist(page):
+    typed = sum(
+        line.startswith("orchestrate ")
+        for block in blocks(page, *SHELLS)
+        for line in block.text.splitlines()
+    )
+    assert len(list(commands(page))) >= typed
     for words in commands(page):
         if not words[0].startswith("-"):
             parsed([re.sub(r"\$\{?\w+\}?", "1", word) for word in words])
@@ -75,8 +81,10 @@ class Reader:
 
     def make_history(self):
         orchestrate(self.folder, "init")
-        for _ in range(2):
-            text = orchestrate(self.folder, "run", "--no-ray", "--effort", "quick", "-j", "1").text
+        for status in (0, 1):
+            finished = orchestrate(self.folder, "run", "--no-ray", "--effort", "quick", "-j", "1")
+            text = finished.text
+            assert finished.status == status, text
             self.runs.append(RUN_NAME.search(text)[0])
             source = self.folder / "relu6.c"
             source.write_text(source.read_text().replace("> 6", "> 7"))

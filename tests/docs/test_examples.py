@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support import REPOSITORY, run_suite
+from tests.support import REPOSITORY, need, run_suite
 
 EXAMPLES = REPOSITORY / "examples"
 NAMES = [
@@ -17,11 +17,14 @@ NAMES = [
 
 @pytest.mark.parametrize("name", NAMES)
 def test_example_passes(tmp_path, name):
+    if "triton" in name:
+        need("triton")
     folder = shutil.copytree(EXAMPLES / name, tmp_path / name)
     for command in re.findall(r"^#\s+(cc .*)", (folder / "suite.toml").read_text(), re.MULTILINE):
         subprocess.run(command.split(), cwd=folder, check=True)
     finished = run_suite(folder, "suite.toml", "--effort", "quick", "-j", "1")
-    if finished.statuses == {"skip"}:
+    if finished.statuses == {"skip"} and finished.results[0]["message"].startswith("requires "):
         pytest.skip(finished.results[0]["message"])
     assert finished.status == 0, finished.text
     assert len(finished.with_status("pass")) > 0.9 * len(finished.results)
+    assert [each for each in finished.not_passed if "interpret" not in each[1]] == []

@@ -38,7 +38,9 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_links_lead_somewhere(page):
     text = re.sub(r"`[^`]*`", "", prose(page))
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)
+    assert len(links) == text.count("](") - text.count("](http")
+    for path, anchor in links:
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
@@ -48,7 +50,8 @@ def test_every_suite_in_the_pages_fits_the_schema():
     validator = jsonschema.Draft7Validator(json.loads(schema_text()))
     tables = {block.place: tomllib.loads(block.text) for block in all_blocks("toml")}
     suites = {place: table for place, table in tables.items() if "kernel" in table}
-    assert len(suites) >= 10
+    assert len(tables) == sum(page.read_text().count("```toml") for page in PAGES)
+    assert len(suites) == sum("[[kernel]]" in block.text for block in all_blocks("toml")) > 0
     assert [place for place, suite in suites.items() if not validator.is_valid(suite)] == []
 
 
@@ -60,7 +63,9 @@ def block_with(page, language, text):
 @pytest.mark.parametrize("page", ["suites.md", "kernels.md"])
 def test_the_suites_of_the_reference_pages_load(tmp_path, page):
     own_op = block_with("kernels.md", "python", "@orchestrator.op")
-    for block in blocks(DOCS / page, "toml"):
+    suites = list(blocks(DOCS / page, "toml"))
+    assert suites
+    for block in suites:
         named = re.findall(r'"([\w/]+\.(?:c|cpp|cu|a|py|toml))"', block.text)
         suite = f'{block.text}\n[[kernel]]\nop = "exp"\nentry = "numpy:exp"'
         files = {"s.toml": suite, "my_ops.py": own_op, "include/any.h": ""}
@@ -79,6 +84,11 @@ def test_the_kernels_of_the_reference_pages_pass(tmp_path):
     }
     write_files(tmp_path, files)
     finished = run_suite(tmp_path, "s.toml", "--effort", "quick", "-j", "1")
-    assert finished.status == 0, finished.text
+    assert (finished.status, finished.not_passed) == (0, []), finished.text
     passed = {result["op"] for result in finished.with_status("pass")}
     assert passed == {"relu6", "rms_norm", "softmax"}
+
+
+def test_every_block_of_code_is_found():
+    for page in PAGES:
+        assert not re.search(r"^ *```", prose(page), re.MULTILINE), page

@@ -32,7 +32,8 @@ def test_the_wheel_holds_the_packages_with_their_data_and_nothing_else(site):
     tops = {path.name for path in site.iterdir() if not path.name.endswith(".dist-info")}
     assert tops == {"orchestrator", "workers"}
     for package in tops:
-        assert files_in(REPOSITORY / package) <= files_in(site / package)
+        own = {path for path in files_in(site / package) if path.parts[0] != "bundled"}
+        assert own == files_in(REPOSITORY / package)
     assert files_in(REPOSITORY / "suites") == files_in(site / "orchestrator/bundled")
 
 

@@ -1,6 +1,7 @@
 """Every planted fault is reported by the right check, at default effort and with no hints."""
 
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,8 @@ from msgspec.structs import replace
 
 from orchestrator.suite import load_suites
 from tests.support import SUITES
-from tests.verdicts.hunt import first_failure
-from workers.model.job import Settings
-from workers.node import cpu_devices
-from workers.worker import Worker
+from tests.workers.real_worker import RealWorker
+from workers.model.result import FAILING
 
 EXPECTED = {
     name: entry
@@ -37,26 +36,26 @@ def kernels():
 
 @pytest.fixture(scope="module")
 def worker(kernels):
-    worker = Worker(cpu_devices("here")[0], kernels, Settings())
-    yield worker
-    worker.close()
+    with closing(RealWorker(kernels, "standard")) as worker:
+        yield worker
 
 
 def test_the_faults_are_many_and_of_every_kind(kernels):
     assert sorted(kernel.name for kernel in kernels) == sorted(EXPECTED)
-    assert len(kernels) >= 60
+    assert len(kernels) == 153
     assert {entry["kind"] for entry in EXPECTED.values()} == KINDS
 
 
 def test_no_entry_hints_at_its_fault():
-    for path in (SUITES / "faults").glob("*.toml"):
-        suite = tomllib.loads(path.read_text())
-        for entry in (suite.get("defaults", {}), *suite["kernel"]):
-            assert entry.keys() <= NO_HINTS, entry
+    suites = [tomllib.loads(path.read_text()) for path in (SUITES / "faults").glob("*.toml")]
+    entries = [entry for suite in suites for entry in suite["kernel"]]
+    assert len(entries) == len(EXPECTED)
+    for entry in (*entries, *(suite.get("defaults", {}) for suite in suites)):
+        assert entry.keys() <= NO_HINTS, entry
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_fault_is_reported_by_the_right_check(name, kernels, worker):
+def test_a_fault_is_reported_by_the_right_check(name, worker):
     expected = EXPECTED[name]
 
     def is_expected(result):
@@ -64,7 +63,10 @@ def test_a_fault_is_reported_by_the_right_check(name, kernels, worker):
             return result.status == expected["status"]
         return result.status != "error" and result.failure.check == expected["check"]
 
-    index = [kernel.name for kernel in kernels].index(name)
-    result = first_failure(worker, index, kernels[index], is_expected)
-    assert result, "every case passed"
-    assert is_expected(result), (result.id, result.status, result.failure)
+    others = []
+    for result in worker.results_of_every_variant(name):
+        if result.status in FAILING:
+            if is_expected(result):
+                return
+            others.append((result.id, result.status, result.failure))
+    pytest.fail(f"it failed in another way: {others[0]}" if others else "no case failed")

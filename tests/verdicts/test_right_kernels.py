@@ -3,27 +3,32 @@
 For other seeds: `orchestrate run tests/verdicts/right/*.toml --seed N`.
 """
 
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from orchestrator.suite import load_suites
-from tests.verdicts.hunt import first_failure
-from workers.model.job import Settings
-from workers.node import cpu_devices
-from workers.worker import Worker
+from tests.workers.real_worker import RealWorker
+from workers.runner.runner import NOTHING_TO_JUDGE
 
 KERNELS = load_suites(sorted(map(str, (Path(__file__).parent / "right").glob("*.toml"))))
 
 
 @pytest.fixture(scope="module")
 def worker():
-    worker = Worker(cpu_devices("here")[0], KERNELS, Settings())
-    yield worker
-    worker.close()
+    with closing(RealWorker(KERNELS, "standard")) as worker:
+        yield worker
 
 
-@pytest.mark.parametrize("index", range(len(KERNELS)), ids=[kernel.name for kernel in KERNELS])
-def test_a_right_kernel_passes_every_case(index, worker):
-    result = first_failure(worker, index, KERNELS[index])
-    assert result is None, (result.id, result.status, result.failure)
+def test_no_right_kernel_is_left_out():
+    assert len(KERNELS) == 66
+
+
+@pytest.mark.parametrize("name", [kernel.name for kernel in KERNELS])
+def test_a_right_kernel_passes_every_case(name, worker):
+    results = worker.results_of_every_variant(name)
+    others = [(r.status, r.failure or r.reason, r.id) for r in results if r.status != "pass"]
+    # At this seed, one case of attention has no defined answer.
+    expected = [("skip", NOTHING_TO_JUDGE)] if name == "attention-control" else []
+    assert [other[:2] for other in others] == expected, others[:5]

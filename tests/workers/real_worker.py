@@ -1,6 +1,6 @@
 """A real worker, given kernels as a suite describes them."""
 
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from orchestrator.suite import load_suites
@@ -11,6 +11,7 @@ from workers.node import cpu_devices
 from workers.worker import Worker
 
 HERE = Path(__file__).parent
+BATCH = 32
 
 
 def from_file(source, entry, **keys):
@@ -18,10 +19,11 @@ def from_file(source, entry, **keys):
 
 
 class RealWorker:
-    """Takes kernels by name, and runs the first variant of each."""
+    """Takes kernels by name, and a kernel's first variant unless it is given another."""
 
-    def __init__(self, worker, kernels, effort):
-        self._worker, self.kernels, self._effort = worker, kernels, effort
+    def __init__(self, kernels, effort):
+        self.kernels, self._effort = kernels, effort
+        self._worker = Worker(cpu_devices("here")[0], kernels, Settings(effort=effort))
 
     def submit(self, job):
         return self._worker.run(job)
@@ -29,29 +31,39 @@ class RealWorker:
     def close(self):
         self._worker.close()
 
-    def build(self, name):
+    def build(self, name, variant=None):
         index = [kernel.name for kernel in self.kernels].index(name)
-        return index, self.kernels[index].variants[0]
+        return index, variant or self.kernels[index].variants[0]
 
-    def matrix(self, name):
-        index, variant = self.build(name)
+    def matrix(self, name, variant=None):
+        index, variant = self.build(name, variant)
         return Matrix(self.kernels[index], variant, self._effort)
 
+    def results(self, name, variant=None, **options):
+        """Of every case in order, run a batch at a time as they are asked for."""
+        done, count = 0, len(self.matrix(name, variant))
+        assert count
+        while done < count:
+            indices = list(range(done, min(done + BATCH, count)))
+            reply = self.submit(RunCases(*self.build(name, variant), indices, 60.0, **options))
+            assert reply.results, reply.failure
+            assert [result.index for result in reply.results] == indices[: len(reply.results)]
+            done += len(reply.results)
+            yield from reply.results
+
+    def results_of_every_variant(self, name):
+        for variant in self.kernels[self.build(name)[0]].variants:
+            yield from self.results(name, variant)
+
     def run(self, name, **options):
-        results, count = [], len(self.matrix(name))
-        while len(results) < count:
-            job = RunCases(*self.build(name), list(range(len(results), count)), 60.0, **options)
-            results += self.submit(job).results
-        assert [result.index for result in results] == list(range(count))
-        return results
+        return list(self.results(name, **options))
 
     def diagnose(self, name, indices=None, **options):
-        indices = indices or [result.index for result in self.run(name) if result.failure]
+        if indices is None:
+            indices = [result.index for result in self.run(name) if result.failure]
+        assert indices
         return self.submit(Diagnose(*self.build(name), indices, 300.0, **options)).diagnosis
 
 
-@contextmanager
-def worker_for(folder, kernels, effort="quick"):
-    loaded = load_suites([write_suite(folder, kernels)])
-    with closing(Worker(cpu_devices("here")[0], loaded, Settings(effort=effort))) as worker:
-        yield RealWorker(worker, loaded, effort)
+def worker_for(folder, kernels):
+    return closing(RealWorker(load_suites([write_suite(folder, kernels)]), "quick"))

@@ -29,6 +29,8 @@ def source(tmp_path):
 def test_a_right_function_passes_and_its_results_come_back():
     results = orchestrator.check(softmax, op="softmax", effort="quick")
     assert {result.status for result in results} == {"pass", "skip"}
+    skipped = (result for result in results if result.status == "skip")
+    assert {result.shape[-1] for result in skipped} == {0}  # An empty row has no maximum.
     assert {(result.kernel, result.op, result.backend) for result in results} == {
         ("softmax", "softmax", "python")
     }
@@ -133,11 +135,12 @@ def test_a_suite_can_be_iterated(suite, tmp_path):
 
 
 def test_leaving_the_loop_ends_the_run(suite, tmp_path):
+    suite.write_text(suite.read_text() + "seeds = 300")  # Far more than can run meanwhile.
     run = orchestrator.run_suite(suite, k="small", store=tmp_path / "store", workers=1)
     for result in run:
         assert result.status == "pass"
         break
-    assert run.exit_status in (0, 130)
+    assert run.exit_status == 130
 
 
 def test_what_is_flaky_in_a_run_is_flaky_in_a_check(tmp_path):

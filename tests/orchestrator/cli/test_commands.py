@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import COMMAND, orchestrate, run_suite, write_files
+from tests.support import COMMAND, orchestrate, output_of, run_suite, write_files
 from workers.ops import all_ops
 
 SUITE = """
@@ -26,10 +26,10 @@ def folder(tmp_path):
 
 
 def test_list_prints_the_selected_ids_and_nothing_else(folder):
-    listed = orchestrate(folder, "list", "--dtype", "half")
-    assert listed.text == "softmax-c/float16/2x3\nsoftmax-c/float16/4x5\n"
-    assert orchestrate(folder, "list", "--count").text.endswith("\n4 cases of 1 kernel\n")
-    (line,) = orchestrate(folder, "list", "--json", "-k", "32/4x5").text.splitlines()
+    listed = output_of(folder, "list", "--dtype", "half")
+    assert listed == "softmax-c/float16/2x3\nsoftmax-c/float16/4x5\n"
+    assert output_of(folder, "list", "--count").endswith("\n4 cases of 1 kernel\n")
+    (line,) = output_of(folder, "list", "--json", "-k", "32/4x5").splitlines()
     assert json.loads(line)["shape"] == [4, 5]
 
 
@@ -49,12 +49,12 @@ def test_list_streams_and_stops_quietly_when_its_reader_does(folder):
 
 
 def test_ops_lists_the_catalogue(folder):
-    lines = orchestrate(folder, "ops").text.splitlines()
+    lines = output_of(folder, "ops").splitlines()
     assert {line.split()[0] for line in lines if line.startswith("  ")} == set(all_ops())
 
 
 def test_ops_shows_one_op_in_full(folder):
-    text = orchestrate(folder, "ops", "bernoulli_log_prob").text
+    text = output_of(folder, "ops", "bernoulli_log_prob")
     assert (
         "void bernoulli_log_prob(const DTYPE *x, const DTYPE *probs, DTYPE *y, int64_t n);" in text
     )
@@ -71,7 +71,8 @@ def test_the_starter_passes_and_fails_as_its_comment_says(tmp_path):
 
     source = folder / "relu6.c"
     source.write_text(source.read_text().replace("> 6", "> 7"))
-    assert run_suite(folder, "suite.toml", "-j", "1", "--effort", "quick").status == 1
+    edited = run_suite(folder, "suite.toml", "-j", "1", "--effort", "quick")
+    assert (edited.status, edited.statuses) == (1, {"pass", "fail"})
 
 
 def test_init_overwrites_nothing(tmp_path):
@@ -79,4 +80,5 @@ def test_init_overwrites_nothing(tmp_path):
     finished = orchestrate(tmp_path, "init")
     assert finished.status == 2
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"relu6.c": "mine"}
-    assert "it is a file" in orchestrate(tmp_path, "init", "relu6.c").text
+    on_a_file = orchestrate(tmp_path, "init", "relu6.c")
+    assert on_a_file.status == 2 and "it is a file" in on_a_file.text

@@ -7,7 +7,7 @@ import pytest
 
 from tests.orchestrator.run.running import outcomes, relu6_with
 from tests.suite_files import kernel_table
-from tests.support import environment, orchestrate, run_suite, write_files
+from tests.support import environment, orchestrate, output_of, run_suite, write_files
 
 BROKEN = "if (n == 2 || n == 4) y[0] += 1;"
 QUICK = "-j", "1", "--effort", "quick"
@@ -25,6 +25,7 @@ def test_failed_runs_again_what_failed_with_its_seed(folder):
     assert first.status == 1 and first.statuses == {"pass", "fail"}
     write_files(folder, {"k.c": relu6_with()})
     again = run_suite(folder, "suite.toml", "--failed", "-j", "1")
+    assert again.status == 0
     assert outcomes(again.results) == {("k/float32/2", "pass"): 1, ("k/float32/4", "pass"): 1}
     assert {result["seed"] for result in again.results} == {5}
     nothing = orchestrate(folder, "run", "--failed", "suite.toml", "--no-ray")
@@ -56,6 +57,7 @@ def test_a_kernel_that_always_hangs_costs_three_timeouts(folder):
     suite = kernel_table("k", "k.c", range(1, 31), "timeout = 0.1")
     write_files(folder, {"k.c": relu6_with("for (;;) pause();"), "suite.toml": suite})
     finished = run_suite(folder, "suite.toml", "--effort", "quick")
+    assert finished.status == 1
     assert [result["status"] for result in finished.results] == ["timeout"] * 3 + ["skip"] * 27
 
 
@@ -107,5 +109,5 @@ def test_devices_lists_this_machine_and_what_to_install(tmp_path):
     env = environment(tmp_path / "site")
     table = orchestrate(tmp_path, "devices", env=env)
     assert table.status == 0 and "cpu:0" in table.text and "pip install" in table.text
-    node = json.loads(orchestrate(tmp_path, "devices", "--json", env=env).text)
+    node = json.loads(output_of(tmp_path, "devices", "--json", env=env))
     assert node["versions"]["python"] == sys.version.split()[0] and "jax" in node["missing"]

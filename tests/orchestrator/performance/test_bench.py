@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from tests.orchestrator.performance.kernels import command, timed_events, write_timed_suite
-from tests.support import SUITES, orchestrate, write_files
+from tests.support import SUITES, need, orchestrate, write_files
 
 
 def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_path):
@@ -67,7 +67,7 @@ def test_with_nothing_to_time_the_run_is_incomplete(tmp_path):
 
 @pytest.mark.extras
 def test_the_bundled_suite_tunes_in_c_and_opencl_through_ray(tmp_path):
-    pytest.importorskip("pyopencl")
+    need("opencl")
     flags = SUITES / "tune.toml", "--op", "matmul", "--shape", "48x48x48", "--effort", "quick"
     assert orchestrate(tmp_path, "tune", *flags, "--budget", "2").status == 0
     finished = orchestrate(tmp_path, "bench", *flags, "--no-ray", "--tuned", "tuned.json")

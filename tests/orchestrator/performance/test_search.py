@@ -10,6 +10,7 @@ from tests.orchestrator.performance.kernels import load_kernel
 from tests.support import SUITES
 from workers.cases.matrix import Matrix
 from workers.cases.scope import supports
+from workers.ops import all_ops
 
 
 def grid(parameters, values):
@@ -50,8 +51,9 @@ def test_a_search_closes_in_on_the_fastest(tmp_path):
 
 
 def test_every_bundled_kernel_has_a_shape_to_be_timed_on():
-    for kernel in load_suites([str(SUITES / "full.toml")]):
-        if kernel.axes.shapes is None:
-            matrix = Matrix(timed_kernel(kernel), kernel.variants[0], "standard")
-            assert supports(kernel, matrix.variant, matrix.op, matrix[0]), kernel.name
-            assert matrix.work(matrix[0]) >= 2**16, kernel.name
+    kernels = [k for k in load_suites([str(SUITES / "full.toml")]) if k.axes.shapes is None]
+    assert {kernel.op for kernel in kernels} == set(all_ops())
+    for kernel in kernels:
+        matrix = Matrix(timed_kernel(kernel), kernel.variants[0], "standard")
+        assert supports(kernel, matrix.variant, matrix.op, matrix[0]), kernel.name
+        assert matrix.work(matrix[0]) >= 2**16, kernel.name

@@ -38,8 +38,10 @@ def test_a_faster_configuration_that_is_wrong_only_on_a_ragged_tail_is_rejected(
     assert "KIND=drops_tail  leaves output unwritten" in finished.text
 
     tuned = run_suite(tmp_path, "suite.toml", "-j", "1", "--tuned", "tuned.json")
-    assert tuned.status == 0 and {each["params"]["KIND"] for each in tuned.results} == {"right"}
+    assert (tuned.status, tuned.statuses) == (0, {"pass"})
+    assert {each["params"]["KIND"] for each in tuned.results} == {"right"}
     again = orchestrate(tmp_path, "report", Store(tmp_path / ".orchestrate").runs()[0].name)
+    assert again.status == 0
     assert "KIND=right" in again.text and "1 winner, 1 configuration passed over" in again.text
 
 
@@ -92,7 +94,7 @@ def test_an_interrupted_search_resumes_and_repeats_nothing(tmp_path):
     assert after[: len(before)] == before and set(rounds) == set(delays)
     assert set(rounds.values()) <= {1, 3}
     cases = [(each["id"], json.dumps(each["params"])) for each in finished.results]
-    assert len(cases) == len(set(cases))
+    assert len(cases) == len(set(cases)) > 0
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def test_a_killed_driver_leaves_no_worker_and_resumes(cluster, tmp_path):
         run.wait_at_gate(*cluster.nodes)
         run.wait_for(lambda: Store(tmp_path / ".orchestrate").open().counts().total())
         workers = [worker for node in cluster.nodes.values() for worker in node.workers()]
+        assert len(workers) == len(cluster.nodes)
         left = [*run.descendants(), *workers]
         left += [child for worker in workers for child in worker.children(recursive=True)]
         run.process.kill()

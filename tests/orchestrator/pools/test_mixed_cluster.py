@@ -62,6 +62,7 @@ def test_every_node_gets_what_it_can_run_and_the_rest_are_named(cluster, tmp_pat
         ("on-card", "other", "cuda:0"): "Card0",
         ("on-card", "other", "cuda:1"): "Card1",
     }, finished.text
+    assert finished.status == 1
     assert "node head is left out: it has version 0.0.0" in finished.text
     assert "node other is left out of c kernels" in finished.text
 
@@ -91,6 +92,8 @@ def test_a_lost_head_ends_the_run_as_incomplete_and_it_resumes(tmp_path):
         cluster.close()
     assert finished.status == 3, finished.text
     assert "--resume" in finished.text and "Traceback" not in finished.text
-    resumed = outcomes(run_suite(tmp_path, "suite.toml", "--resume", "-j", "1").results)
+    finished = run_suite(tmp_path, "suite.toml", "--resume", "-j", "1")
+    assert finished.status == 1
+    resumed = outcomes(finished.results)
     assert resumed - QUIET == {("gated/float32/7", "xfail"): 1}
     assert resumed.total() == QUIET.total()

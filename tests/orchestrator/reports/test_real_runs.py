@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.store import Store
-from tests.support import COMMAND, orchestrate, write_files
+from tests.support import COMMAND, orchestrate, output_of, write_files
 
 RELU6 = """
     #include <stdint.h>
@@ -56,6 +56,7 @@ def test_a_stored_run_gives_the_reports_that_it_gave_live(two_nights):
     folder, finished = two_nights
     again = orchestrate(folder, "report", *files("stored"))
     assert again.status == 0 and finished.text.endswith(again.text)
+    assert "1. FAIL relu6-c gives wrong values" in again.text
     for name in FILES.values():
         assert (folder / f"stored-{name}").read_text() == (folder / f"live-{name}").read_text()
     assert "broke" in (folder / "live-r.md").read_text()
@@ -64,12 +65,10 @@ def test_a_stored_run_gives_the_reports_that_it_gave_live(two_nights):
 def test_diff_and_history_say_when_it_broke(two_nights):
     folder, _ = two_nights
     good, bad = (run.name for run in Store(folder / ".orchestrate").runs())
-    assert re.search(r"Broke\n.*\n  relu6-c ", orchestrate(folder, "diff").text)
-    assert re.search(r"Fixed\n.*\n  relu6-c ", orchestrate(folder, "diff", bad, good).text)
-    assert re.search(
-        f"relu6-c .* {bad}.*last passed in {good}", orchestrate(folder, "history").text
-    )
-    case = orchestrate(folder, "history", "relu6-c/float32/33/special").text
+    assert re.search(r"Broke\n.*\n  relu6-c ", output_of(folder, "diff"))
+    assert re.search(r"Fixed\n.*\n  relu6-c ", output_of(folder, "diff", bad, good))
+    assert re.search(f"relu6-c .* {bad}.*last passed in {good}", output_of(folder, "history"))
+    case = output_of(folder, "history", "relu6-c/float32/33/special")
     assert re.search(f"{good} .* pass .*\n  {bad} .* fail ", case)
 
 
@@ -86,13 +85,14 @@ def on_a_terminal(folder, **variables):
     usual = {k: v for k, v in os.environ.items() if k not in ("CI", "NO_COLOR", "COLUMNS")}
     env = usual | {"TERM": "xterm-256color"} | variables
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), program)
-    with subprocess.Popen([*COMMAND, *RUN], cwd=folder, env=env, **streams):
+    with subprocess.Popen([*COMMAND, *RUN], cwd=folder, env=env, **streams) as process:
         os.close(program)
         shown = b""
         with suppress(OSError):  # How a terminal says that its program has gone.
             while more := os.read(screen, 65536):
                 shown += more
     os.close(screen)
+    assert process.returncode == 1
     return shown.decode()
 
 

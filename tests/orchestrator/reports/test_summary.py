@@ -65,7 +65,8 @@ def test_a_model_that_did_not_finish_is_not_said_to_be_spared(capsys):
     stream = Stream()
     stream.kernel("sum-cuda", ["pass", "fail"], slot="H100")
     stream.results(stream.target("sum-cuda", 2, slot="A100"), ["pass"])
-    assert "only on" not in stream.end().summary(capsys)
+    text = stream.end().summary(capsys)
+    assert "FAIL sum-cuda" in text and "only on" not in text
 
 
 def test_built_interpreted_and_skipped_cases_are_plain_to_see(capsys):

@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from tests.suite_files import FEW_CASES, write_suite
-from tests.support import COMMAND, orchestrate, run_suite, write_files
+from tests.support import COMMAND, need, orchestrate, run_suite, write_files
 from tests.workers.real_worker import HERE, from_file
 
 WITHOUT_THE_PACKAGE = """
@@ -107,18 +106,16 @@ def test_saving_overwrites_none_of_the_users_files(folder):
 
 # Each squares its input, once rightly and once, by way of `SCALE`, wrongly.
 SQUARES = {
-    "python": ("numpy", "k.py", "def square(x):\n    return x * x * SCALE\n"),
-    "torch": ("torch", "k.py", "def square(x):\n    return x * x * SCALE\n"),
-    "jax": ("jax", "k.py", "def square(x):\n    return x * x * SCALE\n"),
-    "paddle": ("paddle", "k.py", "def square(x):\n    return x * x * SCALE\n"),
+    "python": ("k.py", "def square(x):\n    return x * x * SCALE\n"),
+    "torch": ("k.py", "def square(x):\n    return x * x * SCALE\n"),
+    "jax": ("k.py", "def square(x):\n    return x * x * SCALE\n"),
+    "paddle": ("k.py", "def square(x):\n    return x * x * SCALE\n"),
     "tvm": (
-        "tvm",
         "k.py",
         "from tvm import te\n"
         "def square(x):\n    return te.compute(x.shape, lambda *i: x[i] * x[i] * SCALE)\n",
     ),
     "opencl": (
-        "pyopencl",
         "k.cl",
         "kernel void square(global const float *x, global float *y, long n) {\n"
         "    long i = get_global_id(0);\n    if (i < n) y[i] = x[i] * x[i] * SCALE;\n}\n",
@@ -134,9 +131,8 @@ SQUARES = {
     ],
 )
 def test_each_back_ends_script_tells_wrong_from_right(tmp_path, backend):
-    package, path, source = SQUARES[backend]
-    if not find_spec(package):
-        pytest.skip(f"needs {package}")
+    need(backend)
+    path, source = SQUARES[backend]
     write_files(tmp_path, {path: source.replace("SCALE", "3")})
     direction = "backward" if backend in ("torch", "jax", "paddle") else "forward"
     keys = {"op": "square", "backend": backend, "source": path, "directions": [direction]}
@@ -147,7 +143,8 @@ def test_each_back_ends_script_tells_wrong_from_right(tmp_path, backend):
         pytest.skip(failed["message"])
     finished = orchestrate(tmp_path, "repro", failed["id"], "--save", "out")
     assert (finished.status, failed["message"] in finished.text.partition("FAIL:")[2]) == (1, True)
-    assert "15 of 15 elements" in run_script(tmp_path / "out").stdout
+    wrong = run_script(tmp_path / "out")
+    assert wrong.returncode == 1 and "15 of 15 elements" in wrong.stdout
     saved = tmp_path / "out/kernel" / path
     written = saved.stat().st_mtime
     saved.write_text(source.replace("SCALE", "1"))

@@ -23,6 +23,7 @@ from tests.support import (
     environment,
     is_gone,
     orchestrate,
+    output_of,
     run_suite,
     wait_for,
     write_files,
@@ -45,6 +46,7 @@ def test_a_signal_loses_nothing_and_resume_runs_only_the_rest(tmp_path, number, 
         run.wait_at_gate()
         run.wait_for(lambda: stored_sizes(tmp_path))
         left = run.descendants()
+        assert left
         os.killpg(run.process.pid, number)  # As a terminal does.
         assert run.finish().status == status
         wait_for(lambda: all(map(is_gone, left)))
@@ -68,9 +70,10 @@ def test_a_live_run_is_not_disturbed_by_another_by_resume_or_by_prune(tmp_path):
         refused = orchestrate(tmp_path, "run", "suite.toml", "--resume", "--no-ray")
         assert refused.status == 2 and "still going" in refused.text
         assert orchestrate(tmp_path, "run", "other.toml", *LOCAL).status == 0
-        assert "Deleted 1 run; 1 left" in orchestrate(tmp_path, "prune", "--keep", "0").text
+        assert "Deleted 1 run; 1 left" in output_of(tmp_path, "prune", "--keep", "0")
         run.open_gate()
-        assert outcomes(run.finish().results) == QUIET
+        finished = run.finish()
+        assert (outcomes(finished.results), finished.status) == (QUIET, 1)
     assert len(stored_sizes(tmp_path)) == CASES
 
 
@@ -99,7 +102,8 @@ def test_a_store_that_cannot_grow_ends_the_run_and_it_resumes(tmp_path):
         assert "cannot write to" in run.text and "Traceback" not in run.text
     assert len(stored_sizes(tmp_path)) < GATED_FROM
     resumed = run_suite(tmp_path, "suite.toml", "--resume")
-    assert (resumed.status, len(outcomes(resumed.results))) == (0, CASES)
+    excused = {(case, status.replace("fail", "xfail")): 1 for case, status in QUIET}
+    assert (resumed.status, outcomes(resumed.results)) == (0, excused)
 
 
 def test_a_private_ray_works_in_odd_folders_and_dies_with_its_driver(tmp_path):
@@ -110,10 +114,9 @@ def test_a_private_ray_works_in_odd_folders_and_dies_with_its_driver(tmp_path):
         run.wait_at_gate()
         left = run.descendants()
         assert {"raylet", "gcs_server"} <= {process.name() for process in left}
-        for process in left:
-            for link in process.net_connections("inet"):
-                hosts = [end.ip for end in (link.laddr, link.raddr) if end]
-                assert all(host.endswith(("127.0.0.1", "::1")) for host in hosts), process
+        links = [link for process in left for link in process.net_connections("inet")]
+        hosts = {end.ip for link in links for end in (link.laddr, link.raddr) if end}
+        assert hosts and all(host.endswith(("127.0.0.1", "::1")) for host in hosts), hosts
         run.process.kill()
         wait_for(lambda: all(map(is_gone, left)))
 

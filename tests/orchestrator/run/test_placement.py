@@ -130,7 +130,8 @@ def test_a_few_workers_span_the_cluster(tmp_path):
 def test_required_devices_that_are_absent_make_the_run_incomplete(tmp_path, text, status):
     recorded = drive(tmp_path, CUDA, ScriptedPool(GPUS), {"require": (Requirement.parse(text),)})
     assert (recorded.statuses, recorded.ended.status) == ({"pass": 40}, status)
-    assert all(f"--require {text} is not met" in why for why in recorded.ended.incomplete)
+    said = [f"--require {text} is not met" in why for why in recorded.ended.incomplete]
+    assert said == ([True] if status else [])
 
 
 def test_required_devices_that_go_down_in_mid_run_make_it_incomplete(tmp_path):

@@ -23,6 +23,7 @@ def test_a_stored_run_replays_its_results_devices_and_sources(tmp_path):
     assert [
         (b.target, b.device, result) for b in batches for result in b.results
     ] == recorded.results
+    assert recorded.statuses == {"pass": 34, "fail": 6}
     assert NodeJoined(node("a", 2)) in run.events()
     assert (run.settings.seed, list(run.kernels()[0].files)) == (9, ["k.c"])
     assert run.ending() == recorded.ended

@@ -273,7 +273,9 @@ def test_a_suite_is_the_same_from_any_working_directory(kernel, folder):
 
 
 def test_a_file_comes_before_a_bundled_suite_of_its_name(kernel, folder):
-    assert len(load_suites(["classic"])) >= 5
+    assert len(load_suites(["classic"])) == (BUNDLED / "classic.toml").read_text().count(
+        "[[kernel]]"
+    )
     loaded = kernel()
     (folder / "s.toml").rename("classic.toml")
     assert load_suites(["classic"]) == [loaded]

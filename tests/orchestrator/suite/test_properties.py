@@ -2,7 +2,7 @@
 
 import tomllib
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import UsageError
@@ -41,16 +41,20 @@ def loads_or_is_refused(folder, data):
     st.sampled_from(["k.c", "k.cu", "k.py"]),
     st.dictionaries(st.sampled_from(KernelTable.__struct_fields__), values, min_size=1, max_size=2),
 )
+@example("softmax", "k.c", {"seeds": 2})
 def test_any_value_of_any_key_loads_or_is_refused(folder, op, source, keys):
     table = {"op": op, "source": source} | keys
     text = toml_table("[[kernel]]", table)
-    for kernel in loads_or_is_refused(folder, text.encode()):
+    kernels = loads_or_is_refused(folder, text.encode())
+    assert kernels or toml_value(keys) != toml_value({"seeds": 2})
+    for kernel in kernels:
         matrix = Matrix(kernel, kernel.variants[0], "quick")
         assert matrix.id(matrix[0])
 
 
 @settings(max_examples=150)
 @given(st.integers(0, 120), st.integers(0, 5), st.binary(max_size=3))
+@example(0, 0, b"")
 def test_a_damaged_file_loads_or_is_refused(folder, start, length, inserted):
     suite = b"""[defaults]
 dtypes = ["f16"]
@@ -60,7 +64,8 @@ source = 'k.c'
 shapes = [[2, 3], "4x5"]
 attrs = { axis = 0 }
 """
-    loads_or_is_refused(folder, suite[:start] + inserted + suite[start + length :])
+    damaged = suite[:start] + inserted + suite[start + length :]
+    assert loads_or_is_refused(folder, damaged) or damaged != suite
 
 
 @given(st.lists(values, min_size=1, max_size=4), st.sampled_from(["", " # [a] = '\"", "\n"]))
@@ -84,5 +89,5 @@ def test_ids_are_unique_and_a_new_shape_renames_nothing(kernel, shapes):
         return [matrix.id(case) for case in matrix]
 
     after = ids(shapes)
-    assert len(set(after)) == len(after)
+    assert len(set(after)) == len(after) > 0
     assert set(ids(shapes[1:])) <= set(after)

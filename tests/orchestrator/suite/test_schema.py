@@ -19,9 +19,12 @@ def validator():
 
 
 def test_the_schema_accepts_every_suite_that_we_ship(validator):
-    patterns = ("suites/*.toml", "examples/*/suite.toml", "orchestrator/starter/suite.toml")
-    for path in (path for pattern in patterns for path in REPOSITORY.glob(pattern)):
-        validator.validate(tomllib.loads(path.read_text()))
+    patterns = ("suites/**/*.toml", "examples/*/suite.toml", "orchestrator/starter/suite.toml")
+    for pattern in patterns:
+        paths = [path for path in REPOSITORY.glob(pattern) if path.parent.name != "goldens"]
+        assert paths, pattern
+        for path in paths:
+            validator.validate(tomllib.loads(path.read_text()))
 
 
 def test_the_schema_accepts_single_values_and_any_letter_case(validator):

@@ -119,10 +119,8 @@ def test_a_prebuilt_library_is_a_source_or_a_library(tmp_path):
     assert statuses(build(tmp_path, {}, source="libwhole.so")) == {"pass"}
     files = {"k.c": f"float top(void);\n#define TOP top()\n{RELU6}"}
     assert statuses(build(tmp_path, files, source="k.c", libraries=["libtop.so"])) == {"pass"}
-    assert (
-        "top"
-        in refusal(tmp_path, {"k.c": files["k.c"].replace("top", "topless")}, source="k.c").message
-    )
+    unlinked = {"k.c": files["k.c"].replace("top", "topless")}
+    assert "topless" in refusal(tmp_path, unlinked, source="k.c").message
 
 
 @pytest.mark.parametrize("name", ["exp", "tanh"])

@@ -19,7 +19,7 @@ def test_ids_are_distinct_and_need_no_quoting_and_more_effort_only_adds(name):
         ids[effort] = [matrix.id(case) for case in matrix]
         assert len(set(ids[effort])) == len(matrix)
         assert all(shlex.quote(each) == each for each in ids[effort])
-    assert set(ids["quick"]) <= set(ids["standard"]) <= set(ids["thorough"])
+    assert set() < set(ids["quick"]) < set(ids["standard"]) < set(ids["thorough"])
 
 
 def test_named_axes_multiply_in_full(runner_for):
@@ -55,6 +55,7 @@ def test_every_sixteen_bit_value_is_tried(runner_for):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_every_profile_stays_in_the_declared_domain(runner_for, dtype):
     runner = runner_for(np.exp, "exp", dtypes=dtype, domain={"x": [0.1, 3.3]}, shapes=[[500]])
+    assert {case.inputs for case in runner.matrix} >= {"normal", "special", "wide"}
     for case in runner.matrix:
         x = runner.case_data(case).inputs["x"].astype(np.float64)
         assert x.min() >= 0.1 and x.max() <= 3.3

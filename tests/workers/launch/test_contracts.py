@@ -86,9 +86,9 @@ STRIDES = [
 
 def test_a_kernel_that_takes_strides_gets_every_layout(runner_for):
     runner = runner_for(TRANSPOSE, "transpose", args=STRIDES, defines={"X1": "x1", "Y1": "y1"})
-    results = {case.layout: runner.run(case).status for case in runner.matrix}
+    results = {(case.layout, runner.run(case).status) for case in runner.matrix}
     layouts = ("contiguous", "offset", "transposed", "stepped", "reversed", "broadcast")
-    assert results == dict.fromkeys(layouts, "pass")
+    assert results == {(layout, "pass") for layout in layouts}
 
 
 @pytest.mark.parametrize("defines", [{"X1": 1, "Y1": "y1"}, {"X1": "x1", "Y1": 1}])
@@ -159,4 +159,5 @@ def test_an_array_function_is_held_to_the_signature(causes, function, cause):
 
 
 def test_an_array_that_is_left_empty_does_not_hold_the_reference(causes):
-    assert causes(lambda x: np.empty_like(x), "relu", shapes=[[4000]], inputs="normal")
+    found = causes(lambda x: np.empty_like(x), "relu", shapes=[[4000]], inputs="normal")
+    assert found in ({("value", "mismatch")}, {("memory", "unwritten")})  # As the heap has it.

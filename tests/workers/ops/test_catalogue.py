@@ -20,13 +20,13 @@ ZERO_GRADIENTS = {"sign", "floor", "ceil", "trunc", "round", "floor_divide", "po
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def test_each_of_at_least_80_ops_is_described_and_has_a_c_kernel():
+def test_each_op_is_described_and_has_a_c_kernel():
     kernels = set()
     for path in (SUITES / "c").glob("*.toml"):
         suite = tomllib.loads(path.read_text())
         kernels |= {(suite.get("defaults", {}) | kernel)["op"] for kernel in suite["kernel"]}
         assert f'"c/{path.name}"' in (SUITES / "full.toml").read_text()
-    assert len(OPS) >= 80
+    assert len(OPS) == 141
     assert kernels == set(OPS)
     assert [name for name, op in OPS.items() if not (op.summary and op.bound)] == []
 

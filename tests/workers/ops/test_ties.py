@@ -21,7 +21,8 @@ def passes(name, inputs, outputs, **attrs):
     try:
         with np.errstate(all="ignore"):
             check_values(case_data, arrays)
-    except Failed:
+    except Failed as failed:
+        assert failed.status == "fail", failed
         return False
     return True
 

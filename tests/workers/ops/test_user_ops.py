@@ -159,4 +159,5 @@ def test_an_op_next_to_a_suite_reaches_the_workers(tmp_path):
     write_files(tmp_path, files)
     run = run_suite(tmp_path, "suite.toml", "--effort", "quick")
     assert run.status == 1 and {result["op"] for result in run.results} == {"power_sum"}
+    assert run.statuses - {"skip"} == {"pass", "fail"}
     assert all("power=3" in result["id"] for result in run.with_status("fail"))

@@ -20,7 +20,9 @@ def test_narrow_operands_fail_until_they_are_declared(causes):
     def matmul(a, b):
         return a.astype(np.float16).astype(np.float32) @ b.astype(np.float16).astype(np.float32)
 
-    assert causes(matmul, "matmul", shapes=[[9, 4099, 7]], inputs="normal")
+    assert causes(matmul, "matmul", shapes=[[9, 4099, 7]], inputs="normal") == {
+        ("value", "mismatch")
+    }
     assert not causes(matmul, "matmul", operands="float16")
 
 
@@ -28,7 +30,7 @@ def test_a_narrow_compute_type_fails_until_it_is_declared(causes):
     def subtract(a, b):
         return np.asarray(a.astype(np.float32) - b.astype(np.float32), np.float64)
 
-    assert causes(subtract, "sub", dtypes="float64")
+    assert causes(subtract, "sub", dtypes="float64") == {("value", "mismatch")}
     assert not causes(subtract, "sub", dtypes="float64", compute="float32")
 
 

@@ -30,7 +30,7 @@ def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
     cases = [
         c for c in Matrix(kernel, variant, "quick") if c.inputs == profile and not c.shape.operands
     ]
-    for direction in {case.direction for case in cases}:
+    for direction in ("forward", "backward") if op.differentiable else ("forward",):
         case = next(
             case
             for case in cases
@@ -44,6 +44,9 @@ def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
             with monkeypatch.context() as patch:
                 patch.setattr(case_data_module, "PIECE", 8)
                 pieces = list(case_data.pieces())
+        # A weight's gradient sums over the rows, so it is computed whole.
+        by_rows = direction == "forward" or op.name not in ("layer_norm", "rms_norm")
+        assert whole and (len(pieces) > 1) == by_rows
         for name, expected in whole.items():
             joined = np.concatenate([piece[name].value.reshape(-1) for piece in pieces])
             np.testing.assert_allclose(joined, expected.value.reshape(-1), rtol=1e-12)
@@ -118,6 +121,7 @@ def test_special_values_leave_a_gradient_something_to_judge(runner_for):
 
 def test_a_variance_gradient_may_overflow_before_it_is_divided(runner_for):
     runner = runner_for(np.exp, "var", dtypes="bfloat16")
+    overflows = 0
     for draw in range(10):
         case = Case(
             Shape((40, 3)), inputs="special", attrs={"axis": -1}, direction="backward", draw=draw
@@ -127,3 +131,5 @@ def test_a_variance_gradient_may_overflow_before_it_is_divided(runner_for):
         with np.errstate(all="ignore"):
             dx = 2 * dy[:, None] * (x - x.mean(1, keepdims=True)) / 3
         assert np.isinf(case_data.expected["dx"].allowed.reshape(x.shape)[np.isinf(dx)]).all()
+        overflows += np.isinf(dx).sum()
+    assert overflows

@@ -170,6 +170,6 @@ def test_repro_confirms_a_fix_beside_a_known_fault(tmp_path):
 def test_the_smallest_case_of_an_example_is_the_example(tmp_path):
     write_files(tmp_path, {"kernels.py": SOURCE})
     write_suite(tmp_path, {"known": KERNELS["known"]})
-    run_suite(tmp_path, "suite.toml", "-j", "1")
+    assert run_suite(tmp_path, "suite.toml", "-j", "1").status == 0
     shown = orchestrate(tmp_path, "repro", "known/float32/1/example=0", "--smallest")
     assert (shown.status, "FAIL: y[0] is 0, not nan" in shown.text) == (1, True)

@@ -7,7 +7,7 @@ from tests.support import write_files
 from tests.workers.real_worker import from_file, worker_for
 from workers.model.job import Diagnose
 
-# The smallest case, the pattern, and words of the hint. None is for no hint at all.
+# The smallest case, the pattern, and words of the hint. None is for none at all.
 EXPECTED = {
     "no_upper_clamp": ("shape [1], x = [7]", None, None),
     "no_tail": ("shape [1], x = [0]", "only when n mod 8 != 0", 'where = ["n % 8 == 0"]'),
@@ -19,7 +19,7 @@ EXPECTED = {
     ),
     "short_scratch": ("shape [301], x all 0", "only when n > 300", 'where = ["n <= 300"]'),
     "in_place": ("shape [1], x = [-1]", None, 'clobbers = ["x"]'),
-    "adds_to_output": ("shape [1], x = [1]", None, 'accumulates = ["y"]'),
+    "adds_to_output": ("shape [1], x = [1]", "only when n > 0", 'accumulates = ["y"]'),
     "inexact": ("shape [1], x = [2]", None, "`ulps = 8`"),
     "aborts_on_infinity": ("shape [1], x = [inf]", "only when an input is infinite", "finite"),
     "reads_whole_vectors": ("shape [1], x = [0]", "only when n mod 4 != 0", "`overread = 16`"),
@@ -76,7 +76,7 @@ def test_a_failure_leads_to_its_smallest_case_pattern_and_key(worker, name):
     label, pattern, hint = EXPECTED[name]
     diagnosis = worker.diagnose(name)
     assert diagnosis.label == label
-    assert pattern is None or diagnosis.pattern == pattern
+    assert diagnosis.pattern == pattern
     assert diagnosis.hint is None if hint is None else hint in diagnosis.hint
 
 

@@ -13,7 +13,9 @@ POCL_MODELS = ("pthread-", "cpu-")
 def run_kernels(folder, env, kernels, files=(), **defaults):
     write_files(folder, dict(files))
     suite = write_suite(folder, kernels, **{"layouts": ["contiguous"], **defaults})
-    return run_suite(folder, suite, "-j", "1", env=env).by_kernel()
+    results = run_suite(folder, suite, "-j", "1", env=env).by_kernel()
+    assert results.keys() == kernels.keys()
+    return results
 
 
 def statuses(results):

@@ -19,7 +19,7 @@ ENVIRONMENTS = [
     pytest.param("gpu", marks=pytest.mark.gpu),
 ]
 ONE_CASE = {"op": "relu6", "shapes": [[5]], "inputs": ["normal"]}
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="optional: nvcc is not installed")
 
 
 @pytest.mark.extras
@@ -28,9 +28,9 @@ def test_without_a_gpu_the_bundled_kernels_are_built_and_never_passed(tmp_path, 
 
     results = finished.by_kernel()
     by_nvcc = statuses(results.pop("relu6-cuda-nvcc"))
-    assert by_nvcc == {"built"} or not shutil.which("nvcc")
+    assert by_nvcc == {"built"} if shutil.which("nvcc") else "pass" not in by_nvcc
     assert {name for name, each in results.items() if statuses(each) != {"built"}} == set()
-    assert len({result["op"] for result in finished.results}) >= 25
+    assert len({result["op"] for result in finished.results}) == 30
 
 
 @pytest.mark.extras

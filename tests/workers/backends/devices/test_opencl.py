@@ -213,7 +213,8 @@ def test_the_bundled_kernels_pass(tmp_path, opencl):
     finished = run_suite(tmp_path, SUITES / "opencl.toml", *flags, env=opencl, timeout=1800)
 
     assert finished.status == 0, finished.text
+    assert [each for each in finished.not_passed if "cl_khr_fp" not in each[1]] == []
     passed = finished.with_status("pass")
     assert {result["kernel"] for result in passed} == {r["kernel"] for r in finished.results}
-    assert len({result["op"] for result in passed}) >= 25
+    assert len({result["op"] for result in passed}) == 30
     assert sum("golden" in result["id"] for result in passed) == 2

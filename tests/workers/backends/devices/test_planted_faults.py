@@ -76,6 +76,6 @@ def test_host_memory_shows_even_a_read_whose_value_is_not_used(
 
     (result,) = results["reads_and_discards"]
     if backend == "opencl" and not result["device_model"].startswith(POCL_MODELS):
-        pytest.skip("only PoCL's CPU device works in the host's memory")
+        pytest.skip("optional: only PoCL's CPU device works in the host's memory")
     assert (result["status"], result["check"]) == ("crash", "memory")
     assert "4 bytes past the end of x" in result["message"]

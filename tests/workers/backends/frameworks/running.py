@@ -25,4 +25,5 @@ def run_kernels(folder, backend, suite, source="", *flags):
     defaults = f'[defaults]\nbackend = "{backend}"\nsource = "kernels.py"\n'
     write_files(folder, {"suite.toml": defaults + suite, "kernels.py": source})
     finished = run_suite(folder, "suite.toml", "-j", "1", *flags)
+    assert len(finished.by_kernel()) == suite.count("[[kernel]]")
     return {name: KernelResults(results) for name, results in finished.by_kernel().items()}

@@ -84,4 +84,4 @@ def test_jax_takes_the_logarithm_of_a_subnormal_for_that_of_zero(tmp_path):
     """
     kernels = run_kernels(tmp_path, "jax", suite)
     assert says(failures(kernels["log-jax"], "value"), r"is -inf, not -\d.*e-(3[89]|4\d)")
-    assert not kernels["declared"].checks
+    assert kernels["declared"].statuses == {"pass"}

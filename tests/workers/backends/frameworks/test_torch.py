@@ -300,6 +300,7 @@ def test_a_sampler_is_seeded_whether_or_not_it_takes_the_seed(kernels):
 
 
 def test_a_result_that_is_no_tensor_is_named(kernels):
+    assert kernels["as_numpy"].statuses == {"error"}
     assert "numpy.ndarray, not a torch.Tensor" in kernels["as_numpy"].messages
 
 

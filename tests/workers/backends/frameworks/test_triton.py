@@ -124,7 +124,11 @@ def kernels(tmp_path_factory):
 
 
 def test_an_autotuned_kernel_runs_with_no_gpu(kernels):
-    assert kernels["autotuned"].only("float32").statuses == {"pass", "skip"}
+    results = kernels["autotuned"].only("float32").results
+    assert {(r["direction"], r["status"]) for r in results} == {
+        ("forward", "pass"),
+        ("backward", "skip"),
+    }
 
 
 def test_torch_calls_around_a_kernel_are_not_taken_for_its_gradient(kernels):
@@ -178,6 +182,6 @@ def test_the_bundled_suite_passes_and_is_labelled_as_interpreted(tmp_path):
     need("triton")
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     finished = run_suite(tmp_path, SUITES / "triton.toml", "--dtype", "float16", env=env)
-    assert finished.status == 0, finished.text
-    assert len({result["op"] for result in finished.with_status("pass")}) >= 6
+    assert (finished.status, finished.not_passed) == (0, []), finished.text
+    assert len({result["op"] for result in finished.with_status("pass")}) == 7
     assert "interpreted" in finished.text

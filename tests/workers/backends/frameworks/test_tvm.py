@@ -90,7 +90,7 @@ def test_each_shape_is_built_and_its_code_is_kept(kernels):
     assert kernels["shapes"].statuses == {"pass"}
     builds = Path(os.environ["ORCHESTRATE_CACHE"]) / "builds"
     assert len(list(builds.glob("*/forward_3x19.tir"))) == 2
-    assert all("define" in path.read_text() for path in builds.glob("*/forward_3x19.ll"))
+    assert ["define" in path.read_text() for path in builds.glob("*/forward_3x19.ll")] == [True] * 2
     assert len(list(builds.glob("*/forward_scalar.ll"))) == 2
 
 
