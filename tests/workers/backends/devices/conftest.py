@@ -69,7 +69,7 @@ def stand_in(stand_in_folder):
 def with_plugin(tmp_path_factory):
     """The back end that the manual shows is installed, as a package with an entry point."""
     manual = (REPOSITORY / "docs/backends.md").read_text().partition("## Writing a back end")[2]
-    declaration, code = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
+    declaration, code, *_ = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
     ((group, points),) = tomllib.loads(declaration)["project"]["entry-points"].items()
     folder = tmp_path_factory.mktemp("site-packages")
     entry_points = [f"[{group}]", *(f"{name} = {target}" for name, target in points.items())]
