@@ -92,3 +92,10 @@ def test_the_kernels_of_the_reference_pages_pass(tmp_path):
 def test_every_block_of_code_is_found():
     for page in PAGES:
         assert not re.search(r"^ *```", prose(page), re.MULTILINE), page
+
+
+def test_every_file_that_the_pages_name_exists():
+    text = "\n".join(page.read_text() for page in PAGES)
+    paths = set(re.findall(r"`((?:orchestrator|workers|tests|benchmarks)/[\w/.]*)`", text))
+    assert len(paths) > 50
+    assert [path for path in paths if not (REPOSITORY / path).exists()] == []
