@@ -18,7 +18,7 @@ from workers.system.environment import ONE_BLAS_THREAD, without_secrets
 from workers.system.linux import die_with_parent
 
 MEMORY_SHARE = 0.8
-"""Of a node's memory is divided among its cores' workers."""
+"""The part of a node's memory that is divided among its cores' workers."""
 PROBE_SECONDS = 120.0
 
 
@@ -30,12 +30,11 @@ class ProbeResult(Struct, frozen=True):
 
 
 def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
-    """Only these back ends are looked at."""
+    """Lists the node's cores, and probes these back ends for their state and their devices."""
     names = list(dict.fromkeys(backends))
     with ThreadPoolExecutor(len(names) or 1) as threads:
-        found = dict(
-            zip(names, threads.map(lambda name: _probe_backend(name, node), names), strict=True)
-        )
+        results = threads.map(lambda name: _probe_backend(name, node), names)
+    found = dict(zip(names, results, strict=True))
     devices = {device.name: device for device in cpu_devices(node)}
     versions = {"python": platform.python_version()}
     for findings in found.values():
@@ -78,7 +77,7 @@ def _probe(name: str, node: str) -> ProbeResult:
 
 
 def _probe_in_subprocess(name: str, node: str) -> ProbeResult:
-    """A driver starts threads, holds its card, and may crash or hang."""
+    """Probes in a throwaway process: a driver starts threads, holds its card, and may crash."""
     try:
         done = subprocess.run(
             python_command(__name__, name, node, os.getpid()),

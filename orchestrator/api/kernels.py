@@ -27,7 +27,7 @@ _numbers = itertools.count()
 
 
 def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
-    """Raises `UsageError`."""
+    """Builds a kernel through the suite loader. Raises `UsageError`."""
     table: dict[str, Any]
     if callable(subject):
         name = getattr(subject, "__name__", "kernel").strip("<>")
@@ -72,7 +72,7 @@ def _as_in_a_suite(value: Any) -> Any:
 
 
 def _framework_of(function: Callable[..., Any]) -> str:
-    """By where the function, and the objects that it names, come from."""
+    """Infers the back end from the packages of the function and of the objects that it names."""
     while isinstance(function, partial):
         function = function.func
     objects = [function, *type(function).__mro__]
@@ -87,7 +87,7 @@ def _framework_of(function: Callable[..., Any]) -> str:
 
 @cache
 def find_device(backend: str, kind: str | None) -> Device:
-    """The first of this machine's that the back end runs on. A GPU only if it cannot do without."""
+    """The first local device that the back end runs on: a CPU if possible, unless `kind` is set."""
     found, node = find_backend(backend), platform.node()
     if missing := found.missing():
         raise OrchestrateError(f"the {backend} back end {missing}")

@@ -1,1 +1,1 @@
-"""Where workers come from: this machine's own processes, or Ray. `base.py` is the interface."""
+"""Pools of workers: local processes, or Ray actors. `base.py` is the interface."""

@@ -1,7 +1,7 @@
 """The two Ray actors: thin shells around `workers`, which take and give bytes.
 
-They travel by value and import inside their methods, so that a node with another version of this
-package, or with none, can still say so.
+They are pickled by value and import inside their methods, so that a node with another version of
+this package, or with none, can still say so.
 """
 
 import os
@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 
 class NodeProbe:
-    """One on each node. It describes the node, and answers for as long as the node lives."""
+    """Runs on each node: reports its devices, and answers pings while the node lives."""
 
     def ping(self) -> None:
         return None
@@ -39,10 +39,10 @@ class NodeProbe:
 
 
 class WorkerActor(NodeProbe):
-    """One for each device."""
+    """Hosts the `Worker` of one device."""
 
     def open(self, device: bytes, setup: bytes, home: tuple[str, str] | None) -> None:
-        """`home` is the driver's folder and its package's, if the driver is on this machine."""
+        """Starts the worker. On a private Ray, `home` is the driver's folder and package root."""
         if home:
             os.chdir(home[0])
             sys.path.append(home[1])

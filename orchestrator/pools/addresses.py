@@ -1,4 +1,4 @@
-"""Where a Ray cluster is, and the environment that keeps a local one from leaving this machine."""
+"""Parses Ray addresses, and builds the environment that keeps a private Ray on loopback."""
 
 import ipaddress
 import os
@@ -26,7 +26,7 @@ _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def ray_environment(address: str | None) -> dict[str, str]:
-    """For the process that imports Ray. Raises `UsageError` if the address is malformed."""
+    """The relay's environment. Raises `UsageError` if the address is malformed."""
     environment = dict(os.environ) | _ALWAYS
     if paths := environment.get("PYTHONPATH"):  # Ray is started from another folder.
         absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
@@ -37,8 +37,8 @@ def ray_environment(address: str | None) -> dict[str, str]:
         # Ray lowers its workers' priority, and any other busy process would then starve them.
         environment.setdefault("RAY_worker_niceness", "0")
         return environment | _LOOPBACK_ONLY | token
-    place = endpoint(address)
-    return environment | (_LOOPBACK_ONLY if place and _is_loopback(place[0]) else {})
+    head = endpoint(address)
+    return environment | (_LOOPBACK_ONLY if head and _is_loopback(head[0]) else {})
 
 
 def endpoint(address: str) -> tuple[str, int] | None:
@@ -59,11 +59,11 @@ def endpoint(address: str) -> tuple[str, int] | None:
     )
 
 
-def refusal(address: str) -> str | None:
-    """Why nothing can be reached there. Ray itself would try again for minutes."""
+def why_unreachable(address: str) -> str | None:
+    """Why a connection to the head fails, or None. Ray itself would retry for minutes."""
     try:
-        if place := endpoint(address):
-            socket.create_connection(place, CONNECT_SECONDS).close()
+        if head := endpoint(address):
+            socket.create_connection(head, CONNECT_SECONDS).close()
     except (OSError, UnicodeError) as error:
         return getattr(error, "strerror", None) or str(error)
     return None

@@ -1,4 +1,4 @@
-"""What the driver asks of a pool of workers, and the news that a pool brings back."""
+"""The interface between the driver and a pool of workers, and the events that a pool reports."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -17,7 +17,7 @@ class PoolSetup(Struct, frozen=True, tag=True):
     kernels: list[Kernel]
     settings: Settings
     backends: list[str]
-    """Those that nodes are asked about."""
+    """The back ends to probe on each node."""
     early_server: bool = False
     """Whether a Ray worker on a core starts a fork server before its own imports."""
 
@@ -27,7 +27,7 @@ class NodeFound(Struct, frozen=True, tag=True):
 
 
 class NodeLost(Struct, frozen=True, tag=True):
-    """Its workers and their jobs are gone. It may be found again."""
+    """A node is gone, with its workers and their jobs. It may be found again."""
 
     node: str
     why: str
@@ -42,7 +42,7 @@ class WorkerReady(Struct, frozen=True, tag=True):
 
 
 class WorkerDelayed(Struct, frozen=True, tag=True):
-    """Its device is held by another job. It may still become ready."""
+    """Another Ray job holds the device. Its worker may still become ready."""
 
     device: Device
 
@@ -67,13 +67,13 @@ class JobAnswered(Struct, frozen=True, tag=True):
 
 
 class PoolNotice(Struct, frozen=True, tag=True):
-    """Something that the user should know."""
+    """A warning for the user."""
 
     text: str
 
 
 class PoolLost(Struct, frozen=True, tag=True):
-    """Nothing more will run."""
+    """The pool has failed as a whole, and nothing more will run."""
 
     why: str
 
@@ -93,7 +93,7 @@ PoolEvent = (
 
 
 class Pool(ABC):
-    """No method waits for a worker. Each job ends in exactly one piece of news."""
+    """Runs jobs on workers without blocking. Each job ends in exactly one event."""
 
     rejoin_seconds: float = 0.0
     """Seconds to wait for a node to come, or come back, when no worker can do what is left."""
@@ -102,7 +102,7 @@ class Pool(ABC):
         self._inbox: SimpleQueue[PoolEvent] = SimpleQueue()
 
     def poll(self, seconds: float) -> list[PoolEvent]:
-        """All that has happened, after waiting this long for anything to."""
+        """The events so far. If there is none, waits this long for the first."""
         arrived = []
         with suppress(Empty):
             arrived.append(self._inbox.get(timeout=seconds))

@@ -1,4 +1,4 @@
-"""The orders that the driver sends to its relay process, and how messages cross the pipes."""
+"""The commands that the driver sends to its relay process, and how messages cross the pipes."""
 
 import struct
 from collections.abc import Iterator

@@ -4,17 +4,7 @@ import socket
 import threading
 from queue import SimpleQueue
 
-from orchestrator.pools.base import (
-    DiscoveryDone,
-    JobAnswered,
-    NodeFound,
-    Pool,
-    PoolLost,
-    PoolSetup,
-    WorkerGone,
-    WorkerReady,
-    WorkerReplaced,
-)
+from orchestrator.pools import base
 from workers.model.device import Device
 from workers.model.job import Job
 from workers.node import describe_node
@@ -23,7 +13,7 @@ from workers.worker import Worker
 CLOSE_SECONDS = 10.0
 
 
-class LocalPool(Pool):
+class LocalPool(base.Pool):
     def __init__(self) -> None:
         super().__init__()
         self._jobs: dict[Device, SimpleQueue[Job | None]] = {}
@@ -31,16 +21,15 @@ class LocalPool(Pool):
         self._threads: list[threading.Thread] = []
         self._closed = False
 
-    def start(self, setup: PoolSetup) -> None:
+    def start(self, setup: base.PoolSetup) -> None:
         self._setup = setup
-        threading.Thread(target=self._survey, daemon=True).start()
+        threading.Thread(target=self._discover, daemon=True).start()
 
     def start_worker(self, device: Device) -> None:
         self._jobs[device] = SimpleQueue()
-        self._threads.append(
-            threading.Thread(target=self._keep_worker, args=(device,), daemon=True)
-        )
-        self._threads[-1].start()
+        thread = threading.Thread(target=self._serve, args=(device,), daemon=True)
+        self._threads.append(thread)
+        thread.start()
 
     def submit(self, device: Device, job: Job) -> None:
         self._jobs[device].put(job)
@@ -54,16 +43,18 @@ class LocalPool(Pool):
         for thread in self._threads:
             thread.join(CLOSE_SECONDS)
 
-    def _survey(self) -> None:
+    def _discover(self) -> None:
         try:
-            self._inbox.put(NodeFound(describe_node(socket.gethostname(), self._setup.backends)))
-            self._inbox.put(DiscoveryDone())
+            self._inbox.put(
+                base.NodeFound(describe_node(socket.gethostname(), self._setup.backends))
+            )
+            self._inbox.put(base.DiscoveryDone())
         except Exception as error:
-            self._inbox.put(PoolLost(f"this machine's devices cannot be listed: {error!r}"))
+            self._inbox.put(base.PoolLost(f"this machine's devices cannot be listed: {error!r}"))
 
-    def _keep_worker(self, device: Device) -> None:
-        """Keep a worker on the device until the pool closes."""
-        hello: WorkerReady | WorkerReplaced = WorkerReady(device)
+    def _serve(self, device: Device) -> None:
+        """Feeds jobs to the device's worker, and replaces it if it dies, until the pool closes."""
+        ready: base.WorkerReady | base.WorkerReplaced = base.WorkerReady(device)
         while not self._closed:
             try:
                 worker = Worker(device, self._setup.kernels, self._setup.settings)
@@ -71,13 +62,13 @@ class LocalPool(Pool):
                 if not self._closed:
                     worker.wait_until_up()
             except Exception as error:
-                self._inbox.put(WorkerGone(device, f"its worker does not start: {error!r}"))
+                self._inbox.put(base.WorkerGone(device, f"its worker does not start: {error!r}"))
                 return
-            self._inbox.put(hello)
+            self._inbox.put(ready)
             try:
                 while (job := self._jobs[device].get()) is not None:
-                    self._inbox.put(JobAnswered(device, worker.run(job)))
+                    self._inbox.put(base.JobAnswered(device, worker.run(job)))
             except Exception as error:
-                hello = WorkerReplaced(device, repr(error))
+                ready = base.WorkerReplaced(device, repr(error))
             finally:
                 worker.close()

@@ -1,34 +1,80 @@
-"""One node of a Ray cluster, in the relay: probe it, check that it lives, and keep its workers up.
+"""One node of a Ray cluster, as the relay sees it: its name, devices, health and workers.
 
-Silence is counted in ticks, not by the clock, so a driver that was suspended writes no node off.
+Silence is counted in ticks, not by the clock, so a driver that was suspended gives up on no node.
 """
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Any, Protocol
+from collections.abc import Awaitable, Collection, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Raw, msgpack
+from msgspec.structs import replace
 
-from orchestrator.pools.base import (
-    JobAnswered,
-    NodeFound,
-    NodeLost,
-    PoolEvent,
-    PoolNotice,
-    WorkerDelayed,
-    WorkerGone,
-    WorkerReady,
-    WorkerReplaced,
-)
-from orchestrator.pools.nodes import NodeDescription, RayNode, as_offered, card_index
+from orchestrator.pools import base
 from workers import __version__
-from workers.model.device import Device
+from workers.model.device import Device, DeviceKind, NodeReport
 
+MODEL_LABEL = "device-model"
+"""Names the model of a node's cards, or of its CPUs if it has none. `KIND-model` names one kind."""
+
+RayNode = Mapping[str, Any]
+"""An entry of `ray.nodes()`."""
 TICK_SECONDS = 1.0
 FROZEN_WORKER_TICKS = 16
 
 Actor = Any
-"""A handle of Ray's."""
+"""A Ray actor handle."""
+
+
+class NodeDescription(NamedTuple):
+    """A probe's answer. It includes the kinds of device, so the relay imports no back end."""
+
+    report: NodeReport
+    kinds: dict[str, DeviceKind]
+    visible: dict[str, str]
+    """For each kind, the value that its selector variable has on the node."""
+
+
+def node_name(node: RayNode, taken: Collection[str]) -> str:
+    """A node's `--node-name` or else its host's name, numbered if a live node has it already."""
+    named = node["NodeName"] not in ("", node["NodeManagerAddress"])
+    name = stem = str(node["NodeName"] if named else node["NodeManagerHostname"])
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def offered(node: RayNode, resource: str) -> int:
+    return int(node["Resources"].get(resource, 0))
+
+
+def as_offered(report: NodeReport, kinds: Mapping[str, DeviceKind], node: RayNode) -> NodeReport:
+    """Cuts a node's devices to the resources that Ray offers there, and applies its labels."""
+    labels = node.get("Labels") or {}
+    cores = [device for device in report.devices if device.kind == "cpu"]
+    count = offered(node, "CPU")
+    memory = cores[0].memory * len(cores) // max(count, len(cores))
+    devices = [replace(cores[0], index=index, memory=memory) for index in range(count)]
+    others = [(d, kinds[d.kind].resource) for d in report.devices if d.kind != "cpu"]
+    devices += [d for d, resource in others if resource and d.index < offered(node, resource)]
+    if not devices:  # A node that offers nothing, as a head often does, is to be left alone.
+        return replace(report, devices=(), missing={}, broken={})
+    main = next((d.kind for d in devices if kinds[d.kind].resource != "CPU"), "cpu")
+    devices += [device for device, resource in others if not resource]
+
+    def labelled(device: Device) -> Device:
+        general = labels.get(MODEL_LABEL) if device.kind == main else None
+        return replace(device, model=labels.get(f"{device.kind}-model") or general or device.model)
+
+    return replace(report, devices=tuple(map(labelled, devices)))
+
+
+def card_index(assigned: str, visible: str) -> int:
+    """The position of the card that Ray gave an actor, among those that its node shows."""
+    names = [name.strip() for name in visible.split(",")]
+    return names.index(assigned) if assigned in names else int(assigned)
 
 
 class Unresponsive(Exception):
@@ -57,7 +103,7 @@ async def answers(actor: Actor, ticks: int) -> bool:
 
 
 async def while_alive(actor: Actor, call: Awaitable[Any]) -> Any:
-    """The call's value, however long it takes. Ray would wait for ever for a frozen actor."""
+    """Awaits a call for as long as the actor answers pings. Ray never gives up on a frozen one."""
     future = asyncio.ensure_future(call)
     while not await done_within(future, 1):
         alive = asyncio.ensure_future(answers(actor, FROZEN_WORKER_TICKS))
@@ -71,20 +117,20 @@ async def while_alive(actor: Actor, call: Awaitable[Any]) -> Any:
 
 
 FROZEN_NODE_TICKS = 12
-SURVEY_TICKS = 30
+DISCOVERY_TICKS = 30
 DELAYED_TICKS = 20
 PENDING_TICKS = 600
 START_ATTEMPTS = 3
 
 
-class Cluster(Protocol):
-    """What a station needs from Ray."""
+class RayClient(Protocol):
+    """What a `NodeMonitor` needs from Ray. `ray_pool.Relay` provides it."""
 
     setup: Any
     backends: list[str]
     home: tuple[str, str] | None
 
-    def tell(self, news: PoolEvent) -> None: ...
+    def emit(self, event: base.PoolEvent) -> None: ...
     def start_probe(self, node: RayNode) -> Actor: ...
     def start_worker(self, node: RayNode, resource: str | None) -> Actor: ...
     def kill(self, actor: Actor) -> None: ...
@@ -92,10 +138,10 @@ class Cluster(Protocol):
 
 
 class NodeMonitor:
-    def __init__(self, cluster: Cluster, node: RayNode, name: str) -> None:
+    def __init__(self, cluster: RayClient, node: RayNode, name: str) -> None:
         self.name = name
-        self.settled = False
-        """Whether it has been found or left out, or has been waited for long enough."""
+        self.discovered = False
+        """Whether the node has been found or left out, or has been waited for long enough."""
         self.workers: dict[Device, Actor] = {}
         self._cluster, self._node = cluster, node
         self._up = False
@@ -105,15 +151,15 @@ class NodeMonitor:
         self._choosing_card = asyncio.Lock()
 
     def found(self, description: NodeDescription) -> None:
-        self._up = self.settled = True
+        self._up = self.discovered = True
         report, self._kinds, self._visible = description
-        self._cluster.tell(NodeFound(as_offered(report, self._kinds, self._node)))
+        self._cluster.emit(base.NodeFound(as_offered(report, self._kinds, self._node)))
 
     def lost(self, why: str) -> None:
-        self.settled = True
+        self.discovered = True
         if self._up:
             self._up = False
-            self._cluster.tell(NodeLost(self.name, why))
+            self._cluster.emit(base.NodeLost(self.name, why))
         for task in self._worker_tasks:
             task.cancel()
         for actor in (*self.workers.values(), *self._cards.values()):
@@ -122,25 +168,23 @@ class NodeMonitor:
 
     def start_worker(self, device: Device) -> None:
         if device in self.workers:
-            self._cluster.tell(WorkerReady(device))
+            self._cluster.emit(base.WorkerReady(device))
         elif self._up and device not in self._jobs:
             self._jobs[device] = asyncio.Queue()
-            self._worker_tasks.append(
-                asyncio.create_task(self._keep_worker(device, self._jobs[device]))
-            )
+            self._worker_tasks.append(asyncio.create_task(self._serve(device, self._jobs[device])))
 
     def submit(self, device: Device, job: bytes) -> None:
-        if device in self._jobs:  # Otherwise the news of its loss is on its way.
+        if device in self._jobs:  # Otherwise the driver is about to learn that it is lost.
             self._jobs[device].put_nowait(job)
 
-    async def attend(self) -> None:
-        """Until it is cancelled. A node that thaws is found again."""
+    async def run(self) -> None:
+        """Probes the node, then pings it until cancelled. A node that recovers is found again."""
         probe = self._cluster.start_probe(self._node)
-        if not await answers(probe, SURVEY_TICKS):
+        if not await answers(probe, DISCOVERY_TICKS):
             self._leave_out("it does not answer")
-            while not await answers(probe, SURVEY_TICKS):
+            while not await answers(probe, DISCOVERY_TICKS):
                 pass
-        description = await self._survey(probe)
+        description = await self._describe(probe)
         while description:
             self.found(description)
             while await answers(probe, FROZEN_NODE_TICKS):
@@ -149,7 +193,7 @@ class NodeMonitor:
             while not await answers(probe, FROZEN_NODE_TICKS):
                 pass
 
-    async def _survey(self, probe: Actor) -> NodeDescription | None:
+    async def _describe(self, probe: Actor) -> NodeDescription | None:
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 version = await while_alive(probe, probe.version.remote())
@@ -166,21 +210,21 @@ class NodeMonitor:
         return None
 
     def _leave_out(self, why: str) -> None:
-        self.settled = True
-        self._cluster.tell(PoolNotice(f"node {self.name} is left out: {why}"))
+        self.discovered = True
+        self._cluster.emit(base.PoolNotice(f"node {self.name} is left out: {why}"))
 
-    async def _keep_worker(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
-        tell = self._cluster.tell
-        hello: PoolEvent = WorkerReady(device)
+    async def _serve(self, device: Device, jobs: asyncio.Queue[bytes]) -> None:
+        emit = self._cluster.emit
+        ready: base.PoolEvent = base.WorkerReady(device)
         while actor := await self._start(device):
             self.workers[device] = actor
-            tell(hello)
+            emit(ready)
             try:
                 while True:
                     reply = await while_alive(actor, actor.run.remote(await jobs.get()))
-                    tell(JobAnswered(device, Raw(reply)))  # type: ignore[arg-type]
+                    emit(base.JobAnswered(device, Raw(reply)))  # type: ignore[arg-type]
             except Exception as error:
-                hello = WorkerReplaced(device, self._cluster.explain(error))
+                ready = base.WorkerReplaced(device, self._cluster.explain(error))
             self._cluster.kill(self.workers.pop(device))
 
     async def _start(self, device: Device) -> Actor | None:
@@ -202,16 +246,16 @@ class NodeMonitor:
                 raise
             cluster.kill(actor)
             await asyncio.sleep(TICK_SECONDS)
-        cluster.tell(WorkerGone(device, why))
+        cluster.emit(base.WorkerGone(device, why))
         return None
 
-    async def _scheduled(self, device: Device) -> Actor:
-        """A new actor that holds its resource. Raises `TimeoutError` if others keep that."""
+    async def _schedule_actor(self, device: Device) -> Actor:
+        """A new actor holding the device's resource. Raises `TimeoutError` if it stays taken."""
         actor = self._cluster.start_worker(self._node, self._kinds[device.kind].resource)
         ping = asyncio.ensure_future(actor.ping.remote())
         try:
             if not await done_within(ping, DELAYED_TICKS):
-                self._cluster.tell(WorkerDelayed(device))
+                self._cluster.emit(base.WorkerDelayed(device))
                 if not await done_within(ping, PENDING_TICKS):
                     raise TimeoutError
             ping.result()
@@ -228,11 +272,11 @@ class NodeMonitor:
         """
         kind, visible = self._kinds[device.kind], self._visible[device.kind]
         if not (kind.resource and kind.selector):
-            return await self._scheduled(device)
+            return await self._schedule_actor(device)
         while (wanted := (device.kind, device.index)) not in self._cards:
             async with self._choosing_card:
                 if wanted not in self._cards:
-                    actor = await self._scheduled(device)
+                    actor = await self._schedule_actor(device)
                     assigned = await while_alive(actor, actor.getenv.remote(kind.selector))
                     index = device.index if assigned == visible else card_index(assigned, visible)
                     self._cards[device.kind, index] = actor

@@ -1,4 +1,4 @@
-"""The pool that the flags ask for."""
+"""Opens the pool that `--address` and `--no-ray` ask for."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from workers.sandbox.spawning import early_server
 
 @contextmanager
 def open_pool(address: str | None = None, no_ray: bool = False) -> Iterator[Pool]:
-    """Open it early: it warms up while the suites load, and starts no Ray until `start`."""
+    """Opens a pool. Call it early: it warms up while suites load. Ray waits for `start`."""
     head_start = early_server() if no_ray else nullcontext()
     with head_start, closing(_make_pool(address, no_ray)) as pool:
         yield pool

@@ -21,19 +21,26 @@ from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.pools import actors
-from orchestrator.pools.addresses import make_socket_folder, refusal
+from orchestrator.pools.addresses import make_socket_folder, why_unreachable
 from orchestrator.pools.base import DiscoveryDone, PoolEvent, PoolLost, PoolNotice, PoolSetup
 from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
-from orchestrator.pools.node_monitor import TICK_SECONDS, Actor, NodeMonitor
-from orchestrator.pools.nodes import NodeDescription, RayNode, node_name, offered
+from orchestrator.pools.node_monitor import (
+    TICK_SECONDS,
+    Actor,
+    NodeDescription,
+    NodeMonitor,
+    RayNode,
+    node_name,
+    offered,
+)
 from workers.system import hardware
 from workers.system.linux import adopt_orphans, end_descendants, starved_seconds
 
 CONNECT_TICKS = 11
 LOCAL_TICKS = 180
 SILENT_HEAD_TICKS = 15
-SURVEY_POLL_SECONDS = 0.02
-FAREWELL_SECONDS = 2.0
+DISCOVERY_POLL_SECONDS = 0.02
+CLOSE_SECONDS = 2.0
 TOKEN_ADVICE = (
     "set RAY_AUTH_TOKEN (or RAY_AUTH_TOKEN_PATH) to the token that its head was started with, "
     "and RAY_AUTH_MODE as it is there"
@@ -42,19 +49,19 @@ _BUILT_IN_RESOURCES = {"CPU": {"num_cpus": 1}, "GPU": {"num_gpus": 1}, None: {}}
 
 
 def main(address: str) -> NoReturn:
-    """Reads orders from standard input until it closes, and writes news to standard output."""
-    orders = map(msgpack.Decoder(PoolCommand).decode, receive(os.fdopen(os.dup(0), "rb")))
+    """Reads commands from standard input until it closes, and writes events to standard output."""
+    commands = map(msgpack.Decoder(PoolCommand).decode, receive(os.fdopen(os.dup(0), "rb")))
     relay = Relay(address)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     try:
-        setup = next(orders, None)
+        setup = next(commands, None)
         if isinstance(setup, PoolSetup):
-            asyncio.run(relay.serve(setup, orders))
+            asyncio.run(relay.serve(setup, commands))
     except Exception as error:
         traceback.print_exc()
-        relay.tell(PoolLost(relay.explain_failure(error)))
-    relay.leave()
+        relay.emit(PoolLost(relay.explain_failure(error)))
+    relay.exit()
 
 
 class Relay:
@@ -63,19 +70,19 @@ class Relay:
         self.backends: list[str] = []
         self.home = None if address else (str(Path.cwd()), str(Path(__file__).parents[2]))
         self._address = address
-        self._news = os.fdopen(os.dup(1), "wb")
-        self._telling, self._leaving = threading.Lock(), threading.Lock()
+        self._events = os.fdopen(os.dup(1), "wb")
+        self._emitting, self._exiting = threading.Lock(), threading.Lock()
         self._folder: str | None = None
         self._connected = False
         self._silent_ticks = 0
         self._starved = starved_seconds(os.getpid())
         self._monitors: dict[str, NodeMonitor] = {}
-        self._attending: dict[str, tuple[NodeMonitor, asyncio.Task[None]]] = {}
+        self._monitor_tasks: dict[str, tuple[NodeMonitor, asyncio.Task[None]]] = {}
 
-    async def serve(self, setup: PoolSetup, orders: Iterator[PoolCommand]) -> None:
+    async def serve(self, setup: PoolSetup, commands: Iterator[PoolCommand]) -> None:
         loop = asyncio.get_running_loop()
-        threading.Thread(target=self._take_orders, args=(orders, loop), daemon=True).start()
-        threading.Thread(target=self._watch_head, daemon=True).start()
+        threading.Thread(target=self._read_commands, args=(commands, loop), daemon=True).start()
+        threading.Thread(target=self._monitor_head, daemon=True).start()
         self.backends = setup.backends
         os.chdir("/")  # Ray puts this folder on every worker's `sys.path`.
         local = None
@@ -91,9 +98,9 @@ class Relay:
         self.setup = ray.put(msgpack.encode((setup.kernels, setup.settings, setup.early_server)))
         await self._follow_nodes(local)
 
-    def tell(self, news: PoolEvent) -> None:
-        with self._telling, suppress(BrokenPipeError):
-            send(self._news, news)
+    def emit(self, event: PoolEvent) -> None:
+        with self._emitting, suppress(BrokenPipeError):
+            send(self._events, event)
 
     def start_probe(self, node: RayNode) -> Actor:
         return self._probe.options(**_on(node), max_restarts=-1).remote()
@@ -108,7 +115,7 @@ class Relay:
                 ray.kill(actor)
 
     def explain(self, error: Exception) -> str:
-        """In our words: Ray's run to pages."""
+        """One line about an actor's error, since Ray's own messages run to pages."""
         if isinstance(error, exceptions.RayTaskError):
             return _first_line(error.cause)
         if isinstance(error, exceptions.OutOfMemoryError):
@@ -127,14 +134,14 @@ class Relay:
             return f"the cluster at {self._address} needs another token: {TOKEN_ADVICE}"
         return self._unreachable(_first_line(error))
 
-    def leave(self) -> NoReturn:
-        """From any thread. Ray's own shutdown takes seconds, and waits for nodes that are gone."""
-        with self._leaving:
+    def exit(self) -> NoReturn:
+        """Ends the relay, from any thread. Ray's own shutdown is slow, and waits for dead nodes."""
+        with self._exiting:
             try:
                 if self._connected:
-                    farewell = threading.Thread(target=self._close_workers, daemon=True)
-                    farewell.start()
-                    farewell.join(FAREWELL_SECONDS)
+                    closing = threading.Thread(target=self._close_workers, daemon=True)
+                    closing.start()
+                    closing.join(CLOSE_SECONDS)
                 if self._folder:
                     end_descendants()
                     shutil.rmtree(self._folder, ignore_errors=True)
@@ -143,11 +150,11 @@ class Relay:
 
     def _close_workers(self) -> None:
         monitors = list(self._monitors.values())
-        closing = [actor.close.remote() for s in monitors for actor in list(s.workers.values())]
-        ray.wait(closing, num_returns=len(closing), timeout=FAREWELL_SECONDS)
+        closing = [actor.close.remote() for m in monitors for actor in list(m.workers.values())]
+        ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
 
     def _connect(self) -> None:
-        if why := refusal(self._address):
+        if why := why_unreachable(self._address):
             raise ConnectionError(why)
         ray.init(address=self._address, log_to_driver=False, logging_level=logging.WARNING)
 
@@ -176,14 +183,14 @@ class Relay:
             self._add_private_node(await asyncio.wrap_future(local))
         else:
             self._update(ray.nodes())
-        surveying = asyncio.create_task(self._announce_survey())
+        discovery = asyncio.create_task(self._announce_discovery())
         while True:
             await asyncio.sleep(TICK_SECONDS)
             nodes = await asyncio.to_thread(ray.nodes)
             self._silent_ticks = 0
             if not local:
                 self._update(nodes)
-            for task in (surveying, *(task for _, task in self._attending.values())):
+            for task in (discovery, *(task for _, task in self._monitor_tasks.values())):
                 if task.done():
                     task.result()  # Raises what it raised.
 
@@ -192,7 +199,7 @@ class Relay:
         (node,) = ray.nodes()
         gpus = sum(kinds[device.kind].resource == "GPU" for device in report.devices)
         if (seen := offered(node, "GPU")) < gpus:
-            self.tell(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
+            self.emit(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
         for name, kind in kinds.items():
             if kind.resource not in _BUILT_IN_RESOURCES:  # No other job can compete for it here.
                 kinds[name] = replace(kind, resource=None)
@@ -201,51 +208,55 @@ class Relay:
 
     def _update(self, nodes: list[RayNode]) -> None:
         alive = {node["NodeID"]: node for node in nodes if node["Alive"]}
-        for gone in self._attending.keys() - alive.keys():
-            monitor, task = self._attending.pop(gone)
+        for gone in self._monitor_tasks.keys() - alive.keys():
+            monitor, task = self._monitor_tasks.pop(gone)
             task.cancel()
             monitor.lost("it left the cluster")
             del self._monitors[monitor.name]
         # Nodes of one host get the same numbers in every run, for as long as they live.
-        for key in sorted(alive.keys() - self._attending.keys()):
+        for key in sorted(alive.keys() - self._monitor_tasks.keys()):
             name = node_name(alive[key], taken=self._monitors)
             self._monitors[name] = monitor = NodeMonitor(self, alive[key], name)
-            self._attending[key] = monitor, asyncio.create_task(monitor.attend())
+            self._monitor_tasks[key] = monitor, asyncio.create_task(monitor.run())
 
-    async def _announce_survey(self) -> None:
+    async def _announce_discovery(self) -> None:
         first = list(self._monitors.values())
-        while not all(monitor.settled for monitor in first):
-            await asyncio.sleep(SURVEY_POLL_SECONDS)
-        self.tell(DiscoveryDone())
+        while not all(monitor.discovered for monitor in first):
+            await asyncio.sleep(DISCOVERY_POLL_SECONDS)
+        self.emit(DiscoveryDone())
 
-    def _take_orders(self, orders: Iterator[PoolCommand], loop: asyncio.AbstractEventLoop) -> None:
+    def _read_commands(
+        self, commands: Iterator[PoolCommand], loop: asyncio.AbstractEventLoop
+    ) -> None:
         try:
-            for order in orders:
-                loop.call_soon_threadsafe(self._obey, order)
+            for command in commands:
+                loop.call_soon_threadsafe(self._dispatch, command)
         finally:
-            self.leave()  # The run is over, or the driver has died.
+            self.exit()  # The run is over, or the driver has died.
 
-    def _obey(self, order: PoolCommand) -> None:
-        if not isinstance(order, PoolSetup) and (monitor := self._monitors.get(order.device.node)):
-            match order:
+    def _dispatch(self, command: PoolCommand) -> None:
+        if not isinstance(command, PoolSetup) and (
+            monitor := self._monitors.get(command.device.node)
+        ):
+            match command:
                 case StartWorker(device):
                     monitor.start_worker(device)
                 case Submit(device, job):
                     monitor.submit(device, bytes(job))
 
-    def _watch_head(self) -> None:
-        """On a thread of its own, because every call to a head that is away blocks."""
-        while self._silent_ticks < self._patience():
+    def _monitor_head(self) -> None:
+        """Gives up on a silent head. It has its own thread, since calls to such a head block."""
+        while self._silent_ticks < self._allowed_silence():
             time.sleep(TICK_SECONDS)
             self._silent_ticks += 1
         silence = f"no answer for {self._silent_ticks * TICK_SECONDS:.0f} s"
         if self._connected:
-            self.tell(PoolLost(f"the cluster's head was lost: {silence}"))
+            self.emit(PoolLost(f"the cluster's head was lost: {silence}"))
         else:
-            self.tell(PoolLost(self.explain_failure(TimeoutError(silence))))
-        self.leave()
+            self.emit(PoolLost(self.explain_failure(TimeoutError(silence))))
+        self.exit()
 
-    def _patience(self) -> float:
+    def _allowed_silence(self) -> float:
         if not self._address:
             return LOCAL_TICKS
         if self._connected:

@@ -8,7 +8,7 @@ loads while the driver reads the suites.
 import os
 import subprocess
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Raw, msgpack
@@ -29,17 +29,15 @@ CLOSE_SECONDS = 15.0
 
 class RelayPool(Pool):
     def __init__(self, address: str | None) -> None:
-        """With no address, a private Ray on loopback."""
+        """Starts the relay. With no address, it will run a private Ray on loopback."""
         super().__init__()
         self.rejoin_seconds = REJOIN_SECONDS if address else 0.0
         environment = ray_environment(address)
-        with ExitStack() as files:
-            try:
-                log = files.enter_context(
-                    Path(os.environ.get(LOG_VARIABLE) or os.devnull).open("ab")
-                )
-            except OSError as error:
-                raise UsageError(f"{LOG_VARIABLE} cannot be written: {error.strerror}") from None
+        try:
+            log = Path(os.environ.get(LOG_VARIABLE) or os.devnull).open("ab")  # noqa: SIM115
+        except OSError as error:
+            raise UsageError(f"{LOG_VARIABLE} cannot be written: {error.strerror}") from None
+        with log:
             self._relay = subprocess.Popen(
                 python_command("orchestrator.pools.ray_pool", address or ""),
                 stdin=subprocess.PIPE,
@@ -49,7 +47,7 @@ class RelayPool(Pool):
                 start_new_session=True,  # Ctrl-C is for the driver, which then closes the pipe.
             )
         assert self._relay.stdin and self._relay.stdout
-        self._orders, self._answers = self._relay.stdin, self._relay.stdout
+        self._commands, self._events = self._relay.stdin, self._relay.stdout
         self._started = False
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -70,22 +68,22 @@ class RelayPool(Pool):
 
     def close(self) -> None:
         with suppress(OSError):
-            self._orders.close()
+            self._commands.close()
         with suppress(subprocess.TimeoutExpired):
             self._relay.wait(CLOSE_SECONDS if self._started else 0)
         self._relay.kill()
         self._relay.wait()
         self._listener.join(CLOSE_SECONDS)
 
-    def _send(self, order: PoolCommand) -> None:
+    def _send(self, command: PoolCommand) -> None:
         with suppress(BrokenPipeError):  # `_listen` reports it.
-            send(self._orders, order)
+            send(self._commands, command)
 
     def _listen(self) -> None:
         decode = msgpack.Decoder(PoolEvent).decode
         try:
-            with self._answers:
-                for message in receive(self._answers):
+            with self._events:
+                for message in receive(self._events):
                     self._inbox.put(decode(message))
         finally:
             why = f"the connection to Ray ended. Set {LOG_VARIABLE}=FILE to keep Ray's messages"

@@ -100,10 +100,10 @@ def _index_of(matrix: Matrix, stored: Result) -> int:
 def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> Device:
     backend = find_backend(kernel.backend)
     report = describe_node(socket.gethostname(), [backend.name])
-    if problem := report.missing.get(backend.name) or report.broken.get(backend.name):
-        raise OrchestrateError(f"the {backend.name} back end does not work here: {problem}")
-    stand_ins = () if backend.without_device == "skip" else ("cpu",)
-    able = [device for device in report.devices if device.kind in (*backend.runs_on, *stand_ins)]
+    if fault := report.missing.get(backend.name) or report.broken.get(backend.name):
+        raise OrchestrateError(f"the {backend.name} back end does not work here: {fault}")
+    fallback = () if backend.without_device == "skip" else ("cpu",)
+    able = [device for device in report.devices if device.kind in (*backend.runs_on, *fallback)]
     if not able:
         raise OrchestrateError(f"this machine has no {' or '.join(backend.runs_on)} device")
     if name is not None:

@@ -16,7 +16,7 @@ from workers.backends import backend_names, find_backend, find_kind
 from workers.model.device import Device, NodeReport
 from workers.model.job import Settings
 
-_STAND_INS = {"build": "kernels are built only", "interpret": "kernels are interpreted"}
+_CPU_FALLBACKS = {"build": "kernels are built only; ", "interpret": "kernels are interpreted; "}
 
 
 class Inventory(NamedTuple):
@@ -87,7 +87,5 @@ def _state(node: NodeReport, name: str) -> tuple[Field, Field]:
     needs = DeviceNeeds(name, backend.runs_on)
     if models := hardware.slots(needs):
         return Field("ready", "pass"), Field(one_line(", ".join(models)))
-    detail = "; ".join(
-        filter(None, (_STAND_INS.get(backend.without_device), hardware.why_not(needs)))
-    )
-    return Field("no device", "skip"), Field(detail)
+    fallback = _CPU_FALLBACKS.get(backend.without_device, "")
+    return Field("no device", "skip"), Field(fallback + hardware.why_not(needs))

@@ -1,4 +1,4 @@
-"""Which devices can run a kernel, in which slots, and why none can."""
+"""Placement: which devices can run a kernel, how they are grouped into slots, and why none can."""
 
 from typing import Literal, NamedTuple
 
@@ -23,14 +23,14 @@ class DeviceNeeds(NamedTuple):
 
 
 class DeviceGroup(NamedTuple):
-    """Where a target runs. Any device there may take any of its cases."""
+    """The devices of one slot that meet a kernel's needs. Any of them may take any of its cases."""
 
     needs: DeviceNeeds
     slot: str
 
 
 def device_needs(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
-    """With a note, what it takes to build or interpret the kernel in place of running it."""
+    """What a kernel needs. With a `note`, what a CPU needs to only build or interpret it."""
     kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
     features = () if note == BUILT_ONLY else kernel.requires
     return DeviceNeeds(kernel.backend, kinds, frozenset(name.lower() for name in features))
@@ -41,12 +41,12 @@ def device_label(device: Device) -> str:
 
 
 def same_hardware(one: Device, other: Device) -> bool:
-    """Workers are not pinned to cores, so the cores of a node cannot be told apart."""
+    """Whether the two are one device. A node's cores count as one, as workers are not pinned."""
     return one == other or (one.node == other.node and one.kind == other.kind == "cpu")
 
 
 class Hardware:
-    """The nodes that are up now."""
+    """The nodes that are up now, and their devices."""
 
     def __init__(self, spread: Spread) -> None:
         self.spread = spread
@@ -70,7 +70,7 @@ class Hardware:
             self.add(replace(report, devices=tuple(d for d in report.devices if d != device)))
 
     def devices(self, needs: DeviceNeeds) -> list[Device]:
-        """Every node's first comes before any node's second, so a few workers span the cluster."""
+        """The devices that meet the needs, interleaved by node so few workers span a cluster."""
         able = [
             device
             for report in self.nodes.values()
@@ -81,7 +81,7 @@ class Hardware:
         return sorted(able, key=lambda device: (device.index, device.node))
 
     def slots(self, needs: DeviceNeeds) -> dict[str, list[Device]]:
-        """Each case runs once in each slot."""
+        """Those devices grouped as `--spread` says. Each case runs once in each group, or slot."""
         if needs not in self._slots:
             slots: dict[str, list[Device]] = {}
             for device in self.devices(needs):
@@ -93,11 +93,10 @@ class Hardware:
         return self.slots(group.needs).get(group.slot, [])
 
     def cpu_fallback(self, kernel: Kernel) -> str | None:
-        """The note for what a CPU can do with a kernel whose kind of device is absent."""
+        """`BUILT_ONLY` or `INTERPRETED`, if a CPU must take over for an absent kind of device."""
         backend = find_backend(kernel.backend)
-        if backend.without_device == "skip" or self.slots(
-            DeviceNeeds(backend.name, backend.runs_on)
-        ):
+        has_device = self.slots(DeviceNeeds(backend.name, backend.runs_on))
+        if has_device or backend.without_device == "skip":
             return None
         return BUILT_ONLY if backend.without_device == "build" else INTERPRETED
 
@@ -109,8 +108,8 @@ class Hardware:
         usable = False
         reasons = []
         for report in self.nodes.values():
-            if problem := report.broken.get(needs.backend):
-                return f"the {needs.backend} back end is broken on {report.node}: {problem}"
+            if fault := report.broken.get(needs.backend):
+                return f"the {needs.backend} back end is broken on {report.node}: {fault}"
             if advice := report.missing.get(needs.backend):
                 reasons.append(f"the {needs.backend} back end is not installed: {advice}")
             elif report.devices:

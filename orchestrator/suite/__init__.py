@@ -1,7 +1,7 @@
-"""From suite files to validated kernels, or to all of their mistakes at once.
+"""Loads suite files into validated kernels, or reports all of their mistakes at once.
 
-`includes` reads the files and holds them to `format`; `kernels` turns each table into a `Kernel`,
-with one module for each group of keys.
+`draft` reads the files and validates them against `format`; `kernels` turns each table into a
+`Kernel`, with one module for each group of keys.
 """
 
 import os
@@ -11,9 +11,8 @@ from typing import Any
 
 from orchestrator.errors import UsageError
 from orchestrator.suite.conform import conform
-from orchestrator.suite.draft import Draft, Layer
+from orchestrator.suite.draft import Draft, Layer, SuiteReader
 from orchestrator.suite.format import KernelTable
-from orchestrator.suite.includes import Reader
 from orchestrator.suite.kernels import read_kernel
 from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistakes
 from orchestrator.suite.paths import find_suite
@@ -27,7 +26,7 @@ __all__ = ["load_op", "load_suites", "load_table"]
 def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
     """The kernels of these files or bundled suites, in order. Raises `UsageError`."""
     mistakes = Mistakes()
-    reader = Reader(mistakes)
+    reader = SuiteReader(mistakes)
     written = [os.fspath(name) for name in names]
     for name in written:
         try:
@@ -47,9 +46,9 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
 
 def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Kernel:
     """One [[kernel]] table that Python code gives. Raises `UsageError`."""
-    mistakes, place = Mistakes(), Location(Document(Path("keywords").absolute(), ""))
-    table = conform(keys, KernelTable, place, mistakes)
-    kernel = read_kernel(Draft([Layer(table, place)], (), mistakes), {}, {}, own_op)
+    mistakes, location = Mistakes(), Location(Document(Path("keywords").absolute(), ""))
+    table = conform(keys, KernelTable, location, mistakes)
+    kernel = read_kernel(Draft([Layer(table, location)], (), mistakes), {}, {}, own_op)
     mistakes.raise_if_any()
     assert kernel
     return kernel

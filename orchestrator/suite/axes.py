@@ -19,13 +19,13 @@ from workers.ops.op import Op
 
 AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
 MODE_SYNONYMS = (("eager", "dynamic"), ("compiled", "jit", "static"))
-"""Each framework has its own word, and one list in [defaults] should serve them all."""
+"""Equivalent mode names, so that one list in [defaults] serves every framework."""
 
 Value = TypeVar("Value")
 
 
 def read_precision(spelling: str) -> Dtype:
-    """A tensor's dtype, or tf32."""
+    """The dtype that a spelling names. Unlike `read_dtype`, it accepts tf32."""
     name = folded(spelling).removeprefix("torch.").removeprefix("np.")
     if name not in SPELLINGS:
         hint = suggestion(name, SPELLINGS) or suggestion(name, DTYPES)
@@ -96,7 +96,7 @@ def read_axes(draft: Draft, op: Op, backend: Backend) -> Axes:
 
 
 def check_size(draft: Draft, axes: Axes, variants: int) -> None:
-    """Named axes multiply in full, so this much is known without the matrix."""
+    """Rejects a kernel whose named axes alone multiply to too many cases."""
     named = (axes.shapes, axes.inputs, axes.layouts, axes.directions, *axes.attrs.values())
     count = variants * axes.seeds * math.prod(len(values) for values in named if values)
     if count > MAX_CASES:
@@ -191,6 +191,6 @@ def why_no_backward(draft: Draft, op: Op, backend: Backend) -> str | None:
 
 
 def _distinct(values: Iterable[Value]) -> tuple[Value, ...]:
-    """A value that is named twice would make two cases with one id."""
+    """Drops repeats, which would make two cases with one id."""
     seen = {repr(sorted(v.items()) if isinstance(v, dict) else v): v for v in values}
     return tuple(seen.values())

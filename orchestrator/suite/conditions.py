@@ -1,6 +1,11 @@
-"""Checking a kernel's expressions, so that none first fails on a worker. And `where`."""
+"""Checks a kernel's expressions on sample values, so that none first fails on a worker.
+
+It also reads the keys that are conditions or define names for them: `where`, `defines`, `tune`
+and `restrictions`.
+"""
 
 import ast
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -8,12 +13,13 @@ from typing import Any, get_args
 
 from orchestrator.suite.axes import read_dtype
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.format import Expression
+from orchestrator.suite.format import ExpressionForm
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
 from workers.backends import all_backends
-from workers.model.case import Direction, Layout, Scalar
+from workers.model.case import Direction, Layout, Scalar, Variant
 from workers.model.dtypes import SPELLINGS
 from workers.model.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
+from workers.model.kernel import Kernel
 from workers.ops.op import Op
 
 SAMPLE_SIZE = 12
@@ -24,9 +30,9 @@ CASE_NAMES = {
     "rank": 1,
     "shape": (SAMPLE_SIZE,),
 }
-"""What `workers.scope.case_scope` adds to the op's own names, with values of the right types."""
+"""The names that `workers.cases.scope.case_scope` adds, with sample values of their types."""
 
-_HABITS = {
+_FOREIGN_SYNTAX = {
     r"&&": "and",
     r"\|\|": "or",
     r"[^=!<>]=[^=]": "==",
@@ -35,7 +41,11 @@ _HABITS = {
     r"\bint\b|_t\b": "int32(m)",
     r"\bfloat\b": "float32(eps)",
 }
-"""What people write in other languages, and how it is written here."""
+"""Patterns from other languages, and how each is written here."""
+MAX_CONFIGURATIONS_TRIED = 1_000_000
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
+
+Choices = dict[str, tuple[Scalar, ...]]
 
 
 def read_device_kind(written: str) -> str:
@@ -68,17 +78,17 @@ def sample_names(op: Op, constants: dict[str, Scalar], elementwise_rank: int = 1
     return constants | tensors | op.default_attrs | dict.fromkeys(op.parsed.dims, SAMPLE_SIZE)
 
 
-def well_formed(written: Expression) -> str:
+def well_formed(written: ExpressionForm) -> str:
     text = str(written).strip()
     try:
         parse(text)
     except ExpressionError as error:
-        hints = (ours for theirs, ours in _HABITS.items() if re.search(theirs, text))
+        hints = (ours for theirs, ours in _FOREIGN_SYNTAX.items() if re.search(theirs, text))
         raise MistakeError(f"{error}{next((f'; write `{ours}`' for ours in hints), '')}") from None
     return text
 
 
-def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, float)) -> str:
+def checked(written: ExpressionForm, names: Names, kinds: tuple[type, ...] = (int, float)) -> str:
     """The text of an expression that uses only these names, and gives one of `kinds`."""
     text = well_formed(written)
     expression = parse(text)
@@ -107,16 +117,12 @@ def checked(written: Expression, names: Names, kinds: tuple[type, ...] = (int, f
     return text
 
 
-def read_where(draft: Draft, names: Names) -> tuple[str, ...]:
-    return draft.each(draft.table.where, partial(read_condition, names=names), "where")
-
-
 def read_condition(
     written: str | bool, names: Names, values: Mapping[str, Sequence[str]] | None = None
 ) -> str:
-    """With values spelled as cases spell them: `dtype == 'fp16'` would otherwise never hold.
+    """Checks a condition, and respells its strings: `dtype == 'fp16'` would otherwise never hold.
 
-    `values` has all that some further names can be.
+    `values` lists the strings that further names may be compared with.
     """
     text = checked(written, {**CASE_NAMES, **names})
     spell = {name: read for name, read in _VALUES.items() if name not in names}
@@ -139,3 +145,54 @@ def _compared_strings(tree: ast.AST) -> Iterable[tuple[str, ast.Constant]]:
                 for item in getattr(other, "elts", [other]):
                     if isinstance(item, ast.Constant) and isinstance(item.value, str):
                         yield name, item
+
+
+def default_constants(kernel: Kernel) -> dict[str, Scalar]:
+    return kernel.constants(Variant({}, ""))
+
+
+def read_defines(draft: Draft) -> dict[str, Scalar]:
+    for name, value in draft.table.defines.items():
+        if not _MACRO.fullmatch(name):
+            draft.add(f"`{name}` cannot be the name of a macro", "defines", name)
+        elif isinstance(value, str) and "\n" in value:
+            draft.add("a macro's value is one line", "defines", name)
+    return draft.table.defines
+
+
+def read_tune(draft: Draft) -> tuple[Choices, tuple[str, ...]]:
+    """The parameters and their restrictions, which the first value of each satisfies."""
+    tune: Choices = {}
+    for name, values in draft.table.tune.items():
+        if not name.isidentifier():
+            draft.add(f"`{name}` cannot be the name of a parameter", "tune", name)
+        elif not values:
+            draft.add("give at least one value", "tune", name)
+        tune[name] = tuple({repr(value): value for value in values}.values()) or (1,)
+    if draft.broken & {"tune", "defines"} or not (tune or draft.is_own("restrictions")):
+        return tune, ()
+    names = draft.table.defines | {name: values[0] for name, values in tune.items()}
+    written = draft.table.restrictions
+    restrictions = draft.each(written, lambda text: checked(text, names), "restrictions")
+    with draft.at("restrictions"):
+        first = _first_allowed(tune, restrictions, names)
+        tune = {
+            name: tuple(sorted(values, key=lambda value: value is not first[name]))
+            for name, values in tune.items()
+        }
+    return tune, restrictions
+
+
+def _first_allowed(
+    tune: Choices, restrictions: tuple[str, ...], defines: dict[str, Scalar]
+) -> dict[str, Scalar]:
+    tried = 0
+    for values in itertools.islice(itertools.product(*tune.values()), MAX_CONFIGURATIONS_TRIED):
+        tried += 1
+        names = defines | dict(zip(tune, values, strict=True))
+        try:
+            if all(parse(text)(names) for text in restrictions):
+                return names
+        except ExpressionError as error:
+            raise MistakeError(str(error)) from None
+    raise MistakeError(f"none of the {tried:,} configurations tried satisfies them")

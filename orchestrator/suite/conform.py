@@ -1,4 +1,4 @@
-"""Holding parsed TOML to the structs of `format`.
+"""Validates parsed TOML against the structs of `format`.
 
 `msgspec.convert` would stop at the first mistake. This walk reports them all, and forgives letter
 case and a single value for a list; what it returns converts without error.
@@ -40,48 +40,48 @@ _NEAR_KEYS = {
     "cflags": "flags",
     "sizes": "shapes",
 }
-"""What people reach for that no spelling distance would find."""
+"""Common wrong keys that are not spelled like the right one."""
 
 _type_info = cache(types.type_info)
 
 
-def conform(value: Any, struct: type, place: Location, mistakes: Mistakes) -> Any:
-    return _Walk(mistakes).value(value, _type_info(struct), place)
+def conform(value: Any, struct: type, location: Location, mistakes: Mistakes) -> Any:
+    return _Validator(mistakes).value(value, _type_info(struct), location)
 
 
-class _Walk:
+class _Validator:
     def __init__(self, mistakes: Mistakes) -> None:
         self.mistakes = mistakes
 
-    def value(self, value: Any, expected: types.Type, place: Location) -> Any:
+    def value(self, value: Any, expected: types.Type, location: Location) -> Any:
         options = list(_options(expected))
         try:
             for option in options:
                 if isinstance(option, types.AnyType):
                     return value
                 if type(value) in _KINDS[type(option)][1]:
-                    return self.matching(value, option, place)
+                    return self.matching(value, option, location)
             for option in options:
                 if isinstance(option, types.ListType):
-                    item = self.value(value, option.item_type, place)
+                    item = self.value(value, option.item_type, location)
                     return item if item is INVALID else [item]
             wanted = " or ".join(dict.fromkeys(map(_described, options)))
             raise MistakeError(f"expected {wanted}, not {_excerpt(value)}")
         except MistakeError as mistake:
-            self.mistakes.add(place, str(mistake))
+            self.mistakes.add(location, str(mistake))
             return INVALID
 
-    def matching(self, value: Any, expected: types.Type, place: Location) -> Any:
+    def matching(self, value: Any, expected: types.Type, location: Location) -> Any:
         match expected:
             case types.StructType():
-                return self.table(value, expected, place)
+                return self.table(value, expected, location)
             case types.ListType(item_type=item_type):
-                items = [self.value(item, item_type, place / i) for i, item in enumerate(value)]
+                items = [self.value(item, item_type, location / i) for i, item in enumerate(value)]
                 # One kernel's mistakes must not hide another's.
                 independent = getattr(item_type, "cls", None) is KernelTable
                 return INVALID if INVALID in items and not independent else items
             case types.DictType(value_type=item_type):
-                table = {k: self.value(item, item_type, place / k) for k, item in value.items()}
+                table = {k: self.value(item, item_type, location / k) for k, item in value.items()}
                 return INVALID if INVALID in table.values() else table
             case types.LiteralType(values=choices):
                 return choose(value, map(str, choices), "value")
@@ -93,25 +93,25 @@ class _Walk:
                 raise MistakeError("it holds a NUL character")
         return value
 
-    def table(self, value: dict[str, Any], expected: types.StructType, place: Location) -> Any:
+    def table(self, value: dict[str, Any], expected: types.StructType, location: Location) -> Any:
         fields = {field.name: field for field in expected.fields}
         table: dict[str, Any] = {}
         for key, item in value.items():
             name = folded(key)
             if name in table:
-                self.mistakes.add(place / key, f"`{name}` is given twice")
+                self.mistakes.add(location / key, f"`{name}` is given twice")
             elif name in fields:
-                table[name] = self.value(item, fields[name].type, place / key)
+                table[name] = self.value(item, fields[name].type, location / key)
             else:
                 hint = _hint(name, list(fields))
-                self.mistakes.add(place / key, f"unknown key `{key}`{hint}")
+                self.mistakes.add(location / key, f"unknown key `{key}`{hint}")
                 # Its absence would only be reported as a second mistake.
                 meant = hint.split("`")[1] if hint.endswith("`?") else ""
                 if meant and meant not in map(folded, value):
                     table.setdefault(meant, INVALID)
         for field in expected.fields:
             if field.required and field.name not in table:
-                self.mistakes.add(place, f"`{field.name}` is missing")
+                self.mistakes.add(location, f"`{field.name}` is missing")
                 table[field.name] = INVALID
         independent = expected.cls in (SuiteFile, KernelTable)
         return INVALID if INVALID in table.values() and not independent else table

@@ -97,7 +97,7 @@ def _convention(draft: Draft, key: str) -> str:
 
 
 def _domain(draft: Draft, op: Op) -> dict[str, tuple[float, float]]:
-    """A bare range holds for every input but indices and masks."""
+    """Reads `domain`. A bare range applies to every input but indices and masks."""
     written = draft.table.domain
     inputs = op.parsed.inputs
     domain = {}

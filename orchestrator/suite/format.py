@@ -21,8 +21,8 @@ def _doc(text: str) -> Meta:
 Text = Annotated[str, Meta(min_length=1)]
 DtypeName = Annotated[str, Meta(title="dtype")]
 KindName = Annotated[str, Meta(title="device_kind")]
-Profile = Annotated[str, Meta(title="profile")]
-Expression = str | int | float | bool
+ProfileName = Annotated[str, Meta(title="profile")]
+ExpressionForm = str | int | float | bool
 NonNegative = Annotated[float, Meta(ge=0)]
 Unsigned = Annotated[int, Meta(ge=0)]
 Size = Unsigned | str
@@ -37,14 +37,16 @@ class StrictTable(Struct, forbid_unknown_fields=True):
 
 class LaunchTable(StrictTable):
     entry: Annotated[Text, _doc("The function to call.")] | None = None
-    args: Annotated[list[Expression], _doc("Its arguments, in order.")] | None = None
-    grid: Annotated[list[Expression], _doc("Blocks along each axis.")] | None = None
-    block: Annotated[list[Expression], _doc("Threads of a block along each axis.")] | None = None
-    shared_memory: Annotated[Expression, _doc("Bytes of dynamic shared memory.")] | None = None
+    args: Annotated[list[ExpressionForm], _doc("Its arguments, in order.")] | None = None
+    grid: Annotated[list[ExpressionForm], _doc("Blocks along each axis.")] | None = None
+    block: Annotated[list[ExpressionForm], _doc("Threads of a block along each axis.")] | None = (
+        None
+    )
+    shared_memory: Annotated[ExpressionForm, _doc("Bytes of dynamic shared memory.")] | None = None
 
 
 class BufferTable(StrictTable):
-    shape: Annotated[list[Expression], _doc("Its sizes.")]
+    shape: Annotated[list[ExpressionForm], _doc("Its sizes.")]
     dtype: Annotated[DtypeName, _doc("By default, the first input's.")] | None = None
     init: Annotated[Literal["poison", "zero"], _doc("What it holds at the start.")] = "poison"
 
@@ -111,7 +113,9 @@ class KernelTable(LaunchTable):
     shapes: Annotated[list[ShapeForm], _doc("By default, the op's edge shapes.")] | None = None
     attrs: Annotated[dict[str, list[Scalar]], _doc("The values to try for each attr.")] = {}
     inputs: (
-        Annotated[list[Profile | dict[str, Scalar]], _doc("Profiles, or a distribution per input.")]
+        Annotated[
+            list[ProfileName | dict[str, Scalar]], _doc("Profiles, or a distribution per input.")
+        ]
         | None
     ) = None
     layouts: Annotated[list[Layout], _doc("How inputs lie in memory.")] | None = None

@@ -16,19 +16,19 @@ from orchestrator.suite.shapes import expand, fitting, from_inputs
 from workers.model.case import Direction, Shape, Variant
 from workers.model.kernel import Golden, GoldenValues
 from workers.ops.op import Op
+from workers.ops.signature import Sizes
 
 MAX_FILLED = 2**20
 
 Numbers = tuple[int | float, ...]
-Sizes = tuple[int, ...]
 
 
 def read_goldens(
     draft: Draft, op: Op, variants: Sequence[Variant], why_no_backward: str | None
 ) -> tuple[Golden, ...]:
     goldens = []
-    for table, place in _tables(draft):
-        with draft.mistakes.at(place):
+    for table, location in _tables(draft):
+        with draft.mistakes.at(location):
             goldens.append(_runnable(_golden(table, op), variants, why_no_backward))
     return tuple(goldens)
 
@@ -36,7 +36,7 @@ def read_goldens(
 def read_example(
     table: ExampleTable, op: Op, variants: Sequence[Variant], why_no_backward: str | None
 ) -> Golden:
-    """That of an `xfail` rule. It is a backward case if it gives an upstream gradient."""
+    """Reads an `xfail` rule's example. It is a backward case if it gives an upstream gradient."""
     backward = any(name.lower() in op.primal_of for name in table.inputs)
     return _runnable(_given(table, op, backward), variants, why_no_backward)
 
@@ -53,12 +53,12 @@ def _runnable(golden: Golden, variants: Sequence[Variant], why_no_backward: str 
 def _tables(draft: Draft) -> list[tuple[GoldenTable, Location]]:
     tables = []
     for index, entry in enumerate(draft.table.goldens):
-        place = draft.place("goldens", index)
+        location = draft.location("goldens", index)
         if not isinstance(entry, str):
-            tables.append((entry, place))
+            tables.append((entry, location))
             continue
-        with draft.mistakes.at(place):
-            keys, top = read_table(find_file(entry, place.folder), GoldensFile, draft.mistakes)
+        with draft.mistakes.at(location):
+            keys, top = read_table(find_file(entry, location.folder), GoldensFile, draft.mistakes)
             if keys is not INVALID:
                 found = msgspec.convert(keys, GoldensFile).goldens
                 tables += [(table, top / "goldens" / i) for i, table in enumerate(found)]
@@ -84,7 +84,7 @@ def _golden(table: GoldenTable, op: Op) -> Golden:
 
 
 def _given(table: ExampleTable, op: Op, backward: bool) -> Golden:
-    """All but what is expected."""
+    """A golden with its inputs, shape, attrs and dtype, and no expected values yet."""
     primal = [tensor.name for tensor in op.parsed.inputs]
     direction: Direction = "backward" if backward else "forward"
     needed, _ = op.read_and_written(direction)
@@ -159,7 +159,7 @@ def _start(name: str, written: Any, sizes: Sizes) -> tuple[Sizes, int]:
 
 
 def _check_fit(name: str, nested: Sizes, count: int, sizes: Sizes) -> None:
-    """A flat list fits any shape with as many elements."""
+    """Checks nested lists against a shape. A flat list fits any shape with as many elements."""
     if count != math.prod(sizes) or (len(nested) > 1 and count and nested != sizes):
         raise MistakeError(f"`{name}` is given as {list(nested)}, but must be {list(sizes)}")
 

@@ -1,5 +1,6 @@
-"""One [[kernel]] table, assembled into the `Kernel` that workers receive."""
+"""Turns one [[kernel]] table into the `Kernel` that workers receive, and chooses its back end."""
 
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,17 +13,24 @@ from orchestrator.suite.axes import (
     read_variants,
     why_no_backward,
 )
-from orchestrator.suite.backend import check_keys, read_backend
-from orchestrator.suite.conditions import read_where, sample_names, well_formed
-from orchestrator.suite.constants import default_constants, read_defines, read_tune
+from orchestrator.suite.conditions import (
+    default_constants,
+    read_condition,
+    read_defines,
+    read_tune,
+    sample_names,
+    well_formed,
+)
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
+from orchestrator.suite.mistakes import MistakeError, choose, folded
 from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
-from orchestrator.suite.sources import FileBundle, LocalPath, read_package
+from orchestrator.suite.sources import FileBundle, LocalPath, imported_packages, read_bundle
 from orchestrator.suite.user_ops import read_op
+from workers import backends
 from workers.backends.base import Backend, BuildRequest
 from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
@@ -43,43 +51,43 @@ def read_kernel(
     named: dict[str, Draft],
     own_op: tuple[Op, str] | None = None,
 ) -> Kernel | None:
-    """None if it has mistakes. `contents` and `named` are shared by the kernels of a run.
+    """The kernel, or None if it has mistakes. A run's kernels share `contents` and `named`.
 
     `own_op` is an op that no file declares, and how to refer to it.
     """
-    package = read_package(draft, contents)
-    backend = read_backend(draft, package)
+    bundle = read_bundle(draft, contents)
+    backend = _read_backend(draft, bundle)
     op = None
     if "op" not in draft.broken:
         with draft.at("op"):
-            folder = draft.place("op").folder
+            folder = draft.location("op").folder
             op, reference = own_op or read_op(draft.table.op, folder, draft.op_files, contents)
     name = draft.table.name or (op and backend and f"{op.name}-{backend.name}")
     if name and "name" not in draft.broken:
         _claim_name(draft, name.strip(), named)
     if backend:
-        check_keys(draft, backend)
+        _reject_unused_keys(draft, backend)
     if op is None:
         _check_without_op(draft)
         return None
     if isinstance(reference, LocalPath):
-        package.collector.add_python(reference.path)
+        bundle.collector.add_python(reference.path)
     if backend is None:
         draft.broken |= {"backend", "source", "modes", "backward"}
         backend = _UnknownBackend()
-    kernel = _assemble(draft, (name or "").strip(), op, reference, backend, package)
+    kernel = _assemble(draft, (name or "").strip(), op, reference, backend, bundle)
     return None if draft.has_mistakes or draft.broken else kernel
 
 
 def _claim_name(draft: Draft, name: str, named: dict[str, Draft]) -> None:
     if (first := named.setdefault(name, draft)) is not draft:
-        where = first.place("name") if first.is_own("name") else first.place()
+        where = first.location("name") if first.is_own("name") else first.location()
         message = f"two kernels are named `{name}` (the other is at {where}); give each a `name`"
-        draft.mistakes.add(draft.place() / "name", message)
+        draft.mistakes.add(draft.location() / "name", message)
 
 
 def _check_without_op(draft: Draft) -> None:
-    """The mistakes that show whatever the op is."""
+    """Records the mistakes that can be found without knowing the op."""
     for index, form in enumerate(draft.table.dtypes or ()):
         for spelling in [form] if isinstance(form, str) else form.values():
             with draft.at("dtypes", index):
@@ -97,12 +105,12 @@ def _assemble(
     op: Op,
     reference: LocalPath | str,
     backend: Backend,
-    package: FileBundle,
+    bundle: FileBundle,
 ) -> Kernel:
-    table, relative = draft.table, package.relative
+    table, relative = draft.table, bundle.relative
     tables = launch_tables(draft, op)
     # An entry can add files, which can move the root that all paths are relative to.
-    entries = {d: read_entry(draft, d, t, op, backend, package) for d, t in tables.items()}
+    entries = {d: read_entry(draft, d, t, op, backend, bundle) for d, t in tables.items()}
     launches = {direction: Launch(relative(entry)) for direction, entry in entries.items()}
     variants = read_variants(draft, op, backend)
     axes = read_axes(draft, op, backend)
@@ -116,13 +124,13 @@ def _assemble(
         backward=launches.get("backward"),
         variants=variants,
         axes=axes,
-        files=package.files(),
-        root=str(package.root),
-        sources=tuple(map(relative, package.sources)),
-        include_dirs=tuple(map(relative, package.include_dirs)),
-        libraries=tuple(map(relative, package.libraries)),
-        compiler=package.compiler,
-        flags=tuple(map(relative, package.flags)),
+        files=bundle.files(),
+        root=str(bundle.root),
+        sources=tuple(map(relative, bundle.sources)),
+        include_dirs=tuple(map(relative, bundle.include_dirs)),
+        libraries=tuple(map(relative, bundle.libraries)),
+        compiler=bundle.compiler,
+        flags=tuple(map(relative, bundle.flags)),
         defines=read_defines(draft),
         kwargs={} if "kwargs" in backend.unused_keys() else table.kwargs,
         tune=tune,
@@ -131,7 +139,7 @@ def _assemble(
         memory=read_memory(draft, op),
         numerics=read_numerics(draft, op),
         goldens=read_goldens(draft, op, variants, why_no_backward(draft, op, backend)),
-        checks=tuple(map(relative, package.checks)),
+        checks=tuple(map(relative, bundle.checks)),
         timeout=table.timeout,
         requires=tuple(feature.strip().lower() for feature in table.requires),
     )
@@ -143,6 +151,59 @@ def _assemble(
     check_buffers(draft, kernel, op, backend)
     names = sample_names(op, default_constants(kernel))
     names = {name: value for name, value in names.items() if name not in op.primal_of}
-    kernel = replace(kernel, where=read_where(draft, names), skip=read_skip(draft, op, names))
+    where = draft.each(table.where, partial(read_condition, names=names), "where")
+    kernel = replace(kernel, where=where, skip=read_skip(draft, op, names))
     xfail = read_xfail(draft, kernel, op, why_no_backward(draft, op, backend), names)
     return replace(kernel, xfail=xfail)
+
+
+def _read_backend(draft: Draft, bundle: FileBundle) -> Backend | None:
+    """The back end that is named or inferred. None if a recorded mistake prevents that."""
+    if "backend" in draft.broken:
+        return None
+    with draft.at("backend"):
+        written = draft.table.backend
+        if written is None:
+            name = _inferred_backend(draft, bundle)
+        else:
+            name = backends.backend_for_alias(folded(written))
+            name = name or choose(written, backends.backend_names(), "back end")
+        return None if name is None else _load_backend(name)
+    return None
+
+
+def _reject_unused_keys(draft: Draft, backend: Backend) -> None:
+    """Rejects keys that the back end ignores, except defaults: they may be for other kernels."""
+    for key in backend.unused_keys():
+        in_backward = getattr(draft.table.backward, key, None) is not None
+        for keys in [(key,), ("backward", key)] if in_backward else [(key,)]:
+            if draft.is_own(*keys):
+                draft.add(f"the {backend.name} back end has no use for it", *keys)
+
+
+def _load_backend(name: str) -> Backend:
+    try:
+        return backends.find_backend(name)
+    except Exception as error:  # A third party's module can raise anything.
+        reason = f"{type(error).__name__}: {error}"
+        raise MistakeError(f"the {name} back end does not load: {reason}") from None
+
+
+def _inferred_backend(draft: Draft, bundle: FileBundle) -> str | None:
+    sources, entry = draft.table.source, draft.table.entry or ""
+    if any(source.endswith(".py") for source in sources):
+        texts = (bundle.collector.files[path] for path in bundle.sources)
+        return backends.backend_for_imports(
+            {name for text in texts for name in imported_packages(text)}
+        )
+    if sources:
+        if name := backends.backend_for_sources(sources):
+            return name
+        for name in (known := backends.backend_names()):
+            _load_backend(name)  # A plug-in that does not load may be the one for this suffix.
+        raise MistakeError(f"it cannot be told from `{sources[0]}`; choose from {', '.join(known)}")
+    if ":" in entry:
+        return backends.backend_for_imports([entry.partition(":")[0].partition(".")[0]])
+    if not draft.broken & {"source", "entry"}:
+        draft.add('it is missing; name a file, or give an `entry` such as "numpy:exp"', "source")
+    return None

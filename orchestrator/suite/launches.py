@@ -4,10 +4,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from orchestrator.suite.conditions import checked, sample_names, sample_tensor
-from orchestrator.suite.constants import default_constants
+from orchestrator.suite.conditions import checked, default_constants, sample_names, sample_tensor
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.format import Expression, LaunchTable
+from orchestrator.suite.format import ExpressionForm, LaunchTable
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.sources import FileBundle, LocalPath, function_named
 from workers.backends.arguments import launch_names
@@ -39,56 +38,53 @@ def read_entry(
     table: LaunchTable,
     op: Op,
     backend: Backend,
-    package: FileBundle,
+    bundle: FileBundle,
 ) -> LocalPath | str:
-    """A symbol for a native kernel. For an array kernel, always `PATH:NAME` or `MODULE:NAME`."""
+    """The entry: a native kernel's symbol, or an array kernel's `PATH:NAME` or `MODULE:NAME`."""
     keys = (*_keys(direction), "entry")
     entry = (table.entry or op.name).strip()
     if direction == "backward" and table.entry is None:
         draft.add("it is missing; name the function that computes the gradients", *keys)
+    is_array = backend.convention == "array"
     with draft.at(*keys):
-        if backend.convention == "array" and ":" in entry:
-            return function_named(package.collector, draft.place(*keys).folder, entry)
+        if is_array and ":" in entry:
+            return function_named(bundle.collector, draft.location(*keys).folder, entry)
         if not draft.table.source and not draft.broken & {"source", "entry"}:
             other = ', or give an `entry` such as "module:function"'
-            draft.add(
-                f"it is missing; name a file{other * (backend.convention == 'array')}", "source"
-            )
-        only_python = {path.suffix for path in package.sources} == {".py"}
-        if only_python and backend.convention == "native" and "backend" not in draft.broken:
+            draft.add(f"it is missing; name a file{other * is_array}", "source")
+        only_python = {path.suffix for path in bundle.sources} == {".py"}
+        if only_python and not is_array and "backend" not in draft.broken:
             draft.add(f"the {backend.name} back end cannot build a Python file", "source")
-        if backend.convention == "array" and package.sources:
-            return LocalPath(_defining(entry, package), suffix=f":{entry}")
+        if is_array and bundle.sources:
+            return LocalPath(_defining(entry, bundle), suffix=f":{entry}")
     return entry
 
 
-def _defining(entry: str, package: FileBundle) -> Path:
+def _defining(entry: str, bundle: FileBundle) -> Path:
     """The source that seems to define `entry`. If none does, the back end will say what does."""
-    sources = [path for path in package.sources if path.suffix == ".py"]
+    sources = [path for path in bundle.sources if path.suffix == ".py"]
     if not sources:
         raise MistakeError(f"`{entry}` must be a function in a .py `source`")
     name = re.escape(entry.partition(".")[0]).encode()
     definition = re.compile(rb"^(def |class )?%b\b" % name, re.MULTILINE)
-    return next((p for p in sources if definition.search(package.collector.files[p])), sources[0])
+    return next((p for p in sources if definition.search(bundle.collector.files[p])), sources[0])
 
 
 def read_launch(
     draft: Draft, direction: Direction, table: LaunchTable, kernel: Kernel, op: Op, backend: Backend
 ) -> Launch:
-    """`kernel` has its entries, buffers and constants; for the backward, its forward launch too."""
+    """Reads one launch. `kernel` must have its entries, buffers, constants and earlier launch."""
     launch = kernel.launch(direction)
     assert launch is not None
     names = _names(kernel, op, direction)
-    if backend.convention == "array":  # It returns these.
-        returned = [
-            *op.read_and_written(direction)[1],
-            *(kernel.buffers if direction == "forward" else ()),
-        ]
+    if backend.convention == "array":  # Its outputs are returned, so they cannot be arguments.
+        _, outputs = op.read_and_written(direction)
+        returned = {*outputs, *(kernel.buffers if direction == "forward" else ())}
         names = {name: value for name, value in names.items() if name not in returned}
     unused = backend.unused_keys()
 
     def expressions(key: str, kinds: tuple[type, ...]) -> tuple[str, ...] | None:
-        written: list[Expression] | Expression | None = getattr(table, key)
+        written: list[ExpressionForm] | ExpressionForm | None = getattr(table, key)
         if written is None or key in unused:
             return None
         items = written if isinstance(written, list) else [written]
@@ -128,7 +124,7 @@ def check_buffers(draft: Draft, kernel: Kernel, op: Op, backend: Backend) -> Non
             draft.add(f"the kernel would never get it; name `{name}` in `args`", "buffers", name)
 
 
-def _extent(written: Expression, names: Names, kinds: tuple[type, ...]) -> str:
+def _extent(written: ExpressionForm, names: Names, kinds: tuple[type, ...]) -> str:
     if isinstance(written, int) and written < 1:
         raise MistakeError(f"it must be at least 1, not {written}")
     return checked(written, names, kinds)
@@ -147,7 +143,7 @@ def _names(kernel: Kernel, op: Op, direction: Direction) -> Names:
 def _check_an_output_is_passed(
     args: tuple[str, ...], kernel: Kernel, op: Op, direction: Direction
 ) -> None:
-    """One is enough: a backward kernel often computes only some of the gradients."""
+    """Requires one output in `args`. A backward kernel often computes only some gradients."""
     passed = {name for arg in args for name in parse(arg).names}
     read, written = op.read_and_written(direction)
     if passed.isdisjoint({*written, *(kernel.memory.inplace.get(name) for name in written)}):

@@ -55,7 +55,7 @@ def find_file(name: str, folder: Path) -> Path:
 
 
 def find_suite(name: str, folder: Path) -> Path:
-    """A file, a folder with a `suite.toml`, or else a bundled suite."""
+    """Finds a suite: a file, a folder with a `suite.toml`, or else a bundled suite."""
     path = locate(name, folder)
     bundled = {suite.stem: suite for suite in sorted(BUNDLED.glob("*.toml"))}
     for candidate in (path, path / "suite.toml", Path(f"{path}.toml"), bundled.get(name.lower())):
@@ -76,7 +76,7 @@ def find_suite(name: str, folder: Path) -> Path:
 
 
 def _near_file(name: str, path: Path) -> str:
-    """Stems are compared, since a suffix alone makes short names look alike."""
+    """Suggests a similar file. Only stems are compared: a suffix makes short names look alike."""
     with suppress(OSError, ValueError):
         others = sorted(path.parent.iterdir(), key=lambda other: other.suffix == path.suffix)
         by_stem = {other.stem.lower(): f"`{Path(name).with_name(other.name)}`" for other in others}
@@ -97,7 +97,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_table(path: Path, struct: type, mistakes: Mistakes) -> tuple[Any, Location]:
-    """A TOML or JSON file's conformed contents, or `INVALID`; and the place of its top."""
+    """A TOML or JSON file's validated contents, or `INVALID`; and the location of its root."""
     data = read_bytes(path, MAX_SUITE_BYTES)
     top = Location(Document(path, ""))
     try:

@@ -67,7 +67,7 @@ def _rule(table: RuleTable, when: str, kind: str | None, names: Names) -> Rule:
 
 
 def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -> str:
-    """A whole tensor is unequal to every number, so `y != 6` would cover everything."""
+    """Reads a rule's condition. It rejects whole tensors, for which `y != 6` would always hold."""
     expression = parse(well_formed(written))
     for name in sorted(expression.names - expression.measured):
         if isinstance(names.get(name), TensorFacts):
@@ -81,7 +81,7 @@ def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -
 
 
 def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
-    """It may use what `workers.runner.known_elements` adds to the names of a case."""
+    """Reads `elements`, which may also use the names that `workers.runner.known_elements` adds."""
     if table.elements is None:
         return None
     if op.distribution:
@@ -98,7 +98,7 @@ def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
 
 
 def _check_example(example: Golden, when: str, kernel: Kernel, op: Op) -> None:
-    """Unless it runs under its rule somewhere, a fix would go unnoticed."""
+    """Requires that the example runs under its rule somewhere, or a fix would go unnoticed."""
     if example.direction not in (kernel.axes.directions or (example.direction,)):
         raise MistakeError(f"it would never run: {example.direction} is not among the `directions`")
     case = Case(example.shape, example.attrs, direction=example.direction, example=0)

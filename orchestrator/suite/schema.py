@@ -39,7 +39,7 @@ def _table(table: Schema) -> Schema:
 
 
 def _as_written(schema: Schema) -> Schema:
-    """TOML has no null, a single value may stand for a list, and names are offered to editors."""
+    """Adapts a schema to suites: no null, a single value for a list, and names for editors."""
     options: list[Schema] = []
     notes = {key: schema[key] for key in _NOTES if schema.get(key) not in (None, [], {}, "")}
     rest = {key: value for key, value in schema.items() if key not in (*_NOTES, "title")}
@@ -62,7 +62,7 @@ def _as_written(schema: Schema) -> Schema:
 
 
 def _any_of(options: list[Schema]) -> Schema:
-    """Without repeats, and with the bare types in one list."""
+    """An `anyOf` of the options, without repeats and with the bare types in one list."""
     types: list[str] = []
     others: list[Schema] = []
     for option in options:

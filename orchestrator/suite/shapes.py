@@ -42,7 +42,7 @@ def read_shapes(
 
 
 def fitting(shapes: list[Shape], op: Op, settings: Sequence[Mapping[str, Scalar]]) -> list[Shape]:
-    """Those that fit the op under some setting of its attrs. There must be one."""
+    """The shapes that fit the op under some setting of its attrs. Raises if none does."""
     if op.parsed.form == "elementwise" and not op.where:
         return shapes
     kept, reasons = [], []

@@ -1,26 +1,121 @@
-"""A kernel's sources, headers, libraries and Python files, packed to travel with it."""
+"""Bundles the files that are sent to workers with a kernel: sources, headers, libraries, modules.
 
+Includes and imports are followed without evaluating conditions. A file too many costs nothing,
+and one that is not found is left for the compiler or for Python to report.
+"""
+
+import ast
 import glob
 import os
 import re
 import shlex
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.suite.dependencies import BINARY_NAME, Collector
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, suggestion
-from orchestrator.suite.paths import find_file, is_file, is_folder, locate
+from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
 from workers.backends import BUILT_IN
 
+MAX_FILE_BYTES = 256 * 2**20
+BINARY_NAME = re.compile(r"\.(so(\.\d+)*|[ao]|cubin|fatbin)$")
+
+_INCLUDE = re.compile(
+    rb'^(?:\xef\xbb\xbf)?[ \t]*\#[ \t]*(?:include(?:_next)?|embed)[ \t]*(?:["<]([^">\n]+)|\w)',
+    re.MULTILINE,
+)
+_QUOTED_FILE_NAME = re.compile(rb'"([^"\n\0]+\.\w+)"')
 _FLAGS_WITH_PATHS = ("-I", "-L", "-isystem", "-iquote", "-include")
+
+
+class FileCollector:
+    """Gathers the files of one kernel. `contents` is shared, so that each file is read once."""
+
+    def __init__(self, contents: dict[Path, bytes]) -> None:
+        self._contents = contents
+        self.files: dict[Path, bytes] = {}
+
+    def add(self, path: Path) -> None:
+        if path not in self._contents:
+            self._contents[path] = read_bytes(path, MAX_FILE_BYTES)
+        self.files[path] = self._contents[path]
+
+    def add_native(self, source: Path, folders: Sequence[Path], defines: Iterable[str]) -> None:
+        """Adds a source and its includes. A computed `#include` may name any of `defines`."""
+        computed = tuple(text.strip('"<>') for text in defines)
+        pending, seen = [source], {source}
+        while pending:
+            self.add(path := pending.pop())
+            if BINARY_NAME.search(path.name):
+                continue
+            names, has_computed = _includes(self.files[path])
+            if has_computed:
+                texts = (text for known, text in self.files.items() if known in seen)
+                quoted = (name for text in texts for name in _QUOTED_FILE_NAME.findall(text))
+                names += (*computed, *map(os.fsdecode, quoted))
+            relative = [name for name in names if not name.startswith("/")]
+            found = set(_existing([path.parent, *folders], relative)) - seen
+            seen |= found
+            pending += found
+
+    def add_python(self, source: Path) -> None:
+        """Adds a module and its imports. Absolute ones are looked for next to `source`."""
+        pending, seen = [source], {source}
+        while pending:
+            self.add(path := pending.pop())
+            for level, module in _imports(self.files[path]):
+                base = Path(path, *[".."] * level) if level else source.parent
+                found = set(_existing([base], _module_files(module))) - seen
+                seen |= found
+                pending += found
+
+
+def imported_packages(text: bytes) -> set[str]:
+    return {module.partition(".")[0] for level, module in _imports(text) if not level}
+
+
+def _existing(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
+    paths = (Path(os.path.normpath(folder / name)) for folder in folders for name in names)
+    return filter(is_file, paths)
+
+
+@lru_cache(maxsize=1024)
+def _includes(text: bytes) -> tuple[tuple[str, ...], bool]:
+    names = _INCLUDE.findall(text)
+    return tuple(os.fsdecode(name) for name in names if name), b"" in names
+
+
+@lru_cache(maxsize=1024)
+def _imports(text: bytes) -> set[tuple[int, str]]:
+    """Each module that the text may import, with the number of dots before it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    modules: set[tuple[int, str]] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules |= {(0, alias.name) for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            package = f"{node.module}." if node.module else ""
+            modules |= {(node.level, package + alias.name) for alias in node.names}
+    return modules
+
+
+def _module_files(module: str) -> list[str]:
+    parts = module.split(".")
+    stems = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    return [name for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py")]
 
 
 @dataclass(frozen=True)
 class LocalPath:
-    """A word that ends in, or starts with, the path of something that travels."""
+    """A flag or a reference that contains the path of a bundled file or folder."""
 
     path: Path
     prefix: str = ""
@@ -29,10 +124,10 @@ class LocalPath:
 
 @dataclass
 class FileBundle:
-    """Absolute paths, until `relative` turns them into keys of the kernel's files."""
+    """A kernel's files and build options. Paths are absolute until `relative` converts them."""
 
     home: Path
-    collector: Collector
+    collector: FileCollector
     sources: list[Path] = field(default_factory=list)
     include_dirs: list[LocalPath | str] = field(default_factory=list)
     libraries: list[LocalPath | str] = field(default_factory=list)
@@ -42,7 +137,7 @@ class FileBundle:
 
     @cached_property
     def root(self) -> Path:
-        """To be read only once everything has been added."""
+        """The folder that holds all the files. It is cached, so read it after the last is added."""
         folders = [
             word.path for word in (*self.include_dirs, *self.flags) if type(word) is LocalPath
         ]
@@ -58,63 +153,65 @@ class FileBundle:
         return {self.relative(path): text for path, text in sorted(self.collector.files.items())}
 
 
-def read_package(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
+def read_bundle(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
     table = draft.table
-    package = FileBundle(draft.place().folder, Collector(contents))
+    bundle = FileBundle(draft.location().folder, FileCollector(contents))
 
-    def each(key: str, read: "partial[LocalPath | str]") -> list[LocalPath | str]:
-        return list(draft.each(getattr(table, key), partial(read, draft.place(key).folder), key))
+    def each(key: str, read: Callable[[Path, str], LocalPath | str]) -> list[LocalPath | str]:
+        return list(draft.each(getattr(table, key), partial(read, draft.location(key).folder), key))
 
-    package.include_dirs = each("include_dirs", partial(_include_dir))
+    bundle.include_dirs = each("include_dirs", _include_dir)
     with draft.at("flags"):
-        package.flags = _flags(table.flags, draft.place("flags").folder)
-    flagged = [word.path for word in package.flags if isinstance(word, LocalPath)]
-    folders = [word.path for word in package.include_dirs if isinstance(word, LocalPath)]
+        bundle.flags = _flags(table.flags, draft.location("flags").folder)
+    flagged = [word.path for word in bundle.flags if isinstance(word, LocalPath)]
+    folders = [word.path for word in bundle.include_dirs if isinstance(word, LocalPath)]
     folders += filter(is_folder, flagged)
     values = (*table.defines.values(), *(v for values in table.tune.values() for v in values))
     defines = [value for value in values if isinstance(value, str)]
 
     def add_source(path: Path) -> Path:
         if path.suffix == ".py":
-            package.collector.add_python(path)
+            bundle.collector.add_python(path)
         else:
-            package.collector.add_native(path, folders, defines)
+            bundle.collector.add_native(path, folders, defines)
         return path
 
-    home = draft.place("source").folder
+    home = draft.location("source").folder
     sources = draft.each(table.source, lambda name: add_source(find_file(name, home)), "source")
-    package.sources = list(dict.fromkeys(sources))
+    bundle.sources = list(dict.fromkeys(sources))
     with draft.at("flags"):
         for path in filter(is_file, flagged):
             add_source(path)
-        for flag in [f for f in package.flags if isinstance(f, str) and f.startswith("-l")]:
-            # One that travels must be found again when the kernel is loaded.
-            if found := _add_library_named(flag[2:], folders, package.collector):
-                package.flags.remove(flag)
-                package.libraries.append(LocalPath(found))
-    package.libraries += each("libraries", partial(_library, package.collector, folders))
-    package.compiler = table.compiler and _compiler(table.compiler, draft.place("compiler").folder)
-    package.checks = each("checks", partial(_check, package.collector))
+        for flag in [f for f in bundle.flags if isinstance(f, str) and f.startswith("-l")]:
+            # A bundled library must be found again when the kernel is loaded.
+            if found := _add_library_named(flag[2:], folders, bundle.collector):
+                bundle.flags.remove(flag)
+                bundle.libraries.append(LocalPath(found))
+    bundle.libraries += each("libraries", partial(_library, bundle.collector, folders))
+    bundle.compiler = table.compiler and _compiler(
+        table.compiler, draft.location("compiler").folder
+    )
+    bundle.checks = each("checks", partial(_check, bundle.collector))
     for index, pattern in enumerate(table.files):
         with draft.at("files", index):
-            for path in _matching(pattern, draft.place("files").folder):
+            for path in _matching(pattern, draft.location("files").folder):
                 add_source(path)
-    return package
+    return bundle
 
 
-def _local_module(place: str, folder: Path) -> Path | None:
-    """The file that the first half of `PLACE:NAME` means, unless that is an installed module."""
-    if place.endswith(".py") or "/" in place:
-        return find_file(place, folder)
-    top = place.partition(".")[0]
-    if not all(part.isidentifier() for part in place.split(".")):
-        raise MistakeError(f"`{place}` is neither a Python file nor a module's name")
-    path = folder / f"{place.replace('.', '/')}.py"
+def _local_module(origin: str, folder: Path) -> Path | None:
+    """The file that `ORIGIN` in `ORIGIN:NAME` means, unless that is an installed module."""
+    if origin.endswith(".py") or "/" in origin:
+        return find_file(origin, folder)
+    top = origin.partition(".")[0]
+    if not all(part.isidentifier() for part in origin.split(".")):
+        raise MistakeError(f"`{origin}` is neither a Python file nor a module's name")
+    path = folder / f"{origin.replace('.', '/')}.py"
     return path if is_file(path) and top not in BUILT_IN and not find_spec(top) else None
 
 
 def _compiler(command: str, folder: Path) -> str:
-    """Builds run in a folder of their own, where a relative path would mean something else."""
+    """Makes a compiler's relative path absolute, since builds run in a folder of their own."""
     path = locate(command, folder)
     return str(path) if "/" in command and is_file(path) else command.strip()
 
@@ -128,7 +225,7 @@ def _include_dir(folder: Path, name: str) -> LocalPath | str:
 
 
 def _flags(written: list[str], folder: Path) -> list[LocalPath | str]:
-    """Relative paths in flags mean what they would in the suite's folder."""
+    """Splits flags into words, and resolves their relative paths against the suite's folder."""
     words: list[str] = []
     for text in map(str.strip, written):
         is_one = text.startswith(("-D", "-I", "-L")) and text[2:3] != " " and " -" not in text
@@ -147,7 +244,9 @@ def _flags(written: list[str], folder: Path) -> list[LocalPath | str]:
     return flags
 
 
-def _library(collector: Collector, folders: list[Path], folder: Path, name: str) -> LocalPath | str:
+def _library(
+    collector: FileCollector, folders: list[Path], folder: Path, name: str
+) -> LocalPath | str:
     if name.startswith("/"):
         return name
     if not name.startswith("-") and ("/" in name or BINARY_NAME.search(name)):
@@ -159,25 +258,25 @@ def _library(collector: Collector, folders: list[Path], folder: Path, name: str)
     return LocalPath(found) if found else name
 
 
-def _add_library_named(name: str, folders: list[Path], collector: Collector) -> Path | None:
+def _add_library_named(name: str, folders: list[Path], collector: FileCollector) -> Path | None:
     paths = (folder / f"lib{name}{suffix}" for folder in folders for suffix in (".so", ".a"))
     if found := next(filter(is_file, paths), None):
         collector.add(found)
     return found
 
 
-def function_named(collector: Collector, folder: Path, reference: str) -> LocalPath | str:
-    """A `FILE.py:FUNCTION`, whose file then travels, or a `MODULE:FUNCTION`."""
-    place, _, name = reference.rpartition(":")
-    if not place or not all(part.isidentifier() for part in name.split(".")):
+def function_named(collector: FileCollector, folder: Path, reference: str) -> LocalPath | str:
+    """Reads a `FILE.py:FUNCTION`, whose file is then bundled, or a `MODULE:FUNCTION`."""
+    origin, _, name = reference.rpartition(":")
+    if not origin or not all(part.isidentifier() for part in name.split(".")):
         raise MistakeError(f"`{reference}` is neither FILE.py:FUNCTION nor MODULE:FUNCTION")
-    if path := _local_module(place, folder):
+    if path := _local_module(origin, folder):
         collector.add_python(path)
         return LocalPath(path, suffix=f":{name}")
     return reference
 
 
-def _check(collector: Collector, folder: Path, reference: str) -> LocalPath | str:
+def _check(collector: FileCollector, folder: Path, reference: str) -> LocalPath | str:
     found = function_named(collector, folder, reference)
     if isinstance(found, LocalPath):
         text = collector.files[found.path].decode(errors="replace")

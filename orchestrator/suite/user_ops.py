@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from orchestrator.suite.dependencies import Collector
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
-from orchestrator.suite.sources import LocalPath
+from orchestrator.suite.sources import FileCollector, LocalPath
 from workers.ops import all_ops
 from workers.ops.op import Op
 from workers.system.files import import_file, unpack
@@ -24,13 +23,13 @@ def read_op(
     written = written.strip()
     if not written:
         raise MistakeError("it is missing; `orchestrate ops` lists them")
-    place, _, name = written.rpartition(":")
-    if place:
-        path = find_file(place if "." in place else f"{place}.py", folder)
+    origin, _, name = written.rpartition(":")
+    if origin:
+        path = find_file(origin if "." in origin else f"{origin}.py", folder)
         declared = _declared(path, contents)
         if not declared:
-            raise MistakeError(f"`{place}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
-        name = choose(name, declared, f"op of {place}")
+            raise MistakeError(f"`{origin}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
+        name = choose(name, declared, f"op of {origin}")
         return declared[name], LocalPath(path, suffix=f":{name}")
     own_names: list[str] = []
     for path in reversed(op_files):
@@ -52,8 +51,8 @@ def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, Op]:
 
 
 def _import(path: Path, contents: dict[Path, bytes]) -> ModuleType:
-    """From a copy, as a worker does: a file that does not travel is missed here already."""
-    collector = Collector(contents)
+    """Imports from a copy, as a worker does, so that a file missing from the bundle shows here."""
+    collector = FileCollector(contents)
     collector.add_python(path)
     root = Path(os.path.commonpath([file.parent for file in collector.files]))
     files = {file.relative_to(root).as_posix(): text for file, text in collector.files.items()}

@@ -45,6 +45,15 @@ def all_backends() -> dict[str, Backend]:
     return loaded
 
 
+def backend_for_alias(alias: str) -> str | None:
+    """The back end that has this among its `aliases`, or the built-in one of this name."""
+    if alias in BUILT_IN:
+        return alias
+    if alias in find_backend("c").aliases:
+        return "c"
+    return next((name for name, each in all_backends().items() if alias in each.aliases), None)
+
+
 def backend_for_imports(packages: Collection[str]) -> str:
     """The back end of a Python kernel that imports these top-level packages."""
     backends = all_backends()

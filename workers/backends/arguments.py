@@ -39,7 +39,7 @@ def default_args(op: Op, direction: Direction) -> tuple[str, ...]:
 
 
 def launch_names(kernel: Kernel, op: Op, direction: Direction) -> set[str]:
-    """What `args`, `grid`, `block` and `shared_memory` may use."""
+    """The names that `args`, `grid`, `block` and `shared_memory` may use."""
     forward = default_args(op, "forward")
     constants = (*kernel.buffers, *kernel.defines, *kernel.tune, *op.all_attrs)
     return {*forward, *default_args(op, direction), *constants}
@@ -52,7 +52,7 @@ def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[E
 
 
 def launch_expressions(kernel: Kernel, direction: Direction) -> Iterator[Expression]:
-    """All that the suite wrote for this launch."""
+    """Every expression that the suite wrote for this launch."""
     if launch := kernel.launch(direction):
         shared = (launch.shared_memory,) if launch.shared_memory else ()
         for texts in (launch.args, launch.grid, launch.block, shared):

@@ -1,4 +1,4 @@
-"""What a back end provides: find devices, build, launch. Every check is written above this."""
+"""The interface of a back end: find devices, build, launch. Checking is done by later layers."""
 
 import inspect
 import time
@@ -48,6 +48,8 @@ class Number(NamedTuple):
 
 
 Argument = Region | Number | None
+Arrays = Sequence[Any]
+"""Arrays of a framework's own type."""
 
 
 class NativeCall(NamedTuple):
@@ -57,9 +59,9 @@ class NativeCall(NamedTuple):
     block: tuple[int, ...] | None
     shared_memory: int
     threads: int
-    """With no `grid`, the launch has at least this many: the largest tensor's elements."""
+    """The fewest threads for a launch with no `grid`: the elements of the largest tensor."""
     shapes: Mapping[str, tuple[int, ...]] = {}
-    """Of the op's tensors, as its signature writes them. Default grids follow them."""
+    """The shapes of the op's tensors, as its signature writes them. Default grids follow them."""
 
 
 Timer = Callable[[int], float]
@@ -87,7 +89,10 @@ class NativeProgram(ABC):
 
     @abstractmethod
     def launch(self, call: NativeCall) -> None:
-        """Returns once the images hold the outcome. Raises `Failed`, `DeviceLost` or `Skipped`."""
+        """Launches, and returns once the images hold the outputs.
+
+        Raises `Failed`, `DeviceLost` or `Skipped`.
+        """
 
     def timer(self, call: NativeCall) -> Timer:
         """Times the launch alone, by the device's clock where there is one."""
@@ -103,7 +108,7 @@ class ArrayProgram(ABC):
 
     build_dir: str | None = None
     poison: int = 0xFF
-    """Set before each call: the byte for outputs that the back end, not the heap, provides."""
+    """The byte to fill outputs with, if the back end allocates them. Set before each call."""
 
     @abstractmethod
     def to_device(self, array: Array) -> Any:
@@ -113,20 +118,16 @@ class ArrayProgram(ABC):
     def to_host(self, array: Any) -> Array: ...
 
     @abstractmethod
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         """Call the entry of that direction, and return its array or arrays once they are ready.
 
         A sampler's keywords include `seed` and `offset`.
         """
 
     def differentiate(
-        self,
-        inputs: Sequence[Any],
-        upstream: Sequence[Any | None],
-        wanted: Sequence[int],
-        keywords: dict[str, Any],
-    ) -> Sequence[Any]:
-        """The gradients of the inputs at `wanted`, by autodiff. `upstream` has one per output."""
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> Arrays:
+        """The gradients of the inputs at `wanted`, by autodiff. `upstream` may hold None."""
         raise NotImplementedError
 
     def timer(self, launch: Callable[[], object]) -> Timer:
@@ -138,7 +139,7 @@ class ArrayProgram(ABC):
 
 
 class Backend(ABC):
-    """Its module exports one instance as `BACKEND`, and imports its libraries inside methods."""
+    """A way to build and launch kernels. The driver loads it too, so import libraries lazily."""
 
     name: str
     aliases: tuple[str, ...] = ()
@@ -158,7 +159,7 @@ class Backend(ABC):
     without_device: Literal["skip", "build", "interpret"] = "skip"
     """What a CPU worker does in a run that has no such device."""
     modes: tuple[str, ...] = ()
-    """The first is the default."""
+    """Ways to run a kernel, such as eager or compiled. The first is the default."""
     layouts: tuple[Layout, ...] = get_args(Layout)
     autodiff: bool = False
     preload: tuple[str, ...] = ()
@@ -225,4 +226,4 @@ class Backend(ABC):
 
     @abstractmethod
     def build(self, request: BuildRequest) -> NativeProgram | ArrayProgram:
-        """Raises `Failed` with status `error`, or `Skipped` if the device cannot run this."""
+        """Builds a kernel. Raises a `build_error`, or `Skipped` if the device cannot run it."""

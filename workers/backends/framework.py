@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from workers.backends.arguments import RANDOM_ARGS
-from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Backend, BuildRequest
+from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Arrays, Backend, BuildRequest
 from workers.backends.python import load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
@@ -47,8 +47,8 @@ class CompileClock:
     `start` and `stop` take any arguments, to serve as a framework's hooks. They may nest.
     """
 
-    def __init__(self, watch: Watchdog) -> None:
-        self._watch = watch
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self._depth = 0
         self._started = 0.0
 
@@ -56,15 +56,15 @@ class CompileClock:
         self._depth += 1
         if self._depth == 1:
             self._started = time.monotonic()
-            self._watch.extend(BUILD_SECONDS)
+            self._watchdog.extend(BUILD_SECONDS)
 
     def stop(self, *_: Any, **__: Any) -> None:
         self._depth -= 1
         if self._depth == 0:
-            self._watch.extend(time.monotonic() - self._started - BUILD_SECONDS)
+            self._watchdog.extend(time.monotonic() - self._started - BUILD_SECONDS)
 
-    def settle(self) -> None:
-        """End a compilation whose `stop` never came, because it raised."""
+    def stop_all(self) -> None:
+        """Ends any compilation whose `stop` never came, because it raised."""
         while self._depth:
             self.stop()
 
@@ -103,6 +103,20 @@ class FrameworkProgram(ArrayProgram):
         position, keywords = self.split_seed(direction, keywords)
         return {"keywords": keywords, "framework_seed": position and mixed_seed(*position)}
 
+    def checked_call(
+        self, direction: Direction, arrays: Arrays, keywords: dict[str, Any], kind: type, name: str
+    ) -> Arrays:
+        """Calls an entry, and checks that each output is a `kind`, which messages call `name`."""
+        outputs = as_tuple(self.entries[direction](*arrays, **keywords))
+        for output in outputs:
+            require_array(output, kind, name)
+        return outputs
+
+    def writable(self, leaves: Arrays) -> Arrays:
+        """Clones autograd's leaves for a kernel that writes to them, which autograd refuses."""
+        memory = self.request.kernel.memory
+        return [leaf.clone() for leaf in leaves] if memory.inplace or memory.clobbers else leaves
+
     def may_lack(self, dtype: str) -> bool:
         """Whether an op with no kernel for `dtype` is a skip, and not the entry's own mistake.
 
@@ -113,7 +127,7 @@ class FrameworkProgram(ArrayProgram):
 
     @property
     def needs_gradient(self) -> bool:
-        """A forward-only kernel is not wrong, unless its suite asks for the backward."""
+        """Whether the suite asks for the backward. If not, a missing gradient is only a skip."""
         return "backward" in (self.request.kernel.axes.directions or ())
 
     def no_gradient(self, why: str) -> Exception:
@@ -123,7 +137,7 @@ class FrameworkProgram(ArrayProgram):
 
     @contextmanager
     def differentiating(self, no_derivative: re.Pattern[str]) -> Iterator[None]:
-        """Frameworks say that an op has no derivative in words, with no exception type for it."""
+        """Turns a missing derivative into a skip. Frameworks report it only in a message's text."""
         try:
             yield
         except Exception as error:
@@ -141,7 +155,7 @@ def _parameter_names(entry: Entry) -> frozenset[str]:
 
 @contextmanager
 def swapped(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Gives a library's object other attributes for the time of one launch."""
+    """Replaces attributes of a library's object for the duration of the block."""
     before = {name: getattr(owner, name) for name in attributes}
     for name, value in attributes.items():
         setattr(owner, name, value)
@@ -158,7 +172,7 @@ def mixed_seed(seed: int, offset: int) -> int:
 
 
 def as_tuple(returned: Any) -> tuple[Any, ...]:
-    """An entry returns one array, or a sequence of them."""
+    """An entry's outputs, whether it returned one array or a sequence of them."""
     return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
 

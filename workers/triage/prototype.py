@@ -56,7 +56,7 @@ def _parsed(declared: list[str]) -> list[SourceParameter] | None:
 
 
 def _mismatches(parameters: list[SourceParameter], matrix: Matrix, case: Case) -> Iterator[str]:
-    """From the most specific on."""
+    """A hint for each disagreement, the most specific first."""
     kernel, op, dtypes = matrix.kernel, matrix.op, matrix.variant.dtypes
     arguments = argument_expressions(kernel, op, case.direction)
     passed = [argument.text for argument in arguments]
@@ -72,22 +72,20 @@ def _mismatches(parameters: list[SourceParameter], matrix: Matrix, case: Case) -
     scope = case_scope(kernel, matrix.variant, op, case)
     for parameter, argument in zip(parameters, arguments, strict=False):
         name, declares = argument.text, f"declares `{parameter.text}`"
+        is_real = parameter.kind in _REALS.values()
         if name in dtypes or name in kernel.buffers:
             is_number = parameter.kind and not parameter.is_pointer
             if is_number or (parameter.is_const and name in written):
                 yield f"{declares} in the place of `{name}`: {in_order}"
-            elif parameter.kind in _REALS.values() and dtypes.get(name) not in (
-                None,
-                parameter.kind,
-            ):
+            elif is_real and dtypes.get(name, parameter.kind) != parameter.kind:
                 yield f"{declares}, but `{name}` is {dtypes[name]} here; `DTYPE` follows `dtypes`."
         elif kind := _kind(argument, scope):
             if parameter.is_pointer or (parameter.kind == "an integer" and kind != "an integer"):
                 yield f"{declares} in the place of `{name}`: {in_order}"
-            elif parameter.kind in _REALS.values() and parameter.kind != kind:
+            elif is_real and parameter.kind != kind:
                 cast = [f"{parameter.kind}({text})" if text == name else text for text in passed]
-                mended = f"write `args = {json.dumps(cast)}`."
-                yield f"{declares}, but `{name}` is passed as {kind}; {mended}"
+                advice = f"write `args = {json.dumps(cast)}`."
+                yield f"{declares}, but `{name}` is passed as {kind}; {advice}"
 
 
 def _kind(argument: Expression, scope: Names) -> str | None:

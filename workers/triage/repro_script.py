@@ -23,7 +23,7 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 GUARD = 2**24
 SHOWN = 8
-SPOTS = {
+GUARD_SIDES = {
     "padded": "with canaries around each tensor",
     "end": "with an unreadable page after each tensor",
     "start": "with an unreadable page before each tensor",
@@ -37,7 +37,7 @@ def numpy_dtype(name: str) -> Any:
 
 
 class SavedTensor:
-    """`array` lies `start` bytes into `image`, whose other bytes are canaries."""
+    """A tensor between guard pages: `array` lies `start` bytes into `image`, among canaries."""
 
     def __init__(self, name: str, placement: dict[str, Any]) -> None:
         size = -(-placement["bytes"] // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -71,15 +71,15 @@ class SavedTensor:
 
 
 def import_entry(entry: str) -> Any:
-    place, _, name = entry.rpartition(":")
-    path = HERE / "kernel" / place
+    origin, _, name = entry.rpartition(":")
+    path = HERE / "kernel" / origin
     spec = importlib.util.spec_from_file_location("kernel", path) if path.is_file() else None
     if spec and spec.loader:
         sys.path.append(str(path.parent))
         module = sys.modules["kernel"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     else:
-        module = importlib.import_module(place)
+        module = importlib.import_module(origin)
     return reduce(getattr, name.split("."), module)
 
 
@@ -131,7 +131,7 @@ def wrong_values(name: str, got: Any, wanted: dict[str, Any]) -> list[str]:
 
 def main() -> int:
     case = json.loads((HERE / "case.json").read_text())
-    if case["allocator"] and not os.environ.get("LD_PRELOAD"):  # It takes a new start.
+    if case["allocator"] and not os.environ.get("LD_PRELOAD"):  # Only exec changes `malloc`.
         os.execve(sys.executable, sys.orig_argv, os.environ | case["allocator"])
     print(
         f"{case['id']}, seed {case['seed']}\nreported: {case['failure'] or 'no failure'}",
@@ -145,7 +145,7 @@ def main() -> int:
     is_native = hasattr(launcher, "load")
     function = launcher.load(case, HERE / "kernel") if is_native else import_entry(case["entry"])
     for launch in case["launches"]:
-        print(f"launching {SPOTS[launch['spot']]}", flush=True)
+        print(f"launching {GUARD_SIDES[launch['spot']]}", flush=True)
         tensors = {
             name: SavedTensor(name, placement) for name, placement in launch["tensors"].items()
         }

@@ -1,18 +1,29 @@
-"""Saves a case as a folder that reproduces it with NumPy and the kernel's own tools alone."""
+"""Saves a case as a folder that reproduces it with only NumPy and the kernel's own tools.
+
+The launches in `case.json` come from running the real callers on a program that records its
+arguments and raises, so the script lays memory out exactly as the run did.
+"""
 
 import json
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
 from workers.backends import find_backend
-from workers.backends.base import NativeProgram
+from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
 from workers.backends.build.cache import STAMP
-from workers.model.case import Case
+from workers.launch.arena import GuardedTensor
+from workers.launch.arrays import ArrayCaller
+from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
+from workers.launch.native import LaunchPlan, NativeCaller
+from workers.model.case import Case, Direction
 from workers.model.dtypes import Array, round_to
 from workers.model.result import Failure
+from workers.model.watchdog import Watchdog
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData
 from workers.oracle.outputs import written_error
@@ -20,7 +31,6 @@ from workers.runner.case_run import AT_END, AT_START, PADDED
 from workers.runner.runner import Runner
 from workers.system.environment import HEAP_CHECKS
 from workers.system.files import unpack
-from workers.triage.recording import JsonObject, record_launch
 
 FORMAT = 1
 CASE_FILE = "case.json"
@@ -29,11 +39,12 @@ SCRIPT = Path(__file__).with_name("repro_script.py")
 NOT_IN_THE_SCRIPT = ("distribution", "custom", "inconsistent", "fp_mode", "overwrites")
 """Checks and causes that take more than comparing elements."""
 WELL_WITHIN = 0.5
-"""Of a bound. A report's numbers are rounded, so they cannot tell more finely."""
+"""A fraction of the error bound. Reported numbers are rounded, so no finer test is possible."""
+JsonObject = dict[str, Any]
 
 
 def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path) -> bool:
-    """Whether there is a script for this back end. Raises `OSError` or `CaseEnded`."""
+    """Saves the case. False if its back end has no launcher. Raises `OSError` or `CaseEnded`."""
     if not (folder / CASE_FILE).exists():
         for name in OWN_NAMES:
             if (folder / name).exists():
@@ -65,7 +76,7 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
 
 
 def _save(path: Path, array: Array) -> None:
-    """NumPy has no bfloat16 or float8, so those are saved as their bits."""
+    """Saves an array. NumPy has no bfloat16 or float8, so those are saved as their bits."""
     is_known = hasattr(np, array.dtype.name)
     np.save(path, array if is_known else array.view(f"u{array.itemsize}"))
 
@@ -125,7 +136,7 @@ def _right_answers(runner: Runner, case_data: CaseData) -> dict[str, dict[str, A
 
 
 def _simple_bound(expected: Expected) -> dict[str, Array]:
-    """The rules for kinks, overflow and flushing, folded into a value and a distance from it."""
+    """Folds the rules for kinks, overflow and flushing into a value and a distance from it."""
     dtype, bound, numerics = expected.dtype, expected.bound, expected.precision.numerics
     value, allowed = expected.value, expected.allowed
     if dtype.kind != "float":
@@ -146,7 +157,7 @@ def _simple_bound(expected: Expected) -> dict[str, Array]:
 
 
 def _copy_sources(runner: Runner, target: Path) -> None:
-    """A native build's folder has its commands and generated headers too."""
+    """Copies the sources; for a native kernel, with its build commands and generated headers."""
     files = runner.kernel.files
     built = runner.program.build_dir if isinstance(runner.program, NativeProgram) else None
     source = Path(built) if built else unpack(files)
@@ -156,3 +167,108 @@ def _copy_sources(runner: Runner, target: Path) -> None:
         return [name for name in made if str(Path(folder, name).relative_to(source)) not in files]
 
     shutil.copytree(source, target, ignore=products, dirs_exist_ok=True)
+
+
+class _Recorded(BaseException):
+    """Ends a launch before the kernel runs. No caller takes it for the kernel's error."""
+
+    def __init__(self, arguments: Arrays, **facts: Any) -> None:
+        self.arguments, self.facts = arguments, facts
+
+
+class _NativeRecorder(NativeProgram):
+    def __init__(self, real: NativeProgram) -> None:
+        self._real, self.alignment, self.copies = real, real.alignment, real.copies
+
+    def launch(self, call: NativeCall) -> NoReturn:
+        raise _Recorded(call.args, **self._real.launch_facts(call))
+
+
+class _ArrayRecorder(ArrayProgram):
+    def __init__(self, real: ArrayProgram) -> None:
+        self._real = real
+
+    def to_device(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Any) -> NoReturn:
+        raise AssertionError("nothing is launched, so nothing comes back")
+
+    def call(self, direction: Direction, arrays: Arrays, keywords: JsonObject) -> NoReturn:
+        raise _Recorded(arrays, **self._real.launch_facts(direction, keywords))
+
+    def differentiate(
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> NoReturn:
+        facts = self._real.launch_facts("forward", keywords)
+        raise _Recorded([*inputs, *upstream], **facts, wanted=wanted, inputs=len(inputs))
+
+
+class _RecordingNativeCaller(NativeCaller):
+    guarded: list[GuardedTensor]
+
+    def _filled(self, *arguments: Any, **keywords: Any) -> LaunchPlan:
+        plan = super()._filled(*arguments, **keywords)
+        self.guarded = list(plan.distinct)
+        return plan
+
+
+class _RecordingArrayCaller(ArrayCaller):
+    guarded: list[GuardedTensor]
+
+    def _guard(self, *arguments: Any, **keywords: Any) -> dict[str, GuardedTensor]:
+        guarded = super()._guard(*arguments, **keywords)
+        self.guarded = list(guarded.values())
+        return guarded
+
+
+def record_launch(
+    runner: Runner, case_data: CaseData, given: Tensors, conditions: LaunchConditions
+) -> JsonObject:
+    """Describes one launch as `repro_script.py` reads it. Raises `CaseEnded`."""
+    context = (runner.kernel, runner.variant, runner.op)
+    caller: _RecordingNativeCaller | _RecordingArrayCaller
+    if isinstance(runner.program, NativeProgram):
+        caller = _RecordingNativeCaller(*context, _NativeRecorder(runner.program), Watchdog())
+    else:
+        caller = _RecordingArrayCaller(*context, _ArrayRecorder(runner.program), Watchdog())
+    try:
+        caller.launch(
+            LaunchRequest(case_data, conditions, case_data.case.direction, given, case_data.random)
+        )
+    except _Recorded as recorded:
+        names = {each.address: each.name for each in caller.guarded}
+        return {
+            "spot": conditions.guard_side,
+            "tensors": {each.name: _placement(each, given) for each in caller.guarded},
+            "arguments": [_argument(value, names) for value in recorded.arguments],
+            **recorded.facts,
+        }
+    raise AssertionError("a recorder ends every launch")
+
+
+def _placement(guarded: GuardedTensor, given: Tensors) -> JsonObject:
+    lowest, span = guarded.span.address, guarded.span.nbytes
+    before = lowest - (guarded.address - guarded.start)
+    placement = {
+        "dtype": guarded.dtype.name,
+        "shape": guarded.bits.shape,
+        "strides": guarded.bits.strides,
+        "start": guarded.start,
+        "bytes": guarded.image.size,
+        "canary": int(guarded.image[0 if before else -1]) if guarded.image.size > span else 0,
+    }
+    if guarded.name not in given:
+        placement["fill"] = int(guarded.bits.flat[0]) & 0xFF if guarded.bits.size else 0
+    return placement
+
+
+def _argument(value: Any, names: dict[int, str]) -> Any:
+    """A tensor's name, a C type with its number, or a plain value."""
+    if isinstance(value, Region):
+        return {"tensor": names[value.address]}
+    if isinstance(value, Number):
+        return {"type": value.ctype, "value": value.value}
+    if hasattr(value, "ctypes"):
+        return {"tensor": names[value.ctypes.data]}
+    return value

@@ -1,6 +1,6 @@
 """A node's name and devices, from what Ray says of it."""
 
-from orchestrator.pools.nodes import as_offered, card_index, node_name
+from orchestrator.pools.node_monitor import as_offered, card_index, node_name
 from tests.orchestrator.run.scripted import node
 from workers.backends import find_kind
 

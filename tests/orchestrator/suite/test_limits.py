@@ -1,6 +1,6 @@
 """What is too large is refused at once, with the number."""
 
-from orchestrator.suite.includes import MAX_INCLUDE_DEPTH
+from orchestrator.suite.draft import MAX_INCLUDE_DEPTH
 
 KERNEL = '[[kernel]]\nop = "softmax"\nsource = "k.c"\n'
 

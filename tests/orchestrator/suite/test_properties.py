@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from orchestrator.errors import UsageError
 from orchestrator.suite import load_suites
 from orchestrator.suite.format import KernelTable
-from orchestrator.suite.lines import key_lines
+from orchestrator.suite.mistakes import key_lines
 from tests.suite_files import toml_table, toml_value
 from workers.cases.matrix import Matrix
 

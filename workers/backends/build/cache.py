@@ -17,7 +17,7 @@ STAMP = "build.done"
 COMMANDS = "build.sh"
 LOG = "build.log"
 MAX_LOG_CHARACTERS = 6000
-"""Of a log's start, where the first error is. The folder keeps all of it."""
+"""How much of a log's start, where the first error is, is reported. The folder keeps it all."""
 
 Make = Callable[[Path], Iterable[Path] | None]
 """Builds in a folder that holds the files. Returns what else it read, such as system headers."""

@@ -1,4 +1,4 @@
-"""Running a compiler: who it is, what it targets, what it read, and what it said."""
+"""Runs a compiler, and finds its version, its first error and the files that it read."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def _run(command: Sequence[str], folder: Path | None = None) -> tuple[int, str]:
 
 @cache
 def version(compiler: tuple[str, ...]) -> str:
-    """Raises `Failed` if there is no such compiler."""
+    """The output of `--version`. Raises `Failed` if there is no such compiler."""
     return _run([*compiler, "--version"])[1].strip()
 
 
@@ -52,7 +52,7 @@ def identity(compiler: tuple[str, ...], flags: tuple[str, ...] = ()) -> str:
 
 
 def run_commands(commands: Sequence[Sequence[str]], folder: Path) -> None:
-    """Run them in a build's folder, and keep them and their log there. Raises `Failed`."""
+    """Runs commands in a build's folder, and saves them and their log there. Raises `Failed`."""
     script = "".join(f"{shlex.join(command)}\n" for command in commands)
     (folder / COMMANDS).write_text(script, "utf-8")
     log = ""
@@ -66,7 +66,7 @@ def run_commands(commands: Sequence[Sequence[str]], folder: Path) -> None:
 
 
 def first_error(log: str) -> str:
-    """The line of a log that best stands for it."""
+    """The first line of a log that reports an error, or else its first line."""
     lines = log.strip().splitlines()
     return next(filter(_ERROR_LINE.search, lines), lines[0] if lines else "").strip()
 

@@ -26,7 +26,7 @@ _DEFINITION = re.compile(rb"void\s+(?:%b)\s*\(" % _ANY_NAME)
 
 
 def renaming_header(sources: Iterable[bytes], entries: Iterable[str]) -> bytes | None:
-    """None if no function of these sources is named like one of the C library's."""
+    """The renaming header, or None if no function here is named like one of the C library's."""
     text = b"\n".join(sources)
     named = ARITY.keys() & entries
     if not named and not _DEFINITION.search(text):

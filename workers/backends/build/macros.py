@@ -23,7 +23,7 @@ C_TYPES = {
 
 
 def macros(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -> dict[str, str]:
-    """`types` is the back end's name for each dtype. An op with no input goes by its output."""
+    """The macros of one build. `types` maps each dtype to the back end's name for it."""
     main = variant.dtypes[op.parsed.tensors[0].name]
     buffers = {name: buffer.dtype or main for name, buffer in kernel.buffers.items()}
     tensors = {f"{name.upper()}_DTYPE": dtype for name, dtype in (variant.dtypes | buffers).items()}
@@ -35,7 +35,7 @@ def macros(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -
 
 
 def define_flags(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -> list[str]:
-    """Sorted, so that equal macros make equal commands and share a build."""
+    """The macros as `-D` flags, sorted so that equal macros share a build."""
     return sorted(f"-D{name}={text}" for name, text in macros(kernel, variant, op, types).items())
 
 

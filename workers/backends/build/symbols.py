@@ -1,4 +1,4 @@
-"""Looking into loaded libraries: whose a function is, and what a library exports."""
+"""Inspects shared libraries: which one holds an address, and what each exports."""
 
 import ctypes
 import os
@@ -37,7 +37,7 @@ def owner_of(address: int) -> Owner | None:
 
 
 def own_function(library: ctypes.CDLL, name: str) -> int | None:
-    """Its address. `dlsym` alone would also search the library's dependencies, such as libm."""
+    """The address of a function that the library itself defines. `dlsym` also searches libm."""
     try:
         address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
     except AttributeError:
@@ -47,7 +47,7 @@ def own_function(library: ctypes.CDLL, name: str) -> int | None:
 
 
 def exported_functions(libraries: Sequence[Path]) -> list[str]:
-    """C++ names come with their parameters, as in `relu6(float*, long)`."""
+    """The functions that the libraries export, demangled as in `relu6(float*, long)`."""
     listing = _binutil("nm", "--dynamic", "--defined-only", "--demangle", *map(str, libraries))
     rows = (line.split(maxsplit=2) for line in listing.splitlines())
     names = {row[2] for row in rows if len(row) == 3 and row[1] in "TWi"}
@@ -64,12 +64,12 @@ def missing_function(entry: str, names: Sequence[str]) -> str:
 
 
 def source_line(owner: Owner) -> str | None:
-    """Such as `relu6.c:5`, if the library has debug information."""
+    """The source line of an address, such as `relu6.c:5`, if there is debug information."""
     listing = _binutil("addr2line", "--inlines", "-e", owner.library, hex(owner.offset))
     # Innermost first. A line of a system header is of less use than the one that calls it.
-    places = [line.split(" (")[0] for line in listing.splitlines() if "?" not in line]
-    own = (place for place in places if not _SYSTEM_HEADER.search(place))
-    return next((place.rpartition("/")[2] for place in own), None)
+    locations = [line.split(" (")[0] for line in listing.splitlines() if "?" not in line]
+    own = (location for location in locations if not _SYSTEM_HEADER.search(location))
+    return next((location.rpartition("/")[2] for location in own), None)
 
 
 def _binutil(name: str, *arguments: str) -> str:

@@ -1,12 +1,17 @@
-"""C and C++ kernels: built into a shared library by the system's compiler, called by ctypes."""
+"""C and C++ kernels: built into a shared library by the system's compiler, called by ctypes.
+
+A kernel's floating-point mode is confined to its launches. Otherwise the reference would share it,
+and agree with a kernel that flushes subnormals.
+"""
 
 import ctypes
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +31,16 @@ from workers.backends.build.compiler import run_commands, version
 from workers.backends.build.macros import C_TYPES, define_flags
 from workers.backends.build.symbols import exported_functions, missing_function, own_function
 from workers.backends.c import shared_library
-from workers.backends.c.fp_mode import KernelMode
 from workers.backends.c.shared_library import CXX_SUFFIXES, LINKED_SUFFIXES, find_compiler
 from workers.model.kernel import Kernel
-from workers.model.result import Failed
+from workers.model.result import Failed, Failure
 
+FENV_BYTES = 256
+"""Room for any platform's `fenv_t`."""
+DEFAULT_MODE = (False, True)
+
+_LIBM = ctypes.PyDLL("libm.so.6" if sys.platform == "linux" else None)
+_get_environment, _set_environment = _LIBM.fegetenv, _LIBM.fesetenv
 POINTER = "pointer"
 CTYPES: dict[str, Any] = {
     POINTER: ctypes.c_void_p,
@@ -45,12 +55,54 @@ CTYPES: dict[str, Any] = {
 }
 
 
+def _observe(tiny: float = 5e-324, one: float = 1.0, nudge: float = 2.0**-60) -> tuple[bool, bool]:
+    """Whether subnormals are flushed, and whether rounding is to nearest.
+
+    Arithmetic shows this on any processor. The operands are arguments, or Python would fold them.
+    """
+    return tiny * one == 0.0, one + nudge == one - nudge
+
+
+class KernelFpMode:
+    """Applies, for each launch, the mode that loading the library set (as `-ffast-math` does)."""
+
+    def __init__(self) -> None:
+        self._ours = ctypes.create_string_buffer(FENV_BYTES)
+        self._kernels = ctypes.create_string_buffer(FENV_BYTES)
+        self._expected = DEFAULT_MODE
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        _get_environment(self._ours)
+        try:
+            yield
+        finally:
+            _get_environment(self._kernels)
+            self._expected = _observe()
+            _set_environment(self._ours)
+
+    def __enter__(self) -> None:
+        if self._expected != DEFAULT_MODE:
+            _set_environment(self._kernels)
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        """Raises `Failed` if the launch left the mode changed."""
+        left = _observe()
+        _set_environment(self._ours)
+        if left != self._expected and raised is None:
+            change = "the rounding mode changed"
+            if left[0] != self._expected[0]:
+                change = f"flush-to-zero turned {'on' if left[0] else 'off'}"
+            message = f"the kernel left {change}, which alters its caller's arithmetic"
+            raise Failed(Failure("memory", "fp_mode", message))
+
+
 class CProgram(NativeProgram):
     def __init__(self, kernel: Kernel, folder: Path, libraries: list[str]) -> None:
         self.build_dir = str(folder)
         self._folder = folder
         self._paths = [folder / name for name in libraries]
-        self._mode = KernelMode()
+        self._mode = KernelFpMode()
         self._prototypes: dict[tuple[str, ...], Callable[..., None]] = {}
         with self._mode.loading():
             self._libraries = [self._load(path, kernel) for path in self._paths]

@@ -1,4 +1,4 @@
-"""The commands that make a shared library of C and C++ sources, and running them once."""
+"""Plans and runs the commands that build C and C++ sources into a shared library."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildPlan:
     files: dict[str, bytes]
     attempts: list[list[list[str]]]
     """Lists of commands. A later one is tried if an earlier one fails."""
@@ -46,12 +46,12 @@ def compiler_identities(kernel: Kernel) -> list[str]:
     ]
 
 
-def plan(kernel: Kernel, defines: Sequence[str]) -> Recipe:
-    """Nothing in it names the kernel or its entry, so kernels that share sources share a build."""
+def plan(kernel: Kernel, defines: Sequence[str]) -> BuildPlan:
+    """Plans a build. It names neither kernel nor entry, so kernels with equal sources share it."""
     files = {path: content for path, content in kernel.files.items() if not path.endswith(".py")}
     prebuilt = [path for path in (*kernel.libraries, *kernel.sources) if _is_prebuilt(path)]
     if not _compiled(kernel) and not _linked(kernel):
-        return Recipe(files, [[]], prebuilt)
+        return BuildPlan(files, [[]], prebuilt)
     variations: list[list[str]] = [[]]
     texts = (content for path, content in files.items() if not _is_prebuilt(path))
     if header := libc_names.renaming_header(texts, entries_of(kernel).values()):
@@ -59,11 +59,11 @@ def plan(kernel: Kernel, defines: Sequence[str]) -> Recipe:
         # The header is at odds with a source that works around the clash by itself.
         variations = [["-include", libc_names.HEADER], ["-fno-builtin"]]
     attempts = [_commands(kernel, [*extra, *defines], prebuilt) for extra in variations]
-    return Recipe(files, attempts, [*prebuilt, LIBRARY])
+    return BuildPlan(files, attempts, [*prebuilt, LIBRARY])
 
 
-def build(kernel: Kernel, recipe: Recipe) -> Path:
-    """The folder with the recipe's libraries. Raises `Failed`."""
+def build(kernel: Kernel, recipe: BuildPlan) -> Path:
+    """Builds, or finds in the cache, the folder with the libraries. Raises `Failed`."""
 
     def make(folder: Path) -> list[Path]:
         _run_until_one_works(recipe.attempts, folder)
@@ -102,7 +102,7 @@ def _commands(kernel: Kernel, defines: list[str], prebuilt: list[str]) -> list[l
 
 
 def _takes_integer_types(kernel: Kernel, path: str) -> bool:
-    """`DTYPE` may be `uint16_t`. But no header may come before a `#define _GNU_SOURCE`."""
+    """Whether to include <stdint.h> for `DTYPE`. No header may precede a `#define _GNU_SOURCE`."""
     return not path.endswith((".s", ".S")) and b"_SOURCE" not in kernel.files.get(path, b"")
 
 
@@ -128,7 +128,7 @@ def _library_folders(kernel: Kernel) -> list[str]:
 
 
 def _outside_archives(kernel: Kernel) -> list[Path]:
-    """Static libraries are copied into the build, so a new one calls for a new build."""
+    """The static libraries outside the build. A change to one calls for a new build."""
     words = [*kernel.flags, *map(_library_argument, kernel.libraries)]
     named = [f"lib{word[2:]}.a" for word in words if word.startswith("-l")]
     searched = [Path(folder, name) for folder in _library_folders(kernel) for name in named]

@@ -11,7 +11,7 @@ from workers.model.kernel import Kernel
 from workers.system.environment import VISIBLE_GPUS
 
 PARTS = ("nvrtc", "cudart", "cccl")
-"""Each comes from its own wheel or from a toolkit."""
+"""The toolkit's parts whose headers are needed. Each comes from its own wheel or a toolkit."""
 GPU = DeviceKind(
     "cuda",
     "no CUDA GPU was found: it needs an NVIDIA card and its driver",

@@ -108,5 +108,5 @@ def files_with_prelude(request: BuildRequest) -> dict[str, bytes]:
 
 
 def renamed(entry: str) -> str:
-    """A kernel named like a maths function, such as `exp`, is compiled under another name."""
+    """The name that an entry is compiled under: prefixed if it is a maths function's, as `exp`."""
     return libc_names.PREFIX + entry if entry.partition("<")[0] in libc_names.ARITY else entry

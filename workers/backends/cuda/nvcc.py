@@ -12,7 +12,7 @@ from workers.backends.build.cache import build_error, cached_build
 from workers.backends.build.compiler import identity, outside_dependencies, run_commands
 from workers.backends.build.symbols import exported_functions, own_function
 from workers.backends.cuda import headers
-from workers.backends.device.errors import no_entry
+from workers.backends.device import no_entry
 from workers.model.result import Skipped
 
 LIBRARY = "kernel.so"
@@ -29,7 +29,7 @@ extern "C" const char *{STATUS_FUNCTION}(void) {{
 """.encode()
 
 
-class Library:
+class NvccLibrary:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
@@ -60,7 +60,7 @@ def find_nvcc(name: str) -> str:
     raise Skipped(f"there is no `{name}`: install the CUDA toolkit, or set CUDA_HOME to it")
 
 
-def build(request: BuildRequest, nvcc: str, target: Sequence[str]) -> Library:
+def build(request: BuildRequest, nvcc: str, target: Sequence[str]) -> NvccLibrary:
     kernel = request.kernel
     common = [nvcc, *target, "-Xcompiler=-fPIC", "-O2", "-lineinfo"]
     common += [f"-I{folder}" for folder in kernel.include_dirs]
@@ -82,7 +82,7 @@ def build(request: BuildRequest, nvcc: str, target: Sequence[str]) -> Library:
         return [read for path in compiled for read in outside_dependencies(folder / f"{path}.d")]
 
     files = headers.files_with_prelude(request) | {STATUS_SOURCE: _STATUS}
-    return Library(cached_build(files, [identity((nvcc,)), repr(commands)], make))
+    return NvccLibrary(cached_build(files, [identity((nvcc,)), repr(commands)], make))
 
 
 def _library_argument(name: str) -> str:

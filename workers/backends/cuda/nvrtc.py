@@ -18,8 +18,8 @@ from workers.backends.build import libc_names
 from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
 from workers.backends.build.compiler import first_error
 from workers.backends.cuda import headers
-from workers.backends.device.errors import no_entry
-from workers.backends.device.parameters import Kind, Parameter
+from workers.backends.device import no_entry
+from workers.backends.device.program import Kind, Parameter
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
 MACRO_REDEFINED = 47
@@ -40,7 +40,7 @@ class NvrtcOutput(NamedTuple):
     symbols: tuple[str, ...] = ()
 
 
-class Module(NamedTuple):
+class NvrtcModule(NamedTuple):
     folder: Path
     symbols: dict[str, str]
     """The mangled name of each entry."""
@@ -82,7 +82,7 @@ def architectures() -> list[int]:
     return list(api.nvrtcGetSupportedArchs()[1])
 
 
-def build(request: BuildRequest, target: Sequence[str]) -> Module:
+def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
     kernel = request.kernel
     entries = list(entries_of(kernel).values())
     source = "".join(f'#include "{path}"\n' for path in (headers.PRELUDE, *kernel.sources))
@@ -99,7 +99,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> Module:
             (folder / LOG).write_text(output.log, "utf-8")
             if not output.cubin:
                 has_host_code = any(map(_HOST_CODE.search, kernel.files.values()))
-                _explain(source, options, entries, output, folder, has_host_code)
+                _raise_build_error(source, options, entries, output, folder, has_host_code)
         (folder / CUBIN).write_bytes(output.cubin)
         (folder / PTX).write_text(output.ptx, "utf-8")
         (folder / SYMBOLS).write_bytes(msgspec.json.encode(output.symbols))
@@ -108,10 +108,10 @@ def build(request: BuildRequest, target: Sequence[str]) -> Module:
     files = headers.files_with_prelude(request) | headers.STANDARD_HEADERS
     folder = cached_build(files, [repr(api.nvrtcVersion()), source, *options, *entries], make)
     symbols = msgspec.json.decode((folder / SYMBOLS).read_bytes())
-    return Module(folder, dict(zip(entries, symbols, strict=True)))
+    return NvrtcModule(folder, dict(zip(entries, symbols, strict=True)))
 
 
-def _explain(
+def _raise_build_error(
     source: str,
     options: list[str],
     entries: list[str],
@@ -119,7 +119,7 @@ def _explain(
     folder: Path,
     has_host_code: bool,
 ) -> None:
-    """Raises `Failed`. A source that compiles once no entry is asked for lacks an entry."""
+    """Finds why a build failed. If it compiles when no entry is asked for, an entry is missing."""
     bare = _compile(source, options, [])
     if bare.ptx and not bare.cubin:
         message = "NVRTC makes no cubin for a virtual architecture: name sm_XX, not compute_XX"
@@ -139,7 +139,7 @@ def _explain(
 
 
 def _kernels(ptx: str) -> list[str]:
-    """Mangled names are read as far as the plain name of a function outside any namespace."""
+    """The kernels in some PTX. Only names outside any namespace are demangled."""
     names = []
     for symbol, _ in _ENTRY.findall(ptx):
         mangled = re.match(r"_Z(\d+)(.*)", symbol)
@@ -149,7 +149,7 @@ def _kernels(ptx: str) -> list[str]:
 
 
 def _outside_headers(include_dirs: Sequence[str]) -> list[Path]:
-    """NVRTC does not tell what it read, so any change in these folders calls for a new build."""
+    """Every file in the absolute include folders, since NVRTC does not report what it read."""
     folders = [Path(folder) for folder in include_dirs if folder.startswith("/")]
     return [path for folder in folders for path in (folder, *folder.rglob("*"))]
 

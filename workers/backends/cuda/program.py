@@ -1,4 +1,4 @@
-"""From a kernel to a program: choose the target and the compiler, then load what it made."""
+"""Builds a CUDA kernel: chooses the architecture and the compiler, then loads the result."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.build.cache import build_error
 from workers.backends.cuda import driver, nvcc, nvrtc
-from workers.backends.cuda.launch import GpuAllocation, GpuKernel, HostFunction
-from workers.backends.device.parameters import check_unlaunched
-from workers.backends.device.program import DeviceProgram
+from workers.backends.cuda.driver import GpuAllocation, GpuKernel, HostFunction
+from workers.backends.device.program import DeviceProgram, check_unlaunched
 from workers.model.kernel import Kernel
 from workers.model.result import Skipped
 
@@ -58,10 +57,8 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
         for direction, name in entries_of(request.kernel).items():
             check_unlaunched(request, direction, name, built.parameters(name))
         return BuiltOnly(built.folder)
-    if (installed := driver.major_version()) < (needed := nvrtc.major_version()):
-        message = (
-            f"the GPU's driver runs CUDA {installed}, and NVRTC builds for {needed}: update it"
-        )
+    if (runs := driver.major_version()) < (needed := nvrtc.major_version()):
+        message = f"the GPU's driver runs CUDA {runs}, and NVRTC builds for {needed}: update it"
         raise build_error("old_driver", message, folder=built.folder)
     module = driver.call("cuModuleLoadData", (built.folder / nvrtc.CUBIN).read_bytes())
     entries = {

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from workers.backends.base import BuildRequest, NativeCall
-from workers.backends.device.errors import launch_error
+from workers.backends.device import launch_error
 from workers.model.case import Direction
 from workers.model.expressions import ExpressionError, Names, parse
 from workers.ops.signature import Sizes
@@ -15,10 +15,10 @@ DEFAULT_BLOCK = 256
 
 
 class LaunchLimits(NamedTuple):
-    """Of one kernel on one device."""
+    """The limits on a launch of one kernel on one device."""
 
     threads: int
-    """In one block."""
+    """The most threads in one block."""
     block: Sizes
     grid: Sizes
     shared_memory: int
@@ -45,7 +45,7 @@ class Extent(NamedTuple):
 
 
 class GridPlanner:
-    """Settles the extent of each launch of one entry."""
+    """Chooses the grid and block of each launch of one entry."""
 
     def __init__(self, request: BuildRequest, direction: Direction, limits: LaunchLimits) -> None:
         launch = request.kernel.launch(direction) or request.kernel.forward
@@ -54,7 +54,7 @@ class GridPlanner:
         self._tile = tuple(_divisor(text, constants) for text in launch.grid or ())
 
     def extent(self, call: NativeCall) -> Extent:
-        """Raises `Failed` if the device would refuse it."""
+        """The size of this launch. Raises `Failed` if the device would refuse it."""
         block = call.block or self._limits.required_block or self._default_block(call)
         grid = call.grid or self._default_grid(call, block)
         axes = max(len(grid), len(block))
@@ -91,7 +91,7 @@ class GridPlanner:
         return (max(blocks, rows or 0) if call.block else blocks,)
 
     def _rows(self, call: NativeCall) -> int | None:
-        """How many separate runs along k there are, for an op that works along an axis."""
+        """The number of rows, for an op that works along an axis. None for any other."""
         if self._signature.form not in ("rows", "axis"):
             return None
         before, _, *after = call.shapes[self._signature.tensors[0].name]
@@ -119,7 +119,7 @@ class GridPlanner:
 
 
 def _divisor(text: str, constants: Names) -> int:
-    """`cdiv(n, 128)` blocks are meant to have 128 threads. Any other count gives 1."""
+    """The block size that a grid axis implies: 128 for `cdiv(n, 128)`, otherwise 1."""
     match ast.parse(text.strip(), mode="eval").body:
         case ast.Call(func=ast.Name(id="cdiv"), args=[_, divisor]):
             with suppress(ExpressionError):  # It depends on the case.

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from workers.backends.base import BuildRequest
+from workers.backends.base import Arrays, BuildRequest
 from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
@@ -40,19 +40,12 @@ class JaxProgram(FrameworkProgram):
         require_array(array, jax.Array, "jax.Array")
         return np.asarray(array)
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        def invoke(entry: Callable[..., Any], arrays: Sequence[Any]) -> Any:
-            return entry(*arrays)
-
-        return self._launch(direction, invoke, arrays, keywords, "call")
+    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+        return self._launch(direction, lambda entry, given: entry(*given), arrays, keywords, "call")
 
     def differentiate(
-        self,
-        inputs: Sequence[Any],
-        upstream: Sequence[Any | None],
-        wanted: Sequence[int],
-        keywords: dict[str, Any],
-    ) -> Sequence[Any]:
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> Arrays:
         def pull_back(entry: Callable[..., Any], arrays: tuple[Any, Any]) -> Any:
             inputs, upstream = arrays
 
@@ -81,7 +74,7 @@ class JaxProgram(FrameworkProgram):
         keywords: dict[str, Any],
         purpose: str,
     ) -> Any:
-        """Under `jit` the arrays and the random key are traced, and the keywords are constants."""
+        """Runs `use` on the entry. `jit` traces arrays and key; keywords are constants."""
         position, constants = self.split_seed(direction, keywords)
 
         def function(arrays: Any, traced: dict[str, Any]) -> Any:
@@ -99,7 +92,7 @@ class JaxProgram(FrameworkProgram):
 
     @contextmanager
     def _compile_hooks(self) -> Iterator[None]:
-        """JAX announces a stage of compilation as a scalar, and its end as a duration."""
+        """Stops the deadline while JAX compiles. A scalar event starts it, a duration ends it."""
 
         def started(event: str, *_: Any, **__: Any) -> None:
             if event.startswith(COMPILE_EVENTS):

@@ -33,7 +33,7 @@ class OpenclBackend(Backend):
         return "pip install pyopencl, and an OpenCL driver (for CPUs, Debian's pocl-opencl-icd)"
 
     def find_devices(self, node: str) -> list[Device]:
-        from workers.backends.opencl.session import all_devices, describe
+        from workers.backends.opencl.driver import all_devices, describe
 
         return [describe(node, index, device) for index, device in enumerate(all_devices())]
 

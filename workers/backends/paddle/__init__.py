@@ -27,8 +27,7 @@ class PaddleBackend(Framework):
         return mode == "static"
 
     def build(self, request: BuildRequest) -> ArrayProgram:
-        from workers.backends.paddle.program import DynamicProgram
-        from workers.backends.paddle.static import StaticProgram
+        from workers.backends.paddle.program import DynamicProgram, StaticProgram
 
         return (StaticProgram if request.variant.mode == "static" else DynamicProgram)(request)
 

@@ -1,21 +1,15 @@
-"""Calling a function of Paddle tensors: its place, its generator, and the dynamic graph."""
+"""Calls a function of Paddle tensors, in the dynamic graph or traced into a static one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 
-from workers.backends.base import BuildRequest
-from workers.backends.framework import (
-    FrameworkProgram,
-    as_tuple,
-    flatten_view,
-    mixed_seed,
-    require_array,
-)
+from workers.backends.base import Arrays, BuildRequest
+from workers.backends.framework import FrameworkProgram, flatten_view, mixed_seed, require_array
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
 from workers.model.result import DeviceLost, Failure, Skipped
@@ -23,11 +17,13 @@ from workers.model.result import DeviceLost, Failure, Skipped
 NO_KERNEL_FOR_DTYPE = re.compile(
     r"kernel `(\w+)` is not registered\. Selected wrong DataType `(\w+)`"
 )
-"""How Paddle's dispatch says so. The exception's type is a plain `RuntimeError`."""
+"""Paddle's message for a missing dtype. The exception is a plain `RuntimeError`."""
+TENSOR = paddle.Tensor, "paddle.Tensor"
+STATIC_VALUE = paddle.pir.Value, "value of the static graph"
 
 
 class PaddleProgram(FrameworkProgram):
-    """What both kinds of graph share."""
+    """The device, seeding and error handling that the dynamic and static graphs share."""
 
     def __init__(self, request: BuildRequest) -> None:
         self.on_gpu = request.device.kind == "cuda"
@@ -42,9 +38,8 @@ class PaddleProgram(FrameworkProgram):
         if position is not None:
             paddle.seed(mixed_seed(*position))
             if self.on_gpu:
-                set_position(
-                    paddle.base.core.default_cuda_generator(self.place.gpu_device_id()), *position
-                )
+                generator = paddle.base.core.default_cuda_generator(self.place.gpu_device_id())
+                set_position(generator, *position)
         return keywords
 
     @contextmanager
@@ -74,32 +69,23 @@ class DynamicProgram(PaddleProgram):
         return paddle.as_strided(flat, array.shape, strides, lead * array.itemsize)
 
     def to_host(self, array: Any) -> Array:
-        require_array(array, paddle.Tensor, "paddle.Tensor")
+        require_array(array, *TENSOR)
         return with_dtype(array.numpy(), array.dtype)
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         keywords = self.seed(direction, keywords)
         with self.launching():
             return self.entries[direction](*arrays, **keywords)
 
     def differentiate(
-        self,
-        inputs: Sequence[Any],
-        upstream: Sequence[Any | None],
-        wanted: Sequence[int],
-        keywords: dict[str, Any],
-    ) -> Sequence[Any]:
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> Arrays:
         keywords = self.seed("forward", keywords)
         leaves = [tensor.detach() for tensor in inputs]
         for position in wanted:
             leaves[position].stop_gradient = False
-        memory = self.request.kernel.memory
         with self.launching():
-            # Autograd refuses a write to a leaf.
-            given = map(paddle.clone, leaves) if memory.inplace or memory.clobbers else leaves
-            outputs = as_tuple(self.entries["forward"](*given, **keywords))
-            for output in outputs:
-                require_array(output, paddle.Tensor, "paddle.Tensor")
+            outputs = self.checked_call("forward", self.writable(leaves), keywords, *TENSOR)
             pairs = zip(outputs, upstream, strict=True)
             tracked = [(y, dy) for y, dy in pairs if dy is not None and not y.stop_gradient]
             if not tracked:
@@ -111,19 +97,19 @@ class DynamicProgram(PaddleProgram):
             return zero_where_unused(gradients, sources)
 
 
-def zero_where_unused(gradients: Sequence[Any | None], sources: Sequence[Any]) -> list[Any]:
+def zero_where_unused(gradients: Arrays, sources: Arrays) -> list[Any]:
     pairs = zip(gradients, sources, strict=True)
     return [paddle.zeros_like(x) if dx is None else dx for dx, x in pairs]
 
 
 def with_dtype(array: Array, paddle_dtype: Any) -> Array:
-    """Paddle hands bfloat16 and float8 over as integers of their size."""
+    """Restores the dtype of bfloat16 and float8, which Paddle returns as integers."""
     dtype = DTYPES.get(paddle_dtype.name.lower())
     return array.view(dtype.numpy) if dtype else array
 
 
 def set_position(generator: Any, seed: int, offset: int) -> None:
-    """Paddle has no call that sets the offset, but a generator's state can be pickled."""
+    """Sets a generator's seed and offset through its pickled state; Paddle has no call for it."""
     state = generator.get_state()
     device, _, _, *engine = state.__getstate__()
     kind: Any = type(state)
@@ -154,3 +140,92 @@ def _synchronize() -> None:
     except (OSError, RuntimeError) as error:
         message = "the launch left the GPU's context broken"
         raise DeviceLost(Failure("launch", "device", message, output=str(error))) from None
+
+
+class StaticGraph(NamedTuple):
+    signature: str
+    program: Any
+    outputs: Arrays
+    executor: Any
+    scope: Any
+
+
+class StaticProgram(PaddleProgram):
+    """Traces the entry once per shape. Arrays stay on the host, where an executor is fed from."""
+
+    def __init__(self, request: BuildRequest) -> None:
+        for name in request.variant.dtypes.values():
+            if DTYPES[name].kind == "float" and DTYPES[name].size == 1:
+                raise Skipped(f"Paddle's static graph cannot be fed {name}")
+        super().__init__(request)
+        self._graphs: dict[str, StaticGraph] = {}
+        """Only the latest graph of each direction is kept: cases of one shape run in a row."""
+
+    def to_device(self, array: Array) -> Any:
+        return array.copy()
+
+    def to_host(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+        keywords = self.seed(direction, keywords)
+
+        def trace(fed: Arrays) -> Arrays:
+            return self.checked_call(direction, fed, keywords, *STATIC_VALUE)
+
+        return self._run(direction, trace, arrays, keywords)
+
+    def differentiate(
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> Arrays:
+        keywords = self.seed("forward", keywords)
+
+        def trace(fed: Arrays) -> Arrays:
+            sources = [fed[position] for position in wanted]
+            for source in sources:
+                source.stop_gradient = False
+            outputs = self.checked_call("forward", fed[: len(inputs)], keywords, *STATIC_VALUE)
+            targets = [y for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+            if all(target.stop_gradient for target in targets):
+                raise self.no_gradient("autograd does not track what it returns")
+            gradients = paddle.static.gradients(targets, sources, list(fed[len(inputs) :]))
+            return zero_where_unused(gradients, sources)
+
+        arrays = [*inputs, *(dy for dy in upstream if dy is not None)]
+        return self._run("autodiff", trace, arrays, keywords)
+
+    def _run(
+        self,
+        purpose: str,
+        trace: Callable[[Arrays], Arrays],
+        arrays: Sequence[Array],
+        keywords: dict[str, Any],
+    ) -> tuple[Array, ...]:
+        signature = f"{[array.shape for array in arrays]} {keywords}"
+        feed = {
+            f"input_{position}": array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+            for position, array in enumerate(arrays)
+        }
+        with self.launching(), _static_mode():
+            graph = self._graphs.get(purpose)
+            if graph is None or graph.signature != signature:
+                program = paddle.static.Program()
+                with paddle.static.program_guard(program, paddle.static.Program()):
+                    fed = [paddle.static.data(name, a.shape, a.dtype) for name, a in feed.items()]
+                    outputs = trace(fed)
+                executor, scope = paddle.static.Executor(self.place), paddle.static.Scope()
+                graph = StaticGraph(signature, program, outputs, executor, scope)
+                self._graphs[purpose] = graph
+            fetched = graph.executor.run(
+                graph.program, feed=feed, fetch_list=list(graph.outputs), scope=graph.scope
+            )
+        return tuple(with_dtype(a, y.dtype) for a, y in zip(fetched, graph.outputs, strict=True))
+
+
+@contextmanager
+def _static_mode() -> Iterator[None]:
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        paddle.disable_static()

@@ -27,13 +27,13 @@ def load_entries(kernel: Kernel) -> dict[Direction, Callable[..., Any]]:
 
 
 def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
-    place, _, name = entry.rpartition(":")
+    origin, _, name = entry.rpartition(":")
     try:
-        module = sys.modules[find_object(kernel.files, f"{place}:__name__")]
+        module = sys.modules[find_object(kernel.files, f"{origin}:__name__")]
     except (Exception, SystemExit) as error:
         words = traceback.format_exception_only(error)[-1].strip()
-        message = f"`{place}` cannot be imported: {words}"
-        folder = unpack(kernel.files) if place in kernel.files else None
+        message = f"`{origin}` cannot be imported: {words}"
+        folder = unpack(kernel.files) if origin in kernel.files else None
         raise build_error("import", message, own_traceback(error), folder) from None
     try:
         found: Callable[..., Any] = find_object(kernel.files, entry)
@@ -50,7 +50,7 @@ def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
 
 
 def own_traceback(error: BaseException) -> str:
-    """Without the frames of this package and of the import system."""
+    """An error's traceback, without the frames of this package and of the import system."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
     return "".join(report.format())

@@ -1,4 +1,4 @@
-"""Calling a function of torch tensors: its device, its generator, autograd and compilation."""
+"""Calls a function of torch tensors: conversion from NumPy, seeding, autograd, compilation."""
 
 import os
 import re
@@ -10,32 +10,37 @@ from typing import Any
 
 import torch
 
-from workers.backends.base import BuildRequest, Timer, wall_timer
+from workers.backends.base import Arrays, BuildRequest, Timer, wall_timer
 from workers.backends.framework import (
     FrameworkProgram,
-    as_tuple,
+    flatten_view,
     mixed_seed,
     require_array,
     swapped,
 )
-from workers.backends.torch.tensors import copied_tensor, shared_tensor, to_array
 from workers.model.case import Direction
-from workers.model.dtypes import Array
+from workers.model.dtypes import DTYPES, Array
 from workers.model.result import DeviceLost, Failure, Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '(\w+)'")
-"""How torch's dispatch says so. The exception's type is that of any unfinished function."""
+"""Torch's message for a missing dtype. The exception's type does not identify it."""
 C_NAMES = {"Half": "float16", "Float": "float32", "Double": "float64", "Byte": "uint8"}
 C_NAMES |= {"Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"}
-"""Torch's words for dtypes, where they are not ours."""
+"""Torch's names for dtypes, where they differ from ours."""
 UNREGISTERED = r"\S+: an autograd kernel was not registered"
 """Torch only warns of an extension's op that has no derivative, and takes that to be zero."""
 NO_DERIVATIVE = re.compile(
     rf"{UNREGISTERED}|\S+ but no autograd formula was registered|derivative for \S+ is not "
     "implemented|You must implement either the backward or vjp method"
 )
+TENSOR = torch.Tensor, "torch.Tensor"
 PHILOX_WORDS = 4
 """The CUDA generator moves in blocks of this many words."""
+VECTOR_BYTES = 16
+"""A copy starts as far from a multiple of this as its array does."""
+
+Allocate = Callable[[int, Any, int], Any]
+"""Makes a flat tensor from its size, its dtype, and how many elements it starts off alignment."""
 
 
 class TorchProgram(FrameworkProgram):
@@ -59,33 +64,28 @@ class TorchProgram(FrameworkProgram):
         return torch.empty(lead + count, dtype=dtype, device=self.device)[lead:]
 
     def to_host(self, array: Any) -> Array:
-        return to_array(array)
+        require_array(array, *TENSOR)
+        tensor = array.detach().resolve_neg().cpu()
+        dtype = DTYPES.get(str(tensor.dtype).removeprefix("torch."))
+        host: Array = _as_integers(tensor).numpy().view(dtype.numpy) if dtype else tensor.numpy()
+        return host
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         keywords = self._seed(direction, keywords)
         with self.launching():
             return self.entries[direction](*arrays, **keywords)
 
     def differentiate(
-        self,
-        inputs: Sequence[Any],
-        upstream: Sequence[Any | None],
-        wanted: Sequence[int],
-        keywords: dict[str, Any],
-    ) -> Sequence[Any]:
+        self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
+    ) -> Arrays:
         keywords = self._seed("forward", keywords)
         leaves = [tensor.detach().requires_grad_(i in wanted) for i, tensor in enumerate(inputs)]
-        memory = self.request.kernel.memory
         with self._differentiating(), self.launching(), torch.enable_grad():
-            # Autograd refuses a write to a leaf.
-            given = map(torch.clone, leaves) if memory.inplace or memory.clobbers else leaves
-            outputs = as_tuple(self.entries["forward"](*given, **keywords))
-            for output in outputs:
-                require_array(output, torch.Tensor, "torch.Tensor")
+            outputs = self.checked_call("forward", self.writable(leaves), keywords, *TENSOR)
             pairs = zip(outputs, upstream, strict=True)
             tracked = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
             self.before_backward([y for y, _ in tracked])
-            gradients: Sequence[Any] = torch.autograd.grad(
+            gradients: Arrays = torch.autograd.grad(
                 [y for y, _ in tracked],
                 [leaves[i] for i in wanted],
                 [dy for _, dy in tracked],
@@ -100,7 +100,7 @@ class TorchProgram(FrameworkProgram):
                 warnings.filterwarnings("error", UNREGISTERED)
             yield
 
-    def before_backward(self, tracked: Sequence[Any]) -> None:
+    def before_backward(self, tracked: Arrays) -> None:
         if not tracked:
             raise self.no_gradient("autograd does not track what it returns")
 
@@ -123,9 +123,9 @@ class TorchProgram(FrameworkProgram):
 
     @contextmanager
     def _compile_hooks(self) -> Iterator[None]:
-        """In any mode, since an entry may call either compiler by itself."""
+        """Stops the deadline while Dynamo or Triton compiles. Any entry may call either."""
         with ExitStack() as hooks:
-            hooks.callback(self.clock.settle)
+            hooks.callback(self.clock.stop_all)
             if dynamo := sys.modules.get("torch._dynamo"):
                 handler = dynamo.callback_handler
                 handler.register_start_callback(self.clock.start)
@@ -140,7 +140,7 @@ class TorchProgram(FrameworkProgram):
             yield
 
     def _require_live_device(self) -> None:
-        """An illegal access is sticky: every later call on its context fails too."""
+        """Raises `DeviceLost` after a sticky error, which fails every later call on the context."""
         if self.device.type != "cuda":
             return
         try:
@@ -195,7 +195,7 @@ def _open_device(request: BuildRequest) -> Any:
 
 
 def _compiled(entry: Callable[..., Any]) -> Any:
-    """Specialised to each shape, so that a case's code does not depend on the cases before it."""
+    """Compiles for each shape, so that a case's code does not depend on the cases before it."""
     import torch._dynamo
 
     # Past these limits torch would fall back to eager, and that would pass for compiled.
@@ -215,3 +215,24 @@ def _event_timer(launch: Callable[[], object]) -> Timer:
         return float(start.elapsed_time(end)) / 1000
 
     return timer
+
+
+def shared_tensor(array: Array) -> Any:
+    """A tensor in the array's own memory, so that a C++ extension meets its guard pages."""
+    memory, strides = flatten_view(array)
+    if not memory.size:
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
+    flat = torch.from_numpy(memory if memory.flags.writeable else memory.copy())
+    return flat.view(getattr(torch, array.dtype.name)).as_strided(array.shape, strides)
+
+
+def copied_tensor(array: Array, allocate: Allocate) -> Any:
+    memory, strides = flatten_view(array)
+    lead = array.ctypes.data % VECTOR_BYTES // array.itemsize
+    flat = allocate(memory.size, getattr(torch, array.dtype.name), lead)
+    _as_integers(flat).copy_(shared_tensor(memory))
+    return flat.as_strided(array.shape, strides)
+
+
+def _as_integers(tensor: Any) -> Any:
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))

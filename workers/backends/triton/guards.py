@@ -17,7 +17,7 @@ from workers.model.result import Failed, Failure
 MARGIN_BYTES = 2**15
 """On each side of a tensor: more than a block of 4,096 float64 values overshoots by."""
 FILL = 0xFF
-"""Reads as NaN in every float type."""
+"""The byte that fills margins. It reads as NaN in every float type."""
 
 UNINITIALISED = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 
@@ -42,7 +42,7 @@ class GuardedBlock:
         return Failed(Failure("memory", "reads_outside" if verb == "read" else cause, message))
 
 
-class Guards(TorchFunctionMode):  # type: ignore[misc]
+class GuardedAllocator(TorchFunctionMode):  # type: ignore[misc]
     """While it is entered, the new tensors that torch's functions return are guarded."""
 
     def __init__(self, device: Any, overread: int) -> None:

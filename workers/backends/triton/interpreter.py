@@ -16,17 +16,17 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
 
 from workers.backends.framework import swapped
-from workers.backends.triton.guards import Guards
+from workers.backends.triton.guards import GuardedAllocator
 from workers.model.result import CaseEnded, Skipped
 from workers.model.watchdog import Watchdog
 
 MAX_PROGRAMS = 100
-"""In one launch of a generated case. Each takes milliseconds."""
+"""The limit for one launch of a generated case, since each program takes milliseconds."""
 MAX_ACCESSES = 4000
-"""Loads and stores in such a launch, since a few programs may loop over all rows."""
+"""The limit on loads and stores in such a launch, since a few programs may loop over all rows."""
 MAX_LAUNCH_SECONDS = 600.0
 UNFAITHFUL_DTYPES = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
-"""It keeps them as integers: arithmetic works on their bits, and conversion to them misrounds."""
+"""The interpreter keeps these as integers: arithmetic uses their bits, and casts misround."""
 
 ACCESSES = {
     "create_masked_load": ("read", 0, 1),
@@ -37,7 +37,7 @@ ACCESSES = {
 
 
 @contextmanager
-def interpreting(guards: Guards, watch: Watchdog, any_grid: bool) -> Iterator[None]:
+def interpreting(guards: GuardedAllocator, watchdog: Watchdog, any_grid: bool) -> Iterator[None]:
     _speed_up()
     builder = interpreter.interpreter_builder
     hooks = {name: _checked(getattr(builder, name), guards, *how) for name, how in ACCESSES.items()}
@@ -45,7 +45,7 @@ def interpreting(guards: Guards, watch: Watchdog, any_grid: bool) -> Iterator[No
         accesses = itertools.count()
         hooks = {name: _counted(hook, accesses) for name, hook in hooks.items()}
         hooks["set_grid_dim"] = _limited(builder.set_grid_dim)
-    hooks["set_grid_idx"] = _timed_apart(builder.set_grid_idx, watch)
+    hooks["set_grid_idx"] = _deadline_per_program(builder.set_grid_idx, watchdog)
     with swapped(builder, **hooks), swapped(Autotuner, _bench=_all_equally_fast):
         try:
             yield
@@ -78,7 +78,7 @@ def _speed_up() -> None:
 
 
 def _all_equally_fast(*_: Any, **__: Any) -> list[float]:
-    """So `triton.autotune` takes its first configuration, and asks for no GPU's clock."""
+    """Replaces the autotuner's benchmark, so it takes its first configuration and needs no GPU."""
     return [0.0]
 
 
@@ -106,15 +106,17 @@ def _too_slow(what: str) -> Skipped:
     )
 
 
-def _timed_apart(begin_program: Callable[..., None], watch: Watchdog) -> Callable[..., None]:
-    """Programs that a GPU runs side by side run in turn here, so each gets the whole deadline."""
+def _deadline_per_program(
+    begin_program: Callable[..., None], watchdog: Watchdog
+) -> Callable[..., None]:
+    """Gives each program the whole deadline, since a GPU would run them side by side."""
     started = latest = time.monotonic()
 
     def begin(*index: int) -> None:
         nonlocal latest
         now = time.monotonic()
         if now - started < MAX_LAUNCH_SECONDS:
-            watch.extend(now - latest)
+            watchdog.extend(now - latest)
         latest = now
         begin_program(*index)
 
@@ -122,7 +124,7 @@ def _timed_apart(begin_program: Callable[..., None], watch: Watchdog) -> Callabl
 
 
 def _checked(
-    method: Callable[..., Any], guards: Guards, verb: str, pointers: int, mask: int
+    method: Callable[..., Any], guards: GuardedAllocator, verb: str, pointers: int, mask: int
 ) -> Callable[..., Any]:
     def access(*args: Any, **kwargs: Any) -> Any:
         addresses, active = args[pointers].data, args[mask].data

@@ -9,9 +9,8 @@ import torch
 import triton
 
 from workers.backends.base import BuildRequest
-from workers.backends.torch.program import TorchProgram
-from workers.backends.torch.tensors import copied_tensor
-from workers.backends.triton.guards import Guards
+from workers.backends.torch.program import TorchProgram, copied_tensor
+from workers.backends.triton.guards import GuardedAllocator
 from workers.backends.triton.interpreter import UNFAITHFUL_DTYPES, interpreting
 from workers.model.dtypes import Array
 from workers.model.result import Skipped
@@ -25,7 +24,7 @@ class TritonProgram(TorchProgram):
         super().__init__(request)
         if not self.interpreted:
             triton.runtime.driver.active.get_current_target()  # This compiles its driver stub.
-        self.guards = Guards(self.device, request.kernel.memory.overread)
+        self.guards = GuardedAllocator(self.device, request.kernel.memory.overread)
 
     def to_device(self, array: Array) -> Any:
         label = f"the {list(array.shape)} input"

@@ -80,7 +80,7 @@ class TvmProgram(FrameworkProgram):
 
 
 def _as_function(returned: Any, inputs: Sequence[Any]) -> Any:
-    """An entry that schedules its own loops returns a function of the inputs, then the outputs."""
+    """The `PrimFunc` for what an entry returned: tensors, a schedule, a module or a function."""
     if isinstance(returned, tvm.s_tir.Schedule):
         returned = returned.mod
     if isinstance(returned, tvm.IRModule):

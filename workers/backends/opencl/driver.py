@@ -1,21 +1,21 @@
-"""Allocate, copy and launch on an OpenCL device."""
+"""Calls the OpenCL driver: lists devices, opens a context, allocates, copies and launches."""
 
 import ctypes
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import pyopencl as cl
 
 from workers.backends.base import Region
-from workers.backends.device.errors import launch_error
+from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
-from workers.backends.device.parameters import Parameter
-from workers.backends.device.program import Allocation, DeviceFunction
-from workers.backends.opencl.session import OpenclContext, status_name
+from workers.backends.device.program import Allocation, DeviceFunction, Parameter
+from workers.model.device import Device
 from workers.model.result import DeviceLost, Failure, Skipped
 from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
@@ -26,24 +26,64 @@ DRIVERS_LOCAL_BYTES = 8
 """What a kernel declares may include a little that the driver needs for itself."""
 EXACT_BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2, 1)
 POCL_EXACT_BLOCKS = (64, 1)
-"""Few, because PoCL compiles a kernel again for each."""
+"""Fewer sizes for PoCL, which compiles a kernel again for each."""
 
 
-def works_in_place(session: OpenclContext) -> bool:
-    """Other drivers may quietly copy a host pointer, which would leave the canaries behind."""
-    is_cpu = bool(session.device.type & cl.device_type.CPU)
-    return session.is_pocl and is_cpu and os.environ.get(COPY_VARIABLE) != "1"
+def all_devices() -> list[Any]:
+    devices = []
+    with suppress(cl.Error):  # Having no platform, or one with no device, is an error to OpenCL.
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    return [device for device in devices if device.available and device.compiler_available]
+
+
+def describe(node: str, index: int, device: Any) -> Device:
+    # A CPU's global memory is the host's, which also holds the references.
+    is_cpu = device.type & cl.device_type.CPU
+    memory = device.max_mem_alloc_size if is_cpu else device.global_mem_size
+    features = frozenset(device.extensions.split())
+    return Device(node, "opencl", index, device.name.strip(), memory, features)
+
+
+def status_name(error: Any) -> str:
+    return f"CL_{cl.status_code.to_string(error.code, '%d')}"
+
+
+class OpenclContext:
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self.handle = cl.Context([device])
+        self.queue = cl.CommandQueue(
+            self.handle, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+        self.extensions = frozenset(device.extensions.split())
+        self.is_pocl = device.platform.name == "Portable Computing Language"
+
+
+@cache
+def open_context(index: int) -> OpenclContext:
+    devices = all_devices()
+    if index >= len(devices):
+        raise Skipped(f"this machine has no OpenCL device {index}")
+    return OpenclContext(devices[index])
+
+
+def works_in_place(context: OpenclContext) -> bool:
+    """Whether to pass host memory as it is. Only PoCL on a CPU is sure not to copy it."""
+    is_cpu = bool(context.device.type & cl.device_type.CPU)
+    return context.is_pocl and is_cpu and os.environ.get(COPY_VARIABLE) != "1"
 
 
 class HostAllocation(Allocation):
     """The host's image itself, so that its guard pages catch reads out of bounds too."""
 
-    def __init__(self, session: OpenclContext, region: Region) -> None:
+    def __init__(self, context: OpenclContext, region: Region) -> None:
         memory: Any = region.image[region.start :]
         if not memory.size:  # A buffer cannot be empty, so it takes a byte of the guard page.
             memory = (ctypes.c_char * 1).from_address(region.address)
         with _allocating():
-            self.pointer = cl.Buffer(session.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+            self.pointer = cl.Buffer(context.handle, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
     def upload(self) -> None:
         pass
@@ -58,13 +98,13 @@ class HostAllocation(Allocation):
 class CopiedAllocation(Allocation):
     """A copy of the image, shifted so that the tensor starts where a sub-buffer may."""
 
-    def __init__(self, session: OpenclContext, region: Region) -> None:
-        self._queue, self._image = session.queue, region.image
-        self._shift = -region.start % (session.device.mem_base_addr_align // 8)
+    def __init__(self, context: OpenclContext, region: Region) -> None:
+        self._queue, self._image = context.queue, region.image
+        self._shift = -region.start % (context.device.mem_base_addr_align // 8)
         size = max(region.image.nbytes - region.start, 1)
         origin = self._shift + region.start
         with _allocating():
-            self._whole = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, origin + size)
+            self._whole = cl.Buffer(context.handle, cl.mem_flags.READ_WRITE, origin + size)
             self.pointer = self._whole.get_sub_region(origin, size)
 
     def upload(self) -> None:
@@ -95,7 +135,7 @@ def _allocating() -> Iterator[None]:
 
 @contextmanager
 def _executing() -> Iterator[None]:
-    """OpenCL does not say that a context still works after a command in it has failed."""
+    """Treats an error as a lost device: OpenCL does not promise that the context still works."""
     try:
         yield
     except cl.Error as error:
@@ -107,19 +147,19 @@ def _executing() -> Iterator[None]:
 class OpenclKernel(DeviceFunction):
     def __init__(
         self,
-        session: OpenclContext,
+        context: OpenclContext,
         name: str,
         kernel: Any,
         parameters: Sequence[Parameter],
         local_items: Mapping[int, int],
-        watch: Watchdog,
+        watchdog: Watchdog,
     ) -> None:
         """`local_items` has the position and the element size of each `__local` parameter."""
         self.name, self.parameters = name, parameters
-        self._session, self._kernel, self._watch = session, kernel, watch
+        self._context, self._kernel, self._watchdog = context, kernel, watchdog
         self._local_items = local_items
         self._compiled: set[tuple[tuple[int, ...], int]] = set()
-        device, keys = session.device, cl.kernel_work_group_info
+        device, keys = context.device, cl.kernel_work_group_info
         required = tuple(kernel.get_work_group_info(keys.COMPILE_WORK_GROUP_SIZE, device))
         declared = kernel.get_work_group_info(keys.LOCAL_MEM_SIZE, device)
         self.limits = LaunchLimits(
@@ -129,7 +169,7 @@ class OpenclKernel(DeviceFunction):
             shared_memory=max(device.local_mem_size - declared, 0) // max(len(local_items), 1),
             declares_shared_memory=declared > DRIVERS_LOCAL_BYTES or bool(local_items),
             required_block=required if any(required) else None,
-            exact_blocks=POCL_EXACT_BLOCKS if session.is_pocl else EXACT_BLOCKS,
+            exact_blocks=POCL_EXACT_BLOCKS if context.is_pocl else EXACT_BLOCKS,
         )
 
     def run(self, arguments: Sequence[Any], extent: Extent) -> None:
@@ -140,13 +180,13 @@ class OpenclKernel(DeviceFunction):
         return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
 
     def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
-        """Returns their events once all launches have ended."""
+        """Launches that many times, and returns the events once all have ended."""
         arguments = list(arguments)
         for position, itemsize in sorted(self._local_items.items()):
             size = extent.shared_memory or itemsize * math.prod(extent.block)
             arguments.insert(position, cl.LocalMemory(size))
         items = tuple(groups * size for groups, size in zip(extent.grid, extent.block, strict=True))
-        queue = self._session.queue
+        queue = self._context.queue
         try:
             for position, argument in enumerate(arguments):
                 self._kernel.set_arg(position, argument)
@@ -165,19 +205,19 @@ class OpenclKernel(DeviceFunction):
         return events
 
     def _wait_for_compiler(self, event: Any, size_class: tuple[tuple[int, ...], int]) -> None:
-        """PoCL compiles a kernel again for each block size, and for small and large grids.
+        """Extends the deadline while PoCL compiles for a new block size or class of grid size.
 
         It does so before the launch counts as running. Only that time is added to the deadline,
         so a kernel that hangs at its first launch is still stopped on time.
         """
-        if not self._session.is_pocl or size_class in self._compiled:
+        if not self._context.is_pocl or size_class in self._compiled:
             return
         self._compiled.add(size_class)
-        self._session.queue.flush()
+        self._context.queue.flush()
         start = last = time.monotonic()
         running = cl.command_execution_status.RUNNING  # States count down to completion.
         while event.command_execution_status > running and last - start < BUILD_SECONDS:
             time.sleep(POLL_SECONDS)
             now = time.monotonic()
-            self._watch.extend(now - last)
+            self._watchdog.extend(now - last)
             last = now
