@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from workers.model.device import Device, NodeReport
 from workers.model.job import Job, Reply, Settings
@@ -90,6 +90,19 @@ PoolEvent = (
     | PoolNotice
     | PoolLost
 )
+
+
+class StartWorker(Struct, frozen=True, tag=True):
+    device: Device
+
+
+class Submit(Struct, frozen=True, tag=True):
+    device: Device
+    job: Raw
+    """The relay passes jobs and replies on without reading them."""
+
+
+PoolCommand = PoolSetup | StartWorker | Submit
 
 
 class Pool(ABC):

@@ -22,8 +22,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.pools import actors
 from orchestrator.pools.addresses import make_socket_folder, why_unreachable
-from orchestrator.pools.base import DiscoveryDone, PoolEvent, PoolLost, PoolNotice, PoolSetup
-from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
+from orchestrator.pools.base import (
+    DiscoveryDone,
+    PoolCommand,
+    PoolEvent,
+    PoolLost,
+    PoolNotice,
+    PoolSetup,
+    StartWorker,
+    Submit,
+)
 from orchestrator.pools.node_monitor import (
     TICK_SECONDS,
     Actor,
@@ -34,6 +42,7 @@ from orchestrator.pools.node_monitor import (
     offered,
 )
 from workers.system import hardware
+from workers.system.framing import frame, frames
 from workers.system.linux import adopt_orphans, end_descendants, starved_seconds
 
 CONNECT_TICKS = 11
@@ -50,7 +59,7 @@ _BUILT_IN_RESOURCES = {"CPU": {"num_cpus": 1}, "GPU": {"num_gpus": 1}, None: {}}
 
 def main(address: str) -> NoReturn:
     """Reads commands from standard input until it closes, and writes events to standard output."""
-    commands = map(msgpack.Decoder(PoolCommand).decode, receive(os.fdopen(os.dup(0), "rb")))
+    commands = map(msgpack.Decoder(PoolCommand).decode, frames(os.fdopen(os.dup(0), "rb").read))
     relay = Relay(address)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -100,7 +109,8 @@ class Relay:
 
     def emit(self, event: PoolEvent) -> None:
         with self._emitting, suppress(BrokenPipeError):
-            send(self._events, event)
+            self._events.write(frame(event))
+            self._events.flush()
 
     def start_probe(self, node: RayNode) -> Actor:
         return self._probe.options(**_on(node), max_restarts=-1).remote()

@@ -16,11 +16,19 @@ from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
 from orchestrator.pools.addresses import ray_environment
-from orchestrator.pools.base import Pool, PoolEvent, PoolLost, PoolSetup
-from orchestrator.pools.channel import PoolCommand, StartWorker, Submit, receive, send
+from orchestrator.pools.base import (
+    Pool,
+    PoolCommand,
+    PoolEvent,
+    PoolLost,
+    PoolSetup,
+    StartWorker,
+    Submit,
+)
 from workers.model.device import Device
 from workers.model.job import Job
 from workers.sandbox.spawning import python_command
+from workers.system.framing import frame, frames
 
 LOG_VARIABLE = "ORCHESTRATE_RAY_LOG"
 REJOIN_SECONDS = 10.0
@@ -77,13 +85,14 @@ class RelayPool(Pool):
 
     def _send(self, command: PoolCommand) -> None:
         with suppress(BrokenPipeError):  # `_listen` reports it.
-            send(self._commands, command)
+            self._commands.write(frame(command))
+            self._commands.flush()
 
     def _listen(self) -> None:
         decode = msgpack.Decoder(PoolEvent).decode
         try:
             with self._events:
-                for message in receive(self._events):
+                for message in frames(self._events.read):
                     self._inbox.put(decode(message))
         finally:
             why = f"the connection to Ray ended. Set {LOG_VARIABLE}=FILE to keep Ray's messages"
