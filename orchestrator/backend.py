@@ -12,7 +12,7 @@ from workers.backends.base import (
 from workers.backends.build.cache import build_error
 from workers.backends.python import load_entries
 from workers.model.device import Device, DeviceKind
-from workers.model.result import DeviceLost, Failed, Failure, Skipped
+from workers.model.result import DeviceLost, Failed, Failure, MachineError, Skipped
 
 __all__ = [
     "ArrayProgram",
@@ -23,6 +23,7 @@ __all__ = [
     "DeviceLost",
     "Failed",
     "Failure",
+    "MachineError",
     "NativeCall",
     "NativeProgram",
     "Number",

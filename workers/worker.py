@@ -10,12 +10,10 @@ from workers.model.case import Variant
 from workers.model.device import Device
 from workers.model.job import Diagnose, Job, Reply, RunCases, Settings, TimeCase
 from workers.model.kernel import Kernel
+from workers.model.result import MachineError
 from workers.oracle.generator import create_reference_cache, reference_key
 from workers.sandbox.client import Client, InProcessClient, ServerClient, WorkerLost
-from workers.sandbox.messages import (
-    LoadBuild,
-    ServerConfig,
-)
+from workers.sandbox.messages import LoadBuild, ServerConfig
 from workers.sandbox.supervised_runner import OpUnavailable, SupervisedRunner
 
 __all__ = ["Worker", "WorkerLost"]
@@ -51,11 +49,7 @@ class Worker:
                 break
 
     def wait_until_up(self) -> None:
-        """Waits until a job would start at once, so that no job goes to a worker that is still
-        starting.
-
-        Raises `WorkerLost`.
-        """
+        """Waits until a job would start at once, so none waits for a start. Raises `WorkerLost`."""
         for client in list(self._clients.values()):
             client.wait_until_up()
 
@@ -66,6 +60,8 @@ class Worker:
             return _perform(runner, job)
         except OpUnavailable as error:
             return Reply(failure=error.failure)
+        except MachineError as error:
+            return Reply(trouble=str(error))
 
     def close(self) -> None:
         """Returns when the worker's processes have ended. Another thread may be inside `run`."""

@@ -17,6 +17,7 @@ from orchestrator.cli import information, init, run, stored_runs, timing
 from orchestrator.errors import ExitStatus, OrchestrateError
 from orchestrator.reports.text import printable
 from workers import __version__
+from workers.model.result import MachineError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(run.run, information.list_cases),
@@ -82,5 +83,8 @@ def main() -> None:
     except OrchestrateError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.status)
+    except MachineError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(ExitStatus.INCOMPLETE)
     except KeyboardInterrupt:
         sys.exit(ExitStatus.INTERRUPTED)

@@ -119,7 +119,7 @@ class CaseQueue:
         """File the results of a prefix of the span. The rest waits for a worker again."""
         stop = span.start + len(results)
         if stop < span.stop:
-            self._put_back(span._replace(start=stop))
+            self.put_back(span._replace(start=stop))
         # Older batches count for less, since sizes change along a matrix.
         self._seconds = self._seconds / 2 + sum(result.seconds for result in results)
         self._timed = self._timed // 2 + len(results)
@@ -129,7 +129,7 @@ class CaseQueue:
     def lose(self, span: Span, device: Device, why: str) -> Batch | None:
         """The span's worker died. Returns the result of a case that is given up on."""
         if span.losses < MAX_LOSSES:
-            self._put_back(span._replace(losses=span.losses + 1))
+            self.put_back(span._replace(losses=span.losses + 1))
             return None
         message = f"The case took its worker down {MAX_LOSSES} times, and was given up on: {why}"
         failure = Failure("launch", WORKER_LOST, message)
@@ -180,7 +180,7 @@ class CaseQueue:
         self.waiting -= stop - span.start
         return span._replace(stop=stop)
 
-    def _put_back(self, span: Span) -> None:
+    def put_back(self, span: Span) -> None:
         heapq.heappush(self._pending, span)
         self.waiting += span.stop - span.start
 

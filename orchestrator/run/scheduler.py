@@ -3,7 +3,7 @@
 The scheduler has no I/O and no clock: the session feeds it pool events and takes its jobs and run
 events, so tests and the simulation drive the very same code. It holds these invariants:
 
-- A worker has at most one job. The job ends in exactly one of `answered`, `replaced` and `gone`.
+- A worker has at most one job. The job ends in one of `answered`, `refused`, `replaced` or `gone`.
 - Every case of a queue is waiting, out with one worker, or answered. A lost job's cases go back to
   waiting, so no case is lost and none is answered twice.
 - A result is released only when no retry can change it any more.
@@ -116,6 +116,15 @@ class Scheduler:
                 task.give_up(why)
         elif task is not None:
             self._retry(task.queue, task.queue.lose(task.span, device, why), device)
+
+    def refused(self, device: Device, why: str) -> None:
+        """The worker's machine cannot do its job, which goes back in the queue with no blame."""
+        task = self._table.release(self._table.workers[device])
+        if isinstance(task, FollowUpJob):
+            self._follow_ups[task] = None
+        elif task is not None:
+            task.queue.put_back(task.span)
+        self.gone(device, why)
 
     def gone(self, device: Device, why: str) -> None:
         self._is_assigned = False

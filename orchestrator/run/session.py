@@ -52,6 +52,7 @@ class Session:
         self.ask = self._scheduler.ask
         self._is_discovered = False
         self._pool_lost: str | None = None
+        self._troubles: list[str] = []
         self._lost_nodes: set[str] = set()
         stored = record.earlier.targets.values() if record.earlier else ()
         self._planner = Planner(self.hardware, stored, split, self.emit)
@@ -136,7 +137,7 @@ class Session:
             stranded = scheduler.stranded()
             stranded_since = (stranded_since or time.monotonic()) if stranded else None
             if stranded_since and time.monotonic() - stranded_since >= patience:
-                self.incomplete.append(_no_device_left(stranded))
+                self.incomplete += [*self._troubles[:1], _no_device_left(stranded)]
                 scheduler.abandon()
 
     def _step(self, seconds: float) -> None:
@@ -168,6 +169,12 @@ class Session:
     def _handle(self, event: base.PoolEvent) -> None:
         scheduler = self._scheduler
         match event:
+            case base.JobAnswered(device, reply) if reply.trouble:
+                self.hardware.remove_device(device)
+                scheduler.refused(device, reply.trouble)
+                if (text := f"on {device.node}: {reply.trouble}") not in self._troubles:
+                    self._troubles.append(text)
+                    self.emit(Notice(f"workers are left out {text}"))
             case base.JobAnswered(device, reply):
                 scheduler.answered(device, reply)
             case base.WorkerReady(device):

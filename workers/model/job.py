@@ -63,3 +63,5 @@ class Reply(Struct, frozen=True):
     timing: Timing | None = None
     failure: Failure | None = None
     """Set if the op does not load on this node. Every case of the job then has this error."""
+    trouble: str | None = None
+    """The text of a `MachineError`. The job was not done, and the worker gets no more."""

@@ -150,6 +150,13 @@ class Timing(Struct, frozen=True):
     flops: int
 
 
+class MachineError(Exception):
+    """The machine cannot do its part, as when the cache's disk is full. No kernel is to blame.
+
+    The case gets no result, so that another worker or `--resume` runs it. The text names the cause.
+    """
+
+
 class CaseEnded(Exception):
     """Ends a case early. Whoever runs the case turns `verdict` into a result."""
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from workers.cases.matrix import Matrix
 from workers.model.case import Case
-from workers.model.result import CaseEnded, DeviceLost, Failure, Result, Verdict
+from workers.model.result import CaseEnded, DeviceLost, Failure, MachineError, Result, Verdict
 from workers.model.watchdog import Watchdog
 from workers.oracle.generator import ReferenceCache
 from workers.runner.runner import Runner
@@ -18,7 +18,7 @@ from workers.sandbox.messages import LoadBuild, ServerConfig, Task, TaskDone
 
 
 class TaskExecutor:
-    """Keeps one build loaded. Whatever a build or a case raises becomes a verdict."""
+    """Keeps one build loaded. What is raised becomes a verdict, but for `MachineError`."""
 
     def __init__(self, config: ServerConfig, watchdog: Watchdog) -> None:
         self.results: list[Result] = []
@@ -27,6 +27,12 @@ class TaskExecutor:
         self._loaded: tuple[LoadBuild, Runner] | None = None
 
     def execute(self, task: Task, build: LoadBuild, matrix: Matrix | None = None) -> TaskDone:
+        try:
+            return self._execute(task, build, matrix)
+        except MachineError as error:
+            return TaskDone(trouble=str(error))
+
+    def _execute(self, task: Task, build: LoadBuild, matrix: Matrix | None) -> TaskDone:
         try:
             runner = self._load(build, matrix)
         except Exception as error:
@@ -81,6 +87,8 @@ class TaskExecutor:
         return TaskDone(timing=timing)
 
     def _verdict(self, error: Exception, building: bool = False) -> Verdict:
+        if isinstance(error, MachineError):
+            raise error
         self.device_lost |= isinstance(error, DeviceLost)
         if isinstance(error, CaseEnded):
             return error.verdict

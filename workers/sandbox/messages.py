@@ -72,6 +72,8 @@ class TaskDone(Struct, frozen=True):
     """The verdict for every case, if the build failed or was skipped."""
     timing: Timing | None = None
     inputs: dict[str, bytes] | None = None
+    trouble: str | None = None
+    """The text of a `MachineError` that ended the task."""
     spent: bool = False
     """The child has lost its device, and must not be used again."""
 

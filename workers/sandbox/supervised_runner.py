@@ -1,5 +1,4 @@
-"""Runs one build's cases in a child, and gives each a result whatever the kernel does to that
-child.
+"""Runs one build's cases in a child, and gives each a result whatever the kernel does.
 
 A crash may be the work of an earlier case, since a kernel can overrun its own heap and return. So
 unless the child was new, or the same instruction has hit the same guard page in a new child before,
@@ -20,7 +19,15 @@ from workers.model.case import Case
 from workers.model.device import Device
 from workers.model.expressions import ExpressionError, Names
 from workers.model.job import Settings
-from workers.model.result import FAILING, Expectation, Failure, Result, Timing, Verdict
+from workers.model.result import (
+    FAILING,
+    Expectation,
+    Failure,
+    MachineError,
+    Result,
+    Timing,
+    Verdict,
+)
 from workers.model.watchdog import Phase
 from workers.ops.signature import ShapeError
 from workers.sandbox.client import Client, TaskOutcome
@@ -64,6 +71,8 @@ class SupervisedRunner:
         """The build's cases, expanded only when needed here. Raises `OpUnavailable`."""
         try:
             return Matrix(self.kernel, self.variant, self._settings.effort)
+        except MachineError:
+            raise
         except Exception as error:
             message = f"the op `{self.kernel.op}` does not load on {self._device.node}: {error!r}"
             raise OpUnavailable(Failure("build", "op", message)) from None
@@ -109,6 +118,8 @@ class SupervisedRunner:
         if self._unbuilt:
             return TaskOutcome([], TaskDone(), None)
         outcome = self._client.perform(self._build, task, fresh)
+        if outcome.done.trouble:
+            raise MachineError(outcome.done.trouble)
         if (ending := outcome.ending) and not ending.built:
             if not fresh and (ending.shared or came_from_outside(ending)):
                 return self._perform(task, fresh=True)

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
@@ -15,6 +16,8 @@ from types import ModuleType
 from typing import Any
 
 import platformdirs
+
+from workers.model.result import MachineError
 
 _MFD_CLOEXEC = 1
 
@@ -27,12 +30,17 @@ def cache_dir() -> Path:
     return usual if os.access(nearest, os.W_OK | os.X_OK) else _temporary_cache()
 
 
+def cache_error(error: OSError) -> MachineError:
+    where = f"the cache {cache_dir()} (ORCHESTRATE_CACHE moves it)"
+    return MachineError(f"cannot write to {where}: {error.strerror or error}")
+
+
 def _temporary_cache() -> Path:
     """A cache for an account with no writable home, as in many containers."""
     folder = Path(tempfile.gettempdir(), f"orchestrate-cache-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():  # Code is loaded from it.
-        raise PermissionError(f"{folder} is another user's; set ORCHESTRATE_CACHE to a folder")
+        raise MachineError(f"{folder} is another user's; set ORCHESTRATE_CACHE to a folder")
     return folder
 
 
@@ -57,17 +65,17 @@ def unpack(files: Mapping[str, bytes]) -> Path:
     folder = cache_dir() / "sources" / digest(files)
     if folder.is_dir():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix="draft-"))
+    draft = folder.with_name(f"draft-{uuid.uuid4().hex}")
     try:
+        draft.mkdir(parents=True)
         for path, content in files.items():
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_bytes(content)
         draft.rename(folder)
-    except OSError:
+    except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
         if not folder.is_dir():  # Otherwise another process got there first.
-            raise
+            raise cache_error(error) from None
     return folder
 
 

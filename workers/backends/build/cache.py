@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from workers.model.result import Failed, Failure
-from workers.system.files import cache_dir, digest
+from workers.system.files import cache_dir, cache_error, digest
 
 STAMP = "build.done"
 COMMANDS = "build.sh"
@@ -40,8 +40,7 @@ def cached_build(files: Mapping[str, bytes], recipe: Sequence[str], make: Make) 
             if not _is_current(folder):
                 _build(folder, files, make)
     except OSError as error:
-        message = f"cannot build in {folder.parent} (ORCHESTRATE_CACHE moves it): {error}"
-        raise build_error("cache", message) from None
+        raise cache_error(error) from None
     return folder
 
 
