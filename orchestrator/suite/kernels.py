@@ -26,9 +26,10 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
 from orchestrator.suite.mistakes import MistakeError, choose, folded
+from orchestrator.suite.modules import imported_packages
 from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
-from orchestrator.suite.sources import FileBundle, LocalPath, imported_packages, read_bundle
+from orchestrator.suite.sources import FileBundle, LocalPath, read_bundle
 from orchestrator.suite.user_ops import read_op
 from workers import backends
 from workers.backends.base import Backend, BuildRequest

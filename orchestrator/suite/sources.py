@@ -4,22 +4,19 @@ Includes and imports are followed without evaluating conditions. A file too many
 and one that is not found is left for the compiler or for Python to report.
 """
 
-import ast
 import glob
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, suggestion
+from orchestrator.suite.modules import add_with_imports, local_module
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
-from workers.backends import BUILT_IN
 
 MAX_FILE_BYTES = 256 * 2**20
 BINARY_NAME = re.compile(r"\.(so(\.\d+)*|[ao]|cubin|fatbin)$")
@@ -39,10 +36,11 @@ class FileCollector:
         self._contents = contents
         self.files: dict[Path, bytes] = {}
 
-    def add(self, path: Path) -> None:
+    def add(self, path: Path) -> bytes:
         if path not in self._contents:
             self._contents[path] = read_bytes(path, MAX_FILE_BYTES)
         self.files[path] = self._contents[path]
+        return self.files[path]
 
     def add_native(self, source: Path, folders: Sequence[Path], defines: Iterable[str]) -> None:
         """Adds a source and its includes. A computed `#include` may name any of `defines`."""
@@ -63,19 +61,7 @@ class FileCollector:
             pending += found
 
     def add_python(self, source: Path) -> None:
-        """Adds a module and its imports. Absolute ones are looked for next to `source`."""
-        pending, seen = [source], {source}
-        while pending:
-            self.add(path := pending.pop())
-            for level, module in _imports(self.files[path]):
-                base = Path(path, *[".."] * level) if level else source.parent
-                found = set(_existing([base], _module_files(module))) - seen
-                seen |= found
-                pending += found
-
-
-def imported_packages(text: bytes) -> set[str]:
-    return {module.partition(".")[0] for level, module in _imports(text) if not level}
+        add_with_imports(source, self.add)
 
 
 def _existing(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
@@ -87,30 +73,6 @@ def _existing(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
 def _includes(text: bytes) -> tuple[tuple[str, ...], bool]:
     names = _INCLUDE.findall(text)
     return tuple(os.fsdecode(name) for name in names if name), b"" in names
-
-
-@lru_cache(maxsize=1024)
-def _imports(text: bytes) -> set[tuple[int, str]]:
-    """Each module that the text may import, with the number of dots before it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return set()
-    modules: set[tuple[int, str]] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules |= {(0, alias.name) for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            package = f"{node.module}." if node.module else ""
-            modules |= {(node.level, package + alias.name) for alias in node.names}
-    return modules
-
-
-def _module_files(module: str) -> list[str]:
-    parts = module.split(".")
-    stems = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
-    return [name for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py")]
 
 
 @dataclass(frozen=True)
@@ -199,17 +161,6 @@ def read_bundle(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
     return bundle
 
 
-def _local_module(origin: str, folder: Path) -> Path | None:
-    """The file that `ORIGIN` in `ORIGIN:NAME` means, unless that is an installed module."""
-    if origin.endswith(".py") or "/" in origin:
-        return find_file(origin, folder)
-    top = origin.partition(".")[0]
-    if not all(part.isidentifier() for part in origin.split(".")):
-        raise MistakeError(f"`{origin}` is neither a Python file nor a module's name")
-    path = folder / f"{origin.replace('.', '/')}.py"
-    return path if is_file(path) and top not in BUILT_IN and not find_spec(top) else None
-
-
 def _compiler(command: str, folder: Path) -> str:
     """Makes a compiler's relative path absolute, since builds run in a folder of their own."""
     path = locate(command, folder)
@@ -270,7 +221,7 @@ def function_named(collector: FileCollector, folder: Path, reference: str) -> Lo
     origin, _, name = reference.rpartition(":")
     if not origin or not all(part.isidentifier() for part in name.split(".")):
         raise MistakeError(f"`{reference}` is neither FILE.py:FUNCTION nor MODULE:FUNCTION")
-    if path := _local_module(origin, folder):
+    if path := local_module(origin, folder):
         collector.add_python(path)
         return LocalPath(path, suffix=f":{name}")
     return reference
