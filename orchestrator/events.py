@@ -31,6 +31,8 @@ class Target(Struct, frozen=True):
     """How many cases were selected."""
     note: str | None = None
     """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
+    family: str = ""
+    """The op's family in the catalogue. Empty for a user's op."""
 
     @property
     def label(self) -> str:
@@ -67,6 +69,8 @@ class WorkerChanged(Struct, frozen=True, tag="WorkerChanged"):
     device: Device
     state: Literal["starting", "idle", "busy", "lost"]
     doing: str = ""
+    target: Target | None = None
+    """What a busy worker's job belongs to."""
 
 
 class ResultsArrived(Struct, frozen=True, tag="ResultsArrived"):

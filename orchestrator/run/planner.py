@@ -16,6 +16,7 @@ from orchestrator.run.placement import DeviceGroup, Hardware, device_needs
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
 from workers.model.case import Variant
+from workers.ops import family_names
 
 NOWHERE = ""
 """The slot of a build that no device can run. Its target is emptied if such a device joins."""
@@ -83,8 +84,10 @@ class TargetTable:
         self._next_number += 1
         kernel = build.kernel
         described = kernel.name, build.matrix.op.name, kernel.backend, build.variant
-        cases = len(build.indices)
-        return Target(self._next_number - 1, build.kernel_index, *described, slot, cases, note)
+        number, family = self._next_number - 1, family_names().get(kernel.op, "")
+        return Target(
+            number, build.kernel_index, *described, slot, len(build.indices), note, family
+        )
 
 
 def _key(kernel_index: int, variant: Variant) -> bytes:

@@ -153,7 +153,7 @@ class Scheduler:
         for worker in list(self._table.idle):
             job = self._next_job(worker, exhausted) if self._table.may_start(worker) else None
             if job is None:
-                self._show(worker, "")
+                self._show(worker, None)
             else:
                 jobs.append((worker.device, job))
         return jobs
@@ -213,7 +213,7 @@ class Scheduler:
         if follow_up := next((e for e in self._follow_ups if self._table.suits(worker, e)), None):
             del self._follow_ups[follow_up]
             self._table.occupy(worker, follow_up)
-            self._show(worker, _DOING[type(follow_up.job)] + follow_up.target.label)
+            self._show(worker, follow_up.target, _DOING[type(follow_up.job)])
             return follow_up.job
         queue = choose_queue(worker, exhausted)
         self._table.move(worker, queue)
@@ -222,7 +222,7 @@ class Scheduler:
         span = queue.take(expected_workers(queue, self._table.queue_of(queue.group)))
         self._table.occupy(worker, AssignedCases(queue, span))
         target = queue.target
-        self._show(worker, target.label)
+        self._show(worker, target)
         indices = list(queue.indices[span.start : span.stop])
         build_only = self._build_only or target.note == BUILT_ONLY
         return RunCases(target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only)
@@ -248,7 +248,9 @@ class Scheduler:
             self._notices.add(notice)
             self._events.append(notice)
 
-    def _show(self, worker: WorkerState, doing: str) -> None:
+    def _show(self, worker: WorkerState, target: Target | None, verb: str = "") -> None:
+        doing = verb + target.label if target else ""
         if self._shown.get(worker) != doing:
             self._shown[worker] = doing
-            self._events.append(WorkerChanged(worker.device, "busy" if doing else "idle", doing))
+            event = WorkerChanged(worker.device, "busy" if doing else "idle", doing, target)
+            self._events.append(event)

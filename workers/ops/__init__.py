@@ -22,6 +22,12 @@ def all_ops() -> dict[str, Op]:
     return {op.name: op for ops in families().values() for op in ops}
 
 
+@cache
+def family_names() -> dict[str, str]:
+    """The family of each op in the catalogue."""
+    return {op.name: family for family, ops in families().items() for op in ops}
+
+
 def find_op(name: str, files: Mapping[str, bytes]) -> Op:
     """Finds a kernel's op: in the catalogue, or as `PATH:NAME` among the kernel's files."""
     if ":" not in name:

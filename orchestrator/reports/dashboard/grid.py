@@ -1,279 +1,194 @@
-"""The op by dtype grid of each back end, in as much detail as the screen has room for."""
+"""The grid of ops, in the most detailed form that the screen has room for.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
-from itertools import chain
+A layout depends on the plan and the room, never on results, so that each row stays in its place.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.segment import Segment
 
 from orchestrator.events import Target
-from orchestrator.reports.dashboard.drawing import RUNNING, Glyphs, Line, beside, fit, span
-from orchestrator.reports.statuses import STATUS_STYLES, Counts, worst
-from orchestrator.reports.tally import NO_DEVICE, grid_dtype, labelled
+from orchestrator.reports.dashboard.drawing import (
+    INDENT,
+    RUNNING,
+    SHORT_DTYPES,
+    Glyphs,
+    Line,
+    fit,
+    rounded,
+    span,
+)
+from orchestrator.reports.dashboard.progress import OWN_FAMILY, TOTAL, Progress, Row, Table, Tile
+from orchestrator.reports.statuses import STATUS_STYLES
+from orchestrator.reports.tally import NO_DEVICE
 from orchestrator.reports.text import counted
-from workers.model.dtypes import DTYPES
-from workers.model.result import FAILING, Result, Status
 
-GUTTER = 2
+NARROW_TILE, SPACED_TILE, WIDE_TILE = 6, 8, 13
 BAR_COLUMNS = 5
-DTYPE_LABEL_COLUMNS = 7
-MIN_TABLE_ROWS = 4
-MAX_MOSAIC_ROWS = 6
-SHORT_NAMES = {name: min(name, *dtype.aliases, key=len) for name, dtype in DTYPES.items()}
-
-WIDEST_MOSAIC_TILE = 2
-
-
-class Zoom(IntEnum):
-    """How much detail a back end's section shows, from most to least."""
-
-    BARS = 0
-    """A row per op; each dtype has a bar and a count."""
-    MARKS = 1
-    """A row per op; each dtype has a mark under its name."""
-    DENSE = 2
-    """The same with the marks packed, and the dtypes named once in the title."""
-    MOSAIC = 3
-    """A row per dtype, and a column per op or per few ops."""
-    STRIP = 4
-    """One row for the whole back end."""
+LONGEST_FAMILY, LONGEST_NAME = 18, 44
+SHORT_FAMILY, SHORT_NAME = 11, 18
+"""What labels may be cut to, before the grid takes a less detailed form."""
+OP_LIST_COLUMNS = 16
+"""The least room in which a family's row names its ops."""
+OP_COUNT_FROM = 32
+"""The room from which that list starts with a count of the finished ops."""
 
 
-TILE_COLUMNS = {Zoom.BARS: BAR_COLUMNS + 8, Zoom.MARKS: 5, Zoom.DENSE: 1}
-LONGEST_NAME = {Zoom.BARS: 28, Zoom.MARKS: 20, Zoom.DENSE: 13}
-
-
-@dataclass(slots=True)
-class Tile:
-    """The progress of one op in one dtype."""
-
-    planned: int = 0
-    done: int = 0
-    counts: Counts = field(default_factory=Counter)
-    status: Status | None = None
-
-
-@dataclass
-class Section:
-    """One back end's part of the grid."""
-
-    title: str
-    ops: dict[str, dict[str, Tile]] = field(default_factory=dict)
-    dtypes: list[str] = field(default_factory=list)
-    cases: int = 0
-    has_device: bool = True
+class Layout(NamedTuple):
+    table: Table
+    blocks: list[list[Row]]
+    """The rows, in blocks that stand side by side."""
+    family: int
+    name: int
+    tiles: dict[str, int]
+    op_list: int
+    """With the three above, the width of each part of a row. A part of width 0 is left out."""
+    remark: str = ""
 
     @property
-    def families(self) -> dict[str, list[str]]:
-        """The dtypes in each mosaic row. If many, the float8 ones share a row, as do integers."""
-        rows: dict[str, list[str]] = {}
-        for dtype in self.dtypes:
-            name = SHORT_NAMES[dtype]
-            if len(self.dtypes) > MAX_MOSAIC_ROWS:
-                found = DTYPES[dtype]
-                name = "int" if found.kind != "float" else "f8" if found.size == 1 else name
-            rows.setdefault(name, []).append(dtype)
-        return rows
+    def has_heading(self) -> bool:
+        return TOTAL not in self.tiles
 
-    def name_columns(self, zoom: Zoom) -> int:
-        return min(max(map(len, self.ops)), LONGEST_NAME[zoom]) + 1
-
-    def block_columns(self, zoom: Zoom) -> int:
-        return GUTTER + self.name_columns(zoom) + len(self.dtypes) * TILE_COLUMNS[zoom]
-
-    def table_rows(self, zoom: Zoom, width: int) -> int:
-        blocks = max(width // self.block_columns(zoom), 1)
-        return max(ceil(len(self.ops) / blocks), min(len(self.ops), MIN_TABLE_ROWS))
-
-    def height(self, zoom: Zoom, width: int) -> float:
-        if zoom == Zoom.STRIP:
-            return 1
-        if zoom == Zoom.MOSAIC:
-            return 2 + len(self.families)
-        if self.block_columns(zoom) > width:
-            return float("inf")
-        return self.table_rows(zoom, width) + (1 if zoom == Zoom.DENSE else 2)
+    @property
+    def height(self) -> int:
+        return 1 + self.has_heading + len(self.blocks[0])
 
 
-class View(NamedTuple):
-    zoom: Zoom
-    bands: int = 1
-    """The number of screen-wide bands that a mosaic is split into."""
-
-
-def choose_views(sections: Sequence[Section], width: int, height: int) -> list[View]:
-    """Starts every section as a strip, then gives each more detail in turn while that fits."""
-    zooms = [Zoom.STRIP] * len(sections)
-    spare: float = height - len(sections)
-    running = [(number, section) for number, section in enumerate(sections) if section.has_device]
-    for better in (Zoom.MOSAIC, Zoom.DENSE, Zoom.MARKS, Zoom.BARS):
-        for number, section in running:
-            cost = section.height(better, width) - section.height(zooms[number], width)
-            named = section.height(Zoom.DENSE, width) <= section.height(Zoom.MOSAIC, width)
-            if cost <= spare and not (better == Zoom.MOSAIC and named):
-                zooms[number], spare = better, spare - cost
-    views = []
-    for section, zoom in zip(sections, zooms, strict=True):
-        extra = 0
-        if zoom == Zoom.MOSAIC:
-            wanted = ceil(len(section.ops) / max(width - DTYPE_LABEL_COLUMNS, 1)) - 1
-            extra = min(wanted, int(spare) // (1 + len(section.families)))
-            spare -= extra * (1 + len(section.families))
-        views.append(View(zoom, 1 + extra))
-    return views
+def _arrange(table: Table, width: int, height: int) -> Layout | None:
+    """Lays a table out in as few blocks as the height allows, if those fit the width."""
+    depth = height - 1 - (TOTAL not in table.columns)
+    if depth < 1 or not table.rows:
+        return None
+    rows = sorted(table.rows, key=lambda row: (row.family != OWN_FAMILY, row.family))
+    count = ceil(len(rows) / depth)
+    order = {name: at for at, name in enumerate(SHORT_DTYPES.values())}
+    columns = sorted(table.columns, key=lambda column: order.get(column, 0))
+    tiles = {column: max(cell_len(column) + 1, NARROW_TILE) for column in columns}
+    family = min(max(cell_len(row.family) for row in rows), LONGEST_FAMILY)
+    name = min(max(cell_len(row.name) for row in rows), LONGEST_NAME)
+    room = width // count - len(INDENT) - sum(tiles.values()) - bool(name) - 1
+    family = min(family, max(room - name, SHORT_FAMILY))
+    if name and family + name > room and rows[0].family == rows[-1].family:
+        family = 0
+    # The end of a long name tells the slots of a kernel apart, so little of it is cut.
+    name = min(name, max(room - family, SHORT_NAME, name * 3 // 4))
+    if (spare := room - family - name) < 0:
+        return None
+    for columns_each, kept in ((SPACED_TILE, 0), (WIDE_TILE, 0 if name else OP_COUNT_FROM)):
+        wider = {column: max(narrow, columns_each) for column, narrow in tiles.items()}
+        if (left := spare + sum(tiles.values()) - sum(wider.values())) >= kept:
+            tiles, spare = wider, left
+    depth = ceil(len(rows) / count)
+    blocks = [rows[start : start + depth] for start in range(0, len(rows), depth)]
+    op_list = spare if not name and spare >= OP_LIST_COLUMNS else 0
+    return Layout(table, blocks, family, name, tiles, op_list)
 
 
 class Grid:
-    def __init__(self, glyphs: Glyphs) -> None:
-        self._glyphs = glyphs
-        self._sections: dict[str, Section] = {}
-        self._tiles: dict[int, Tile] = {}
-        self._cases: Counter[int] = Counter()
-        self._views: dict[tuple[int, int], list[View]] = {}
+    def __init__(self, glyphs: Glyphs, progress: Progress) -> None:
+        self._glyphs, self._progress = glyphs, progress
+        self._layouts: dict[tuple[int, int], Layout | None] = {}
+        self._revision = 0
 
-    def plan(self, targets: Iterable[Target]) -> None:
-        self._views.clear()
-        for target in targets:
-            if target.cases == self._cases[target.number]:
-                continue
-            title = labelled(target.backend, target) + ("" if target.slot else f" ({NO_DEVICE})")
-            section = self._sections.setdefault(title, Section(title, has_device=bool(target.slot)))
-            dtype = grid_dtype(target)
-            if dtype not in section.dtypes:
-                section.dtypes = [name for name in DTYPES if name in (dtype, *section.dtypes)]
-            tiles = section.ops.setdefault(target.op.rpartition(":")[2], {})
-            tile = self._tiles[target.number] = tiles.setdefault(dtype, Tile())
-            added = target.cases - self._cases[target.number]
-            tile.planned, section.cases = tile.planned + added, section.cases + added
-            self._cases[target.number] = target.cases
+    def layout(self, width: int, height: int) -> Layout | None:
+        """The most detailed form that fits, if any does."""
+        progress = self._progress
+        if self._revision != progress.revision:
+            self._layouts, self._revision = {}, progress.revision
+        if (width, height) not in self._layouts:
+            tables = [progress.kernels, progress.ops, progress.families, progress.family_totals]
+            if len(progress.slots.rows) > len(progress.kernels.rows):
+                tables.insert(0, progress.slots)
+            found = next(filter(None, (_arrange(table, width, height) for table in tables)), None)
+            self._layouts[width, height] = found and found._replace(remark=self._remark())
+        return self._layouts[width, height]
 
-    def count(self, target: Target, results: list[Result]) -> None:
-        if tile := self._tiles.get(target.number):
-            tile.done += len(results)
-            tile.counts.update([result.status for result in results])
-            tile.status = worst(tile.counts)
+    def _remark(self) -> str:
+        """The size of the run, and each back end that does not run on its own hardware."""
+        progress = self._progress
+        notes: dict[str, dict[str, None]] = defaultdict(dict)
+        for target in progress.targets.values():
+            if target.cases and (note := target.note if target.slot else NO_DEVICE):
+                notes[note][target.backend] = None
+        ops, kernels = len(progress.ops.rows), len(progress.kernels.rows)
+        size = f"{counted(kernels, 'kernel')} of {counted(ops, 'op')}"
+        return "; ".join([size, *(f"{', '.join(names)}: {note}" for note, names in notes.items())])
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        sections = [section for section in self._sections.values() if section.cases]
-        sections.sort(key=lambda section: -section.cases)
-        if (width, height) not in self._views:
-            self._views[width, height] = choose_views(sections, width, height)
-        lines: list[Line] = []
-        for section, (zoom, bands) in zip(sections, self._views[width, height], strict=True):
-            if zoom == Zoom.STRIP:
-                lines.append(self._strip(section, width))
-            elif zoom == Zoom.MOSAIC:
-                lines += self._mosaic(section, width, bands)
-            else:
-                lines += self._table(section, zoom, width)
-        if len(lines) > height > 0:
-            hidden = counted(len(lines) - height + 1, "more back end")
-            lines[height - 1 :] = [[span(f"  and {hidden}", "dim")]]
-        return lines[: max(height, 0)]
+    def draw(self, layout: Layout, running: Sequence[Target], width: int) -> list[Line]:
+        blocks = [list(self._block(layout, rows, running)) for rows in layout.blocks]
+        title = self._glyphs.rule("Ops", layout.remark, width)
+        return [title, *self._glyphs.beside(blocks, width // len(blocks))]
 
-    def _table(self, section: Section, zoom: Zoom, width: int) -> list[Line]:
-        glyphs, name_columns = self._glyphs, section.name_columns(zoom)
-        rows = []
-        for op, tiles in section.ops.items():
-            row = [span(" " * GUTTER + glyphs.text(op, name_columns - 1) + " ", _name_style(tiles))]
-            for dtype in section.dtypes:
-                row += self._tile(tiles.get(dtype), zoom)
-            rows.append(row)
-        names = [SHORT_NAMES[dtype] for dtype in section.dtypes]
-        heading = "".join(name.ljust(TILE_COLUMNS[zoom]) for name in names)
-        header = [[span(" " * (GUTTER + name_columns) + heading, "dim")]]
-        remark = counted(len(section.ops), "op")
-        if zoom == Zoom.DENSE:
-            header, remark = [], f"{remark} x {' '.join(names)}"
-        depth = section.table_rows(zoom, width)
-        blocks = [header + rows[start : start + depth] for start in range(0, len(rows), depth)]
-        title = glyphs.rule(section.title, remark, width)
-        return [title, *beside(blocks, section.block_columns(zoom))]
+    def _block(self, layout: Layout, rows: list[Row], running: Sequence[Target]) -> Iterator[Line]:
+        glyphs, table = self._glyphs, layout.table
+        busy = {(table.row(target), table.column(target)) for target in running}
+        ops = self._ops_by_family(running) if layout.op_list else {}
+        if layout.has_heading:
+            indent = " " * (layout.family + layout.name + bool(layout.name) + 1)
+            heading = "".join(map(glyphs.text, layout.tiles, layout.tiles.values()))
+            yield [span(indent + heading + "ops done" * (layout.op_list >= OP_COUNT_FROM))]
+        above = None
+        for row in rows:
+            tiles = table.rows[row]
+            style = "none" if any(tile.done for tile in tiles.values()) else "dim"
+            if any(tile.failing for tile in tiles.values()):
+                style = "bold red"
+            elif any((row, column) in busy for column in tiles):
+                style = f"bold {RUNNING}"
+            family = glyphs.text(row.family if row.family != above else "", layout.family)
+            line = [span(f"{family} ", "dim" if layout.name else style)]
+            if layout.name:
+                line.append(span(glyphs.text(row.name, layout.name) + " ", style))
+            for column, columns in layout.tiles.items():
+                tile = tiles.get(column)
+                drawn = self._tile(tile, columns, (row, column) in busy) if tile else []
+                line += fit(drawn, columns)
+            yield line + (self._op_list(ops[row.family], layout.op_list) if ops else [])
+            above = row.family
 
-    def _tile(self, tile: Tile | None, zoom: Zoom) -> Line:
-        columns = TILE_COLUMNS[zoom]
-        if tile is None or not tile.planned:
-            return [span(" " * columns)]
-        mark = self._mark([tile])
-        if zoom != Zoom.BARS:
-            return [mark._replace(text=mark.text.center(min(columns, 3)).ljust(columns))]
-        status = _shown_status([tile])
-        style = STATUS_STYLES[status].style if status else RUNNING
+    def _tile(self, tile: Tile, width: int, busy: bool) -> Line:
+        glyphs, wide = self._glyphs, width >= WIDE_TILE
+        if not tile.planned:
+            return []
+        if not tile.done and not busy:
+            return [span(glyphs.waiting, "dim")]
         share = tile.done / tile.planned
-        if status:
-            words = f"{mark.text} {_rounded(tile.counts[status])}"
+        if tile.failing or tile.finished:
+            mark, style = glyphs.mark(tile.status), STATUS_STYLES[tile.status].style
+            if not tile.failing:
+                return [span(mark, style), span(f" {tile.counts[tile.status]:,}" * wide, "dim")]
+            words = f"{mark} {rounded(tile.failing)}"
         else:
-            words = f"{int(share * 100)}%" if tile.done else ""
-        return fit(
-            [*self._glyphs.bar(share, BAR_COLUMNS, style), span(f" {words}", style)], columns
-        )
+            words = f"{glyphs.busy} "[: 1 + (width >= SPACED_TILE)] * busy + f"{int(share * 100)}%"
+            style = RUNNING if busy else "none"
+        if not wide or tile.finished:
+            return [span(words, style)]
+        return [span(words.ljust(NARROW_TILE), style), *glyphs.bar(share, BAR_COLUMNS, style)]
 
-    def _mosaic(self, section: Section, width: int, bands: int) -> list[Line]:
-        ops = list(section.ops)
-        lines = [
-            self._glyphs.rule(section.title, f"{counted(len(ops), 'op')}, left to right", width)
-        ]
-        for band in _buckets(len(ops), bands):
-            lines += self._band(section, ops[band], max(width - DTYPE_LABEL_COLUMNS, 1))
-        return lines
+    def _ops_by_family(self, running: Sequence[Target]) -> dict[str, list[tuple[str, Tile, bool]]]:
+        totals, families = self._progress.op_totals, defaultdict(list)
+        busy = set(map(totals.row, running))
+        for row, tiles in totals.rows.items():
+            families[row.family].append((row.name, tiles[TOTAL], row in busy))
+        return families
 
-    def _band(self, section: Section, ops: list[str], room: int) -> list[Line]:
-        buckets = _buckets(len(ops), room)
-        step = min(room // len(buckets), WIDEST_MOSAIC_TILE)
-        axis = ""
-        for column, bucket in enumerate(buckets):
-            if len(axis) <= column * step <= room - len(ops[bucket.start]):
-                axis = axis.ljust(column * step) + self._glyphs.text(ops[bucket.start]) + "  "
-        lines = [[span(" " * DTYPE_LABEL_COLUMNS + axis, "dim")]]
-        for family, dtypes in section.families.items():
-            tiles = [[t for dtype, t in section.ops[op].items() if dtype in dtypes] for op in ops]
-            marks = (self._mark(list(chain.from_iterable(tiles[b]))) for b in buckets)
-            label = span(f"  {family}".ljust(DTYPE_LABEL_COLUMNS), "dim")
-            lines.append([label, *(m._replace(text=m.text.ljust(step)) for m in marks)])
-        return lines
-
-    def _strip(self, section: Section, width: int) -> Line:
-        label_columns = min(max(map(len, self._sections)), width // 3) + 1
-        tiles = [tile for tiles in section.ops.values() for tile in tiles.values()]
-        buckets = _buckets(len(tiles), max(width - GUTTER - label_columns, 1))
-        label = span(" " * GUTTER + self._glyphs.text(section.title, label_columns), "bold")
-        return [label, *(self._mark(tiles[bucket]) for bucket in buckets)]
-
-    def _mark(self, tiles: Sequence[Tile]) -> Segment:
-        if not tiles:
-            return span(" ")
-        if status := _shown_status(tiles):
-            return span(self._glyphs.mark(status), STATUS_STYLES[status].style)
-        done, planned = sum(tile.done for tile in tiles), sum(tile.planned for tile in tiles)
-        if not done:
-            return span(self._glyphs.waiting, "dim")
-        return span(self._glyphs.level(done / planned), RUNNING)
-
-
-def _shown_status(tiles: Sequence[Tile]) -> Status | None:
-    """The tiles' worst status: at once if it is a failure, otherwise when all have finished."""
-    statuses = {tile.status for tile in tiles}
-    status = next((status for status in STATUS_STYLES if status in statuses), None)
-    finished = all(tile.done >= tile.planned for tile in tiles)
-    return status if finished or status in FAILING else None
-
-
-def _name_style(tiles: dict[str, Tile]) -> str:
-    if any(tile.status in FAILING for tile in tiles.values()):
-        return "bold red"
-    return "none" if any(tile.done for tile in tiles.values()) else "dim"
-
-
-def _buckets(items: int, room: int) -> list[slice]:
-    count = min(items, room)
-    return [slice(items * n // count, items * (n + 1) // count) for n in range(count)]
-
-
-def _rounded(count: int) -> str:
-    if count < 10_000:
-        return str(count)
-    return f"{count // 1000}k" if count < 1_000_000 else f"{count // 1_000_000}M"
+    def _op_list(self, ops: list[tuple[str, Tile, bool]], width: int) -> Line:
+        """Names the ops that fail, then those that run, then those to come. Counts the others."""
+        glyphs = self._glyphs
+        failing: list[Segment] = []
+        running, waiting = [], []
+        for name, tile, busy in ops:
+            if tile.failing:
+                failing.append(span(f"{glyphs.mark(tile.status)} {glyphs.text(name)}", "bold red"))
+            elif busy:
+                running.append(span(f"{glyphs.busy} {glyphs.text(name)}", RUNNING))
+            elif not tile.finished:
+                waiting.append(span(glyphs.text(name), "dim"))
+        if width < OP_COUNT_FROM:
+            return glyphs.flow(failing + running, width - 1)[0]
+        done = f"{sum(tile.finished for _, tile, _ in ops):>2}/{len(ops):<2}  "
+        return [span(done, "dim"), *glyphs.flow(failing + running + waiting, width - len(done))[0]]

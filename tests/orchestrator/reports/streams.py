@@ -21,6 +21,7 @@ from workers.model.case import Variant, variant_label
 from workers.model.device import Device
 from workers.model.job import Settings
 from workers.model.result import FAILING, Expectation, Failure, Result, Sample, Timing
+from workers.ops import family_names
 
 MISMATCH = Failure(
     "value",
@@ -50,7 +51,8 @@ class Stream:
         index = self.kernels.setdefault(kernel, len(self.kernels))
         variant = Variant({"x": dtype, "y": dtype}, dtype)
         op = kernel.rsplit("-", 1)[0]
-        target = Target(len(self.targets), index, kernel, op, backend, variant, slot, cases, note)
+        about = kernel, op, backend, variant, slot, cases, note, family_names().get(op, "")
+        target = Target(len(self.targets), index, *about)
         self.targets.append(target)
         self.events.append(TargetsAdded((target,)))
         return target

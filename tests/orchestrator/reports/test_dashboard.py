@@ -1,6 +1,8 @@
 """The dashboard, drawn at several sizes."""
 
 import io
+import re
+from itertools import product
 
 import pytest
 from rich.cells import cell_len
@@ -11,7 +13,7 @@ from orchestrator.reports.dashboard import Dashboard
 from orchestrator.reports.statuses import STATUS_STYLES
 from orchestrator.reports.tally import Tally
 from tests.orchestrator.reports.streams import Stream, device, with_markup_everywhere
-from workers.model.dtypes import DTYPES
+from workers.ops import family_names
 
 
 def draw(stream, width, height, encoding="utf-8"):
@@ -24,60 +26,101 @@ def draw(stream, width, height, encoding="utf-8"):
     return file.read()
 
 
-def half_done(ops, workers, backends=("c",)):
+SIZES = [(80, 24), (120, 36), (200, 60)]
+BACKENDS = ("c", "opencl", "cuda", "triton")
+
+
+def catalogue(failing=(), models=("H100",), workers=2, done=70):
+    """A run of every op, in which `done` of them have finished and `softmax-cuda` is running."""
     stream = Stream()
-    for backend in backends:
-        for op in range(ops):
-            for dtype in ("float16", "float32", "float64"):
-                target = stream.target(f"op{op}-{backend}", 10, dtype, backend=backend)
-                if op <= ops // 2:
-                    stream.results(target, ["fail" if op == 1 else "pass"] * 10)
-    for index in range(workers):
-        stream.events.append(WorkerChanged(device(index=index), "busy", "op3-c float32"))
+    for at, op in enumerate(family_names()):
+        for backend, model in product(BACKENDS[: 4 if op in ("gelu", "softmax") else 1], models):
+            target = stream.target(f"{op}-{backend}", 4, "bfloat16", model, backend)
+            fails = target.kernel in failing and model == models[-1]
+            if at < done:
+                stream.results(target, ["pass", "fail" if fails else "pass"] * 2)
+            if target.kernel == "softmax-cuda":
+                stream.events += [
+                    WorkerChanged(device(model, index, model), "busy", target.label, target)
+                    for index in range(workers)
+                ]
     return stream
 
 
-@pytest.mark.parametrize(("width", "height"), [(80, 24), (200, 50)])
-@pytest.mark.parametrize(("ops", "workers"), [(5, 2), (80, 16), (500, 1000)])
-def test_every_part_fits_the_screen(width, height, ops, workers):
-    screen = draw(half_done(ops, workers, ("c", "opencl", "torch")), width, height)
-    lines = screen.splitlines()
-    assert len(lines) <= height and max(map(cell_len, lines)) <= width
-    for part in (f"/{ops * 90:,}", " c ", "opencl", "torch", "op3-c float32", "op1-torch"):
-        assert part in screen
-    assert "✗" in screen.partition("opencl")[2].partition("Workers")[0]
+def line_with(text, screen):
+    return next(line for line in screen.splitlines() if text in line)
 
 
-@pytest.mark.parametrize(("width", "height"), [(1, 1), (20, 5), (40, 10), (300, 3)])
-def test_a_tiny_terminal_is_never_overrun(width, height):
-    lines = draw(half_done(80, 16), width, height).splitlines()
-    assert len(lines) <= height and max(map(cell_len, lines)) <= width
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_what_runs_and_what_fails_are_named(size, encoding):
+    stream = catalogue(["gelu-cuda"], ("A100", "H100", "NVIDIA L4"), workers=300)
+    screen = draw(stream, *size, encoding)
+    top, grid, workers, failures = re.split(r". (?:Ops|Workers|Failures) ", screen)
+    assert "1 of 147 kernels FAILING" in top.splitlines()[0]
+    assert re.findall(r"[✗X] \d+", grid) in (["✗ 2"], ["X 2"])
+    assert re.search(
+        r"[✗X] 2 +300/300 busy .* softmax-cuda/bfloat16 x300", line_with("L4", workers)
+    )
+    assert re.search(r"gelu-cuda .*bf16 .*L4.*3 of 17 elements", failures, re.DOTALL)
+    assert "H100" not in failures
 
 
-def test_a_wide_terminal_names_every_op():
-    screen = draw(half_done(80, 2), 200, 50)
-    assert all(f" op{op} " in screen for op in range(80))
+@pytest.mark.parametrize("size", SIZES)
+def test_the_catalogue_fills_the_screen_family_by_family(size):
+    screen = draw(catalogue(), *size)
+    assert "no failures" in screen and size[1] - len(screen.splitlines()) <= 6
+    assert all(family.replace("_", " ")[:10] in screen for family in family_names().values())
 
 
-def test_500_ops_use_the_rows_that_are_there():
-    lines = draw(half_done(500, 2), 120, 36).splitlines()
-    marks = "".join(line.removeprefix("  f32") for line in lines if line.startswith("  f32"))
-    assert (marks.count("✗"), marks.count("✓"), marks.count("·")) == (1, 250, 249)
+def test_a_family_names_its_ops_but_not_those_that_passed():
+    screen = draw(catalogue(["gelu-c"]), 120, 36)
+    assert line_with("activations", screen).split()[-3:] == ["9/9", "✗", "gelu"]
+    assert line_with("  softmax  ", screen).split()[-4:] == ["0/2", "●", "softmax", "log_softmax"]
 
 
-def test_the_largest_back_end_keeps_its_grid_at_80_by_24():
+def test_a_large_terminal_has_a_row_for_every_kernel():
+    screen = draw(catalogue(), 200, 60)
+    assert all(f" {op}-c " in screen for op in family_names())
+
+
+def test_a_small_run_has_a_row_for_each_kernel_and_model_and_a_column_for_each_dtype():
     stream = Stream()
-    for op in range(140):
-        for dtype in DTYPES:
-            stream.target(f"op{op}-c", 10, dtype, backend="c")
-    for backend in ("opencl", "cuda", "triton"):
-        stream.target(f"op0-{backend}", 10, slot="", backend=backend)
-    labels = [line.split()[0] for line in draw(stream, 80, 24).splitlines()[5:14]]
-    assert labels == ["f16", "bf16", "f32", "f64", "f8", "int", "opencl", "cuda", "triton"]
+    stream.kernel("relu6-c", ["pass"], dtype="float16")
+    stream.kernel("relu6-c", ["pass"], dtype="float16", slot="L4")
+    stream.kernel("relu6-c", ["crash"], slot="L4")
+    stream.kernel("mine-c", ["pass"])
+    assert [" ".join(line.split()) for line in draw(stream, 80, 24).splitlines()[4:8]] == [
+        "f16 f32",
+        "your ops mine-c on H100 ✓ 1",
+        "rectifiers relu6-c on H100 ✓ 1",
+        "relu6-c on L4 ✓ 1 ! 1",
+    ]
 
 
-def test_a_terminal_without_unicode_gets_ascii():
-    assert "X 30 fail" in draw(half_done(5, 2), 80, 24, "ascii")
+@pytest.mark.parametrize("size", SIZES)
+def test_progress_and_the_first_failure_move_no_row(size):
+    def places(stream):
+        lines = draw(stream, *size).splitlines()
+        words = "activations", "rectifiers", "Workers", "Failures"
+        return [(at, line.find(w)) for w in words for at, line in enumerate(lines) if w in line]
+
+    assert places(catalogue(done=0)) == places(catalogue(["gelu-c"], done=141))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_each_of_many_failing_kernels_is_named_or_counted(size):
+    screen = draw(catalogue({f"{op}-c" for op in family_names()}, done=141), *size)
+    failures = screen.partition("Failures")[2]
+    more = sum(map(int, re.findall(r"\+(\d+)", failures)))
+    assert failures.count("✗") + more == 141 and failures.count("3 of 17") >= 5
+    assert "activations" in screen and len(screen.splitlines()) == size[1]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (20, 5), (40, 10), (300, 3), (12, 70)])
+def test_a_tiny_terminal_is_never_overrun(size):
+    lines = draw(catalogue(["gelu-c", "add-c"], ("A", "B")), *size).splitlines()
+    assert len(lines) <= size[1] and max(map(cell_len, lines)) <= size[0]
 
 
 def test_statuses_differ_without_colour():
