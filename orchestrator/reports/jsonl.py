@@ -61,6 +61,8 @@ def _record(result: Result, shared: dict[str, Any]) -> dict[str, Any]:
         "bound_used": result.bound_used,
         "unjudged": result.unjudged,
     }
+    if result.launches is not None:
+        record["launches"] = result.launches
     if result.status != "pass":
         record |= {"message": message(result), "check": None}
     if result.failure is not None:

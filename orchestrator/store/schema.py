@@ -35,7 +35,7 @@ CREATE TABLE results (
     failure INTEGER REFERENCES failures,
     reason TEXT,
     attempts INTEGER NOT NULL,
-    -- A `Details`, where the status is not simply what was observed.
+    -- A `Details`, where the status is not simply what was observed, or launches were seen.
     details BLOB,
     PRIMARY KEY (target, position)
 ) WITHOUT ROWID;
@@ -54,12 +54,13 @@ COMMIT;
 
 
 class Details(Struct, frozen=True, omit_defaults=True):
-    """The fields of a `Result` from which its status and reason are derived."""
+    """The fields of a `Result` from which its status and reason are derived, and `launches`."""
 
     observed: Observed
     note: str | None = None
     intermittent: bool = False
     expected: Expectation | None = None
+    launches: int | None = None
 
 
 def details_in_format_1(status: str, reason: str | None) -> Details:

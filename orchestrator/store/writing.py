@@ -108,7 +108,7 @@ class RunWriter:
                 result.failure and self._failure_number(result.failure),
                 result.reason,
                 result.attempts,
-                _details(result) if result.expected or result.intermittent else None,
+                _details(result),
             )
             for result in event.results
         ]
@@ -130,8 +130,10 @@ class RunWriter:
         return self._db.execute(statement, (msgpack.encode(body),)).lastrowid
 
 
-def _details(result: Result) -> bytes:
-    facts = result.observed, result.note, result.intermittent, result.expected
+def _details(result: Result) -> bytes | None:
+    if not (result.expected or result.intermittent) and result.launches is None:
+        return None
+    facts = result.observed, result.note, result.intermittent, result.expected, result.launches
     return msgpack.encode(Details(*facts))
 
 

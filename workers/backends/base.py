@@ -78,6 +78,20 @@ def wall_timer(launch: Callable[[], object]) -> Timer:
     return timer
 
 
+@dataclass(slots=True)
+class Launches:
+    """What was seen of a candidate's own kernels during one call."""
+
+    stop_at_first: bool = False
+    """Asks that the call be ended before a kernel runs."""
+    is_seen: bool = False
+    begun: int = 0
+    count: int = 0
+    """Those that did not raise."""
+    used: bool = False
+    """Whether an output comes from them."""
+
+
 class NativeProgram(ABC):
     """A built kernel that takes pointers and numbers."""
 
@@ -98,6 +112,10 @@ class NativeProgram(ABC):
         """Times the launch alone, by the device's clock where there is one."""
         return wall_timer(lambda: self.launch(call))
 
+    def count_launches(self, call: NativeCall) -> int | None:
+        """How many device kernels `launch` starts, if that is known."""
+        return None
+
     def launch_facts(self, call: NativeCall) -> dict[str, Any]:
         """What the repro launcher needs to know of this launch, besides its arguments."""
         return {}
@@ -109,6 +127,8 @@ class ArrayProgram(ABC):
     build_dir: str | None = None
     poison: int = 0xFF
     """The byte to fill outputs with, if the back end allocates them. Set before each call."""
+    launches: Launches
+    """For a back end that sees the entry's kernels to fill in. Set before each call."""
 
     @abstractmethod
     def to_device(self, array: Array) -> Any:

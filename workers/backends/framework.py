@@ -10,7 +10,15 @@ from importlib.util import find_spec
 from typing import Any
 
 from workers.backends.arguments import RANDOM_ARGS
-from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Arrays, Backend, BuildRequest
+from workers.backends.base import (
+    BUILD_KEYS,
+    GRID_KEYS,
+    ArrayProgram,
+    Arrays,
+    Backend,
+    BuildRequest,
+    Launches,
+)
 from workers.backends.python import load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
@@ -81,6 +89,7 @@ class FrameworkProgram(ArrayProgram):
     def __init__(self, request: BuildRequest) -> None:
         self.request = request
         self.clock = CompileClock(request.watch)
+        self.launches = Launches()
         self.entries = load_entries(request.kernel)
         self.parameters = {
             direction: _parameter_names(entry) for direction, entry in self.entries.items()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from workers.backends.base import ArrayProgram, Timer
+from workers.backends.base import ArrayProgram, Launches, Timer
 from workers.cases.scope import dense_strides
 from workers.launch.arena import GuardedTensor
 from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged, choose_layout
@@ -83,6 +83,7 @@ class ArrayCaller(Caller):
             arrays = self._on_device(guarded)
         call = self._bind(request, arrays, guarded)
         self._program.poison = conditions.poison
+        seen = self._program.launches = Launches(self.stop_at_first)
         self._begin(case_data, [each.span for each in guarded.values()])
         try:
             with _as_kernel_error():
@@ -94,6 +95,9 @@ class ArrayCaller(Caller):
                 after = {name: self._program.to_host(array) for name, array in arrays.items()}
         finally:
             self._end()
+            is_better = seen.used or not (self.launches and self.launches.used)
+            if seen.is_seen and is_better and direction == case_data.case.direction:
+                self.launches = seen
         for name, each in guarded.items():
             if name not in self._writable and name not in self.kernel.buffers:
                 check_unchanged(each, given[name], after[name])

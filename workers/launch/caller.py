@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.backends.base import Timer
+from workers.backends.base import Launches, Timer
 from workers.launch.arena import Arenas, GuardedTensor, GuardSide, MemoryLayout, arrange, same_bits
 from workers.model.case import Direction
 from workers.model.dtypes import Array
@@ -63,6 +63,9 @@ class Caller(ABC):
     def __init__(self, kernel: Kernel, watchdog: Watchdog) -> None:
         self.kernel, self.watchdog = kernel, watchdog
         self.arenas = Arenas()
+        self.launches: Launches | None = None
+        """What was seen of the case's own kernels, in the latest call that used them if any did."""
+        self.stop_at_first = False
 
     @abstractmethod
     def launch(self, request: LaunchRequest) -> Tensors:

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from workers.backends.arguments import argument_expressions, as_number, launch_expressions
-from workers.backends.base import Argument, NativeCall, NativeProgram, Region, Timer
+from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
 from workers.cases.scope import dense_strides
 from workers.cases.views import TensorViews
 from workers.launch.arena import Arenas, GuardedTensor, MemoryLayout, dense
@@ -180,6 +180,8 @@ class NativeCaller(Caller):
             self._program.launch(plan.call)
         finally:
             self._end()
+        if (count := self._program.count_launches(plan.call)) is not None:
+            self.launches = Launches(is_seen=True, begun=count, count=count, used=count > 0)
         shapes, guarded = case_data.geometry.own_shapes, plan.guarded
         produced = {name: guarded[name].read().reshape(shapes[name]) for name in planner.written}
         if direction != case_data.case.direction:

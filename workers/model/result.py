@@ -89,6 +89,8 @@ class Result(Struct, array_like=True, gc=False):
     """Whether the case also passed, on a repeat."""
     expected: Expectation | None = None
     """Set only if it covers this failure, or demands one that did not come."""
+    launches: int | None = None
+    """How many of its own device kernels one call of the candidate launched, if that is seen."""
 
     @property
     def status(self) -> Status:

@@ -38,6 +38,7 @@ from workers.oracle.generator import InputGenerator, ReferenceCache
 from workers.oracle.outputs import Accuracy, CustomCheck
 from workers.runner.case_run import PADDED, CaseRun
 from workers.runner.known_elements import KnownElements, KnownFailure
+from workers.runner.unlaunched import Unlaunched
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
 ALWAYS_FITS = 2**20
@@ -77,6 +78,7 @@ class Runner:
         self._generator = InputGenerator(
             kernel, self.variant, self.op, self.settings.seed, references
         )
+        self._unlaunched = Unlaunched(self.matrix)
         self._caller: Caller
         if isinstance(self.program, NativeProgram):
             self._caller = NativeCaller(kernel, self.variant, self.op, self.program, self._watch)
@@ -94,6 +96,7 @@ class Runner:
         started = time.perf_counter()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
         accuracy, verdict, expected = Accuracy(), _PASSED, None
+        self._caller.launches = None
         try:
             with np.errstate(all="ignore"):
                 accuracy = self._judge(case)
@@ -111,6 +114,7 @@ class Runner:
         result = verdict.result(case, index, self.matrix.id(case), time.perf_counter() - started)
         result.bound_used, result.unjudged = accuracy.bound_used, accuracy.unjudged
         result.expected = expected
+        result.launches = self._caller.launches.count if self._caller.launches else None
         if result.failure and not result.failure.build_dir:
             result.failure = replace(result.failure, build_dir=self.program.build_dir)
         return result
@@ -168,7 +172,33 @@ class Runner:
             raise
         if verdict.unjudged and not verdict.judged and case.golden is None:
             raise Skipped(NOTHING_TO_JUDGE)
+        seen = self._caller.launches
+        if seen and not seen.used and not self._caller.is_native:
+            self._unlaunched.judge(case, seen, self._reaches_kernel)
         return verdict
+
+    def _reaches_kernel(self, case: Case, stop_at_first: bool) -> bool:
+        assert not isinstance(self.program, NativeProgram)
+        caller = ArrayCaller(self.kernel, self.variant, self.op, self.program, self._watch)
+        is_conclusive = stop_at_first
+        try:
+            self._require_support(case)
+            case_run = self._case_run(self._generate(case))
+            case_run.caller = caller
+            case_run.prepare()
+            caller.stop_at_first = stop_at_first
+            case_data = case_run.case_data
+            caller.launch(
+                LaunchRequest(case_data, PADDED, case.direction, case_run.given, case_data.random)
+            )
+        except DeviceLost:
+            raise
+        except Failed:  # That case has its own failure, which says more.
+            is_conclusive = True
+        except (Skipped, ExpressionError, ShapeError, MemoryError):
+            pass
+        seen = caller.launches
+        return bool(seen and (seen.used or (seen.begun and is_conclusive)))
 
     def _require_support(self, case: Case) -> None:
         kernel = self.kernel

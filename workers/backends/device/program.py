@@ -166,6 +166,10 @@ class DeviceProgram(NativeProgram):
             weakref.finalize(timer, cleanup.pop_all().close)
         return timer
 
+    def count_launches(self, call: NativeCall) -> int | None:
+        planner = self._planners.get(call.direction)
+        return int(not planner.extent(call).is_empty) if planner else None
+
     def launch_facts(self, call: NativeCall) -> dict[str, Any]:
         _, extent = self._prepare(call)
         return {"grid": extent.grid, "block": extent.block, "shared": extent.shared_memory}

@@ -132,11 +132,12 @@ class TorchProgram(FrameworkProgram):
                 handler.register_end_callback(self.clock.stop)
                 hooks.callback(_unregister, handler, self.clock)
             if triton := sys.modules.get("triton"):
-                both = {
-                    "jit_cache_hook": self.clock.start,
-                    "jit_post_compile_hook": self.clock.stop,
-                }
-                hooks.enter_context(swapped(triton.knobs.runtime, **both))
+                # Triton's hooks came with 3.4, and fail on a constexpr that is not JSON. Every
+                # version compiles in these two, which otherwise only queue a launch.
+                slow = {triton.JITFunction: "run", triton.compiler.CompiledKernel: "_init_handles"}
+                for owner, name in slow.items():
+                    unhurried = self.clock.compiling()(getattr(owner, name))
+                    hooks.enter_context(swapped(owner, **{name: unhurried}))
             yield
 
     def _require_live_device(self) -> None:

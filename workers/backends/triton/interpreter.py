@@ -16,7 +16,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
 
 from workers.backends.framework import swapped
-from workers.backends.triton.guards import GuardedAllocator
+from workers.backends.torch.guards import GuardedAllocator
+from workers.backends.triton.launches import LaunchWatcher
 from workers.model.result import CaseEnded, Skipped
 from workers.model.watchdog import Watchdog
 
@@ -32,21 +33,33 @@ ACCESSES = {
     "create_masked_load": ("read", 0, 1),
     "create_masked_store": ("wrote", 0, 2),
     "create_atomic_rmw": ("wrote", 1, 3),
+    "create_atomic_cas": ("wrote", 0, None),
 }
 """The builder's methods that touch memory, with the positions of their pointers and their mask."""
 
 
 @contextmanager
-def interpreting(guards: GuardedAllocator, watchdog: Watchdog, any_grid: bool) -> Iterator[None]:
+def interpreting(
+    guards: GuardedAllocator, watcher: LaunchWatcher, watchdog: Watchdog, any_grid: bool
+) -> Iterator[None]:
     _speed_up()
     builder = interpreter.interpreter_builder
-    hooks = {name: _checked(getattr(builder, name), guards, *how) for name, how in ACCESSES.items()}
+    hooks = {
+        name: _checked(getattr(builder, name), guards, watcher, *how)
+        for name, how in ACCESSES.items()
+    }
     if not any_grid:
         accesses = itertools.count()
         hooks = {name: _counted(hook, accesses) for name, hook in hooks.items()}
         hooks["set_grid_dim"] = _limited(builder.set_grid_dim)
     hooks["set_grid_idx"] = _deadline_per_program(builder.set_grid_idx, watchdog)
-    with swapped(builder, **hooks), swapped(Autotuner, _bench=_all_equally_fast):
+    hooks["set_grid_dim"] = _announced(hooks.get("set_grid_dim", builder.set_grid_dim), watcher)
+    executor = interpreter.GridExecutor
+    with (
+        swapped(builder, **hooks),
+        swapped(executor, __call__=_tallied(executor.__call__, watcher)),
+        swapped(Autotuner, _bench=_all_equally_fast),
+    ):
         try:
             yield
         except InterpreterError as error:
@@ -80,6 +93,24 @@ def _speed_up() -> None:
 def _all_equally_fast(*_: Any, **__: Any) -> list[float]:
     """Replaces the autotuner's benchmark, so it takes its first configuration and needs no GPU."""
     return [0.0]
+
+
+def _announced(begin_grid: Callable[..., None], watcher: LaunchWatcher) -> Callable[..., None]:
+    def begin(*sizes: int) -> None:
+        if math.prod(sizes):
+            watcher.begin()
+        begin_grid(*sizes)
+
+    return begin
+
+
+def _tallied(run_grid: Callable[..., None], watcher: LaunchWatcher) -> Callable[..., None]:
+    def run(*args: Any, **kwargs: Any) -> None:
+        begun = watcher.launches.begun
+        run_grid(*args, **kwargs)
+        watcher.launches.count += watcher.launches.begun - begun
+
+    return run
 
 
 def _limited(begin_grid: Callable[..., None]) -> Callable[..., None]:
@@ -124,13 +155,22 @@ def _deadline_per_program(
 
 
 def _checked(
-    method: Callable[..., Any], guards: GuardedAllocator, verb: str, pointers: int, mask: int
+    method: Callable[..., Any],
+    guards: GuardedAllocator,
+    watcher: LaunchWatcher,
+    verb: str,
+    pointers: int,
+    mask: int | None,
 ) -> Callable[..., Any]:
     def access(*args: Any, **kwargs: Any) -> Any:
-        addresses, active = args[pointers].data, args[mask].data
+        addresses = args[pointers].data
+        active = np.True_ if mask is None else args[mask].data
         if addresses.shape != active.shape:
             addresses, active = np.broadcast_arrays(addresses, active)
-        guards.check_access(verb, addresses[active.astype(bool, copy=False)])
+        addresses = addresses[active.astype(bool, copy=False)]
+        guards.check_access(verb, addresses)
+        if verb == "wrote" and addresses.size:
+            watcher.stored(int(addresses[0]))
         return method(*args, **kwargs)
 
     return access
