@@ -1,5 +1,6 @@
 """Exit statuses, and the errors that a user can act on. Neither is ever a traceback."""
 
+import errno
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
@@ -22,6 +23,12 @@ class UsageError(OrchestrateError):
     """The command line or a suite is wrong."""
 
     status = ExitStatus.USAGE
+
+
+def file_error(text: str, error: OSError) -> OrchestrateError:
+    """A full or failing disk is the machine's trouble. Any other cause is a wrong path."""
+    is_disk = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG, errno.ESTALE)
+    return OrchestrateError(text) if is_disk else UsageError(text)
 
 
 def did_you_mean(name: str, choices: Iterable[str], cutoff: float = 0.6, part: bool = False) -> str:

@@ -51,6 +51,8 @@ class RunStarted(Struct, frozen=True, tag="RunStarted"):
     argv: tuple[str, ...] = ()
     git_commit: str | None = None
     version: str = ""
+    suite_files: tuple[str, ...] = ()
+    """The real paths of `suites`."""
 
 
 class NodeJoined(Struct, frozen=True, tag="NodeJoined"):

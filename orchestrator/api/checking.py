@@ -1,5 +1,6 @@
 """`check`: one kernel's whole matrix, from inside a test."""
 
+import warnings
 from contextlib import closing
 from io import StringIO
 from typing import Any, get_args
@@ -9,9 +10,7 @@ from rich.console import Console
 from orchestrator.api.kernels import KernelSource, find_device, is_live, make_kernel
 from orchestrator.api.results import CaseResult, ResultReader
 from orchestrator.errors import UsageError
-from orchestrator.events import (
-    Listener,
-)
+from orchestrator.events import Listener
 from orchestrator.pools.single import SingleWorkerPool
 from orchestrator.reports.console import print_lines
 from orchestrator.reports.details import failure_reports
@@ -43,6 +42,7 @@ def check(
     effort: Effort = "standard",
     seed: int = 0,
     device: str | None = None,
+    strict: bool = False,
     **keys: Any,
 ) -> list[CaseResult]:
     """Runs all cases of a function or a source file, and raises `CheckFailed` unless it is right.
@@ -57,7 +57,7 @@ def check(
     tally, triage = Tally(), TriageQueue(effort)
     listeners: list[Listener] = [tally, triage, ResultReader(results.extend)]
     pool = SingleWorkerPool(find_device(described.backend, device), is_live(described))
-    builds = select([described], Selection(), effort)
+    builds = select([described], Selection(), effort, keep_empty=True)
     record = RunRecord.unstored([described], settings_for(builds, seed, effort))
     with closing(pool), open_session(pool, Resources(), record, listeners) as session:
         session.check(builds)
@@ -65,9 +65,13 @@ def check(
         triage.run(session)
     if any(result.failed for result in results):
         raise CheckFailed(_report(tally), results)
-    if not tally.counts["pass"] and not tally.counts["xfail"]:
+    if not tally.unlaunched.launched_any:
         reasons = dict.fromkeys(result.message for result in results)
         raise CheckFailed(f"nothing ran: {'; '.join(map(str, list(reasons)[:3]))}", results)
+    if unlaunched := "\n".join(tally.unlaunched.lines()):
+        if strict:
+            raise CheckFailed(unlaunched, results)
+        warnings.warn(unlaunched, stacklevel=2)
     return results
 
 

@@ -68,6 +68,7 @@ def run_suite(
     store: str | os.PathLike[str] = ".orchestrate",
     ray: bool = False,
     address: str | None = None,
+    strict: bool = False,
 ) -> SuiteRun:
     """The keywords are the flags of `orchestrate run`. Raises `UsageError` for a wrong suite.
 
@@ -82,5 +83,6 @@ def run_suite(
         effort=effort,
         resources=Resources(workers),
         store=Path(store),
+        strict=strict,
     )
     return SuiteRun(Run(request), address, ray or address is not None)

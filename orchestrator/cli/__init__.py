@@ -3,17 +3,18 @@
 Each command imports what it needs only when it is called, so that `--help` is fast.
 """
 
-import io
 import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from orchestrator.cli import information, init, run, stored_runs, timing
+from orchestrator.cli.streams import guard_streams
 from orchestrator.errors import ExitStatus, OrchestrateError
 from orchestrator.reports.text import printable
 from workers import __version__
@@ -26,6 +27,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     *(init.init, stored_runs.prune, information.schema),
 )
 """In the order of `--help`."""
+TRACEBACK_VARIABLE = "ORCHESTRATE_TRACEBACK"
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
@@ -71,20 +73,43 @@ def _options(
 
 
 for _command in COMMANDS:
-    _class = run.RunCommand if _command in (run.run, timing.tune) else None
+    _class = run.RunCommand if _command in (run.run, timing.bench, timing.tune) else None
     app.command(_command.__name__.removesuffix("_cases"), cls=_class)(_command)
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal takes UTF-8.
+    lost_output = guard_streams()
+    status = _invoke()
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    if error := lost_output():
+        _complain(
+            f"standard output was lost: {error.strerror}. `orchestrate report` shows a run again"
+        )
+        status = status or ExitStatus.INCOMPLETE
+    sys.exit(status)
+
+
+def _invoke() -> int | str | None:
+    """Returns the exit status. Python's own for an exception is 1, which means a wrong kernel."""
     try:
         app(prog_name="orchestrate")
-    except OrchestrateError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.status)
-    except MachineError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(ExitStatus.INCOMPLETE)
+    except SystemExit as ended:
+        return ended.code
     except KeyboardInterrupt:
-        sys.exit(ExitStatus.INTERRUPTED)
+        return ExitStatus.INTERRUPTED
+    except OrchestrateError as error:
+        _complain(str(error))
+        return error.status
+    except Exception as error:
+        if os.environ.get(TRACEBACK_VARIABLE):
+            raise
+        text = f"{error!r} in orchestrate itself; {TRACEBACK_VARIABLE}=1 shows where"
+        _complain(str(error) if isinstance(error, MachineError | OSError) else text)
+        return ExitStatus.INCOMPLETE
+    return ExitStatus.OK
+
+
+def _complain(text: str) -> None:
+    with suppress(BrokenPipeError):
+        print(f"error: {printable(text)}", file=sys.stderr)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from orchestrator.errors import UsageError
+from orchestrator.atomic import replace_file
+from orchestrator.errors import UsageError, file_error
 
 STARTER = Path(__file__).parent.parent / "starter"
 SCHEMA_FILE = "suite.schema.json"
@@ -30,9 +31,9 @@ def init(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (folder / name).write_text(text, encoding="utf-8")
+            replace_file(folder / name, text.encode())
             print(f"wrote {folder / name}")
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise UsageError(f"cannot write in {folder}: {reason}") from None
+        raise file_error(f"cannot write in {folder}: {reason}", error) from None
     print(f"\nNext: orchestrate run {shlex.quote(str(folder / 'suite.toml'))}")

@@ -1,28 +1,44 @@
 """`orchestrate run`: its flags, and the reports that listen to it."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
+from orchestrator.atomic import NEVER_OVERWRITTEN
 from orchestrator.cli import options
 from orchestrator.cli.options import file_option
 
 _TAKE_A_RUN = ("--resume", "--failed")
+_REPORT_FLAGS = ("--jsonl", "--junit", "--html", "--markdown")
 _RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
 
 
 class RunCommand(TyperCommand):
-    """Lets `--resume` and `--failed` go without a value, which Typer cannot declare."""
+    """A command that starts a run."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words = []
+        if not {"-h", "--help"} & {*args}:
+            _empty_old_reports(args)
+        words = []  # `--resume` and `--failed` may go without a value, which Typer cannot declare.
         for word, following in zip(args, [*args[1:], ""], strict=False):
             bare = word in _TAKE_A_RUN and not _RUN_NAME.fullmatch(following)
             words.append(f"{word}=latest" if bare else word)
         return super().parse_args(ctx, words)
+
+
+def _empty_old_reports(args: list[str]) -> None:
+    """Before anything can go wrong, so that CI never publishes last night's report as today's."""
+    for word, following in zip(args, [*args[1:], ""], strict=False):
+        flag, equals, value = word.partition("=")
+        path = Path(value if equals else following)
+        if flag in _REPORT_FLAGS and path.suffix.lower() not in NEVER_OVERWRITTEN:
+            with suppress(OSError):  # There is none, or opening it will say what is wrong.
+                os.truncate(path, 0)
 
 
 def run(
@@ -58,7 +74,8 @@ def run(
         str | None, Option(metavar="[RUN]", help="Finish an interrupted run: the latest, or RUN.")
     ] = None,
     failed: Annotated[
-        str | None, Option(metavar="[RUN]", help="Run again what failed in the latest run, or RUN.")
+        str | None,
+        Option(metavar="[RUN]", help="Run again what is still failing, or failed in RUN."),
     ] = None,
     baseline: Annotated[
         Path | None, file_option("--baseline", "Expect these known failures.")
@@ -69,6 +86,10 @@ def run(
     tuned: options.Tuned = None,
     build_only: Annotated[bool, Option("--build-only", help="Build, and launch nothing.")] = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
+    strict: Annotated[
+        bool,
+        Option("--strict", help="Exit 3 if a kernel, dtype, mode or direction never launched."),
+    ] = False,
     max_time: options.MaxTime = None,
 ) -> None:
     """Build, launch and judge the cases of suites."""
@@ -98,6 +119,7 @@ def run(
             tuned=Tuned.read(tuned) if tuned else None,
             build_only=build_only,
             fail_fast=fail_fast,
+            strict=strict,
         )
         prepared = Run(request)
         previous = prepared.comparable() if html or markdown else None

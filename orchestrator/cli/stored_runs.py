@@ -99,8 +99,9 @@ def history(
     from orchestrator.reports.history import case_table, runs_table, streaks_table
     from orchestrator.store import Store
 
-    Store(store).open()  # Says what to do if there is no run.
-    runs = Store(store).runs()
+    runs = Store(store).runs() or [Store(store).open()]  # Which says why there is none.
+    for name in sorted({path.stem for path in Store(store).paths()} - {run.name for run in runs}):
+        print(f"Run {name} is left out: its file is empty or cannot be read.")
     if case_id is None:
         print_tables(open_console(), [runs_table(runs, limit), streaks_table(runs)])
         return
@@ -164,4 +165,4 @@ def prune(
     if keep is None and older_than is None:
         raise UsageError("say which runs to delete: --keep N, --older-than TIME, or both")
     deleted = Store(store).prune(keep or 0, older_than or 0.0)
-    print(f"Deleted {counted(len(deleted), 'run')}; {len(Store(store).runs()):,} left in {store}.")
+    print(f"Deleted {counted(len(deleted), 'run')}; {len(Store(store).paths()):,} left in {store}.")

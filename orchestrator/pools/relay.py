@@ -28,6 +28,7 @@ from orchestrator.pools.base import (
 from workers.model.device import Device
 from workers.model.job import Job
 from workers.sandbox.spawning import python_command
+from workers.system.deadlines import kill_if_frozen, wait_or_kill
 from workers.system.framing import frame, frames
 
 LOG_VARIABLE = "ORCHESTRATE_RAY_LOG"
@@ -64,6 +65,7 @@ class RelayPool(Pool):
         from workers.backends import find_backend  # It imports NumPy; the relay must start first.
 
         self._started = True
+        kill_if_frozen(self._relay)
         # An early server has heap checks, so it is of use only to back ends that ask for them.
         early = any(find_backend(kernel.backend).checks_heap for kernel in setup.kernels)
         self._send(replace(setup, early_server=early))
@@ -77,10 +79,7 @@ class RelayPool(Pool):
     def close(self) -> None:
         with suppress(OSError):
             self._commands.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._relay.wait(CLOSE_SECONDS if self._started else 0)
-        self._relay.kill()
-        self._relay.wait()
+        wait_or_kill(self._relay, CLOSE_SECONDS if self._started else 0)
         self._listener.join(CLOSE_SECONDS)
 
     def _send(self, command: PoolCommand) -> None:

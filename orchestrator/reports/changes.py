@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, Self
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.errors import ExitStatus
+from orchestrator.errors import ExitStatus, UsageError
 from orchestrator.events import Event, ResultsArrived, RunEnded, RunStarted, Searched, Timed
 from orchestrator.reports.console import print_lines, print_tables
 from orchestrator.reports.details import message
@@ -164,7 +164,13 @@ class PageReport:
         if self._previous:
             self._outcomes.handle(event)
         if isinstance(event, RunEnded):
-            diff = RunDiff(Outcomes.of(self._previous), self._outcomes) if self._previous else None
+            diff = None
+            try:
+                if self._previous:
+                    diff = RunDiff(Outcomes.of(self._previous), self._outcomes)
+            except UsageError as error:
+                self._previous = None
+                self._tally.notices.append(f"There is no comparison: {error}")
             self._file.write(self._page(diff).encode())
 
     def _page(self, comparison: RunDiff | None) -> str:

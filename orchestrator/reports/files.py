@@ -3,26 +3,26 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from orchestrator.errors import ExitStatus, OrchestrateError, UsageError
+from orchestrator.atomic import NEVER_OVERWRITTEN, replace_file
+from orchestrator.errors import ExitStatus, OrchestrateError, UsageError, file_error
 from orchestrator.events import Event, Listener, RunEnded
 from orchestrator.reports.jsonl import JsonLines
 from orchestrator.reports.junit import JUnit
 from orchestrator.reports.markdown import Markdown
 from orchestrator.store import StoredRun
 
-NEVER_OVERWRITTEN = (".toml", ".c", ".cpp", ".cu", ".cl", ".h", ".py", ".sqlite")
-"""Protects against `run --html suite.toml`, where the flag's own value was forgotten."""
-
 
 class _ReportFile:
     """Passes events to a report, and holds back a write error until the run ends."""
 
     def __init__(self, flag: str, path: Path, previous: StoredRun | None) -> None:
-        # Emptied now, so that a run that is killed does not leave last night's report in place.
-        self._path, self._file = path, path.open("wb")
+        # JSONL is read while it grows. The others replace their files whole, at the end.
+        self._path = path
+        self._file: BinaryIO = path.open("wb") if flag == "--jsonl" else BytesIO()
         self._reporter = _reporter(flag, self._file, previous)
         self.error: OrchestrateError | None = None
 
@@ -32,6 +32,8 @@ class _ReportFile:
                 self._reporter.handle(event)
                 if isinstance(event, RunEnded):
                     self._file.flush()
+                    if isinstance(self._file, BytesIO):
+                        replace_file(self._path, self._file.getvalue())
             except OSError as error:
                 self.error = OrchestrateError(
                     f"The report {self._path} is incomplete: {error.strerror}. "
@@ -68,7 +70,7 @@ def check_writable(path: Path, flag: str) -> None:
             f"{flag} {path} cannot be written: the folder {path.parent} does not exist."
         ) from None
     except OSError as error:
-        raise UsageError(f"{flag} {path} cannot be written: {error.strerror}.") from None
+        raise file_error(f"{flag} {path} cannot be written: {error.strerror}.", error) from None
 
 
 @contextmanager

@@ -55,13 +55,20 @@ def identity(run: RunStarted | None) -> str:
 
 
 def warnings(tally: Tally) -> list[str]:
-    """The run's notices, and each reason why it is not complete."""
+    """The run's notices, what it never launched, and each reason why it is not complete."""
     notices = [
         text if times == 1 else f"{text} ({times:,} times)"
         for text, times in Counter(tally.notices).items()
     ]
+    # `bench` and `tune` leave cases out on purpose, and `--build-only` leaves out all.
+    is_run = (
+        tally.started
+        and tally.started.command == "run"
+        and "--build-only" not in tally.started.argv
+    )
+    unlaunched = tally.unlaunched.lines() if is_run else []
     incomplete = [f"Incomplete: {why}" for why in tally.ended.incomplete] if tally.ended else []
-    return [one_line(text) for text in (*notices, *incomplete)]
+    return [one_line(text) for text in (*notices, *unlaunched, *incomplete)]
 
 
 def tables(tally: Tally) -> list[Table]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from orchestrator import events
 from orchestrator.events import ResultsArrived, Target, Timed
 from orchestrator.reports.statuses import Counts, failing
+from orchestrator.reports.unlaunched import Unlaunched
 from workers.model.device import Device, NodeReport
 from workers.model.result import FAILING, Diagnosis, Result, Status, Timing
 
@@ -208,11 +209,13 @@ class Tally:
         self.timings = Timings()
         self.searches: dict[tuple[str, str], events.Searched] = {}
         """The outcomes of tuning, by case id and device model."""
+        self.unlaunched = Unlaunched()
         self._cells: dict[tuple[int, str], Cell] = {}
         self._reasons: dict[tuple[Status, str], Reason] = {}
         self._early: dict[tuple[int, str], events.Diagnosed] = {}
 
     def handle(self, event: events.Event) -> None:
+        self.unlaunched.handle(event)
         match event:
             case events.ResultsArrived():
                 self._count(event)

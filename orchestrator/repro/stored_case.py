@@ -77,11 +77,11 @@ def _look_up(
         is_named = device is not None and device.name == device_name
         return result.failure is not None, is_named, result.status != "skip"
 
-    named = store.open(run_name)
-    for run in [named] if run_name else store.newest_first():
+    for run in [store.open(run_name)] if run_name else store.newest_first():
         if found := run.find(case_id):
             return run, max(found, key=rank)
-    failed = sorted(named.failed_ids())[:MAX_SUGGESTED_FROM]
+    named = store.open(run_name)
+    failed = sorted({each for _, each in named.failed_cases()})[:MAX_SUGGESTED_FROM]
     advice = did_you_mean(case_id, failed, 0.8) or "`orchestrate report` shows the failed ones"
     where = f"run {named.name} has no" if run_name else f"no run in {store.folder} has the"
     raise UsageError(f"{where} case `{case_id}`; {advice}")

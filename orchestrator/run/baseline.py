@@ -4,13 +4,16 @@ import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.atomic import replace_file
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, ResultsArrived
-from orchestrator.run.selection import compile_globs, is_glob
-from workers.model.result import Expectation
+from orchestrator.run.globs import GlobIndex, is_glob
+from workers.model.case import ascii_id
+from workers.model.result import Expectation, Result
 
 HEADER = """\
 # Known failures, one a line:  ID [STATUS] [on MODEL] [# reason]
@@ -46,7 +49,8 @@ class Baseline:
         self.text = text
         self.entries, self.closing = _parse(text, source)
         self._exact: dict[str, list[BaselineEntry]] = defaultdict(list)
-        self._globs = [(compile_globs([e.pattern]), e) for e in self.entries if is_glob(e.pattern)]
+        self._globs = [entry for entry in self.entries if is_glob(entry.pattern)]
+        self._index = GlobIndex([entry.pattern for entry in self._globs])
         for entry in self.entries:
             if not is_glob(entry.pattern):
                 self._exact[entry.pattern].append(entry)
@@ -66,21 +70,25 @@ class Baseline:
         """Attaches the entry that covers each failure, or that lists by id a case that passed."""
         model = event.device.model if event.device else ""
         for result in event.results if self.entries else ():
-            entry = None
-            if result.status in STATUSES:
-                entry = self.expecting(result.id, result.status, model)
-            elif result.status == "pass":
-                listed = self._exact.get(result.id, ())
-                entry = next(
-                    (e for e in listed if e.status != "flaky" and e.applies_to(model)), None
-                )
-            if entry:
-                result.expected = Expectation("baseline", entry.reason)
+            for case_id in _spellings(event, result):
+                if entry := self._entry_for(case_id, result.status, model):
+                    result.expected = Expectation("baseline", entry.reason)
+
+    def _entry_for(self, case_id: str, status: str, model: str) -> BaselineEntry | None:
+        if status in STATUSES:
+            return self.expecting(case_id, status, model)
+        listed = self._exact.get(case_id, ()) if status == "pass" else ()
+        return next((e for e in listed if e.status != "flaky" and e.applies_to(model)), None)
 
     def expecting(self, case_id: str, status: str, model: str) -> BaselineEntry | None:
-        globs = (entry for matches, entry in self._globs if matches(case_id))
-        entries = (*self._exact.get(case_id, ()), *globs)
+        globs = (self._globs[number] for number in self._index.matching(case_id))
+        entries = chain(self._exact.get(case_id, ()), globs)
         return next((e for e in entries if e.applies_to(model) and e.expects(status)), None)
+
+
+def _spellings(event: ResultsArrived, result: Result) -> tuple[str, ...]:
+    kernel = event.target.kernel
+    return (result.id,) if kernel.isascii() else (result.id, ascii_id(kernel, result.id))
 
 
 def _parse(text: str, source: str) -> tuple[list[BaselineEntry], list[str]]:
@@ -126,10 +134,13 @@ class BaselineWriter:
             return
         for result in event.results:
             status = result.status_without_baseline
-            if status in STATUSES or (status == "pass" and result.id in self._listed):
-                self._outcomes[result.id][event.device.model].add(status)
+            spellings = _spellings(event, result)
+            case_id = next((each for each in spellings if each in self._listed), result.id)
+            if status in STATUSES or (status == "pass" and case_id in self._listed):
+                self._outcomes[case_id][event.device.model].add(status)
         if any(result.status != "skip" for result in event.results):
-            self._models[_build_of(event.results[0].id)].add(event.device.model)
+            for case_id in _spellings(event, event.results[0]):
+                self._models[_build_of(case_id)].add(event.device.model)
 
     def write(self) -> None:
         kept = [entry for entry in self._old.entries if self._still_holds(entry)]
@@ -137,9 +148,12 @@ class BaselineWriter:
         entries = sorted({*kept, *self._new_entries(known)})
         lines = [*map(str, entries), *self._old.closing]
         try:
-            self._path.write_text(HEADER + "".join(f"{line}\n" for line in lines), encoding="utf-8")
+            replace_file(self._path, (HEADER + "".join(f"{line}\n" for line in lines)).encode())
         except OSError as error:
-            raise OrchestrateError(f"cannot write {self._path}: {error.strerror}") from None
+            raise OrchestrateError(
+                f"cannot write {self._path}, which is as it was: {error.strerror}. With "
+                "--resume, --write-baseline writes it from the stored run"
+            ) from None
 
     def _still_holds(self, entry: BaselineEntry) -> bool:
         if is_glob(entry.pattern) or entry.status == "flaky":

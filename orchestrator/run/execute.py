@@ -5,19 +5,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from orchestrator.errors import OrchestrateError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.events import Listener, RunEnded
 from orchestrator.pools.base import Pool
 from orchestrator.reports.files import check_writable
+from orchestrator.reports.unlaunched import Unlaunched
 from orchestrator.run.baseline import Baseline, BaselineWriter
+from orchestrator.run.failed import plan_rerun
 from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.planner import RunOrder
 from orchestrator.run.request import RunRequest, RunScope
-from orchestrator.run.resuming import as_repeated, as_resumed, find_run, last_run, refuse_if_changed
+from orchestrator.run.resuming import as_resumed, find_run, last_run, refuse_if_changed
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
 from orchestrator.run.triage import TriageQueue
 from orchestrator.store import Store, StoredRun
+from orchestrator.store.folder import LATEST
 from orchestrator.store.previous import comparable_run, run_before
 from orchestrator.suite import load_suites
 
@@ -32,19 +35,30 @@ class Run:
             raise UsageError("--resume finishes a run and --failed starts a new one: choose one")
         self.store = Store(request.store)
         self.resumed: StoredRun | None = None
-        self.repeated: StoredRun | None = None
+        named = None
         if request.resume:
             self.resumed = find_run(self.store, request.resume, request.suites)
             request = as_resumed(request, self.resumed)
-        elif request.failed:
-            self.repeated = find_run(self.store, request.failed, request.suites, begun=True)
-            request = as_repeated(request, self.repeated)
-        self.request = request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
+        elif request.failed and (request.failed != LATEST or not request.suites):
+            run = find_run(self.store, request.failed, (), begun=True)
+            named = None if request.failed == LATEST else run
+            request = replace(request, suites=request.suites or run.start.suites)
+        if request.strict and request.build_only:
+            raise UsageError("--strict asks for launches and --build-only forbids them: drop one")
+        request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
+        self.kernels = load_suites(request.suites)
+        self.repeated: StoredRun | None = None
+        scope = self.resumed.scope(RunScope) if self.resumed else RunScope()
+        self._left_out = list(scope.left_out)
+        if request.failed:
+            request, self._left_out, self.repeated = plan_rerun(
+                self.store, named, request, self.kernels
+            )
+        self.request = request
         self.previous = last_run(self.store, request.suites)
         if self.resumed:
             self.previous = run_before(self.store, self.resumed)
         self.effort = request.effort or "standard"
-        self.kernels = load_suites(request.suites)
         if self.resumed:
             refuse_if_changed(self.resumed, self.kernels)
         if request.tuned:
@@ -52,14 +66,10 @@ class Run:
         self.builds: list[Build] = []
         """Empty only if `--failed` finds that nothing failed."""
         if request.selection.ids != frozenset():
-            self.builds = select(self.kernels, request.selection, self.effort)
-        elif self.repeated and self.repeated.ending().incomplete:
-            raise OrchestrateError(
-                f"nothing failed in run {self.repeated.name}, but it is incomplete: finish it "
-                "with --resume"
-            )
-        stored = self.resumed.scope(RunScope).baseline if self.resumed else ""
-        self._baseline = Baseline.read(request.baseline) if request.baseline else Baseline(stored)
+            self.builds = select(self.kernels, request.selection, self.effort, keep_empty=True)
+        self._baseline = (
+            Baseline.read(request.baseline) if request.baseline else Baseline(scope.baseline)
+        )
         self._baseline_writer = None
         if request.write_baseline:
             check_writable(request.write_baseline, "--write-baseline")
@@ -79,7 +89,13 @@ class Run:
     ) -> RunEnded:
         request = self.request
         diagnoses = TriageQueue(self.effort)
-        all_listeners = [*listeners, diagnoses, *filter(None, [self._baseline_writer])]
+        unlaunched = Unlaunched()
+        all_listeners: list[Listener] = [
+            *listeners,
+            diagnoses,
+            unlaunched,
+            *filter(None, [self._baseline_writer]),
+        ]
         record = self._record()
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         how = request.build_only, split, self.builds
@@ -89,7 +105,14 @@ class Run:
             session.journal.expect = self._baseline.apply
             session.check(self.builds, order=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
-            session.incomplete += self._incomplete_reasons(session)
+            session.incomplete += [
+                *self._incomplete_reasons(session, unlaunched.launched_any),
+                *self._left_out,
+            ]
+            if request.strict and unlaunched.launched_any and unlaunched.lines():
+                session.incomplete.append(
+                    "--strict, and some kernels, dtypes or directions were never launched"
+                )
             diagnoses.run(session)
         if self._baseline_writer:
             self._baseline_writer.write()
@@ -107,17 +130,24 @@ class Run:
             self._baseline.text,
             request.tuned,
             resources.require,
+            request.strict,
+            tuple(self._left_out),
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
-    def _incomplete_reasons(self, session: Session) -> list[str]:
+    def _incomplete_reasons(self, session: Session, launched: bool) -> list[str]:
         counts = session.journal.counts
         planned = sum(each.target.cases for each in session.planned.values())
         if counts.total() < planned:
             return [] if session.incomplete else ["--fail-fast stopped it at the first failure"]
-        if counts.total() > counts["skip"] + counts["built"]:
+        if session.journal.has_failures or launched:
             return []
         if self.request.build_only:
-            return [] if counts["built"] else ["nothing was built: every case was skipped"]
+            return (
+                []
+                if counts["built"] + counts["xfail"]
+                else ["nothing was built: every case was skipped"]
+            )
         what = "was skipped, or only built" if counts["built"] else "was skipped"
+        what += ", or is known not to build" if counts["xfail"] else ""
         return [f"nothing ran: every case {what}"]

@@ -15,6 +15,7 @@ from orchestrator.errors import OrchestrateError
 from orchestrator.events import Event, Listener, ResultsArrived, RunEnded, RunStarted
 from orchestrator.run.selection import Build
 from orchestrator.store import RunWriter, Store, StoredRun
+from orchestrator.suite import suite_files
 from workers import __version__
 from workers.model.case import Effort
 from workers.model.job import Settings
@@ -56,6 +57,7 @@ class RunRecord(NamedTuple):
             tuple(sys.argv[1:]),
             _git_commit(kernels[0].root),
             __version__,
+            suite_files(suites),
         )
         writer.begin(started, kernels, scope)
         return cls(started, kernels, writer)

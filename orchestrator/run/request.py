@@ -84,6 +84,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     tuned: Tuned | None = None
     build_only: bool = False
     fail_fast: bool = False
+    strict: bool = False
 
 
 class RunScope(Struct, frozen=True):
@@ -96,3 +97,6 @@ class RunScope(Struct, frozen=True):
     """The baseline file's text."""
     tuned: Tuned | None = None
     require: tuple[Requirement, ...] = ()
+    strict: bool = False
+    left_out: tuple[str, ...] = ()
+    """Why `--failed` does not run every failure."""

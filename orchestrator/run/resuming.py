@@ -1,4 +1,4 @@
-"""`--resume` and `--failed`: finding the earlier run, and what this one takes over from it."""
+"""`--resume`: finding the earlier run, and what this one takes over from it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -39,7 +39,7 @@ def find_run(store: Store, name: str, suites: Sequence[str], begun: bool = False
     found = None
     if name == LATEST:
         found = last_run(store, suites, begun) or last_run(store, (), begun)
-    run = found or store.open(name)
+    run = store.as_latest(found) if found else store.open(name)
     if run.command != "run":
         raise UsageError(f"{run.name} was made by `orchestrate {run.command}`, not by `run`")
     return run
@@ -71,22 +71,11 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         seed=settings.seed,
         effort=settings.effort,
         build_only=scope.build_only,
+        strict=request.strict or scope.strict,
         tuned=scope.tuned,
         resources=replace(
             resources, spread=scope.spread, require=resources.require or scope.require
         ),
-    )
-
-
-def as_repeated(request: RunRequest, run: StoredRun) -> RunRequest:
-    """The request for `--failed`: only the failed cases, with the seed and effort that they had."""
-    return replace(
-        request,
-        suites=request.suites or run.start.suites,
-        selection=replace(request.selection, ids=run.failed_ids()),
-        seed=run.settings.seed if request.seed is None else request.seed,
-        effort=request.effort or run.settings.effort,
-        tuned=request.tuned or run.scope(RunScope).tuned,
     )
 
 

@@ -1,18 +1,23 @@
 """Which cases of a suite are meant: the selection flags, and the builds that they leave."""
 
-import fnmatch
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from orchestrator.errors import UsageError, did_you_mean
+from orchestrator.run.globs import compile_globs, is_glob
 from workers.cases.matrix import Matrix
-from workers.model.case import MAX_CASES, Effort, Variant, variant_label
+from workers.model.case import MAX_CASES, Effort, Variant, ascii_id, kernel_label, variant_label
 from workers.model.dtypes import DTYPES, find_dtype
 from workers.model.kernel import Kernel
+
+IDS_SUGGESTED_FROM = 200
+"""Of each build, for a pattern that matches nothing."""
 
 
 class Selection(Struct, frozen=True):
@@ -83,8 +88,14 @@ class Build(NamedTuple):
         return self.matrix.id(self.matrix[index])
 
 
-def select(kernels: Sequence[Kernel], selection: Selection, effort: Effort) -> list[Build]:
-    """The builds with a selected case, in the suite's order. Raises `UsageError` if none."""
+def select(
+    kernels: Sequence[Kernel], selection: Selection, effort: Effort, keep_empty: bool = False
+) -> list[Build]:
+    """The builds with a selected case, in the suite's order. Raises `UsageError` if none.
+
+    `keep_empty` keeps builds that have no case at all, so that a run can say so.
+    """
+    _check_names(kernels, selection)
     builds = list(_whole_builds(kernels, selection, effort))
     total = sum(len(build.indices) for build in builds)
     if total > MAX_CASES:
@@ -92,26 +103,24 @@ def select(kernels: Sequence[Kernel], selection: Selection, effort: Effort) -> l
             f"this run has {total:,} cases, and the limit is {MAX_CASES:,}: name fewer shapes or "
             "seeds, or select with --op, --backend or --dtype"
         )
+    if selection.patterns:
+        _check_patterns(builds, kernels, selection, effort)
+        builds = list(_with_patterns(builds, selection.patterns))
+    if selection.shard:  # Before `--failed`, so that a shard repeats its own failures.
+        builds = list(_shard(builds, *selection.shard))
     if selection.ids is not None:
         builds = list(_with_ids(builds, selection.ids))
-    if selection.patterns:
-        builds = list(_with_patterns(builds, selection.patterns))
-    if selection.shard:
-        builds = list(_shard(builds, *selection.shard))
-    builds = [build for build in builds if build.indices]
-    if not builds:
-        raise UsageError(_nothing_matches(kernels, selection))
-    return builds
+    if not any(build.indices for build in builds):
+        raise UsageError(_nothing_matches(selection))
+    return [b for b in builds if b.indices or (keep_empty and not len(b.matrix))]
 
 
-def is_glob(pattern: str) -> bool:
-    return any(character in pattern for character in "*?[")
-
-
-def compile_globs(globs: Iterable[str]) -> Callable[[str], object]:
-    """A test of whether any of the globs matches an id, from its start to a `/` or to its end."""
-    choices = (fnmatch.translate(glob + ending) for glob in globs for ending in ("", "/*"))
-    return re.compile("|".join(choices)).match
+def existing_ids(kernels: Sequence[Kernel], ids: frozenset[str], effort: Effort) -> frozenset[str]:
+    """Those of the ids that are cases of these kernels."""
+    labels = {case_id.partition("/")[0] for case_id in ids}
+    named = [kernel for kernel in kernels if kernel_label(kernel.name) in labels]
+    builds = _with_ids(_whole_builds(named, Selection(), effort), ids)
+    return frozenset(build.case_id(index) for build in builds for index in build.indices)
 
 
 def _whole_builds(
@@ -123,10 +132,13 @@ def _whole_builds(
         if selection.backends and kernel.backend.lower() not in selection.backends:
             continue
         for variant in kernel.variants:
-            named = {part.rpartition("=")[2] for part in variant.dtype.split(",")}
-            if not selection.dtypes or named.intersection(selection.dtypes):
+            if not selection.dtypes or _dtypes_of(variant).intersection(selection.dtypes):
                 matrix = Matrix(kernel, variant, effort)
                 yield Build(index, kernel, variant, matrix, range(len(matrix)))
+
+
+def _dtypes_of(variant: Variant) -> set[str]:
+    return {part.rpartition("=")[2] for part in variant.dtype.split(",")}
 
 
 def _op_name(kernel: Kernel) -> str:
@@ -146,11 +158,48 @@ def _with_ids(builds: Iterable[Build], ids: frozenset[str]) -> Iterator[Build]:
 
 
 def _with_patterns(builds: Iterable[Build], patterns: Sequence[str]) -> Iterator[Build]:
-    """Plain text matches anywhere in an id."""
-    matches = compile_globs(text if is_glob(text) else f"*{text}*" for text in patterns)
     for build in builds:
+        matches = _matcher(tuple(patterns), build.kernel.name)
         # What matches a label matches every id under it.
         yield build if matches(build.label) else _keep(build, matches)
+
+
+@lru_cache(maxsize=1024)
+def _matcher(patterns: tuple[str, ...], kernel: str) -> Callable[[str], object]:
+    """Plain text matches anywhere in an id."""
+    matches = compile_globs(text if is_glob(text) else f"*{text}*" for text in patterns)
+    return matches if kernel.isascii() else lambda i: matches(i) or matches(ascii_id(kernel, i))
+
+
+def _check_patterns(
+    builds: list[Build], kernels: Sequence[Kernel], selection: Selection, effort: Effort
+) -> None:
+    """Raises `UsageError` for a pattern that matches no id of the whole suite."""
+    for pattern in selection.patterns:
+        parts: set[str] = set()
+        tests = [(build, _matcher((pattern,), build.kernel.name)) for build in builds]
+        if any(matches(build.label) for build, matches in tests):
+            continue
+        for build in chain(builds, _whole_builds(kernels, Selection(), effort)):
+            ids, matches = (
+                map(build.case_id, build.indices),
+                _matcher((pattern,), build.kernel.name),
+            )
+            if any(map(matches, ids)):
+                break
+            sample = map(build.case_id, build.indices[:IDS_SUGGESTED_FROM])
+            parts.update(part for case_id in sample for part in case_id.split("/"))
+        else:
+            advice = _mend_pattern(pattern, parts) or "`orchestrate list SUITE` shows the ids"
+            raise UsageError(f"no case matches -k {pattern}; {advice}")
+
+
+def _mend_pattern(pattern: str, parts: set[str]) -> str:
+    """Suggests a replacement for the first part of the pattern that is in no id."""
+    for word in filter(None, re.split(r"[/*?]|\[.*\]", pattern)):
+        if not any(word in part for part in parts):
+            return did_you_mean(word, {part: pattern.replace(word, part, 1) for part in parts})
+    return ""
 
 
 def _shard(builds: Iterable[Build], part: int, parts: int) -> Iterator[Build]:
@@ -162,7 +211,8 @@ def _shard(builds: Iterable[Build], part: int, parts: int) -> Iterator[Build]:
 
 
 def _names(values: Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(name.strip().lower() for value in values or () for name in value.split(","))
+    names = tuple(name.strip().lower() for value in values or () for name in value.split(","))
+    return tuple(filter(None, names)) or names  # A list may end in a comma.
 
 
 def _dtype_name(spelling: str) -> str:
@@ -184,15 +234,25 @@ def _suggest(name: str, known: Iterable[str], lead: str) -> str:
     return did_you_mean(name, names) or f"unknown. {lead} {', '.join(names)}."
 
 
-def _nothing_matches(kernels: Sequence[Kernel], selection: Selection) -> str:
-    if selection == Selection():
-        return "the suite has no cases"
+def _check_names(kernels: Sequence[Kernel], selection: Selection) -> None:
+    """Raises `UsageError` for each value that no kernel has, even if another value matches."""
+    dtypes = (dtype for kernel in kernels for each in kernel.variants for dtype in _dtypes_of(each))
     present = {
         "--op": (selection.ops, set(map(_op_name, kernels))),
-        "--backend": (selection.backends, {kernel.backend for kernel in kernels}),
+        "--backend": (selection.backends, {kernel.backend.lower() for kernel in kernels}),
+        "--dtype": (selection.dtypes, set(dtypes)),
     }
-    for flag, (wanted, known) in present.items():
-        if wanted and known.isdisjoint(wanted):
-            advice = _suggest(wanted[0], known, "The suite has")
-            return f"no case matches {flag} {wanted[0]}: {advice}"
+    mistakes = [
+        f"no case matches {flag} {name}: {_suggest(name, known, 'The suite has')}"
+        for flag, (wanted, known) in present.items()
+        for name in wanted
+        if name not in known
+    ]
+    if mistakes:
+        raise UsageError("\n".join(mistakes))
+
+
+def _nothing_matches(selection: Selection) -> str:
+    if selection == Selection():
+        return "the suite has no cases"
     return f"no case matches {selection}; `orchestrate list SUITE` shows the ids"

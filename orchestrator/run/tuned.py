@@ -1,7 +1,6 @@
 """The file that `tune` writes, and how `run` and `bench` give each case its configuration."""
 
 import math
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,13 +12,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.atomic import replace_file
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Searched
 from orchestrator.reports.text import listed, settings_text
 from orchestrator.run.selection import Build
 from workers.cases.matrix import Matrix
 from workers.cases.scope import supports
-from workers.model.case import Case, Direction, Effort, Scalar
+from workers.model.case import Case, Direction, Effort, Scalar, ascii_id, readable_id
 from workers.model.expressions import ExpressionError, parse
 from workers.model.kernel import Kernel
 
@@ -68,14 +68,9 @@ class Tuned(_Versioned, frozen=True):
             raise UsageError(f"{path} is not a file from `orchestrate tune`: {error}") from None
 
     def write(self, path: Path) -> None:
-        """The file is replaced whole or not at all."""
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-            draft.replace(path)
+            replace_file(path, msgspec.json.format(msgspec.json.encode(self)) + b"\n")
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise OrchestrateError(
                 f"{path} cannot be written: {error.strerror}. The search is stored, and "
                 "`--resume` writes it again"
@@ -84,6 +79,7 @@ class Tuned(_Versioned, frozen=True):
     def updated(self, searches: Sequence[Searched]) -> "Tuned":
         """What these searches found. Winners for other cases and other device models are kept."""
         searched = {(search.case_id, search.target.slot) for search in searches}
+        searched |= {(ascii_id(s.target.kernel, s.case_id), s.target.slot) for s in searches}
         kept = [old for old in self.winners if (old.case, old.device_model) not in searched]
         found = [_winner(search) for search in searches if search.best]
         return self.of(sorted(kept + found, key=lambda w: (w.kernel, w.device_model, w.case)))
@@ -173,7 +169,11 @@ def _distance(winner: Winner, case: Case, case_id: str) -> tuple[bool, float, bo
     """Sizes are compared by their ratio, from the last axis on."""
     pairs = zip_longest(reversed(winner.shape), reversed(case.shape.sizes), fillvalue=1)
     apart = sum(abs(math.log((one + 1) / (other + 1))) for one, other in pairs)
-    return winner.direction != case.direction, apart, winner.case != case_id
+    return (
+        winner.direction != case.direction,
+        apart,
+        readable_id(winner.kernel, winner.case) != case_id,
+    )
 
 
 def broken_restriction(kernel: Kernel, params: dict[str, Scalar]) -> str | None:

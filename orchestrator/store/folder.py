@@ -7,8 +7,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from orchestrator.errors import UsageError
-from orchestrator.store.reading import StoredRun
+from orchestrator.atomic import replace_file
+from orchestrator.errors import UsageError, file_error
+from orchestrator.store.reading import EmptyRun, StoredRun
 from orchestrator.store.schema import SUFFIX, lock_path, try_lock
 from orchestrator.store.writing import RunWriter
 
@@ -26,10 +27,10 @@ class Store:
 
     def runs(self) -> list[StoredRun]:
         """Oldest first, without files that cannot be read."""
-        return list(self.newest_first())[::-1]
+        return [run for run in self.newest_first() if run.is_sound()][::-1]
 
     def newest_first(self) -> Iterator[StoredRun]:
-        for path in reversed(self._paths()):
+        for path in reversed(self.paths()):
             with suppress(UsageError):
                 yield StoredRun(path)
 
@@ -37,14 +38,14 @@ class Store:
         """By its name, the start or end of its name, or its file. None is the latest."""
         if name is not None and name.endswith(SUFFIX) and Path(name).is_file():
             return StoredRun(Path(name))
-        paths = self._paths()
+        paths = self.paths()
         if not paths:
             raise UsageError(
                 f"there are no runs in {self.folder}: run a suite first, or name the folder "
                 "with --store"
             )
         if name is None or name == LATEST:
-            return next(self.newest_first(), None) or StoredRun(paths[-1])
+            return self.as_latest(next(self.newest_first(), None) or StoredRun(paths[-1]))
         found = [path for path in paths if path.stem.startswith(name) or path.stem.endswith(name)]
         if len(found) != 1:
             problem = f"{len(found)} runs match" if found else "there is no run called"
@@ -54,12 +55,21 @@ class Store:
             )
         return StoredRun(found[0])
 
+    def as_latest(self, run: StoredRun) -> StoredRun:
+        """The run, unless a later file cannot be read: that may be the run that is meant."""
+        for path in self.paths():
+            if path.stem > run.name:
+                with suppress(EmptyRun):
+                    StoredRun(path)
+        return run
+
     def create(self) -> RunWriter:
         """Claims a name that no other run has, even one that starts in the same instant."""
         moment = datetime.now(UTC)
         try:
             self._runs.mkdir(parents=True, exist_ok=True)
-            (self._runs / ".gitignore").write_text("*\n")
+            if not (self._runs / ".gitignore").exists():
+                replace_file(self._runs / ".gitignore", b"*\n")
             while True:
                 path = self._runs / f"{moment.strftime(_NAME_FORMAT)[:-3]}{SUFFIX}"
                 with suppress(FileExistsError):
@@ -67,14 +77,12 @@ class Store:
                     return RunWriter(path)
                 moment += timedelta(milliseconds=1)
         except OSError as error:
-            raise UsageError(
-                f"cannot keep runs in {self.folder}: {error.strerror}. Choose another folder "
-                "with --store"
-            ) from None
+            text = f"cannot keep runs in {self.folder}: {error.strerror}"
+            raise file_error(f"{text}. Choose another folder with --store", error) from None
 
     def prune(self, keep: int, older_than: float = 0.0) -> list[str]:
         """Delete runs that started over `older_than` seconds ago, but never the latest `keep`."""
-        paths = self._paths()
+        paths = self.paths()
         cutoff = time.time() - older_than
         old = [path for path in paths[: max(0, len(paths) - keep)] if _started(path) <= cutoff]
         try:
@@ -82,7 +90,7 @@ class Store:
         except OSError as error:
             raise UsageError(f"cannot delete {error.filename}: {error.strerror}") from None
 
-    def _paths(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         return sorted(path for path in self._runs.glob(f"*{SUFFIX}") if _NAME.fullmatch(path.stem))
 
 

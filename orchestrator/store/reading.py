@@ -1,9 +1,10 @@
 """Reading a stored run, whether it ended, was killed, or is still going."""
 
+import json
 import sqlite3
 from collections import Counter
-from collections.abc import Container, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from orchestrator.errors import ExitStatus, UsageError
 from orchestrator.events import (
@@ -20,10 +21,13 @@ from orchestrator.events import (
     ResultsArrived,
     RunEnded,
     RunStarted,
+    Searched,
     Target,
     TargetsAdded,
+    Timed,
 )
 from orchestrator.store.schema import FORMAT_VERSION, Details, details_in_format_1
+from workers.model.case import ascii_id, readable_id
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.model.result import FAILING, Failure, Result, Status
@@ -33,8 +37,19 @@ _IS_FAILING = "status IN ({})".format(",".join(f"'{status}'" for status in sorte
 
 _DERIVED = ("flaky", "xfail", "xpass")
 _decode_details = msgpack.Decoder(Details).decode
+_IS_LISTED = "id IN (SELECT value FROM json_each(?))"
 Found = tuple[Target, Device | None, Result]
 T = TypeVar("T")
+
+
+class DamagedRun(UsageError):
+    """A run's file cannot be read. That is the store's trouble, and no mistake of the user's."""
+
+    status = ExitStatus.INCOMPLETE
+
+
+class EmptyRun(UsageError):
+    """A run was killed before it stored anything."""
 
 
 class StoredRun:
@@ -45,15 +60,23 @@ class StoredRun:
         self.name = path.stem
         with self._reading() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
-        if not 0 <= version <= FORMAT_VERSION:  # 0 is a file whose first write did not finish.
+        if not 0 <= version <= FORMAT_VERSION:
             raise UsageError(
                 f"{path} is in store format {version}, and this version of orchestrate reads "
                 f"formats 1 to {FORMAT_VERSION}: use the version that wrote it"
             )
+        if version == 0:
+            raise EmptyRun(f"{path} is empty: its run never began")
         self.start = self._fact("started", RunStarted)
         self.started = self.start.started
         self.command = self.start.command
         self.settings = self.start.settings
+
+    def is_sound(self) -> bool:
+        """Whether all of the file's pages can be read."""
+        with suppress(DamagedRun), self._reading() as db:
+            return bool(db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
+        return False
 
     def kernels(self) -> list[Kernel]:
         return self._fact("kernels", list[Kernel])
@@ -76,7 +99,7 @@ class StoredRun:
         with self._reading() as db:
             yield self.start
             rows = db.execute("SELECT body FROM events ORDER BY number")
-            others = [msgpack.decode(body, type=Event) for (body,) in rows]
+            others = [_with_current_id(msgpack.decode(body, type=Event)) for (body,) in rows]
             yield from (event for event in others if not isinstance(event, Diagnosed))
             yield from _results(db)
             yield from (event for event in others if isinstance(event, Diagnosed))
@@ -84,7 +107,8 @@ class StoredRun:
 
     def find(self, case_id: str) -> list[Found]:
         """The case's results, one for each target that has it."""
-        return self._where("id = ?", case_id)
+        names = {target.kernel for target in self.targets.values()}
+        return self._where(_IS_LISTED, _spellings(names, [case_id]))
 
     def failures(self, per_target: int | None = None) -> list[Found]:
         """The results that fail the run, or only the first few of each target."""
@@ -101,22 +125,24 @@ class StoredRun:
                 for result in batch.results
             ]
 
-    def failed_ids(self) -> frozenset[str]:
-        with self._reading() as db:
-            rows = db.execute(f"SELECT id FROM results WHERE {_IS_FAILING}")
-            return frozenset(case_id for (case_id,) in rows)
+    def failed_cases(self) -> list[tuple[Target, str]]:
+        """The target and id of each result that fails the run."""
+        return [(target, case_id) for target, case_id, _ in self._statuses(_IS_FAILING)]
 
     def counts(self) -> Counter[Status]:
         with self._reading() as db:
             return Counter(dict(db.execute("SELECT status, count(*) FROM results GROUP BY status")))
 
-    def statuses(self, ids: Container[str]) -> list[tuple[Target, str, Status]]:
+    def statuses(self, ids: Collection[str]) -> list[tuple[Target, str, Status]]:
         """How these cases ended, on each device that they ran on."""
+        names = {target.kernel for target in self.targets.values()}
+        return self._statuses(_IS_LISTED, _spellings(names, ids)) if ids else []
+
+    def _statuses(self, condition: str, *values: object) -> list[tuple[Target, str, Status]]:
         with self._reading() as db:
-            targets, rows = _targets(db), db.execute("SELECT target, id, status FROM results")
-            return [
-                (targets[at], case_id, status) for at, case_id, status in rows if case_id in ids
-            ]
+            targets = _targets(db)
+            rows = db.execute(f"SELECT target, id, status FROM results WHERE {condition}", values)
+            return [(targets[at], _current(targets[at], each), status) for at, each, status in rows]
 
     def seconds(self) -> dict[int, float]:
         """The total time of each target's cases, by the target's number."""
@@ -132,7 +158,7 @@ class StoredRun:
         with self._reading() as db:
             row = db.execute("SELECT body FROM facts WHERE name = ?", (name,)).fetchone()
             if row is None:
-                raise UsageError(f"{self.path} is empty: its run never began")
+                raise EmptyRun(f"{self.path} is empty: its run never began")
             return msgpack.decode(row[0], type=kind)
 
     def _ending(self, db: sqlite3.Connection) -> RunEnded:
@@ -151,8 +177,28 @@ class StoredRun:
             with closing(_connect(self.path)) as db:
                 db.execute("BEGIN")  # One view, while a live run writes on.
                 yield db
-        except (sqlite3.Error, DecodeError) as error:
-            raise UsageError(f"{self.path} cannot be read as a stored run: {error}") from None
+        except (sqlite3.Error, DecodeError, LookupError, TypeError, ValueError) as error:
+            raise DamagedRun(f"{self.path} cannot be read as a stored run: {error}") from None
+
+
+def _current(target: Target, case_id: str) -> str:
+    """Format 1 has only ASCII in its ids."""
+    return case_id if target.kernel.isascii() else readable_id(target.kernel, case_id)
+
+
+def _with_current_id(event: Event) -> Event:
+    if isinstance(event, Diagnosed | Timed | Searched):
+        return replace(event, case_id=_current(event.target, event.case_id))
+    return event
+
+
+def _spellings(kernels: Iterable[str], ids: Collection[str]) -> str:
+    """The ids as a JSON list, in every form that they may be stored in."""
+    names = [name for name in kernels if not name.isascii()]
+    others = [
+        spell(name, each) for name in names for spell in (ascii_id, readable_id) for each in ids
+    ]
+    return json.dumps([*ids, *others])
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -199,6 +245,7 @@ def _results(
         if stored or status in _DERIVED:
             facts = _decode_details(stored) if stored else details_in_format_1(status, note)
             status, note, intermittent, expected, launches = astuple(facts)
+        case_id = _current(targets[row[0]], case_id)
         about = index, case_id, direction, _shape(shape), status, seconds, bound_used, unjudged
         failure = failure and body("failures", failure)
         return Result(*about, failure, note, attempts, intermittent, expected, launches)

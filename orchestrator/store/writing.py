@@ -81,7 +81,7 @@ class RunWriter:
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.OperationalError, OSError) as error:
+        except (sqlite3.DatabaseError, OSError) as error:
             raise OrchestrateError(
                 f"cannot write to {self.path}: {error}. What is stored is intact: free some space "
                 "and finish the run with --resume"

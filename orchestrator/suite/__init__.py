@@ -5,7 +5,8 @@
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,3 +61,12 @@ def load_op(name: str) -> Op:
         return read_op(name, Path(), (), {})[0]
     except MistakeError as mistake:
         raise UsageError(str(mistake)) from None
+
+
+def suite_files(names: Sequence[str]) -> tuple[str, ...]:
+    """The real path of each suite that exists, however it is named."""
+    found = []
+    for name in names:
+        with suppress(MistakeError):
+            found.append(str(find_suite(name, Path())))
+    return tuple(found)

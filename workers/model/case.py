@@ -1,6 +1,7 @@
 """A case, which is a description from which any worker makes the same data, and its id."""
 
 import re
+import unicodedata
 import zlib
 from functools import lru_cache
 from typing import Literal
@@ -79,7 +80,29 @@ def _sizes_label(sizes: tuple[int, ...]) -> str:
 @lru_cache(maxsize=4096)
 def shell_safe(text: str) -> str:
     """The text in a form that needs no quoting in a shell. Texts that differ stay different."""
-    safe = re.sub(r"[^A-Za-z0-9_.,+=-]+", "_", text)
+    return _replace_unsafe(text)
+
+
+@lru_cache(maxsize=4096)
+def kernel_label(name: str) -> str:
+    """The start of a kernel's ids: like `shell_safe`, but with the letters of every script."""
+    letters = "".join(c for c in name if not c.isascii() and unicodedata.category(c)[0] in "LMN")
+    return _replace_unsafe(name, letters)
+
+
+def ascii_id(kernel_name: str, case_id: str) -> str:
+    """The id with only ASCII in the kernel's name, as older baselines and stores have it."""
+    return shell_safe(kernel_name) + case_id.removeprefix(kernel_label(kernel_name))
+
+
+def readable_id(kernel_name: str, case_id: str) -> str:
+    """The inverse of `ascii_id`. Any other id stays as it is."""
+    start, slash, rest = case_id.partition("/")
+    return kernel_label(kernel_name) + slash + rest if start == shell_safe(kernel_name) else case_id
+
+
+def _replace_unsafe(text: str, also_safe: str = "") -> str:
+    safe = re.sub(rf"[^A-Za-z0-9_.,+={also_safe}-]+", "_", text)
     if safe == text and not text.startswith(("-", "=")):
         return text
     return f"{safe.strip('_-=')}_{zlib.crc32(text.encode()):08x}"
@@ -98,7 +121,7 @@ def _inputs_label(inputs: Inputs) -> str:
 def variant_label(kernel_name: str, variant: Variant) -> str:
     """The part of an id that all cases of one build share. Tuning does not rename a case."""
     mode = f"/{shell_safe(variant.mode)}" if variant.mode else ""
-    return f"{shell_safe(kernel_name)}/{variant.dtype}{mode}"
+    return f"{kernel_label(kernel_name)}/{variant.dtype}{mode}"
 
 
 def case_label(case: Case, default_attrs: dict[str, Scalar]) -> str:

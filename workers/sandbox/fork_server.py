@@ -20,14 +20,15 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 from msgspec.structs import replace
 
 from workers.backends import find_backend
 from workers.cases.matrix import Matrix
+from workers.model.watchdog import BUILD_SECONDS
 from workers.ops import all_ops
 from workers.sandbox.messages import LoadBuild, ServerConfig, ServerReply, TaskRequest
 from workers.sandbox.signal_handler import warm_up
@@ -82,7 +83,7 @@ class ForkServer:
         if not self._shares_child:
             self._end_child()
         self._build, self._matrix = build, None
-        with suppress(Exception):  # The child hits the same error, and reports it.
+        with _deadline(), suppress(Exception):  # The child hits the same error, and reports it.
             self._backend.prepare(build.kernel)
             if ":" not in build.kernel.op:
                 self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
@@ -127,8 +128,16 @@ class ForkServer:
 
 def _import(names: Iterable[str]) -> None:
     for name in names:
-        with suppress(Exception):
+        with _deadline(), suppress(Exception):
             import_module(name)
+
+
+@contextmanager
+def _deadline() -> Iterator[None]:
+    """SIGALRM ends a server whose import never returns, since nobody supervises the server."""
+    signal.alarm(int(BUILD_SECONDS))
+    yield
+    signal.alarm(0)
 
 
 def _receive_config(end: socket.socket) -> ServerConfig:

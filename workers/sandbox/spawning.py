@@ -11,6 +11,7 @@ from pathlib import Path
 
 from workers.sandbox.shared_state import OUTPUT_TAIL_BYTES, MemoryFile, as_text
 from workers.system import linux
+from workers.system.deadlines import kill_if_frozen, wait_or_kill
 from workers.system.environment import (
     KEEP_FREED_MEMORY,
     NO_GPU,
@@ -56,6 +57,7 @@ class ServerProcess:
                 # Out of reach of what kills the driver's group, since it must tidy up afterwards.
                 start_new_session=True,
             )
+        kill_if_frozen(self._process)
 
     def close(self, has_children: bool) -> None:
         """Returns when the server and its descendants have ended. Any thread may call it."""
@@ -65,13 +67,8 @@ class ServerProcess:
             self.socket.shutdown(socket.SHUT_RDWR)
             if not has_children:
                 self._process.kill()  # It may be busy importing.
-            # `wait` would poll ever more slowly if it had the timeout.
-            timer = threading.Timer(CLOSE_SECONDS, self._process.kill)
-            timer.daemon = True
-            timer.start()
-            if (status := self._process.wait()) and has_children:
+            if (status := wait_or_kill(self._process, CLOSE_SECONDS)) and has_children:
                 linux.end_session(self._process.pid)
-            timer.cancel()
             self.ending = f"status {status}. {as_text(self._log.take(OUTPUT_TAIL_BYTES))}".strip()
             self._log.close()
             self.socket.close()

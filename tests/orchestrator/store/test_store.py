@@ -66,7 +66,9 @@ def test_another_format_or_a_damaged_file_is_refused_by_name_and_passed_over(tmp
         store.open(newer.name)
     with pytest.raises(UsageError, match="cannot be read"):
         store.open(damaged.name)
-    assert store.open().name == oldest.name
+    with pytest.raises(UsageError, match="store format 99"):  # An older run is not the latest.
+        store.open()
+    assert [run.name for run in store.runs()] == [oldest.name]
 
 
 def test_prune_keeps_the_latest_and_the_young(tmp_path):
