@@ -69,7 +69,7 @@ def read_variants(draft: Draft, op: Op, backend: Backend) -> tuple[Variant, ...]
     modes: tuple[str | None, ...] = (None,)
     applies = "modes" not in draft.broken and (backend.modes or draft.is_own("modes"))
     if draft.table.modes is not None and applies:
-        modes = draft.each(draft.table.modes, partial(_mode, backend=backend), "modes")
+        modes = draft.each(draft.table.modes, partial(read_mode, backend=backend), "modes")
     return tuple(
         Variant(build.dtypes, build.dtype, mode)
         for build in _distinct(builds)
@@ -156,7 +156,7 @@ def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
     return inputs
 
 
-def _mode(name: str, backend: Backend) -> str | None:
+def read_mode(name: str, backend: Backend) -> str | None:
     synonyms = next((words for words in MODE_SYNONYMS if folded(name) in words), ())
     if folded(name) not in backend.modes:
         name = next((mode for mode in backend.modes if mode in synonyms), name)

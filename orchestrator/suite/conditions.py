@@ -4,19 +4,24 @@ It also reads the keys that are conditions or define names for them: `where`, `d
 and `restrictions`.
 """
 
-import ast
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, get_args
 
-from orchestrator.suite.axes import read_dtype
+from orchestrator.errors import did_you_mean
+from orchestrator.suite.axes import read_dtype, read_mode, read_variant
+from orchestrator.suite.comparisons import Speller, respelled
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ExpressionForm
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
-from workers.backends import all_backends
-from workers.model.case import Direction, Layout, Scalar, Variant
+from workers.backends import BUILT_IN, all_backends, backend_for_alias, backend_names
+from workers.backends.base import Backend
+from workers.cases.profiles import PROFILES
+from workers.cases.views import launch_rank
+from workers.model.case import MAX_RANK, Direction, Layout, Scalar, Variant
 from workers.model.dtypes import SPELLINGS
 from workers.model.expressions import CONSTANTS, ExpressionError, Names, TensorFacts, parse
 from workers.model.kernel import Kernel
@@ -24,9 +29,14 @@ from workers.ops.op import Op
 
 SAMPLE_SIZE = 12
 CASE_NAMES = {
-    **dict.fromkeys(("dtype", "direction", "inputs", "layout", "mode", "backend"), ""),
-    "device_model": "",
-    "device_kind": "",
+    "dtype": "float32",
+    "direction": "forward",
+    "inputs": "normal",
+    "layout": "contiguous",
+    "mode": "eager",
+    "backend": BUILT_IN[0],
+    "device_model": "H100",
+    "device_kind": "cpu",
     "rank": 1,
     "shape": (SAMPLE_SIZE,),
 }
@@ -56,12 +66,74 @@ def read_device_kind(written: str) -> str:
     return choose(written, sorted(kinds), "kind of device")
 
 
-_VALUES: dict[str, Callable[[str], str]] = {
-    "dtype": lambda text: text if "=" in text else read_dtype(text),
-    "direction": partial(choose, choices=get_args(Direction), what="direction"),
-    "layout": partial(choose, choices=get_args(Layout), what="layout"),
-    "device_kind": read_device_kind,
-}
+def _dtype(written: str, op: Op) -> str:
+    if "=" not in written:
+        return read_dtype(written)
+    pairs = (part.partition("=") for part in written.split(","))
+    dtypes = {name.strip(): read_dtype(dtype) for name, _, dtype in pairs}
+    with suppress(MistakeError):  # Its tensors may be another op's.
+        return read_variant(dtypes, op).dtype
+    return written
+
+
+def _mode(written: str, backend: Backend) -> str:
+    """The back end's own word for the mode, or else another's, for a rule that they share."""
+    with suppress(MistakeError):
+        return read_mode(written, backend) or backend.modes[0]
+    modes = (mode for each in all_backends().values() for mode in each.modes)
+    return written and choose(written, dict.fromkeys(modes), "mode")
+
+
+def _backend(written: str) -> str:
+    name = backend_for_alias(written) or written
+    if name not in BUILT_IN and name not in backend_names():
+        raise MistakeError(f"unknown back end `{written}`{suggestion(written, backend_names())}")
+    return name
+
+
+def case_spellers(kernel: Kernel, op: Op, backend: Backend) -> dict[str, Speller]:
+    """For each name with a known set of strings, what checks one of them."""
+    profiles = [*PROFILES, *op.own_profiles, "custom"]
+    spellers: dict[str, Speller] = {
+        "dtype": partial(_dtype, op=op),
+        "direction": partial(choose, choices=get_args(Direction), what="direction"),
+        "inputs": partial(choose, choices=profiles, what="value for `inputs`:"),
+        "layout": partial(choose, choices=get_args(Layout), what="layout"),
+        "mode": partial(_mode, backend=backend),
+        "backend": _backend,
+        "device_kind": read_device_kind,
+    }
+    taken = sample_names(op, default_constants(kernel))
+    spellers = {name: each for name, each in spellers.items() if name not in taken}
+    return spellers | _value_spellers(string_attrs(kernel, op) | kernel.tune)
+
+
+def string_attrs(kernel: Kernel, op: Op) -> Choices:
+    """Every value that the op or the suite gives each attr that is a string."""
+    examples = (rule.example for rule in kernel.xfail if rule.example)
+    given = [each.attrs for each in (*kernel.goldens, *examples)]
+    given += (shape.attrs for shape in kernel.axes.shapes or () if shape.attrs)
+    return {
+        name: (
+            attr.default,
+            *attr.others,
+            *kernel.axes.attrs.get(name, ()),
+            *(attrs[name] for attrs in given if name in attrs),
+        )
+        for name, attr in op.all_attrs.items()
+        if isinstance(attr.default, str)
+    }
+
+
+def _value_spellers(choices: Choices) -> dict[str, Speller]:
+    def spell(name: str, written: str) -> str:
+        """One that is unlike any of this kernel's values may be another kernel's."""
+        values = {str(value): f"`{value}`" for value in choices[name]}
+        if written not in values and (question := did_you_mean(written.lower(), values)):
+            raise MistakeError(f"unknown value for `{name}`: `{written}`; {question}")
+        return written
+
+    return {name: partial(spell, name) for name in choices}
 
 
 def sample_tensor(name: str, rank: int) -> TensorFacts:
@@ -76,6 +148,15 @@ def sample_names(op: Op, constants: dict[str, Scalar], elementwise_rank: int = 1
     ranks |= {gradient: ranks[primal] for gradient, primal in op.primal_of.items()}
     tensors = {name: sample_tensor(name, rank) for name, rank in ranks.items()}
     return constants | tensors | op.default_attrs | dict.fromkeys(op.parsed.dims, SAMPLE_SIZE)
+
+
+def condition_names(kernel: Kernel, op: Op, backend: Backend) -> dict[str, Any]:
+    """Sample values for `where` and `when`, in which a tensor has the axes that a launch sees."""
+    rank = max(launch_rank(kernel, direction) or 1 for direction in get_args(Direction))
+    names = sample_names(op, default_constants(kernel), rank)
+    if backend.convention == "array" and op.parsed.form != "dims":
+        names |= {each.name: sample_tensor(each.name, MAX_RANK) for each in op.parsed.tensors}
+    return {name: value for name, value in names.items() if name not in op.primal_of}
 
 
 def well_formed(written: ExpressionForm) -> str:
@@ -117,34 +198,17 @@ def checked(written: ExpressionForm, names: Names, kinds: tuple[type, ...] = (in
     return text
 
 
-def read_condition(
-    written: str | bool, names: Names, values: Mapping[str, Sequence[str]] | None = None
-) -> str:
-    """Checks a condition, and respells its strings: `dtype == 'fp16'` would otherwise never hold.
-
-    `values` lists the strings that further names may be compared with.
-    """
-    text = checked(written, {**CASE_NAMES, **names})
-    spell = {name: read for name, read in _VALUES.items() if name not in names}
-    for name, choices in (values or {}).items():
-        spell[name] = partial(choose, choices=choices, what=f"value for `{name}`:")
-    tree = ast.parse(text, mode="eval")
-    respelled = False
-    for name, constant in _compared_strings(tree):
-        if name in spell:
-            spelled = spell[name](str(constant.value))
-            respelled |= spelled != constant.value
-            constant.value = spelled
-    return checked(ast.unparse(tree), {**CASE_NAMES, **names}) if respelled else text
-
-
-def _compared_strings(tree: ast.AST) -> Iterable[tuple[str, ast.Constant]]:
-    for node in ast.walk(tree):
-        match node:
-            case ast.Compare(left=ast.Name(id=name), comparators=[other]):
-                for item in getattr(other, "elts", [other]):
-                    if isinstance(item, ast.Constant) and isinstance(item.value, str):
-                        yield name, item
+def read_condition(written: str | bool, names: Names, spellers: Mapping[str, Speller]) -> str:
+    """Checks a condition, and respells its strings, or `dtype == 'fp16'` would never hold."""
+    expression = parse(well_formed(written))
+    for name in sorted(expression.names - expression.measured):
+        if isinstance(names.get(name), TensorFacts):  # `y != 6` would always hold.
+            raise MistakeError(
+                f"`{name}` in `{expression.text}` is a whole tensor; only `elements` sees values: "
+                "`got`, `expected`, and the inputs of an elementwise op"
+            )
+    names = {**CASE_NAMES, **names}
+    return checked(respelled(checked(written, names, (int, float, str)), names, spellers), names)
 
 
 def default_constants(kernel: Kernel) -> dict[str, Scalar]:
@@ -173,7 +237,10 @@ def read_tune(draft: Draft) -> tuple[Choices, tuple[str, ...]]:
         return tune, ()
     names = draft.table.defines | {name: values[0] for name, values in tune.items()}
     written = draft.table.restrictions
-    restrictions = draft.each(written, lambda text: checked(text, names), "restrictions")
+    spellers = _value_spellers(tune) if draft.is_own("restrictions") else {}
+    restrictions = draft.each(
+        written, lambda text: respelled(checked(text, names), names, spellers), "restrictions"
+    )
     with draft.at("restrictions"):
         first = _first_allowed(tune, restrictions, names)
         tune = {

@@ -14,19 +14,21 @@ from orchestrator.suite.axes import (
     why_no_backward,
 )
 from orchestrator.suite.conditions import (
-    default_constants,
+    case_spellers,
+    condition_names,
     read_condition,
     read_defines,
     read_tune,
-    sample_names,
     well_formed,
 )
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
 from orchestrator.suite.draft import Draft
+from orchestrator.suite.features import read_requires
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
 from orchestrator.suite.mistakes import MistakeError, choose, folded
 from orchestrator.suite.modules import imported_packages
+from orchestrator.suite.reach import check_reach
 from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
 from orchestrator.suite.sources import FileBundle, LocalPath, read_bundle
@@ -142,7 +144,7 @@ def _assemble(
         goldens=read_goldens(draft, op, variants, why_no_backward(draft, op, backend)),
         checks=tuple(map(relative, bundle.checks)),
         timeout=table.timeout,
-        requires=tuple(feature.strip().lower() for feature in table.requires),
+        requires=read_requires(draft, backend),
     )
     if draft.broken & {"defines", "tune", "buffers"}:
         return kernel  # Expressions would be blamed for using the names that these give.
@@ -150,12 +152,16 @@ def _assemble(
         launch = read_launch(draft, direction, written, kernel, op, backend)
         kernel = replace(kernel, **{str(direction): launch})
     check_buffers(draft, kernel, op, backend)
-    names = sample_names(op, default_constants(kernel))
-    names = {name: value for name, value in names.items() if name not in op.primal_of}
-    where = draft.each(table.where, partial(read_condition, names=names), "where")
-    kernel = replace(kernel, where=where, skip=read_skip(draft, op, names))
-    xfail = read_xfail(draft, kernel, op, why_no_backward(draft, op, backend), names)
-    return replace(kernel, xfail=xfail)
+    names = condition_names(kernel, op, backend)
+    spellers = case_spellers(kernel, op, backend)
+    read = partial(read_condition, names=names, spellers=spellers)
+    where = draft.each(table.where, read, "where")
+    kernel = replace(kernel, where=where, skip=read_skip(draft, names, spellers))
+    xfail = read_xfail(draft, kernel, op, why_no_backward(draft, op, backend), names, spellers)
+    kernel = replace(kernel, xfail=xfail)
+    if not draft.has_mistakes and not draft.broken:
+        check_reach(draft, kernel, op)
+    return kernel
 
 
 def _read_backend(draft: Draft, bundle: FileBundle) -> Backend | None:

@@ -1,36 +1,46 @@
 """The rules under `skip` and `xfail`. One that could never hold is a mistake."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from msgspec.structs import replace
 
-from orchestrator.suite.conditions import read_condition, read_device_kind, well_formed
+from orchestrator.suite.comparisons import Speller
+from orchestrator.suite.conditions import read_condition, read_device_kind
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import RuleTable, XfailTable
 from orchestrator.suite.goldens import read_example
-from orchestrator.suite.mistakes import MistakeError
-from workers.cases.profiles import PROFILES
+from orchestrator.suite.mistakes import MistakeError, choose
 from workers.cases.scope import case_scope, holds_for_example, why_left_out
 from workers.model.case import Case, Variant
 from workers.model.dtypes import DTYPES
-from workers.model.expressions import INTEGER_CASTS, Names, TensorFacts, parse
+from workers.model.expressions import INTEGER_CASTS, Names, parse
 from workers.model.kernel import Golden, Kernel, Rule
 from workers.ops.op import Op
 
 ABOUT_ELEMENTS = ("value", "gradient", "golden", "custom")
 """The checks that can pass once some elements are put right."""
 
+Spellers = Mapping[str, Speller]
 
-def read_skip(draft: Draft, op: Op, names: Names) -> tuple[Rule, ...]:
+
+def read_skip(draft: Draft, names: Names, spellers: Spellers) -> tuple[Rule, ...]:
     rules = []
     for index, written in enumerate(draft.table.skip):
         table = RuleTable(written) if isinstance(written, str) else written
         kind = _device_kind(draft, table, "skip", index)
         with draft.at("skip", index, "when"):
-            rules.append(_rule(table, _condition(table.when, op, names), kind, names))
+            rules.append(_rule(table, read_condition(table.when, names, spellers), kind, names))
     return tuple(rules)
 
 
 def read_xfail(
-    draft: Draft, kernel: Kernel, op: Op, why_no_backward: str | None, names: Names
+    draft: Draft,
+    kernel: Kernel,
+    op: Op,
+    why_no_backward: str | None,
+    names: Names,
+    spellers: Spellers,
 ) -> tuple[Rule, ...]:
     rules = []
     for index, written in enumerate(draft.table.xfail):
@@ -38,10 +48,10 @@ def read_xfail(
         when, elements, example = "true", None, None
         kind = _device_kind(draft, table, "xfail", index)
         with draft.at("xfail", index, "when"):
-            when = _condition(table.when, op, names)
+            when = read_condition(table.when, names, spellers)
             rule = _rule(table, when, kind, names)
         with draft.at("xfail", index, "elements"):
-            elements = _elements(table, op, names)
+            elements = _elements(table, op, names, spellers)
         with draft.at("xfail", index, "example"):
             if table.example:
                 example = read_example(table.example, op, kernel.variants, why_no_backward)
@@ -60,27 +70,13 @@ def _device_kind(draft: Draft, table: RuleTable, *keys: str | int) -> str | None
 
 def _rule(table: RuleTable, when: str, kind: str | None, names: Names) -> Rule:
     if table.device_model:
-        when = read_condition(f"{table.device_model!r} in device_model and ({when})", names)
+        when = read_condition(f"{table.device_model!r} in device_model and ({when})", names, {})
     if kind:
-        when = read_condition(f"device_kind == {kind!r} and ({when})", names)
+        when = read_condition(f"device_kind == {kind!r} and ({when})", names, {})
     return Rule(table.reason, when, table.strict)
 
 
-def _condition(written: str | bool, op: Op, names: Names, **values: list[str]) -> str:
-    """Reads a rule's condition. It rejects whole tensors, for which `y != 6` would always hold."""
-    expression = parse(well_formed(written))
-    for name in sorted(expression.names - expression.measured):
-        if isinstance(names.get(name), TensorFacts):
-            raise MistakeError(
-                f"`{name}` in `{expression.text}` is a whole tensor; only `elements` sees values: "
-                "`got`, `expected`, and the inputs of an elementwise op"
-            )
-    if "inputs" not in names:
-        values["inputs"] = [*PROFILES, *op.own_profiles, "custom"]
-    return read_condition(written, names, values)
-
-
-def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
+def _elements(table: XfailTable, op: Op, names: Names, spellers: Spellers) -> str | None:
     """Reads `elements`, which may also use the names that `workers.runner.known_elements` adds."""
     if table.elements is None:
         return None
@@ -93,8 +89,9 @@ def _elements(table: XfailTable, op: Op, names: Names) -> str | None:
     numbers = ["got", "expected", "epsilon"]
     if op.parsed.form == "elementwise":
         numbers += given
-    known = {**names, **dict.fromkeys(numbers, 1), "tensor": ""}
-    return _condition(table.elements, op, known, tensor=outputs + gradients)
+    known = {**names, **dict.fromkeys(numbers, 1), "tensor": outputs[0]}
+    tensor = partial(choose, choices=outputs + gradients, what="value for `tensor`:")
+    return read_condition(table.elements, known, {**spellers, "tensor": tensor})
 
 
 def _check_example(example: Golden, when: str, kernel: Kernel, op: Op) -> None:

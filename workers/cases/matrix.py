@@ -25,19 +25,31 @@ from workers.model.dtypes import DTYPES, round_to
 from workers.model.kernel import Golden, Kernel
 from workers.model.result import Result, Verdict
 from workers.ops import find_op
+from workers.ops.op import Op
 
 _Crossed = tuple[Inputs, Layout, Direction]
+
+
+def directions_of(kernel: Kernel, variant: Variant, op: Op) -> tuple[Direction, ...]:
+    """The directions that the suite names, or else all that the build has."""
+    dtypes = [DTYPES[variant.dtypes[name]] for name in op.primal_of]
+    has_gradient = bool(dtypes) and all(dtype.kind == "float" for dtype in dtypes)
+    if has_gradient and (kernel.backward or find_backend(kernel.backend).autodiff):
+        return kernel.axes.directions or ("forward", "backward")
+    return kernel.axes.directions or ("forward",)
 
 
 class Matrix:
     """A sequence of cases, each made on demand: planned groups first, then goldens and examples."""
 
-    def __init__(self, kernel: Kernel, variant: Variant, effort: Effort) -> None:
+    def __init__(
+        self, kernel: Kernel, variant: Variant, effort: Effort, op: Op | None = None
+    ) -> None:
         self.kernel, self.variant = kernel, variant
-        self.op = find_op(kernel.op, kernel.files)
+        self.op = op or find_op(kernel.op, kernel.files)
         self._prefix = variant_label(kernel.name, variant)
         self._backend = find_backend(kernel.backend)
-        self._directions = kernel.axes.directions or self._possible_directions()
+        self._directions = directions_of(kernel, variant, self.op)
         self._groups = plan_groups(kernel, variant, self.op, effort)
         self._given = list(self._given_cases())
         self._crossings: dict[Hashable, list[_Crossed]] = {}
@@ -86,13 +98,6 @@ class Matrix:
         if direction == "forward":
             return inputs not in tuple(UPSTREAM_EXPONENTS)
         return self.op.gradient_profiles is None or inputs in self.op.gradient_profiles
-
-    def _possible_directions(self) -> tuple[Direction, ...]:
-        dtypes = [DTYPES[self.variant.dtypes[name]] for name in self.op.primal_of]
-        has_gradient = bool(dtypes) and all(dtype.kind == "float" for dtype in dtypes)
-        if has_gradient and (self.kernel.backward or self._backend.autodiff):
-            return ("forward", "backward")
-        return ("forward",)
 
     def _directions_of(self, group: CaseGroup) -> tuple[Direction, ...]:
         """The group's directions. A generated broadcast needs a launch that takes its strides."""

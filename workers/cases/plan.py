@@ -52,6 +52,8 @@ HEAVY_WORK = 2**18
 COMPILED_PROBES = 4
 """The most probe shapes for a mode that compiles once for each shape."""
 EXHAUSTIVE_CHUNK = 2**22
+NOT_OF_A_SHAPE = {"inputs", "layout", "direction", "device_kind", "device_model"}
+"""No change of shape meets a condition on these alone, so it is left to each case."""
 
 
 class ShapeFitter:
@@ -59,7 +61,9 @@ class ShapeFitter:
 
     def __init__(self, kernel: Kernel, variant: Variant, op: Op) -> None:
         self._context = (kernel, variant, op)
-        self._conditions = [part for text in (*op.where, *kernel.where) for part in _parts(text)]
+        parts = (part for text in (*op.where, *kernel.where) for part in _parts(text))
+        others = NOT_OF_A_SHAPE - {*op.parsed.dims, *op.all_attrs, *kernel.constants(variant)}
+        self._conditions = [part for part in parts if not (part.names and part.names <= others)]
 
     def fit(self, shape: Shape, attrs: Attrs) -> Shape | None:
         """Meets each condition in turn by changing one size. None if that does not work."""

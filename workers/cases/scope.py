@@ -1,36 +1,53 @@
 """Evaluates a suite's conditions (`where`, `skip`, `xfail`) on a case."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from workers.backends import find_backend
+from workers.cases.layouts import dense, dense_strides, launch_turns
 from workers.cases.profiles import PROFILES
+from workers.cases.views import TensorViews, launch_rank
 from workers.model.case import Case, Variant
 from workers.model.device import Device
-from workers.model.dtypes import DTYPES
-from workers.model.expressions import ExpressionError, Names, TensorFacts, parse
+from workers.model.dtypes import DTYPES, Array
+from workers.model.expressions import Expression, ExpressionError, Names, TensorFacts, parse
 from workers.model.kernel import Kernel, Rule
+from workers.model.result import Skipped
 from workers.ops.op import Op
-from workers.ops.signature import ShapeError, Sizes
+from workers.ops.signature import ShapeError
 
-
-def dense_strides(shape: Sizes) -> Sizes:
-    strides, step = [], 1
-    for size in reversed(shape):
-        strides.append(step)
-        step *= max(size, 1)
-    return tuple(reversed(strides))
+LAUNCHES = "<launches>"
+"""In a scope, the tensors as each of the case's launches sees them. No expression can name it."""
 
 
 def case_scope(
-    kernel: Kernel, variant: Variant, op: Op, case: Case, device: Device | None = None
+    kernel: Kernel,
+    variant: Variant,
+    op: Op,
+    case: Case,
+    device: Device | None = None,
+    inputs: Callable[[Case], Mapping[str, Array]] = lambda case: {},
 ) -> dict[str, Any]:
-    """The names that `where` and `when` can use, with their values. Raises `ShapeError`."""
+    """The names that `where` and `when` can use, with their values. Raises `ShapeError`.
+
+    `inputs` is called only for the strides of the broadcast layout, which depend on the values.
+    """
     geometry = op.parsed.geometry(case.shape, case.attrs)
     tensors = {
         name: TensorFacts(name, DTYPES[variant.dtypes[name]].size, shape, dense_strides(shape))
         for name, shape in geometry.shapes.items()
     }
+    rules = (*kernel.skip, *kernel.xfail)
+    texts = (
+        *kernel.where,
+        *(text for rule in rules for text in (rule.when, rule.elements) if text),
+    )
+    launches = []
+    if any(parse(text).sizes or parse(text).strides for text in texts):
+        given = inputs(case) if case.layout == "broadcast" else {}
+        with suppress(Skipped):  # The launch gives the reason.
+            launches = list(_launches(kernel, variant, op, case, given))
     is_drawn_from_profile = isinstance(case.inputs, str) and case.example is None
     return {
         "dtype": variant.dtype,
@@ -47,12 +64,46 @@ def case_scope(
         **tensors,
         **case.attrs,
         **geometry.dims,
+        LAUNCHES: launches,
     }
 
 
-def holds(condition: str, scope: Names) -> bool:
+def _launches(
+    kernel: Kernel, variant: Variant, op: Op, case: Case, given: Mapping[str, Array]
+) -> Iterator[dict[str, TensorFacts]]:
+    views = shaping = TensorViews(kernel, op, case.direction)
+    if not launch_rank(kernel, case.direction):
+        # A condition on the forward launch's axes must still find them.
+        shaping = TensorViews(kernel, op, "forward")
+    geometry = op.geometry(case.shape, case.attrs)
+    shapes = shaping.shapes(views.tensors, case.shape, geometry)
+    for name in geometry.shapes.keys() - shapes.keys():
+        with suppress(Skipped):
+            shapes |= shaping.shapes([name], case.shape, geometry)
+    for turn in launch_turns(case, geometry.largest, views.is_native):
+        facts = {}
+        for name, shape in shapes.items():
+            owner, size = views.aliases.get(name, name), DTYPES[variant.dtypes[name]].size
+            layout = dense(shape)
+            if owner in views.tensors:
+                position = views.tensors.index(owner)
+                layout = views.layout(case, turn, position, owner, shape, size, given)
+            facts[name] = views.facts(case, name, size, shape, layout)
+        yield facts
+
+
+def holds(condition: str, scope: Names, of: Callable[[Iterable[bool]], bool] = any) -> bool:
+    """Whether it holds in any of the case's launches, whose strides differ, or with `all`."""
+    expression, launches = parse(condition), scope.get(LAUNCHES)
+    if not launches or not expression.measured:
+        return _is_true(expression, scope)
+    seen = ({name: each[name] for name in expression.measured & each.keys()} for each in launches)
+    return of(_is_true(expression, {**scope, **tensors}) for tensors in seen)
+
+
+def _is_true(expression: Expression, scope: Names) -> bool:
     try:
-        return bool(parse(condition)(scope))
+        return bool(expression(scope))
     except ExpressionError:  # Such as `m % k == 0` with an empty k.
         return False
 
@@ -84,7 +135,7 @@ def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[
 
 
 def unmet_condition(conditions: Iterable[str], scope: Names) -> str | None:
-    return next((condition for condition in conditions if not holds(condition, scope)), None)
+    return next((condition for condition in conditions if not holds(condition, scope, all)), None)
 
 
 def supports(kernel: Kernel, variant: Variant, op: Op, case: Case) -> bool:

@@ -1,31 +1,93 @@
-"""How a native launch sees each tensor: its rank, and which of its strides the launch takes."""
+"""How a launch sees each tensor: its shape and its strides. Conditions see the same."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from workers.backends.arguments import launch_expressions
-from workers.model.case import Direction, Shape
+from workers.backends import find_backend
+from workers.backends.arguments import argument_expressions, launch_expressions
+from workers.cases.layouts import MemoryLayout, arrange, dense, dense_strides
+from workers.model.case import Case, Direction, Shape
+from workers.model.dtypes import Array
+from workers.model.expressions import TensorFacts
 from workers.model.kernel import Kernel
 from workers.model.result import Skipped
 from workers.ops.op import Op
 from workers.ops.signature import Geometry, Sizes
 
 
-class TensorViews:
-    """Gives the shapes in which a native launch sees its tensors: usually the signature's.
+def launch_rank(kernel: Kernel, direction: Direction) -> int:
+    """How many axes the launch's `stride` and `shape` calls reach."""
+    expressions = launch_expressions(kernel, direction)
+    axes = (axis for each in expressions for _, axis in each.strides | each.sizes)
+    return max((axis + 1 if axis >= 0 else -axis for axis in axes), default=0)
 
-    For an elementwise op, the rank is as high as the launch's `stride` and `shape` calls reach, and
-    at least 1: lower ranks get leading ones, and higher ranks have their leading dims merged.
+
+class TensorViews:
+    """An array kernel sees a tensor's own shape, and a native one usually the signature's.
+
+    For an elementwise op, a native launch's rank is as high as its `stride` and `shape` calls
+    reach, and at least 1: lower ranks get leading ones, and higher ranks have their leading dims
+    merged.
     """
 
     def __init__(self, kernel: Kernel, op: Op, direction: Direction) -> None:
         expressions = list(launch_expressions(kernel, direction))
         self._strides = {taken for expression in expressions for taken in expression.strides}
-        axes = [axis for each in expressions for _, axis in each.strides | each.sizes]
-        self._rank = max((axis + 1 if axis >= 0 else -axis for axis in axes), default=1)
+        self._rank = launch_rank(kernel, direction) or 1
+        self.is_native = find_backend(kernel.backend).convention == "native"
         self._elementwise = op.parsed.form == "elementwise"
         self._primal_of = op.primal_of
-        self._inplace = kernel.memory.inplace
+        self._inplace, self._align = kernel.memory.inplace, kernel.memory.align
+        self._buffers = kernel.buffers
+
+        read, written = op.read_and_written(direction)
+        self.aliases = {n: self._inplace[n] for n in written if self._inplace.get(n) in read}
+        """Each in-place output, with the input whose memory it shares."""
+        expressions += argument_expressions(kernel, op, direction)
+        self.named = {name for expression in expressions for name in expression.names}
+        saved = [t.name for t in op.parsed.outputs if t.name in self.named - {*written}]
+        self.tensors = read + saved
+        """The op's tensors that are laid out for the launch, in order."""
+        overwritten = self._inplace.values()
+        if self.is_native:
+            needed = self.named | {*self.aliases, *self.aliases.values()}
+            self.tensors = [name for name in self.tensors + written if name in needed]
+            overwritten = self.aliases.values()
+        self._writable = {*overwritten, *kernel.memory.clobbers, *kernel.buffers}
+
+    def layout(
+        self,
+        case: Case,
+        turn: int,
+        position: int,
+        name: str,
+        shape: Sizes,
+        itemsize: int,
+        given: Mapping[str, Array],
+    ) -> MemoryLayout:
+        """Lays out the tensor at `position`, with a gap unlike its neighbours'."""
+        if case.layout == "contiguous" or (self.is_native and name in self._buffers):
+            return dense(shape)
+        if case.layout != "broadcast" and turn % 2 and position % 2:
+            return dense(shape)
+        free = len(shape)
+        if self.is_native:
+            # A kernel derives a stride that it is not given from the axes inside it, so only the
+            # outermost axes whose strides are all passed may vary.
+            passed = self.free_axes(name, len(shape))
+            free = next(axis for axis in range(len(shape) + 1) if axis not in passed)
+        gap = (1 + position + turn) * max(self._align // itemsize, 1)
+        data = None if name in self._writable else given.get(name)
+        return arrange(shape, case.layout, free, gap, data)
+
+    def facts(
+        self, case: Case, name: str, itemsize: int, shape: Sizes, layout: MemoryLayout
+    ) -> TensorFacts:
+        """What an expression learns about a tensor that is laid out so."""
+        strides = layout.strides or dense_strides(shape)
+        if self.is_native and case.shape.operands is not None:
+            strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+        return TensorFacts(name, itemsize, shape, strides)
 
     def free_axes(self, name: str, rank: int) -> frozenset[int]:
         """The axes whose stride the launch passes, and which may therefore have any stride."""
@@ -34,6 +96,8 @@ class TensorViews:
 
     def shapes(self, names: Iterable[str], shape: Shape, geometry: Geometry) -> dict[str, Sizes]:
         """The tensors' shapes, with size 1 on broadcast axes. Raises `Skipped`."""
+        if not self.is_native:
+            return {name: geometry.own_shapes[name] for name in names}
         if not self._elementwise or (self._rank == 1 and shape.operands is None):
             return {name: geometry.shapes[name] for name in names}
         return {name: self._elementwise_shape(name, shape) for name in names}

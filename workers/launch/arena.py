@@ -12,19 +12,16 @@ The gaps of a strided tensor hold canaries as well.
 """
 
 import ctypes
-import math
 import mmap
 from functools import cache, lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from workers.cases.scope import dense_strides
-from workers.model.case import Layout
+from workers.cases.layouts import MemoryLayout
 from workers.model.dtypes import Array, Dtype
 from workers.model.result import Failed, Failure
 from workers.model.watchdog import TensorSpan
-from workers.ops.signature import Sizes
 
 GuardSide = Literal["padded", "end", "start"]
 """The end of the tensor that touches an unreadable page; "padded" for neither."""
@@ -37,61 +34,6 @@ KEPT_BYTES = 2**26
 """An arena above this size is replaced once a tensor needs less than half of it."""
 COMPARED_AT_ONCE = 2**20
 _PROT_NONE = 0
-
-
-class MemoryLayout(NamedTuple):
-    """How a tensor lies in memory, counted in elements."""
-
-    shape: Sizes
-    span: int
-    """The distance from the lowest element to the highest, both included."""
-    strides: Sizes | None = None
-    """None is dense and row-major."""
-    origin: int = 0
-    """Where element [0, ..., 0] lies in the span. Above 0 only with negative strides."""
-    is_offset: bool = False
-    """Whether a "padded" tensor starts one step of its alignment past a page boundary."""
-
-
-def dense(shape: Sizes, is_offset: bool = False) -> MemoryLayout:
-    return MemoryLayout(shape, math.prod(shape), None, 0, is_offset)
-
-
-def arrange(
-    shape: Sizes, layout: Layout, free: int, gap: int, data: Array | None = None
-) -> MemoryLayout:
-    """Chooses the strides of a layout. Only those of the first `free` axes may be unusual.
-
-    `gap` is the padding between rows. `data` is given for a tensor that is only read: an axis
-    along which it is constant can have a stride of 0.
-    """
-    if layout in ("contiguous", "offset") or not free or 0 in shape:
-        return dense(shape, layout == "offset")
-    strides = list(dense_strides(shape))
-    step = strides[free - 1]
-    if layout == "broadcast":
-        for axis in range(free):
-            if data is not None and _is_constant_along(data.reshape(shape), axis):
-                strides[axis] = 0
-    elif layout == "reversed":
-        # With every axis reversed, a kernel that ignores the order would pass as well.
-        strides[free - 1] *= -1
-        strides[0] *= -1 if free > 1 and gap % 2 else 1
-    elif layout == "transposed" and free > 1:
-        for axis in range(free):
-            strides[axis], step = step, step * shape[axis]
-    else:
-        step = step + gap if free < len(shape) else step * (2 + gap % 2)
-        for axis in reversed(range(free)):
-            strides[axis], step = step, step * shape[axis] + gap
-    reaches = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
-    origin = -sum(reach for reach in reaches if reach < 0)
-    return MemoryLayout(shape, sum(map(abs, reaches)) + 1, tuple(strides), origin)
-
-
-def _is_constant_along(data: Array, axis: int) -> bool:
-    bits = data.view(f"u{data.itemsize}")
-    return bits.shape[axis] > 1 and bool((bits == bits.take([0], axis)).all())
 
 
 @lru_cache(maxsize=64)

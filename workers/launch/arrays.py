@@ -8,12 +8,12 @@ import ctypes
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 from workers.backends.base import ArrayProgram, Launches, Timer
-from workers.cases.scope import dense_strides
+from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor
-from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged, choose_layout
+from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import TensorFacts, parse
@@ -69,6 +69,7 @@ class ArrayCaller(Caller):
         self._constants = kernel.constants(variant)
         self._keywords = kernel.kwargs | kernel.params(variant)
         self._outputs = [tensor.name for tensor in op.parsed.outputs]
+        self._views = {each: TensorViews(kernel, op, each) for each in get_args(Direction)}
         self._writable = {*kernel.memory.inplace.values(), *kernel.memory.clobbers}
 
     def saved_for_backward(self) -> set[str]:
@@ -116,11 +117,12 @@ class ArrayCaller(Caller):
 
     def _guard(self, request: LaunchRequest) -> dict[str, GuardedTensor]:
         memory, conditions, guarded = self.kernel.memory, request.conditions, {}
+        case, views = request.case_data.case, self._views[request.direction]
         for position, (name, data) in enumerate(request.given.items()):
             dtype = DTYPES[data.dtype.name]
-            repeats = None if name in self._writable else data
-            step = max(memory.align // dtype.size, 1)
-            layout = choose_layout(request, position, data.shape, data.ndim, step, repeats)
+            layout = views.layout(
+                case, conditions.turn, position, name, data.shape, dtype.size, request.given
+            )
             guarded[name] = GuardedTensor(
                 self.arenas,
                 name,
@@ -153,8 +155,8 @@ class ArrayCaller(Caller):
             return lambda: program.call(direction, positional, keywords)
         scope: dict[str, Any] = {**self._constants, **keywords, **case_data.geometry.dims}
         for name, each in guarded.items():
-            strides = each.layout.strides or dense_strides(each.layout.shape)
-            scope[name] = TensorFacts(name, each.dtype.size, each.layout.shape, strides)
+            about = name, each.dtype.size, each.layout.shape, each.layout
+            scope[name] = self._views[direction].facts(case_data.case, *about)
         values = [parse(text)(scope) for text in launch.args]
         chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
         return lambda: program.call(direction, chosen, dict(self._keywords))

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.backends.base import Launches, Timer
-from workers.launch.arena import Arenas, GuardedTensor, GuardSide, MemoryLayout, arrange, same_bits
+from workers.launch.arena import Arenas, GuardedTensor, GuardSide, same_bits
 from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
 from workers.model.result import Failed, Failure
 from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
-from workers.ops.signature import Sizes
 from workers.oracle.case_data import CaseData
 from workers.oracle.mismatch import element_text, number_text, unravel
 
@@ -89,16 +88,6 @@ class Caller(ABC):
 
     def _end(self) -> None:
         self.watchdog.enter(Phase.REFERENCE, REFERENCE_SECONDS)
-
-
-def choose_layout(
-    request: LaunchRequest, position: int, shape: Sizes, free: int, step: int, data: Array | None
-) -> MemoryLayout:
-    """Lays out the tensor at `position`, with a gap unlike its neighbours', in units of `step`."""
-    layout, turn = request.case_data.case.layout, request.conditions.turn
-    if layout != "broadcast" and turn % 2 and position % 2:
-        layout = "contiguous"
-    return arrange(shape, layout, free, (1 + position + turn) * step, data)
 
 
 def check_unchanged(guarded: GuardedTensor, before: Array, after: Array) -> None:

@@ -13,12 +13,11 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from workers.backends.arguments import argument_expressions, as_number, launch_expressions
+from workers.backends.arguments import argument_expressions, as_number
 from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
-from workers.cases.scope import dense_strides
 from workers.cases.views import TensorViews
-from workers.launch.arena import Arenas, GuardedTensor, MemoryLayout, dense
-from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged, choose_layout
+from workers.launch.arena import Arenas, GuardedTensor
+from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import TensorFacts, parse
@@ -61,15 +60,10 @@ class LaunchPlanner:
         for name, buffer in kernel.buffers.items():
             self._dtypes[name] = DTYPES[buffer.dtype] if buffer.dtype else first
 
-        expressions = [*self._arguments, *launch_expressions(kernel, direction)]
-        named = {name for expression in expressions for name in expression.names}
+        named, self._aliases = self._views.named, self._views.aliases
         passed = {name for each in self._arguments for name in each.names - each.measured}
-        read, self._outputs = op.read_and_written(direction)
-        inplace = kernel.memory.inplace
-        self._aliases = {name: inplace[name] for name in self._outputs if inplace.get(name) in read}
-        needed = named | {*self._aliases, *self._aliases.values()}
-        forward = [tensor.name for tensor in op.parsed.outputs]
-        self.tensors = [n for n in dict.fromkeys(read + forward + self._outputs) if n in needed]
+        self._outputs = op.read_and_written(direction)[1]
+        self.tensors = self._views.tensors
         self.written = [name for name in self._outputs if name in passed or name in self._aliases]
         """The outputs that `args` passes. A kernel need not produce every gradient."""
         self.buffers = [name for name in kernel.buffers if name in named]
@@ -78,7 +72,7 @@ class LaunchPlanner:
         self.zeroed |= {name for name in self.buffers if kernel.buffers[name].init == "zero"}
 
     def plan(self, arenas: Arenas, request: LaunchRequest) -> LaunchPlan:
-        case_data, conditions, _, _, random = request
+        case_data, conditions, _, given, random = request
         if not self.written:
             raise _bad_arguments(f"`args` passes no output: there are {', '.join(self._outputs)}")
         case, geometry, overread = case_data.case, case_data.geometry, self._kernel.memory.overread
@@ -100,32 +94,17 @@ class LaunchPlanner:
                     )
                 guarded[name], regions[name] = guarded[source], regions[source]
             else:
-                layout = self._layout(request, position, name, shape)
+                layout = self._views.layout(
+                    case, conditions.turn, position, name, shape, dtype.size, given
+                )
                 guarded[name] = each = GuardedTensor(
                     arenas, name, dtype, layout, conditions.guard_side, self._align, overread
                 )
                 regions[name] = Region(each.image, each.start, each.address)
-            strides = guarded[name].layout.strides or dense_strides(shape)
-            if case.shape.operands is not None:
-                strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
-            scope[name] = TensorFacts(name, dtype.size, shape, strides)
+            scope[name] = self._views.facts(case, name, dtype.size, shape, guarded[name].layout)
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
         call = self._call(case_data, scope, regions)
         return LaunchPlan(call, guarded, distinct, [each.span for each in distinct])
-
-    def _layout(
-        self, request: LaunchRequest, position: int, name: str, shape: Sizes
-    ) -> MemoryLayout:
-        if request.case_data.case.layout == "contiguous" or name in self._kernel.buffers:
-            return dense(shape)
-        # A kernel derives a stride that it is not given from the axes inside it, so only the
-        # outermost axes whose strides are all passed may vary.
-        passed, free = self._views.free_axes(name, len(shape)), 0
-        while free in passed:
-            free += 1
-        data = None if name in self.writable else request.given.get(name)
-        step = max(self._kernel.memory.align // self._dtypes[name].size, 1)
-        return choose_layout(request, position, shape, free, step, data)
 
     def _call(
         self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from workers.model.cpu_features import CPU_FEATURES
+
 
 class DeviceKind(Struct, frozen=True):
     """What is particular to one kind of device. The back end that brings the kind declares it."""
@@ -17,6 +19,10 @@ class DeviceKind(Struct, frozen=True):
     """The environment variable that lists the devices of this kind that a process may see."""
     listed_features: tuple[str, ...] = ("",)
     """Prefixes of the features that `orchestrate devices` prints. `--json` has them all."""
+    features: frozenset[str] = frozenset()
+    """What such devices can have, in lower case. If empty, `requires` may name anything."""
+    other_features: str = ""
+    """A regular expression for further ones, such as a vendor's own."""
 
 
 CPU = DeviceKind(
@@ -24,6 +30,7 @@ CPU = DeviceKind(
     "no node offers a CPU core",
     resource="CPU",
     listed_features=("avx", "amx", "fma", "f16c", "neon", "asimd", "sve"),
+    features=CPU_FEATURES,
 )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from workers.cases.layouts import SMALL_ELEMENTS, launch_turns
 from workers.launch.arena import repeated, same_bits
 from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tensors
 from workers.model.dtypes import round_to
@@ -26,11 +27,6 @@ AT_END = LaunchConditions("end", poison=0x5A, around=0x5A, turn=1)
 """0x5A bytes are a large number, for a kernel that ignores NaN or is meant to produce it."""
 AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
 """0xDA bytes are a large negative number, for a kernel that takes a minimum."""
-
-SMALL_ELEMENTS = 2**12
-"""Up to this size, a shape's first draw gets a third launch, for reads before the start."""
-HUGE_ELEMENTS = 2**28
-"""From this size on there is memory for the outputs of one launch only."""
 
 
 @dataclass(slots=True)
@@ -93,15 +89,8 @@ class CaseRun:
 
     def _conditions(self) -> Sequence[LaunchConditions]:
         case_data = self.case_data
-        if case_data.largest >= HUGE_ELEMENTS:
-            return (AT_END,)
-        if (
-            case_data.case.draw == 0
-            and case_data.largest <= SMALL_ELEMENTS
-            and self.caller.is_native
-        ):
-            return (PADDED, AT_END, AT_START)
-        return (PADDED, AT_END)
+        turns = launch_turns(case_data.case, case_data.largest, self.caller.is_native)
+        return [(PADDED, AT_END, AT_START)[turn] for turn in turns]
 
     def _launch(
         self, conditions: LaunchConditions, random: dict[str, int] | None = None

@@ -19,7 +19,7 @@ from workers.launch.native import NativeCaller
 from workers.model.case import Case, Variant
 from workers.model.device import Device, memory_text
 from workers.model.dtypes import Array
-from workers.model.expressions import DoesNotFitError, ExpressionError
+from workers.model.expressions import DoesNotFitError, ExpressionError, Names
 from workers.model.job import Settings
 from workers.model.kernel import Kernel
 from workers.model.result import (
@@ -153,10 +153,14 @@ class Runner:
         false_alarm = self.settings.false_alarm
         return CaseRun(case_data, self._caller, self._checks, false_alarm, self._known)
 
+    def _scope(self, case: Case) -> Names:
+        about = self.kernel, self.variant, self.op, case, self.device
+        return case_scope(*about, lambda case: self._generate(case).inputs)
+
     def _known(self, case_data: CaseData) -> KnownElements | None:
         if not any(rule.elements for rule in self.kernel.xfail):
             return None
-        scope = case_scope(self.kernel, self.variant, self.op, case_data.case, self.device)
+        scope = self._scope(case_data.case)
         covering = xfail_rules(self.kernel, self.op, case_data.case, scope)
         return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
 
@@ -202,10 +206,8 @@ class Runner:
 
     def _require_support(self, case: Case) -> None:
         kernel = self.kernel
-        if kernel.where or kernel.skip:
-            scope = case_scope(kernel, self.variant, self.op, case, self.device)
-            if reason := why_left_out(kernel, scope):
-                raise Skipped(reason)
+        if (kernel.where or kernel.skip) and (reason := why_left_out(kernel, self._scope(case))):
+            raise Skipped(reason)
         if case.layout == "contiguous":
             return
         if case.layout not in self._backend.layouts:

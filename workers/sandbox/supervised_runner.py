@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
 from msgspec.structs import replace
 
 from workers.backends import find_backend
@@ -17,6 +18,7 @@ from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.model.case import Case
 from workers.model.device import Device
+from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import ExpressionError, Names
 from workers.model.job import Settings
 from workers.model.result import (
@@ -202,7 +204,13 @@ class SupervisedRunner:
                     return
 
     def _scope(self, case: Case) -> Names:
-        return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device)
+        return case_scope(self.kernel, self.variant, self.matrix.op, case, self._device, self._bits)
+
+    def _bits(self, case: Case) -> dict[str, Array]:
+        return {
+            name: np.frombuffer(values, DTYPES[self.variant.dtypes[name]].bits)
+            for name, values in (self.inputs(case) or {}).items()
+        }
 
     def _result(self, case: Case, index: int, verdict: Verdict, seconds: float = 0.0) -> Result:
         return verdict.result(case, index, self.matrix.id(case), seconds)

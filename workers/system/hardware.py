@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from workers.model.cpu_features import spellings
+
 _ALIASES = {"pni": "sse3", "asimd": "neon", "sse4_1": "sse4.1", "sse4_2": "sse4.2"}
 """What compilers call the features that Linux names otherwise."""
 
@@ -24,10 +26,8 @@ def describe_cpu(root: Path = Path("/")) -> tuple[str, frozenset[str]]:
     part = " ".join(facts[name] for name in ("CPU implementer", "CPU part") if name in facts)
     model = facts.get("model name") or facts.get("cpu") or f"{machine} {part}".strip()
     flags = (facts.get("flags") or facts.get("Features") or "").split()
-    spellings = [*(_ALIASES.get(flag, flag) for flag in flags), *flags]
-    joined = [flag.replace("_", "") for flag in flags if flag.startswith("avx")]
-    dashed = [flag.replace("_", "-") for flag in flags if flag.startswith("amx")]
-    return model, frozenset({machine, *spellings, *joined, *dashed})
+    aliases = (_ALIASES.get(flag, flag) for flag in flags)
+    return model, frozenset({machine, *aliases}.union(*map(spellings, flags)))
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -60,9 +60,9 @@ def test_nothing_else_runs_on_the_node_while_a_case_is_timed(tmp_path):
 
 
 def test_with_nothing_to_time_the_run_is_incomplete(tmp_path):
-    write_timed_suite(tmp_path, 'requires = ["no_such_feature"]')
+    write_timed_suite(tmp_path, 'requires = ["avx512_4fmaps"]')
     finished = command(tmp_path, "bench")
-    assert finished.status == 3 and "no_such_feature" in finished.text
+    assert finished.status == 3 and "avx512_4fmaps" in finished.text
 
 
 @pytest.mark.extras

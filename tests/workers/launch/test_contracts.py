@@ -100,7 +100,7 @@ def test_a_stride_that_is_ignored_is_found(runner_for, defines):
 
 
 def test_a_layout_that_a_kernel_cannot_be_told_about_is_a_skip(runner_for):
-    runner = runner_for(relu(""), "relu", layouts="stepped", shapes=[[4]])
+    runner = runner_for(relu(""), "relu", layouts=["stepped", "offset"], shapes=[[4]])
     result = runner.run(runner.matrix[0])
     assert (result.status, result.reason) == ("skip", "the stepped layout needs strides in `args`")
 

@@ -6,6 +6,7 @@ from typing import Any
 from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
 from workers.backends.build import libc_names
+from workers.backends.cuda.architectures import ARCHITECTURES
 from workers.model.device import Device, DeviceKind
 from workers.model.kernel import Kernel
 from workers.system.environment import VISIBLE_GPUS
@@ -19,6 +20,8 @@ GPU = DeviceKind(
     shares_cores=False,
     selector=VISIBLE_GPUS,
     listed_features=("sm_",),
+    features=frozenset({"cuda", "sm_90a", *(f"sm_{number}" for number in ARCHITECTURES)}),
+    other_features=r"sm_(88|1\d\da?)",
 )
 
 

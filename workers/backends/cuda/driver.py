@@ -9,6 +9,7 @@ import numpy as np
 from cuda.bindings import driver as api
 
 from workers.backends.base import Region
+from workers.backends.cuda.architectures import ARCHITECTURES
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
@@ -16,7 +17,7 @@ from workers.model.device import Device
 from workers.model.result import DeviceLost, Failure, Skipped
 
 NAME_BYTES = 256
-ARCHITECTURES = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
+
 SUCCESS = api.CUresult.CUDA_SUCCESS
 ALLOCATION_ALIGNMENT = 256
 """What `cuMemAlloc` guarantees."""

@@ -15,6 +15,8 @@ OPENCL_DEVICE = DeviceKind(
     "opencl",
     "no OpenCL device was found: install a driver (for CPUs, Debian's pocl-opencl-icd)",
     listed_features=("cl_khr_fp",),
+    features=frozenset({"cl_khr_fp16", "cl_khr_fp64"}),
+    other_features=r"(?!cl_[hkr]{2,3}_[fp]{1,2}\d*$)(cl|cles|clvk)_[a-z0-9]+_\w+",
 )
 
 
