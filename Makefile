@@ -7,11 +7,14 @@ JOBS ?= 2
 # The `xfail` rules of suites/frameworks.toml describe these releases.
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= triton==3.9.0 jax==0.10.2 paddlepaddle==3.3.1 apache-tvm==0.27.0.post1
-EXTRAS ?= opencl,cuda,browser
+EXTRAS ?= opencl,$(or $(CUDA),cuda),browser
 
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
+
+# With an NVIDIA card, the extra that suits its driver: cuda12 or cuda13. `CUDA=` installs none.
+CUDA := $(if $(PYTHON),$(shell $(PYTHON) -I -S workers/backends/cuda/libcuda.py))
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -21,7 +24,7 @@ PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 
 .PHONY: run test test-extras test-gpu test-wheel lint extras docs clean
 
-run: $(VENV)/.installed
+run: $(VENV)/.installed $(CUDA:%=$(VENV)/.installed-%)
 	$(BIN)/orchestrate run $(SUITE) $(ARGS)
 
 test: $(VENV)/.installed-dev
@@ -66,6 +69,11 @@ $(VENV)/.installed-dev: pyproject.toml | $(VENV)/.created
 	$(INSTALL) --editable ".[dev]"
 	$(COMPILE)
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-cuda%: $(VENV)/.installed
+	$(INSTALL) --editable ".[cuda$*]"
+	@rm -f $(VENV)/.installed-cuda*
+	@touch $@
 
 $(VENV)/.installed-extras: $(VENV)/.installed-dev
 	$(INSTALL) "$(TORCH)"

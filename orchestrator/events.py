@@ -121,6 +121,8 @@ class Notice(Struct, frozen=True, tag="Notice"):
     """Something about the run itself, such as a lost node."""
 
     text: str
+    closing: bool = False
+    """It comes just before the summary, which shows it, so it is not shown as it comes too."""
 
 
 class RunEnded(Struct, frozen=True, tag="RunEnded"):

@@ -11,14 +11,16 @@ from msgspec import DecodeError, Struct, msgpack
 
 from workers import __version__
 from workers.backends import find_backend
+from workers.backends.cuda.gpus import find_gpus, may_have_gpus
 from workers.model.device import Device, NodeReport
 from workers.sandbox.spawning import python_command
 from workers.system import hardware
 from workers.system.environment import ONE_BLAS_THREAD, without_secrets
 from workers.system.linux import die_with_parent
+from workers.system.shares import with_shares
 
-MEMORY_SHARE = 0.8
-"""The part of a node's memory that is divided among its cores' workers."""
+GPUS = ""
+"""Stands for a back end's name in the probe for GPUs, which belong to no one back end."""
 PROBE_SECONDS = 120.0
 
 
@@ -27,11 +29,13 @@ class ProbeResult(Struct, frozen=True):
     broken: str | None = None
     devices: list[Device] = []
     versions: dict[str, str] = {}
+    runs_on: tuple[str, ...] = ()
+    unusable: dict[str, str] = {}
 
 
 def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
-    """Lists the node's cores, and probes these back ends for their state and their devices."""
-    names = list(dict.fromkeys(backends))
+    """Lists the node's cores and GPUs, and probes these back ends for their state and devices."""
+    names = list(dict.fromkeys([*backends, *([GPUS] if may_have_gpus() else [])]))
     with ThreadPoolExecutor(len(names) or 1) as threads:
         results = threads.map(lambda name: _probe_backend(name, node), names)
     found = dict(zip(names, results, strict=True))
@@ -41,19 +45,24 @@ def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
         versions |= findings.versions
         for device in findings.devices:  # Several back ends may find one card.
             devices.setdefault(device.name, device)
+    card_fault = found.pop(GPUS, ProbeResult()).broken
     missing = {name: each.missing for name, each in found.items() if each.missing}
     broken = {name: each.broken for name, each in found.items() if each.broken}
-    return NodeReport(node, __version__, tuple(devices.values()), missing, broken, versions)
+    unusable = {name: each.unusable for name, each in found.items() if each.unusable}
+    kinds = {kind for each in found.values() for kind in each.runs_on}
+    shared = tuple(with_shares(list(devices.values()), kinds, hardware.usable_memory()))
+    return NodeReport(node, __version__, shared, missing, broken, versions, unusable, card_fault)
 
 
 def cpu_devices(node: str) -> list[Device]:
     model, features = hardware.describe_cpu()
-    cores = hardware.usable_cores()
-    memory = int(hardware.usable_memory() * MEMORY_SHARE / cores)
-    return [Device(node, "cpu", index, model, memory, features) for index in range(cores)]
+    cores = [Device(node, "cpu", at, model, 0, features) for at in range(hardware.usable_cores())]
+    return with_shares(cores, (), hardware.usable_memory())
 
 
 def _probe_backend(name: str, node: str) -> ProbeResult:
+    if name == GPUS:
+        return _probe_in_subprocess(name, node)
     try:
         backend = find_backend(name)
         missing = backend.missing()
@@ -67,11 +76,18 @@ def _probe_backend(name: str, node: str) -> ProbeResult:
 
 
 def _probe(name: str, node: str) -> ProbeResult:
-    backend = find_backend(name)
     try:
+        if name == GPUS:
+            return ProbeResult(devices=find_gpus(node))
+        backend = find_backend(name)
         if broken := backend.self_test():
             return ProbeResult(broken=broken)
-        return ProbeResult(devices=backend.find_devices(node), versions=backend.versions())
+        return ProbeResult(
+            devices=backend.find_devices(node),
+            versions=backend.versions(),
+            runs_on=backend.runs_on,
+            unusable={kind: why for kind in backend.runs_on if (why := backend.cannot_use(kind))},
+        )
     except Exception as error:
         return ProbeResult(broken=f"{type(error).__name__}: {error}")
 

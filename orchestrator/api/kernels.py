@@ -95,9 +95,15 @@ def find_device(backend: str, kind: str | None) -> Device:
     if kind is not None and kind not in kinds:
         raise UsageError(f"the {backend} back end runs on {' or '.join(kinds)}, not on `{kind}`")
     kinds = [kind] if kind else ["cpu"] if "cpu" in found.runs_on else kinds
+    if len(kinds) > 1:
+        kinds.sort(key=lambda each: bool(found.cannot_use(each)))
     devices = cpu_devices(node) if kinds == ["cpu"] else describe_node(node, [backend]).devices
     for wanted in kinds:
         for device in devices:
             if device.kind == wanted:
+                if why := found.cannot_use(wanted):
+                    raise OrchestrateError(
+                        f"the {backend} back end cannot use {device.model}: {why}"
+                    )
                 return device
     raise OrchestrateError(f"this machine has no {kinds[0]} device; see `orchestrate devices`")

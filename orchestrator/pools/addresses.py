@@ -33,6 +33,8 @@ def ray_environment(address: str | None) -> dict[str, str]:
         environment["PYTHONPATH"] = os.pathsep.join(absolute)
     if address is None:
         environment.pop("RAY_ADDRESS", None)
+        # With it, Ray would hide the cards from every worker.
+        environment.pop("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", None)
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         # Ray lowers its workers' priority, and any other busy process would then starve them.
         environment.setdefault("RAY_worker_niceness", "0")
@@ -49,9 +51,14 @@ def endpoint(address: str) -> tuple[str, int] | None:
             address = Path(folder, "ray", "ray_current_cluster").read_text().strip()
         except OSError:
             return None
+    if address.startswith("ray://"):
+        raise UsageError(
+            f"`{address}` is a Ray Client address, which is not supported: run on a node of the "
+            f"cluster with the head's HOST:{DEFAULT_PORT}, or submit the run as a Ray job"
+        )
     with suppress(ValueError):
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        if parts.hostname and parts.port and parts.scheme in ("", "ray"):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port:
             return parts.hostname, parts.port
     raise UsageError(
         f"`{address}` is not the address of a Ray cluster: write the head's HOST:PORT, such as "

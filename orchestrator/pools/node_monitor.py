@@ -17,6 +17,8 @@ from workers.model.device import Device, DeviceKind, NodeReport
 MODEL_LABEL = "device-model"
 """Names the model of a node's cards, or of its CPUs if it has none. `KIND-model` names one kind."""
 
+GPU = "GPU"
+
 RayNode = Mapping[str, Any]
 """An entry of `ray.nodes()`."""
 TICK_SECONDS = 1.0
@@ -50,6 +52,27 @@ def offered(node: RayNode, resource: str) -> int:
     return int(node["Resources"].get(resource, 0))
 
 
+class Claim(NamedTuple):
+    """The unit of a Ray resource that must be held while a device is used."""
+
+    resource: str
+    position: int
+
+
+def claim_of(device: Device, report: NodeReport, kinds: Mapping[str, DeviceKind]) -> Claim | None:
+    """A card of a kind with no resource is one of Ray's GPUs all the same.
+
+    Ray counts the cards of one maker. If another kind has those, only the same card is among them.
+    """
+    if resource := kinds[device.kind].resource:
+        return Claim(resource, device.index)
+    if not device.card:
+        return None
+    counted = [d for d in report.devices if kinds[d.kind].resource == GPU]
+    counted = counted or [d for d in report.devices if d.kind == device.kind and d.card]
+    return next((Claim(GPU, at) for at, d in enumerate(counted) if d.card == device.card), None)
+
+
 def as_offered(report: NodeReport, kinds: Mapping[str, DeviceKind], node: RayNode) -> NodeReport:
     """Cuts a node's devices to the resources that Ray offers there, and applies its labels."""
     labels = node.get("Labels") or {}
@@ -57,12 +80,14 @@ def as_offered(report: NodeReport, kinds: Mapping[str, DeviceKind], node: RayNod
     count = offered(node, "CPU")
     memory = cores[0].memory * len(cores) // max(count, len(cores))
     devices = [replace(cores[0], index=index, memory=memory) for index in range(count)]
-    others = [(d, kinds[d.kind].resource) for d in report.devices if d.kind != "cpu"]
-    devices += [d for d, resource in others if resource and d.index < offered(node, resource)]
+    others = [(d, claim_of(d, report, kinds)) for d in report.devices if d.kind != "cpu"]
+    devices += [
+        d for d, claim in others if claim and claim.position < offered(node, claim.resource)
+    ]
     if not devices:  # A node that offers nothing, as a head often does, is to be left alone.
-        return replace(report, devices=(), missing={}, broken={})
-    main = next((d.kind for d in devices if kinds[d.kind].resource != "CPU"), "cpu")
-    devices += [device for device, resource in others if not resource]
+        return replace(report, devices=(), missing={}, broken={}, card_fault=None)
+    main = next((d.kind for d in devices if kinds[d.kind].resource not in ("CPU", None)), "cpu")
+    devices += [device for device, claim in others if not claim]
 
     def labelled(device: Device) -> Device:
         general = labels.get(MODEL_LABEL) if device.kind == main else None
@@ -121,6 +146,7 @@ DISCOVERY_TICKS = 30
 DELAYED_TICKS = 20
 PENDING_TICKS = 600
 START_ATTEMPTS = 3
+CARD_POLL_SECONDS = 0.05
 
 
 class RayClient(Protocol):
@@ -133,13 +159,18 @@ class RayClient(Protocol):
     def emit(self, event: base.PoolEvent) -> None: ...
     def start_probe(self, node: RayNode) -> Actor: ...
     def start_worker(self, node: RayNode, resource: str | None) -> Actor: ...
+    def start_holder(self, node: RayNode, resource: str) -> Actor: ...
+    def assigned(self, actor: Actor, resource: str) -> Awaitable[list[str]]: ...
     def kill(self, actor: Actor) -> None: ...
     def explain(self, error: Exception) -> str: ...
 
 
 class NodeMonitor:
-    def __init__(self, cluster: RayClient, node: RayNode, name: str) -> None:
-        self.name = name
+    def __init__(self, cluster: RayClient, node: RayNode, name: str, private: bool = False) -> None:
+        """No other job competes on a `private` node, so all its devices are used, unclaimed. Ray
+        may count fewer cards there than their driver does.
+        """
+        self.name, self._private = name, private
         self.discovered = False
         """Whether the node has been found or left out, or has been waited for long enough."""
         self.workers: dict[Device, Actor] = {}
@@ -147,13 +178,15 @@ class NodeMonitor:
         self._up = False
         self._jobs: dict[Device, asyncio.Queue[bytes]] = {}
         self._worker_tasks: list[asyncio.Task[None]] = []
-        self._cards: dict[tuple[str, int], Actor] = {}
+        self._cards: dict[Claim, Actor] = {}
+        """Actors that hold a card in Ray's accounts, for all the workers that use it."""
         self._choosing_card = asyncio.Lock()
 
     def found(self, description: NodeDescription) -> None:
         self._up = self.discovered = True
-        report, self._kinds, self._visible = description
-        self._cluster.emit(base.NodeFound(as_offered(report, self._kinds, self._node)))
+        self._description = report, kinds, _ = description
+        report = report if self._private else as_offered(report, kinds, self._node)
+        self._cluster.emit(base.NodeFound(report))
 
     def lost(self, why: str) -> None:
         self.discovered = True
@@ -249,9 +282,8 @@ class NodeMonitor:
         cluster.emit(base.WorkerGone(device, why))
         return None
 
-    async def _schedule_actor(self, device: Device) -> Actor:
-        """A new actor holding the device's resource. Raises `TimeoutError` if it stays taken."""
-        actor = self._cluster.start_worker(self._node, self._kinds[device.kind].resource)
+    async def _scheduled(self, actor: Actor, device: Device) -> Actor:
+        """The new actor, once it runs. Raises `TimeoutError` if its resource stays taken."""
         ping = asyncio.ensure_future(actor.ping.remote())
         try:
             if not await done_within(ping, DELAYED_TICKS):
@@ -265,19 +297,30 @@ class NodeMonitor:
         return actor
 
     async def _actor_for(self, device: Device) -> Actor:
-        """An actor that may use this very device.
+        report, kinds, _ = self._description
+        claim = None if self._private else claim_of(device, report, kinds)
+        if claim and (claim.resource == GPU or kinds[device.kind].selector):
+            await self._hold(claim, device)
+            claim = None
+        worker = self._cluster.start_worker(self._node, claim.resource if claim else None)
+        return await self._scheduled(worker, device)
 
-        Ray picks the card of an actor that holds a GPU or the like, and names it in the kind's
-        selector variable. An actor that got another card than this one is kept for that card.
+    async def _hold(self, claim: Claim, device: Device) -> None:
+        """Returns once an actor holds this very card.
+
+        Ray picks the card, so an actor that got another one is kept for that one. Ray is asked
+        which it picked, since it can be told not to set the selector variable.
         """
-        kind, visible = self._kinds[device.kind], self._visible[device.kind]
-        if not (kind.resource and kind.selector):
-            return await self._schedule_actor(device)
-        while (wanted := (device.kind, device.index)) not in self._cards:
+        cluster, (_, kinds, visible) = self._cluster, self._description
+        shown = next((visible[k] for k in kinds if kinds[k].resource == claim.resource), "")
+        while claim not in self._cards:
+            # No queue for the lock: its owner may get this card, then wait long for its own.
+            if self._choosing_card.locked():
+                await asyncio.sleep(CARD_POLL_SECONDS)
+                continue
             async with self._choosing_card:
-                if wanted not in self._cards:
-                    actor = await self._schedule_actor(device)
-                    assigned = await while_alive(actor, actor.getenv.remote(kind.selector))
-                    index = device.index if assigned == visible else card_index(assigned, visible)
-                    self._cards[device.kind, index] = actor
-        return self._cards.pop(wanted)
+                holder = cluster.start_holder(self._node, claim.resource)
+                await self._scheduled(holder, device)
+                ids = await while_alive(holder, cluster.assigned(holder, claim.resource))
+                position = card_index(ids[0], shown) if ids else claim.position
+                self._cards[Claim(claim.resource, position)] = holder

@@ -16,7 +16,6 @@ from typing import Any, NoReturn
 
 import ray
 from msgspec import msgpack
-from msgspec.structs import replace
 from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -27,7 +26,6 @@ from orchestrator.pools.base import (
     PoolCommand,
     PoolEvent,
     PoolLost,
-    PoolNotice,
     PoolSetup,
     StartWorker,
     Submit,
@@ -39,7 +37,6 @@ from orchestrator.pools.node_monitor import (
     NodeMonitor,
     RayNode,
     node_name,
-    offered,
 )
 from workers.system import hardware
 from workers.system.framing import frame, frames
@@ -116,8 +113,16 @@ class Relay:
         return self._probe.options(**_on(node), max_restarts=-1).remote()
 
     def start_worker(self, node: RayNode, resource: str | None) -> Actor:
-        held = _BUILT_IN_RESOURCES.get(resource, {"resources": {resource: 1}})
-        return self._worker.options(**_on(node) | held).remote()
+        return self._worker.options(**_on(node, resource)).remote()
+
+    def start_holder(self, node: RayNode, resource: str) -> Actor:
+        return self._probe.options(**_on(node, resource)).remote()
+
+    def assigned(self, actor: Actor, resource: str) -> Any:
+        """The ids of the cards that an actor holds; none if Ray knows no ids of that resource."""
+        return actor.__ray_call__.remote(
+            lambda _: ray.get_runtime_context().get_accelerator_ids().get(resource, [])
+        )
 
     def kill(self, actor: Actor | None) -> None:
         if actor is not None:
@@ -205,16 +210,11 @@ class Relay:
                     task.result()  # Raises what it raised.
 
     def _add_private_node(self, answer: bytes) -> None:
-        report, kinds, visible = msgpack.decode(answer, type=NodeDescription)
+        description = msgpack.decode(answer, type=NodeDescription)
         (node,) = ray.nodes()
-        gpus = sum(kinds[device.kind].resource == "GPU" for device in report.devices)
-        if (seen := offered(node, "GPU")) < gpus:
-            self.emit(PoolNotice(f"Ray sees only {seen} of the GPUs; --no-ray uses all"))
-        for name, kind in kinds.items():
-            if kind.resource not in _BUILT_IN_RESOURCES:  # No other job can compete for it here.
-                kinds[name] = replace(kind, resource=None)
-        self._monitors[report.node] = NodeMonitor(self, node, report.node)
-        self._monitors[report.node].found(NodeDescription(report, kinds, visible))
+        name = description.report.node
+        self._monitors[name] = NodeMonitor(self, node, name, private=True)
+        self._monitors[name].found(description)
 
     def _update(self, nodes: list[RayNode]) -> None:
         alive = {node["NodeID"]: node for node in nodes if node["Alive"]}
@@ -282,10 +282,11 @@ class Relay:
         )
 
 
-def _on(node: RayNode) -> dict[str, Any]:
+def _on(node: RayNode, resource: str | None = None) -> dict[str, Any]:
     placement = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    held = _BUILT_IN_RESOURCES.get(resource, {"resources": {resource: 1}})
     # A second thread answers pings while the first is in a call.
-    return {"scheduling_strategy": placement, "num_cpus": 0, "max_concurrency": 2}
+    return {"scheduling_strategy": placement, "num_cpus": 0, "max_concurrency": 2} | held
 
 
 def _first_line(error: BaseException) -> str:

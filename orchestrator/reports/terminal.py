@@ -134,7 +134,7 @@ class PlainProgress:
                 self._print(f"{event.command} {event.name}: {listed(event.suites)}")
             case TargetsAdded() if len(event.targets) == len(tally.targets):
                 self._plan()
-            case Notice():
+            case Notice(closing=False):
                 self._print(event.text)
 
     def _plan(self) -> None:

@@ -50,7 +50,8 @@ def print_inventory(inventory: Inventory, as_json: bool) -> None:
         tables = [table(node) for node in nodes for table in (_devices, _backends)]
         print_tables(open_console(), tables)
     empty = [f"node {node.node} offers no device" for node in inventory.nodes if not node.devices]
-    for remark in (*inventory.remarks, *empty):
+    faults = [f"node {n.node}: {n.card_fault}" for n in inventory.nodes if n.card_fault]
+    for remark in (*inventory.remarks, *faults, *empty):
         print(one_line(remark), file=sys.stderr)
 
 
@@ -61,6 +62,8 @@ def _devices(node: NodeReport) -> Table:
         first = alike[0]
         prefixes = find_kind(first.kind).listed_features
         features = sorted(name for name in first.features if name.startswith(prefixes))
+        if first.flushes:
+            features.append(f"(flushes subnormals of {', '.join(sorted(first.flushes))})")
         texts = _span(alike), first.model, f"{first.memory / 2**30:.1f} GiB", " ".join(features)
         rows.append([Field(one_line(text)) for text in texts])
     versions = ", ".join(f"{name} {version}" for name, version in node.versions.items())
@@ -85,7 +88,10 @@ def _state(node: NodeReport, name: str) -> tuple[Field, Field]:
     hardware, backend = Hardware("model"), find_backend(name)
     hardware.add(node)
     needs = DeviceNeeds(name, backend.runs_on)
-    if models := hardware.slots(needs):
-        return Field("ready", "pass"), Field(one_line(", ".join(models)))
+    devices = hardware.devices(needs)
+    obstacles = dict.fromkeys(filter(None, (node.cannot_use(name, d.kind) for d in devices)))
+    if models := sorted({d.model for d in devices if not node.cannot_use(name, d.kind)}):
+        return Field("ready", "pass"), Field(one_line("; ".join([", ".join(models), *obstacles])))
     fallback = _CPU_FALLBACKS.get(backend.without_device, "")
-    return Field("no device", "skip"), Field(fallback + hardware.why_not(needs))
+    why = "; ".join(obstacles) or hardware.why_not(needs)
+    return Field("no device", "skip"), Field(one_line(fallback + why))

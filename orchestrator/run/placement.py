@@ -93,10 +93,15 @@ class Hardware:
         return self.slots(group.needs).get(group.slot, [])
 
     def cpu_fallback(self, kernel: Kernel) -> str | None:
-        """`BUILT_ONLY` or `INTERPRETED`, if a CPU must take over for an absent kind of device."""
+        """`BUILT_ONLY` or `INTERPRETED`, if a CPU must take over for a kind of device that is
+        absent, or that the back end cannot use.
+        """
         backend = find_backend(kernel.backend)
-        has_device = self.slots(DeviceNeeds(backend.name, backend.runs_on))
-        if has_device or backend.without_device == "skip":
+        if backend.without_device == "skip":
+            return None
+        slots = self.slots(DeviceNeeds(backend.name, backend.runs_on)).values()
+        devices = (device for slot in slots for device in slot)
+        if any(not self.nodes[d.node].cannot_use(backend.name, d.kind) for d in devices):
             return None
         return BUILT_ONLY if backend.without_device == "build" else INTERPRETED
 

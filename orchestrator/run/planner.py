@@ -71,14 +71,16 @@ class TargetTable:
         return self._parts[key, slot]
 
     def _slots(self, build: Build, placed: bool) -> list[tuple[str, str | None]]:
-        slots = self._hardware.slots(device_needs(build.kernel))
-        if slots or placed:
-            return [(slot, None) for slot in slots]
-        note = self._hardware.cpu_fallback(build.kernel)
-        if note and (slots := self._hardware.slots(device_needs(build.kernel, note))):
+        hardware, kernel = self._hardware, build.kernel
+        found: list[tuple[str, str | None]]
+        found = [(slot, None) for slot in hardware.slots(device_needs(kernel))]
+        if placed:
+            return found
+        note = hardware.cpu_fallback(kernel)
+        if note and (slots := hardware.slots(device_needs(kernel, note))):
             # The CPU is not what is being tested, so one slot is enough.
-            return [(next(iter(slots)), note)]
-        return [(NOWHERE, None)]
+            found.append((next(iter(slots)), note))
+        return found or [(NOWHERE, None)]
 
     def _new_target(self, build: Build, slot: str, note: str | None) -> Target:
         self._next_number += 1

@@ -1,6 +1,7 @@
 """What a run is asked to do, and on which hardware."""
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
@@ -43,10 +44,19 @@ class Requirement(Struct, frozen=True):
         count = f":{self.count}" if self.count > 1 else ""
         return f"--require {self.backend}:{self.model}{count}".rstrip(":")
 
-    def shortfall(self, hardware: Hardware) -> str | None:
-        """What is missing, if anything. Building or interpreting on a CPU does not count."""
+    def covers(self, kind: str, model: str) -> bool:
+        return kind in find_backend(self.backend).runs_on and self.model.lower() in model.lower()
+
+    def shortfall(self, hardware: Hardware, backends: Collection[str]) -> str | None:
+        """What is missing, if anything. Building or interpreting on a CPU does not count.
+
+        A name that is also a kind of device asks only for the devices, unless it is among the
+        `backends` of the run's kernels.
+        """
         need = DeviceNeeds(self.backend, find_backend(self.backend).runs_on)
-        models = Counter(device.model for device in hardware.devices(need))
+        only_devices = self.backend in need.kinds and self.backend not in backends
+        present_for = need._replace(backend="") if only_devices else need
+        models = Counter(device.model for device in hardware.devices(present_for))
         found = sum(n for model, n in models.items() if self.model.lower() in model.lower())
         if found >= self.count:
             return None

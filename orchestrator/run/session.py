@@ -12,6 +12,7 @@ from orchestrator.errors import ExitStatus
 from orchestrator.events import Listener, NodeJoined, Notice, RunEnded, Target
 from orchestrator.pools import base
 from orchestrator.run.case_queue import PlannedTarget
+from orchestrator.run.device_use import DeviceUse
 from orchestrator.run.journal import Journal, RunRecord
 from orchestrator.run.placement import DeviceGroup, Hardware, device_label
 from orchestrator.run.planner import CheckRequest, Planner, RunOrder, Split
@@ -40,7 +41,9 @@ class Session:
         split: Split | None,
     ) -> None:
         self.hardware = Hardware(resources.spread or "model")
-        self.journal = Journal(record, listeners)
+        self._use = DeviceUse(self.hardware)
+        self._build_only = build_only
+        self.journal = Journal(record, [*listeners, self._use])
         self.emit = self.journal.emit
         self.failed: bool | None = None
         """Overrides whether the run failed. With None, the results decide."""
@@ -62,6 +65,7 @@ class Session:
     def begin(self, kernels: Iterable[Kernel]) -> None:
         """Nodes are asked only about the back ends of these kernels, since asking takes time."""
         backends = {each.backend for each in kernels}
+        self._use.backends = frozenset(backends)
         backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
         self._pool.start(base.PoolSetup(record.kernels, record.started.settings, sorted(backends)))
@@ -116,6 +120,10 @@ class Session:
 
     def end(self, stopped: str | None) -> None:
         self._abandon()
+        if self.planned and not (stopped or self._build_only):
+            self.incomplete += self._use.unmet(self._resources.require)
+            for text in self._use.notices():
+                self.emit(Notice(text, closing=True))
         self.journal.flush()
         unmet = self._unmet() if self._is_discovered else []
         reasons = [*self.incomplete, stopped, self.journal.error, *unmet]
@@ -219,7 +227,8 @@ class Session:
         self.emit(Notice(f"node {node} was lost, and its work goes to others: {why}"))
 
     def _unmet(self) -> list[str]:
-        return [why for each in self._resources.require if (why := each.shortfall(self.hardware))]
+        found = (r.shortfall(self.hardware, self._use.backends) for r in self._resources.require)
+        return list(filter(None, found))
 
     def _abandon(self) -> None:
         self._planner.checks.clear()

@@ -205,6 +205,10 @@ class Backend(ABC):
         """The devices that it adds to the CPUs. Called in a process that is thrown away."""
         return []
 
+    def cannot_use(self, kind: str) -> str | None:
+        """Why this installation cannot use a kind of device in `runs_on`, and what to install."""
+        return None
+
     def versions(self) -> dict[str, str]:
         """The versions of its compilers and libraries, for the record of a run."""
         from importlib.metadata import distributions

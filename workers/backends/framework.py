@@ -5,8 +5,9 @@ import inspect
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from workers.backends.arguments import RANDOM_ARGS
@@ -19,6 +20,7 @@ from workers.backends.base import (
     BuildRequest,
     Launches,
 )
+from workers.backends.cuda.gpus import GPU, build_mismatch
 from workers.backends.python import load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
@@ -35,6 +37,8 @@ class Framework(Backend):
     convention = "array"
     packages: tuple[str, ...]
     """The top-level modules that it needs. The extra that installs them has the back end's name."""
+    gpu_install = ""
+    """How to get its build for a major version of CUDA, which takes the place of `{}`."""
 
     def missing(self) -> str | None:
         absent = [package for package in self.packages if find_spec(package) is None]
@@ -42,11 +46,30 @@ class Framework(Backend):
             return None
         return f"pip install '.[{self.name}]' in a checkout, for {' and '.join(absent)}"
 
+    def cuda_major(self) -> int | None:
+        """The major version of CUDA that it is built for. Imports nothing, which takes seconds."""
+        return None
+
+    def cannot_use(self, kind: str) -> str | None:
+        if kind != GPU.name:
+            return None
+        return build_mismatch(self.packages[0], self.cuda_major(), self.gpu_install)
+
     def unused_keys(self) -> tuple[str, ...]:
         return (*GRID_KEYS, *BUILD_KEYS)
 
     def environment(self, device: Device) -> dict[str, str]:
         return dict(ONE_THREAD)
+
+
+def version_in(package: str, file: str, name: str) -> int | None:
+    """The major version that a file of a package assigns to `name`, if it is a version."""
+    spec = find_spec(package)
+    with suppress(OSError):
+        text = Path(spec.origin).parent.joinpath(file).read_text() if spec and spec.origin else ""
+        if found := re.search(rf"^{name}\b.*= ['\"](\d+)", text, re.MULTILINE):
+            return int(found[1])
+    return None
 
 
 class CompileClock:
@@ -173,6 +196,18 @@ def swapped(owner: Any, **attributes: Any) -> Iterator[None]:
     finally:
         for name, value in before.items():
             setattr(owner, name, value)
+
+
+@contextmanager
+def opening_gpu(framework: str) -> Iterator[None]:
+    """Surrounds a first use of the GPU, whose seconds belong to the build. No kernel has run yet,
+    so a failure is the installation's, such as a build without this GPU's architecture.
+    """
+    try:
+        yield
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise Skipped(f"{framework} cannot use this GPU: {reason}") from None
 
 
 def mixed_seed(seed: int, offset: int) -> int:

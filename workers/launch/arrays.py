@@ -5,6 +5,7 @@ are checked here.
 """
 
 import ctypes
+import math
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +15,12 @@ from workers.backends.base import ArrayProgram, Launches, Timer
 from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor
 from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
+from workers.launch.out_of_memory import lack_of_memory
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import TensorFacts, parse
 from workers.model.kernel import Kernel
-from workers.model.result import CaseEnded, Check, Failed, Failure
+from workers.model.result import CaseEnded, Check, Failed, Failure, Skipped
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
 from workers.oracle.case_data import CaseData
@@ -41,13 +43,15 @@ def _poisoned_heap(byte: int) -> Iterator[None]:
 
 
 @contextmanager
-def _as_kernel_error() -> Iterator[None]:
+def _as_kernel_error(case_data: CaseData) -> Iterator[None]:
     """Turns an exception into a failed launch, with the last frames of its traceback."""
     try:
         yield
     except CaseEnded:
         raise
     except Exception as error:
+        if reason := lack_of_memory(error, _tensor_bytes(case_data)):
+            raise Skipped(reason) from None
         words = " ".join(str(error).split())[:MAX_ERROR_CHARACTERS]
         name = type(error).__name__
         frames = traceback.extract_tb(error.__traceback__)
@@ -55,6 +59,11 @@ def _as_kernel_error() -> Iterator[None]:
         trace = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
         message = f"the kernel raised {name}{': ' if words else ''}{words}"
         raise Failed(Failure("launch", name, message, output=trace), "error") from None
+
+
+def _tensor_bytes(case_data: CaseData) -> int:
+    shapes = case_data.geometry.shapes
+    return sum(math.prod(shape) * case_data.dtypes[name].size for name, shape in shapes.items())
 
 
 class ArrayCaller(Caller):
@@ -80,14 +89,14 @@ class ArrayCaller(Caller):
     def launch(self, request: LaunchRequest) -> Tensors:
         case_data, conditions, direction, given, _ = request
         guarded = self._guard(request)
-        with _as_kernel_error():
+        with _as_kernel_error(case_data):
             arrays = self._on_device(guarded)
         call = self._bind(request, arrays, guarded)
         self._program.poison = conditions.poison
         seen = self._program.launches = Launches(self.stop_at_first)
         self._begin(case_data, [each.span for each in guarded.values()])
         try:
-            with _as_kernel_error():
+            with _as_kernel_error(case_data):
                 with _poisoned_heap(conditions.poison):
                     returned = call()
                 named = self._named(returned, direction, arrays)

@@ -46,6 +46,16 @@ class Device(Struct, frozen=True):
     """Bytes that one case may use."""
     features: frozenset[str] = frozenset()
     """What a kernel's `requires` can name, such as `avx512f`, `sm_90` or `cl_khr_fp64`."""
+    card: str = ""
+    """Names the GPU on its node, if it is one. Devices of two kinds may be the same card."""
+    host_memory: int = 0
+    """Bytes of the node's memory that one case may use, if that is not `memory`."""
+    flushes: frozenset[str] = frozenset()
+    """The dtypes whose subnormals it may flush to zero, whatever the kernel."""
+
+    @property
+    def host_share(self) -> int:
+        return self.host_memory or self.memory
 
     @property
     def name(self) -> str:
@@ -65,6 +75,18 @@ class NodeReport(Struct, frozen=True):
     """For each back end that is installed but fails its self-test, what happened."""
     versions: dict[str, str] = {}
     """The versions of Python, the compilers and the libraries."""
+    unusable: dict[str, dict[str, str]] = {}
+    """By back end and kind: why a back end that works cannot use the node's devices of a kind."""
+    card_fault: str | None = None
+    """Why the node's GPUs cannot be listed, though their driver is installed."""
+
+    def cannot_use(self, backend: str, kind: str) -> str | None:
+        return self.unusable.get(backend, {}).get(kind)
+
+
+def pci_card(domain: int, bus: int) -> str:
+    """The `Device.card` of the GPU at that PCI address."""
+    return f"{domain:04x}:{bus:02x}"
 
 
 def memory_text(size: int) -> str:

@@ -1,7 +1,6 @@
 """Runs the cases of one build in this process. To survive a crash, run it in a child."""
 
 import math
-import os
 import time
 from copy import copy
 
@@ -74,6 +73,8 @@ class Runner:
         self._adopt(kernel, references)
 
     def _adopt(self, kernel: Kernel, references: ReferenceCache | None = None) -> None:
+        if not self.device.flushes.isdisjoint(self.variant.dtypes.values()):
+            kernel = replace(kernel, numerics=replace(kernel.numerics, subnormals="flush"))
         self.kernel = kernel
         self._generator = InputGenerator(
             kernel, self.variant, self.op, self.settings.seed, references
@@ -225,10 +226,9 @@ class Runner:
         on_host = STORED_COPIES * stored
         if rows_per_piece(self.op, case, geometry) is None:
             on_host += WIDE_COPIES * sum(counts.values()) * self._generator.precision.wide.itemsize
-        needs = [(on_host, self.device.memory, "a worker")]
+        needs = [(on_host, self.device.host_share, "a worker")]
         if self.device.kind != "cpu":
-            host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            needs = [(stored, self.device.memory, "the device"), (on_host, host, "the host")]
+            needs.insert(0, (stored, self.device.memory, "the device"))
         for need, limit, whose in needs:
             if need > limit:
                 raise Skipped(

@@ -63,7 +63,7 @@ class ChildLimits:
 
     def __init__(self, pid: int, config: ServerConfig) -> None:
         self._pid = pid
-        self._most = max(HEADROOM * config.device.memory, MIN_MEMORY_LIMIT)
+        self._most = max(HEADROOM * config.device.host_share, MIN_MEMORY_LIMIT)
         self._allowance = LAUNCH_ALLOWANCE[find_backend(config.backend).convention]
         self._time_phase, self._starved_before, self._frozen = 0.0, 0.0, 0.0
         self._memory_phase, self._held_before = 0.0, 0

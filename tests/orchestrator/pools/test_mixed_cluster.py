@@ -1,6 +1,8 @@
 """A real Ray cluster whose nodes differ: models, cards, versions, and one that is faulty."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -16,6 +18,23 @@ TELL = """
     def relu6(x):
         names = "CUDA_VISIBLE_DEVICES", "RAY_AUTH_TOKEN"
         raise ValueError(f"sees {[os.environ.get(name) for name in names]}")
+"""
+OTHER_JOB = """
+import os, sys
+from orchestrator.pools.addresses import ray_environment
+
+os.environ.update(ray_environment(sys.argv[1]))
+import ray
+
+@ray.remote(num_gpus=1, num_cpus=0)
+class Holder:
+    def card(self):
+        return ray.get_gpu_ids()[0]
+
+ray.init(address=sys.argv[1], log_to_driver=False)
+holder = Holder.remote()
+print(ray.get(holder.card.remote()), flush=True)
+sys.stdin.read()
 """
 
 
@@ -74,6 +93,31 @@ def test_every_node_gets_what_it_can_run_and_the_rest_are_named(cluster, tmp_pat
     assert "sees ['', None]" in results["on-cpu", "other", "cpu:0"]["message"]
     assert "sees ['5', None]" in results["on-card", "other", "cuda:0"]["message"]
     assert "sees ['3', None]" in results["on-card", "other", "cuda:1"]["message"]
+
+
+def test_another_jobs_card_is_left_alone_though_ray_does_not_hide_it(tmp_path):
+    write_files(tmp_path / "site", CARDS_PLUGIN)
+    suite = kernel_table("on-card", "tell.py", [3], 'backend = "cards"')
+    write_files(tmp_path, {"tell.py": TELL, "suite.toml": suite})
+    cluster = Cluster()
+    cluster.env["PYTHONPATH"] = environment(tmp_path / "site")["PYTHONPATH"]
+    variables = {
+        "PYTHONPATH": cluster.env["PYTHONPATH"],
+        "CUDA_VISIBLE_DEVICES": "5,3",
+        "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+    }
+    try:
+        cluster.add("head", num_gpus=2, labels={"device-model": "Card"}, env=variables)
+        command = [sys.executable, "-c", OTHER_JOB, cluster.address]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=cluster.env, **pipes) as other:
+            assert other.stdout.readline() == "5\n"
+            flags = "--address", cluster.address, "--effort", "quick"
+            finished = run_suite(tmp_path, "suite.toml", *flags, ray=True, env=cluster.env)
+    finally:
+        cluster.close()
+    (result,) = finished.results
+    assert result["device"] == "cuda:1" and "sees ['3', None]" in result["message"], finished.text
 
 
 def test_a_lost_head_ends_the_run_as_incomplete_and_it_resumes(tmp_path):

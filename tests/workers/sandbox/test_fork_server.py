@@ -1,5 +1,7 @@
 """What a worker loads where: a framework once, and a user's op never in the server."""
 
+import sys
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from tests.suite_files import FEW_CASES
 from tests.support import environment, plugin_files, write_files
 from tests.workers.real_worker import worker_for
 from workers.backends import find_backend
+from workers.backends.paddle import PaddleBackend
 from workers.model.job import RunCases
 
 PLUGIN = """
@@ -75,3 +78,14 @@ def test_an_op_that_does_not_load_on_the_node_is_one_clear_error(tmp_path):
         reply = worker.submit(RunCases(*worker.build("elsewhere"), [0, 1]))
     assert reply.results == []
     assert "not_on_this_node" in reply.failure.message
+
+
+def test_paddle_built_for_cuda_is_imported_only_after_the_fork(tmp_path, monkeypatch):
+    files = {"paddle/__init__.py": HEAVY, "paddle/version/__init__.py": "cuda_version = '12.6'"}
+    write_files(tmp_path, files)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "paddle", raising=False)
+    assert not PaddleBackend().forkable
+    write_files(tmp_path, {"paddle/version/__init__.py": "cuda_version = 'False'"})
+    assert PaddleBackend().forkable
+    assert not (tmp_path / "paddle/imports").exists()

@@ -6,30 +6,20 @@ from typing import Any
 from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
 from workers.backends.build import libc_names
-from workers.backends.cuda.architectures import ARCHITECTURES
-from workers.model.device import Device, DeviceKind
+from workers.backends.cuda import libcuda
+from workers.backends.cuda.gpus import GPU
 from workers.model.kernel import Kernel
-from workers.system.environment import VISIBLE_GPUS
 
 PARTS = ("nvrtc", "cudart", "cccl")
 """The toolkit's parts whose headers are needed. Each comes from its own wheel or a toolkit."""
-GPU = DeviceKind(
-    "cuda",
-    "no CUDA GPU was found: it needs an NVIDIA card and its driver",
-    resource="GPU",
-    shares_cores=False,
-    selector=VISIBLE_GPUS,
-    listed_features=("sm_",),
-    features=frozenset({"cuda", "sm_90a", *(f"sm_{number}" for number in ARCHITECTURES)}),
-    other_features=r"sm_(88|1\d\da?)",
-)
 
 
 class CudaBackend(Backend):
     name = "cuda"
     convention = "native"
     suffixes = (".cu",)
-    distributions = ("cuda-bindings", "nvidia-cuda-nvrtc")  # NVRTC may come from a toolkit instead.
+    # NVRTC may come from a toolkit instead.
+    distributions = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
     runs_on = ("cuda",)
     device_kinds = (GPU,)
     declared_parameters = staticmethod(c_parameters)
@@ -43,17 +33,13 @@ class CudaBackend(Backend):
 
             if "cuda-bindings" in self.versions() and all(map(find_nvidia_header_directory, PARTS)):
                 return None
-        return "pip install '.[cuda]' in a checkout, for cuda-bindings, NVRTC and its headers"
+        extra = f"cuda{libcuda.usable_major() or ''}"
+        return f"pip install '.[{extra}]' in a checkout, for cuda-bindings, NVRTC and its headers"
 
     def self_test(self) -> str | None:
         from workers.backends.cuda import nvrtc
 
-        return nvrtc.self_test()
-
-    def find_devices(self, node: str) -> list[Device]:
-        from workers.backends.cuda.driver import find_gpus
-
-        return find_gpus(node)
+        return nvrtc.self_test() or (nvrtc.driver_mismatch() if libcuda.list_gpus() else None)
 
     def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
         return {"renamed": libc_names.PREFIX + entry}

@@ -1,4 +1,4 @@
-"""Calls the CUDA driver: lists GPUs, opens a context, and launches on the default stream."""
+"""Calls the CUDA driver: opens a context, and launches on the default stream."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -9,14 +9,10 @@ import numpy as np
 from cuda.bindings import driver as api
 
 from workers.backends.base import Region
-from workers.backends.cuda.architectures import ARCHITECTURES
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
-from workers.model.device import Device
 from workers.model.result import DeviceLost, Failure, Skipped
-
-NAME_BYTES = 256
 
 SUCCESS = api.CUresult.CUDA_SUCCESS
 ALLOCATION_ALIGNMENT = 256
@@ -53,35 +49,6 @@ def architecture(gpu: Any) -> int:
     """The compute capability as a number: 90 for sm_90."""
     major, minor = (attribute(gpu, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
     return 10 * major + minor
-
-
-def features(own: int) -> frozenset[str]:
-    """What `requires` can name: `cuda`, each `sm_XX` up to its own, and its own `sm_XXa`."""
-    implied = {f"sm_{number}" for number in (*ARCHITECTURES, own) if number <= own}
-    return frozenset({"cuda"} | implied | ({f"sm_{own}a"} if own >= 90 else set()))
-
-
-def major_version() -> int:
-    """The major version of the newest CUDA that the driver supports."""
-    return int(call("cuDriverGetVersion")) // 1000
-
-
-def find_gpus(node: str) -> list[Device]:
-    try:
-        (status,) = api.cuInit(0)
-    except RuntimeError:  # The driver's library is not installed.
-        return []
-    if status in (api.CUresult.CUDA_ERROR_NO_DEVICE, api.CUresult.CUDA_ERROR_STUB_LIBRARY):
-        return []
-    call("cuInit", 0)  # Any other failure is a broken driver, which is worth its message.
-    return [_describe(node, index) for index in range(call("cuDeviceGetCount"))]
-
-
-def _describe(node: str, index: int) -> Device:
-    gpu = call("cuDeviceGet", index)
-    model = call("cuDeviceGetName", NAME_BYTES, gpu).partition(b"\0")[0].decode()
-    memory = int(call("cuDeviceTotalMem", gpu))
-    return Device(node, "cuda", index, model, memory, features(architecture(gpu)))
 
 
 @cache

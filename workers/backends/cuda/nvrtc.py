@@ -18,6 +18,7 @@ from workers.backends.build import libc_names
 from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
 from workers.backends.build.compiler import first_error
 from workers.backends.cuda import headers
+from workers.backends.cuda.gpus import build_mismatch
 from workers.backends.device import no_entry
 from workers.backends.device.program import Kind, Parameter
 
@@ -74,8 +75,10 @@ def self_test() -> str | None:
     return None if output.cubin else f"NVRTC fails on a trivial kernel: {first_error(output.log)}"
 
 
-def major_version() -> int:
-    return int(api.nvrtcVersion()[1])
+def driver_mismatch() -> str | None:
+    """Why the GPU's driver cannot load what this NVRTC builds."""
+    install = "pip install '.[cuda{}]' in a checkout"
+    return build_mismatch("NVRTC", int(api.nvrtcVersion()[1]), install)
 
 
 def architectures() -> list[int]:
@@ -156,7 +159,9 @@ def _outside_headers(include_dirs: Sequence[str]) -> list[Path]:
 
 @cache
 def _toolkit_includes() -> list[str]:
-    folders = (pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    # CUDA 12's wheels keep the `crt` headers with nvcc's parts.
+    parts = ("cudart", "cccl", *(["nvcc"] if api.nvrtcVersion()[1] == 12 else []))
+    folders = dict.fromkeys(map(pathfinder.find_nvidia_header_directory, parts))
     return [f"-I{folder}" for folder in folders if folder]
 
 

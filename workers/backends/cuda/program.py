@@ -7,7 +7,6 @@ from typing import Any
 
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
-from workers.backends.build.cache import build_error
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.driver import GpuAllocation, GpuKernel, HostFunction
 from workers.backends.device.program import DeviceProgram, check_unlaunched
@@ -57,9 +56,8 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
         for direction, name in entries_of(request.kernel).items():
             check_unlaunched(request, direction, name, built.parameters(name))
         return BuiltOnly(built.folder)
-    if (runs := driver.major_version()) < (needed := nvrtc.major_version()):
-        message = f"the GPU's driver runs CUDA {runs}, and NVRTC builds for {needed}: update it"
-        raise build_error("old_driver", message, folder=built.folder)
+    if mismatch := nvrtc.driver_mismatch():
+        raise Skipped(mismatch)
     module = driver.call("cuModuleLoadData", (built.folder / nvrtc.CUBIN).read_bytes())
     entries = {
         direction: GpuKernel(gpu, module, name, built.symbols[name], built.parameters(name))

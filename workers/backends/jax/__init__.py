@@ -1,6 +1,9 @@
 """Functions of JAX arrays, primitive by primitive or through `jax.jit`, on a CPU or a CUDA GPU."""
 
+from importlib.util import find_spec
+
 from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.cuda.libcuda import CUDA_MAJORS
 from workers.backends.framework import Framework
 from workers.model.device import Device
 
@@ -15,6 +18,10 @@ class JaxBackend(Framework):
     layouts = ("contiguous",)
     autodiff = True
     preload = ("jax",)
+    gpu_install = "pip install 'jax[cuda{}]'"
+
+    def cuda_major(self) -> int | None:
+        return next((major for major in CUDA_MAJORS if find_spec(f"jax_cuda{major}_plugin")), None)
 
     def environment(self, device: Device) -> dict[str, str]:
         return super().environment(device) | {

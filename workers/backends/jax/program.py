@@ -122,6 +122,6 @@ def _open_device(request: BuildRequest) -> Any:
     try:
         gpus = jax.devices("cuda")
     except (RuntimeError, AssertionError):  # The second, when no platform at all is left.
-        raise Skipped("this JAX cannot use the GPU: pip install 'jax[cuda13]'") from None
+        raise Skipped(f"JAX {jax.__version__} cannot use this GPU") from None
     # A worker is shown its own GPU alone, which makes that one number 0.
     return gpus[request.device.index if len(gpus) > 1 else 0]

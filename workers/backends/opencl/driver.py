@@ -15,7 +15,7 @@ from workers.backends.base import Region
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
-from workers.model.device import Device
+from workers.model.device import Device, pci_card
 from workers.model.result import DeviceLost, Failure, Skipped
 from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
@@ -43,7 +43,28 @@ def describe(node: str, index: int, device: Any) -> Device:
     is_cpu = device.type & cl.device_type.CPU
     memory = device.max_mem_alloc_size if is_cpu else device.global_mem_size
     features = frozenset(device.extensions.split())
-    return Device(node, "opencl", index, device.name.strip(), memory, features)
+    card = _card(index, device) if device.type & cl.device_type.GPU else ""
+    about = device.name.strip(), memory, features
+    return Device(node, "opencl", index, *about, card=card, flushes=_flushed_dtypes(device))
+
+
+def _card(index: int, device: Any) -> str:
+    """NVIDIA's cards go by their address, which CUDA reports too."""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        with suppress(cl.Error):
+            return pci_card(device.pci_domain_id_nv, device.pci_bus_id_nv)
+    return f"opencl:{index}"
+
+
+def _flushed_dtypes(device: Any) -> frozenset[str]:
+    """OpenCL requires subnormals of `double`, and of `half` only where it is merely stored."""
+    flushed = set()
+    if not device.single_fp_config & cl.device_fp_config.DENORM:
+        flushed |= {"float32", "bfloat16"}  # The two have the same exponents.
+    if "cl_khr_fp16" in device.extensions:
+        with suppress(cl.Error):
+            flushed |= set() if device.half_fp_config & cl.device_fp_config.DENORM else {"float16"}
+    return frozenset(flushed)
 
 
 def status_name(error: Any) -> str:

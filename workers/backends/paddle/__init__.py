@@ -1,7 +1,7 @@
 """Functions of PaddlePaddle tensors, in the dynamic or the static graph, on a CPU or a CUDA GPU."""
 
 from workers.backends.base import ArrayProgram, BuildRequest
-from workers.backends.framework import Framework
+from workers.backends.framework import Framework, version_in
 from workers.model.device import Device
 
 
@@ -16,6 +16,14 @@ class PaddleBackend(Framework):
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
     autodiff = True
     preload = ("paddle",)
+    gpu_install = "install paddlepaddle-gpu for CUDA {} in its place"
+
+    def __init__(self) -> None:
+        # Importing a CUDA build starts the driver, and a child forked after that cannot use it.
+        self.forkable = self.cuda_major() is None
+
+    def cuda_major(self) -> int | None:
+        return version_in("paddle", "version/__init__.py", "cuda_version")
 
     def environment(self, device: Device) -> dict[str, str]:
         return super().environment(device) | {

@@ -9,7 +9,13 @@ import numpy as np
 import paddle
 
 from workers.backends.base import Arrays, BuildRequest
-from workers.backends.framework import FrameworkProgram, flatten_view, mixed_seed, require_array
+from workers.backends.framework import (
+    FrameworkProgram,
+    flatten_view,
+    mixed_seed,
+    opening_gpu,
+    require_array,
+)
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
 from workers.model.result import DeviceLost, Failure, Skipped
@@ -127,10 +133,11 @@ def _tensor(array: Array, place: Any) -> Any:
 def _open_gpu(request: BuildRequest) -> Any:
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     if not count:
-        raise Skipped("this Paddle cannot use the GPU: install paddlepaddle-gpu in its place")
+        raise Skipped(f"Paddle {paddle.__version__} cannot use this GPU")
     # A worker is shown its own GPU alone, which makes that one number 0.
     place = paddle.set_device(f"gpu:{request.device.index if count > 1 else 0}")
-    paddle.zeros([1])  # Making the context takes seconds, which belong to the build.
+    with opening_gpu("Paddle"):
+        paddle.zeros([1])
     return place
 
 

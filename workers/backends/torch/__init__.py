@@ -3,7 +3,7 @@
 import os
 
 from workers.backends.base import ArrayProgram, BuildRequest
-from workers.backends.framework import Framework
+from workers.backends.framework import Framework, version_in
 from workers.model.device import Device
 from workers.system.files import cache_dir
 
@@ -21,6 +21,10 @@ class TorchBackend(Framework):
     autodiff = True
     # Autograd imports the second at its first use, which would count against that launch.
     preload = ("torch", "torch.fx.experimental.symbolic_shapes")
+    gpu_install = "install torch's build for CUDA {}, from pytorch.org/get-started"
+
+    def cuda_major(self) -> int | None:
+        return version_in("torch", "version.py", "cuda")
 
     def environment(self, device: Device) -> dict[str, str]:
         generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or str(cache_dir() / "inductor")

@@ -15,6 +15,7 @@ from workers.backends.framework import (
     FrameworkProgram,
     flatten_view,
     mixed_seed,
+    opening_gpu,
     require_array,
     swapped,
 )
@@ -187,11 +188,12 @@ def _open_device(request: BuildRequest) -> Any:
     if request.device.kind != "cuda":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        raise Skipped(f"torch {torch.__version__} cannot use this GPU: install a CUDA build of it")
+        raise Skipped(f"torch {torch.__version__} cannot use this GPU")
     # A worker is shown its own GPU alone, which makes that one number 0.
     device = torch.device("cuda", request.device.index if torch.cuda.device_count() > 1 else 0)
-    torch.cuda.set_device(device)
-    torch.zeros(1, device=device)  # Making the context takes seconds, which belong to the build.
+    with opening_gpu("torch"):
+        torch.cuda.set_device(device)
+        torch.zeros(1, device=device)
     return device
 
 

@@ -33,8 +33,7 @@ def opencl_copying(opencl):
 
 @pytest.fixture
 def gpu():
-    need("cuda")
-    if "cuda" not in _kinds_of_device("cuda"):
+    if "cuda" not in _kinds_of_device("python"):
         pytest.skip("there is no CUDA GPU")
     return dict(os.environ)
 

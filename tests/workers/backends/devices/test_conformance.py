@@ -149,6 +149,8 @@ def test_a_back_end_conforms(tmp_path, request, backend, environment):
     results = run_kernels(tmp_path, env, kernels, files, **defaults)
 
     assert {each["backend"] for each in results["right"]} == {backend}
+    if environment == "gpu":
+        assert "cuda:0" in {each["device"] for each in results["right"]}
     assert {each["direction"] for each in results["right"]} == {"forward", "backward"}
     for name in ("right", "dims-and-attrs"):
         assert statuses(results[name]) == {"pass"}, [each.get("message") for each in results[name]]

@@ -1,5 +1,6 @@
 """CUDA: real builds with no GPU, and launches on a GPU or through a stand-in for its driver."""
 
+import importlib.metadata
 import shutil
 
 import pytest
@@ -194,11 +195,19 @@ def test_bench_times_a_kernel_on_its_device(tmp_path, request, environment):
 
 
 @pytest.mark.extras
-def test_a_driver_older_than_nvrtc_is_named(tmp_path, stand_in):
+@pytest.mark.parametrize(
+    ("version", "remedy"), [("11080", "update the driver"), ("12040", "[cuda12]")]
+)
+def test_a_driver_older_than_nvrtc_is_named_and_no_kernel_is_blamed(
+    tmp_path, stand_in, version, remedy
+):
     keys = {"source": KERNELS / "faults.h", "backend": "cuda", "entry": "right", **ONE_CASE}
-    results = run_kernels(tmp_path, stand_in | {"STAND_IN_DRIVER_VERSION": "11080"}, {"k": keys})
+    if int(version[:2]) >= int(importlib.metadata.version("cuda-bindings")[:2]):
+        pytest.skip("optional: the installed NVRTC suits this driver")
+    results = run_kernels(tmp_path, stand_in | {"STAND_IN_DRIVER_VERSION": version}, {"k": keys})
 
-    assert "driver runs CUDA 11" in message_of(results["k"], "error", "build")
+    said = message_of(results["k"], "skip", None)
+    assert f"driver runs CUDA {version[:2]}" in said and remedy in said
 
 
 @pytest.mark.gpu

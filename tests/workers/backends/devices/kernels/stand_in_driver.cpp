@@ -85,6 +85,7 @@ static bool is_allocated(CUdeviceptr start, size_t bytes) {
 }
 
 CUresult cuInit(unsigned) {
+    REQUIRE(!getenv("STAND_IN_DRIVER_MISMATCH"), SYSTEM_DRIVER_MISMATCH);
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     REQUIRE(initialised = !visible || !strcmp(visible, "0"), NO_DEVICE);
     return CUDA_SUCCESS;
@@ -110,6 +111,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice) {
     switch (key) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: GIVE(value, 9);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: GIVE(value, 0);
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: GIVE(value, 1);
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: GIVE(value, 0x3b);
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: GIVE(value, 1024);
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: GIVE(value, 64);
