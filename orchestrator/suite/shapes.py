@@ -11,8 +11,9 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ShapeForm, Size
 from orchestrator.suite.mistakes import MistakeError, choose
 from workers.model.case import MAX_RANK, Scalar, Shape
+from workers.model.expressions import parse
 from workers.ops.op import Op
-from workers.ops.signature import ShapeError
+from workers.ops.signature import ShapeError, solve
 
 MAX_SHAPES = 1_000_000
 MAX_SIZE = 2**63 - 1
@@ -76,10 +77,16 @@ def expand(form: ShapeForm, op: Op, limit: int = MAX_SHAPES) -> list[Shape]:
     ranges = [_ranges(form[dim]) for dim in signature.dims]
     if any(len(sizes) != 1 for sizes in ranges):
         raise MistakeError('a dim has one size, or a range such as "1..50"')
-    return [
-        signature.shape_from_dims(dict(zip(signature.dims, sizes, strict=True)))
-        for sizes in _product([only for (only,) in ranges], limit)
-    ]
+    shapes, reason = [], ""
+    for sizes in _product([only for (only,) in ranges], limit):
+        try:
+            dims = dict(zip(signature.dims, sizes, strict=True))
+            shapes.append(signature.shape_from_dims(dims, op.default_attrs))
+        except ShapeError as error:
+            reason = str(error)
+    if not shapes:
+        raise MistakeError(f"the shape does not fit {op.name} ({op.signature}): {reason}")
+    return shapes
 
 
 def from_inputs(given: Mapping[str, tuple[int, ...]], op: Op) -> Shape:
@@ -110,9 +117,16 @@ def from_inputs(given: Mapping[str, tuple[int, ...]], op: Op) -> Shape:
                 raise MistakeError(f"{name} is both {dims[name]} and {size} in {op.signature}")
     if signature.form != "dims":
         return Shape(given[inputs[0]])
+    for tensor in signature.inputs:  # Dims that an input shows only inside an expression.
+        for text, size in zip(tensor.sizes or (), given.get(tensor.name, ()), strict=False):
+            known = op.default_attrs | dims
+            if len(unknown := [*parse(text.lstrip("*")).names - known.keys()]) == 1:
+                if (found := solve(text, unknown[0], size, known)) is None:
+                    raise MistakeError(f"`{text}` cannot be {size} in {op.signature}")
+                dims[unknown[0]] = found
     if missing := [dim for dim in signature.dims if dim not in dims]:
         raise MistakeError(f"the inputs do not show {', '.join(missing)}; give the shape by dims")
-    return signature.shape_from_dims(dims)
+    return signature.shape_from_dims(dims, op.default_attrs)
 
 
 def check_spelling(form: ShapeForm) -> None:

@@ -67,6 +67,7 @@ class ShapeFitter:
 
     def fit(self, shape: Shape, attrs: Attrs) -> Shape | None:
         """Meets each condition in turn by changing one size. None if that does not work."""
+        shape = self._context[2].parsed.evened(shape, attrs)
         scope = self._scope(shape, attrs)
         for count, condition in enumerate(self._conditions, start=1):
             if scope is None or holds(condition.text, scope):

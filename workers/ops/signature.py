@@ -7,16 +7,20 @@
 | `x[*m,k,*n] -> y[*m,*n]`       | axis        | the first input's own; `axis` picks k |
 | `a[m,k], b[k,n] -> y[m,n]`     | dims        | the dims in order                     |
 
-A size may be an expression over dims and attrs, and a tensor may have a dtype of its own:
-`offsets[s+1]:int64`.
+A size may be an expression over dims and attrs, which must come out whole, and a tensor may have a
+dtype of its own: `offsets[s+1]:int64`.
 """
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
+
+from msgspec.structs import replace
 
 from workers.model.case import Scalar, Shape
 from workers.model.dtypes import SPELLINGS
@@ -25,12 +29,23 @@ from workers.model.expressions import ExpressionError, parse
 Form = Literal["elementwise", "rows", "axis", "dims"]
 Sizes = tuple[int, ...]
 
+MAX_ROUNDING = 1024
+"""The most that a generated size is raised by, and so the largest divisor in a size."""
+
 _TENSOR = re.compile(r"\s*([A-Za-z_]\w*)\s*(?:\[([^\]]*)\])?\s*(?::\s*(\w+))?\s*(?:,|$)")
 _COMMA_OUTSIDE_CALLS = re.compile(r",(?![^(]*\))")
 
 
 class ShapeError(ValueError):
     """A shape does not fit the op."""
+
+
+class UnevenError(ShapeError):
+    """A shape gives a dim or a size that is not whole. A larger size at `axis` may fit."""
+
+    def __init__(self, message: str, axis: int) -> None:
+        super().__init__(message)
+        self.axis = axis
 
 
 @dataclass(frozen=True)
@@ -68,11 +83,30 @@ class Signature:
         if len({tensor.name for tensor in self.tensors}) < len(self.tensors):
             raise ValueError(f"`{text}` gives two tensors one name")
         self.form = self._form()
-        written = [size.lstrip("*") for tensor in self.tensors for size in tensor.sizes or ()]
-        found = dict.fromkeys(size for size in written if size.isidentifier())
+        self._written = [size for tensor in self.tensors for size in tensor.sizes or ()]
+        found = [name for size in self._written for name in _names(size) if name not in attrs]
+        alone = [size.lstrip("*") for size in self._written if size.lstrip("*") in found]
+        # A size of its own places a dim, so that a suite's shapes keep their meaning.
+        order = alone if self.form == "dims" and set(alone) == set(found) else found
         self.dims: tuple[str, ...] = ("n",)
         if self.form != "elementwise":
-            self.dims = tuple(dims) or tuple(name for name in found if name not in attrs)
+            self.dims = tuple(dims or dict.fromkeys(order))
+
+    def require_resolvable(self) -> None:
+        """Raises `ValueError` unless a suite's shape gives every dim."""
+        for size in self._written:
+            if size.startswith("*") and size[1:] not in self.dims:
+                raise ValueError(f"`{size}` in `{self.text}`: `*` goes before a dim, as in `*m`")
+        if self.form in ("rows", "axis"):
+            first = self.tensors[0]
+            count = len(first.sizes or ())
+            is_fixed_row = self.form == "rows" and len(self.dims) == 1
+            if len(self.dims) != count and not is_fixed_row:
+                raise ValueError(
+                    f"`{self.text}` has the dims {', '.join(self.dims)}, but with `*` a shape is "
+                    f"that of `{first.name}`, which gives {count}; leave out the `*`, or make a "
+                    "dim an attr"
+                )
 
     def _form(self) -> Form:
         bare = [tensor.sizes is None for tensor in self.tensors]
@@ -102,7 +136,7 @@ class Signature:
         own_shapes: dict[str, Sizes] = {}
         for tensor in self.tensors:
             parts = [
-                spans[size[1:]] if size.startswith("*") else (_size(size, names),)
+                spans[size[1:]] if size.startswith("*") else (self._size(size, names),)
                 for size in tensor.sizes or ()
             ]
             shapes[tensor.name] = tuple(math.prod(part) for part in parts)
@@ -124,23 +158,80 @@ class Signature:
             if not -len(sizes) <= axis < len(sizes):
                 raise ShapeError(f"{list(sizes)} has no axis {axis}")
             axis %= len(sizes)
-            parts = [sizes[:axis], (sizes[axis],), sizes[axis + 1 :]]
+            parts = [sizes[:axis], (self._along(sizes, axis, attrs),), sizes[axis + 1 :]]
         return dict(zip(self.dims, parts, strict=False))
 
-    def shape_from_dims(self, dims: Mapping[str, int]) -> Shape:
-        """The shape that `{ m = 3, k = 5 }` means."""
-        sizes = tuple(dims[name] for name in self.dims)
-        return Shape(sizes, attrs={"axis": 1} if self.form == "axis" else {})
+    def _along(self, sizes: Sizes, axis: int, attrs: Mapping[str, Scalar]) -> int:
+        """The dim that gives the first input this size along the axis without a `*`."""
+        text = (self.tensors[0].sizes or ())[1]
+        if text in self.dims or (len(self.dims) > 1 and self.dims[1] not in _names(text)):
+            return sizes[axis]
+        names = {**attrs, self.dims[0]: math.prod(sizes[:axis])}
+        dim = solve(text, self.dims[1] if len(self.dims) > 1 else "", sizes[axis], names)
+        if dim is None:
+            raise UnevenError(f"`{text}` cannot be {sizes[axis]}", axis)
+        return dim
+
+    def _size(self, text: str, names: Mapping[str, Scalar]) -> int:
+        try:
+            size = parse(text)(names)
+        except ExpressionError as error:
+            raise ShapeError(str(error)) from None
+        if not isinstance(size, int | float) or not 0 <= size < math.inf:
+            raise ShapeError(f"`{text}` would be {size!r}")
+        if size != int(size):
+            used = [at for at, dim in enumerate(self.dims) if dim in parse(text).names]
+            message = f"`{text}` would be {size:g}, which is not whole"
+            if not used:
+                raise ShapeError(message)
+            along = int(names["axis"]) if self.form == "axis" else -1
+            raise UnevenError(message, used[-1] if self.form == "dims" else along)
+        return int(size)
+
+    def evened(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Shape:
+        """The shape with its sizes raised until all dims and sizes are whole, if that is near."""
+        sizes = list(shape.sizes)
+        with suppress(ShapeError):
+            for _ in range(MAX_ROUNDING if self._has_expressions else 0):
+                try:
+                    self.geometry(moved := replace(shape, sizes=tuple(sizes)), attrs)
+                except UnevenError as error:
+                    sizes[error.axis] += 1
+                else:
+                    return moved
+        return shape
+
+    @cached_property
+    def _has_expressions(self) -> bool:
+        return any(size.lstrip("*") not in self.dims for size in self._written)
+
+    def shape_from_dims(self, dims: Mapping[str, int], attrs: Mapping[str, Scalar]) -> Shape:
+        """The shape that `{ m = 3, k = 5 }` means. Raises `ShapeError`."""
+        sizes = [dims[name] for name in self.dims]
+        if self.form in ("rows", "axis"):
+            text = (self.tensors[0].sizes or ())[1]
+            if len(self.dims) == 1 or self.dims[1] in _names(text):
+                sizes[1:2] = [self._size(text, {**attrs, **dims})]
+        return Shape(tuple(sizes), attrs={"axis": 1} if self.form == "axis" else {})
 
 
-def _size(text: str, names: Mapping[str, Scalar]) -> int:
-    try:
-        size = int(parse(text)(names))
-    except ExpressionError as error:
-        raise ShapeError(str(error)) from None
-    if size < 0:
-        raise ShapeError(f"`{text}` would be {size}")
-    return size
+def solve(text: str, dim: str, size: int, known: Mapping[str, Scalar]) -> int | None:
+    """The least value of `dim` at which a size that grows with it is `size`, if there is one."""
+
+    def value(guess: int) -> float:
+        try:
+            return float(parse(text)({**known, dim: guess}))
+        except ValueError:  # Such as `2**k` for a large k.
+            return math.inf
+
+    found = bisect_left(range((size + 1) * MAX_ROUNDING), float(size), key=value)
+    return found if value(found) == size else None
+
+
+def _names(size: str) -> list[str]:
+    """The dims and attrs in a size, in order of appearance."""
+    names = parse(size.lstrip("*")).names
+    return [word for word in re.findall(r"\w+", size) if word in names]
 
 
 def _tensors(text: str) -> tuple[Tensor, ...]:
