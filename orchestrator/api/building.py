@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from orchestrator.api.checking import CheckFailed
-from orchestrator.api.kernels import KernelSource, find_device, make_kernel
+from orchestrator.api.kernels import KernelSource, documented_errors, find_device, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import from_inputs
@@ -38,6 +38,7 @@ class BuiltKernel:
         """The error that each element may have."""
         self.build_dir = runner.program.build_dir
 
+    @documented_errors()
     def __call__(self, *inputs: Any) -> Outputs:
         """Launches it once on these inputs, of any shape, and returns what it wrote."""
         op, variant = self._runner.op, self._runner.variant
@@ -62,16 +63,19 @@ class BuiltKernel:
     def check(self) -> None:
         """Raises `CheckFailed` unless it passes every check on `inputs`."""
         __tracebackhide__ = True
-        result = self._runner.run(self._case)
+        with documented_errors():
+            result = self._runner.run(self._case)
         if result.status != "pass":
             raise CheckFailed(result.failure.message if result.failure else str(result.reason), [])
 
+    @documented_errors()
     def time(self, seconds: float = 1.0) -> Timing:
         """Seconds per launch on `inputs`, as `orchestrate bench` takes them, after a `check`."""
         self.check()
         return time_case(self._runner, self._case, seconds, 0.0, Watchdog())
 
 
+@documented_errors()
 def build(
     kernel: KernelSource,
     op: str | Op,

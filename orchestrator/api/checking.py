@@ -7,7 +7,13 @@ from typing import Any, get_args
 
 from rich.console import Console
 
-from orchestrator.api.kernels import KernelSource, find_device, is_live, make_kernel
+from orchestrator.api.kernels import (
+    KernelSource,
+    documented_errors,
+    find_device,
+    is_live,
+    make_kernel,
+)
 from orchestrator.api.results import CaseResult, ResultReader
 from orchestrator.errors import UsageError
 from orchestrator.events import Listener
@@ -59,7 +65,11 @@ def check(
     pool = SingleWorkerPool(find_device(described.backend, device), is_live(described))
     builds = select([described], Selection(), effort, keep_empty=True)
     record = RunRecord.unstored([described], settings_for(builds, seed, effort))
-    with closing(pool), open_session(pool, Resources(), record, listeners) as session:
+    with (
+        documented_errors(),
+        closing(pool),
+        open_session(pool, Resources(), record, listeners) as session,
+    ):
         session.check(builds)
         session.finish()
         triage.run(session)

@@ -5,6 +5,7 @@ import itertools
 import os
 import platform
 from collections.abc import Callable, Mapping
+from contextlib import ContextDecorator
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -16,6 +17,7 @@ from orchestrator.suite import load_table
 from workers.backends import backend_for_imports, find_backend
 from workers.model.device import Device
 from workers.model.kernel import Kernel
+from workers.model.result import MachineError
 from workers.node import cpu_devices, describe_node
 from workers.ops.op import Op
 
@@ -26,17 +28,36 @@ live = SimpleNamespace()
 _numbers = itertools.count()
 
 
+class documented_errors(ContextDecorator):
+    """Lets the machine's trouble out of the Python API as an `OrchestrateError`."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, MachineError):
+            raise OrchestrateError(str(error)) from None
+
+
+@documented_errors()
 def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
     """Builds a kernel through the suite loader. Raises `UsageError`."""
     table: dict[str, Any]
+    if isinstance(subject, Op):
+        raise UsageError(f"{subject.name} is an op: pass the kernel first, and the op as `op`")
     if callable(subject):
-        name = getattr(subject, "__name__", "kernel").strip("<>")
+        name = str(getattr(subject, "__name__", "kernel")).strip("<>")
         table = {"name": name, "entry": subject, "backend": _framework_of(subject)}
     else:
         table = {"source": subject}
     table |= {key: value for key, value in keys.items() if value is not None}
     if isinstance(op, Op):
         return load_table(_as_in_a_suite(table), (op, _reference(op)))
+    if callable(op):
+        raise UsageError(
+            f"`op` is the function `{getattr(op, '__name__', op)}`, and not yet an op: put "
+            '`@orchestrator.op(SIGNATURE)` above it, with a signature such as "x -> y"'
+        )
     return load_table(_as_in_a_suite({**table, "op": op}))
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.api.kernels import documented_errors
 from orchestrator.api.results import CaseResult, ResultReader
 from orchestrator.events import RunEnded
 from orchestrator.pools.opening import open_pool
@@ -37,7 +38,7 @@ class SuiteRun:
 
         def execute() -> None:
             try:
-                with open_pool(self._address, no_ray=not self._ray) as pool:
+                with documented_errors(), open_pool(self._address, no_ray=not self._ray) as pool:
                     ended = run.execute(pool, [ResultReader(news.put)], stop.is_set)
                 self.exit_status, self.incomplete = int(ended.status), ended.incomplete
                 news.put(ended)
@@ -85,4 +86,5 @@ def run_suite(
         store=Path(store),
         strict=strict,
     )
-    return SuiteRun(Run(request), address, ray or address is not None)
+    with documented_errors():
+        return SuiteRun(Run(request), address, ray or address is not None)

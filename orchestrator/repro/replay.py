@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -21,12 +20,14 @@ from workers.model.result import (
     Expectation,
     Failed,
     Failure,
+    MachineError,
     Result,
     Verdict,
 )
 from workers.runner.runner import Runner
 from workers.system.environment import forget_heap_checks, heap_checks, without_secrets
 from workers.system.linux import unbuffer_stdout
+from workers.system.tracebacks import own_traceback
 from workers.triage.unsupervised import InProcessWatchdog
 
 
@@ -49,8 +50,10 @@ def replay(stored_case: StoredCase, case: Case, save: Path | None, deadlines: bo
         status = ExitStatus.FAILED if isinstance(ended, Failed) else status
     except KeyboardInterrupt:
         status = ExitStatus.INTERRUPTED
-    except Exception:
-        traceback.print_exc()
+    except MachineError as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+    except BaseException as error:
+        print(printable(own_traceback(error)), file=sys.stderr)
     finally:
         with suppress(OSError):
             sys.stdout.flush()

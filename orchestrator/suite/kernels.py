@@ -27,7 +27,7 @@ from orchestrator.suite.features import read_requires
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
 from orchestrator.suite.mistakes import MistakeError, choose, folded
-from orchestrator.suite.modules import imported_packages
+from orchestrator.suite.modules import Module
 from orchestrator.suite.reach import check_reach
 from orchestrator.suite.rules import read_skip, read_xfail
 from orchestrator.suite.shapes import check_spelling
@@ -36,7 +36,9 @@ from orchestrator.suite.user_ops import read_op
 from workers import backends
 from workers.backends.base import Backend, BuildRequest
 from workers.model.kernel import Kernel, Launch
+from workers.model.text import encodable
 from workers.ops.op import Op
+from workers.system.python_text import imported_packages
 
 
 class _UnknownBackend(Backend):
@@ -74,7 +76,7 @@ def read_kernel(
         _check_without_op(draft)
         return None
     if isinstance(reference, LocalPath):
-        bundle.collector.add_python(reference.path)
+        bundle.collector.add_module(Module(reference.path, reference.base))
     if backend is None:
         draft.broken |= {"backend", "source", "modes", "backward"}
         backend = _UnknownBackend()
@@ -128,7 +130,7 @@ def _assemble(
         variants=variants,
         axes=axes,
         files=bundle.files(),
-        root=str(bundle.root),
+        root=encodable(str(bundle.root)),
         sources=tuple(map(relative, bundle.sources)),
         include_dirs=tuple(map(relative, bundle.include_dirs)),
         libraries=tuple(map(relative, bundle.libraries)),

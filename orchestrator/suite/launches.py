@@ -56,7 +56,7 @@ def read_entry(
         if only_python and not is_array and "backend" not in draft.broken:
             draft.add(f"the {backend.name} back end cannot build a Python file", "source")
         if is_array and bundle.sources:
-            return LocalPath(_defining(entry, bundle), suffix=f":{entry}")
+            return bundle.collector.add_python(_defining(entry, bundle), f":{entry}")
     return entry
 
 

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, suggestion
-from orchestrator.suite.modules import add_with_imports, local_module
+from orchestrator.suite.modules import Module, add_with_imports, local_module, module_at
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
+from workers.system.imports import IN_PACKAGE
 
 MAX_FILE_BYTES = 256 * 2**20
 BINARY_NAME = re.compile(r"\.(so(\.\d+)*|[ao]|cubin|fatbin)$")
@@ -35,6 +36,8 @@ class FileCollector:
     def __init__(self, contents: dict[Path, bytes]) -> None:
         self._contents = contents
         self.files: dict[Path, bytes] = {}
+        self.anchors: set[Path] = set()
+        """Folders that Python code starts paths from, which the root must therefore hold."""
 
     def add(self, path: Path) -> bytes:
         if path not in self._contents:
@@ -60,8 +63,13 @@ class FileCollector:
             seen |= found
             pending += found
 
-    def add_python(self, source: Path) -> None:
-        add_with_imports(source, self.add)
+    def add_python(self, source: Path, suffix: str = "") -> "LocalPath":
+        self.add(source)
+        return self.add_module(module_at(source, self.add), suffix)
+
+    def add_module(self, module: Module, suffix: str = "") -> "LocalPath":
+        self.anchors |= add_with_imports(module, self.add)
+        return LocalPath(module.path, suffix=suffix, base=module.base)
 
 
 def _existing(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
@@ -82,6 +90,8 @@ class LocalPath:
     path: Path
     prefix: str = ""
     suffix: str = ""
+    base: Path | None = None
+    """For a Python file that is imported in its package, the folder above that."""
 
 
 @dataclass
@@ -103,10 +113,13 @@ class FileBundle:
         folders = [
             word.path for word in (*self.include_dirs, *self.flags) if type(word) is LocalPath
         ]
-        parents = {path.parent for path in self.collector.files}
+        parents = {path.parent for path in self.collector.files} | self.collector.anchors
         return Path(os.path.commonpath([self.home, *folders, *parents]))
 
     def relative(self, word: LocalPath | Path | str) -> str:
+        if isinstance(word, LocalPath) and word.base:
+            inner = word.path.relative_to(word.base).as_posix()
+            return self.relative(word.base) + IN_PACKAGE + inner + word.suffix
         if isinstance(word, LocalPath):
             return word.prefix + self.relative(word.path) + word.suffix
         return word if isinstance(word, str) else word.relative_to(self.root).as_posix()
@@ -221,9 +234,8 @@ def function_named(collector: FileCollector, folder: Path, reference: str) -> Lo
     origin, _, name = reference.rpartition(":")
     if not origin or not all(part.isidentifier() for part in name.split(".")):
         raise MistakeError(f"`{reference}` is neither FILE.py:FUNCTION nor MODULE:FUNCTION")
-    if path := local_module(origin, folder):
-        collector.add_python(path)
-        return LocalPath(path, suffix=f":{name}")
+    if module := local_module(origin, folder, collector.add):
+        return collector.add_module(module, f":{name}")
     return reference
 
 

@@ -1,19 +1,20 @@
 """Finding the op that a kernel names: in the catalogue, or in a Python file of the user's."""
 
 import contextlib
-import os
+import re
 import sys
-import traceback
+import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
-from orchestrator.suite.sources import FileCollector, LocalPath
+from orchestrator.suite.sources import FileBundle, FileCollector, LocalPath
 from workers.ops import all_ops
 from workers.ops.op import Op
-from workers.system.files import import_file, unpack
+from workers.system.imports import find_module, scope_of
+from workers.system.tracebacks import error_line, own_traceback
 
 
 def read_op(
@@ -29,13 +30,12 @@ def read_op(
         declared = _declared(path, contents)
         if not declared:
             raise MistakeError(f"`{origin}` has no op: put `@orchestrator.op(SIGNATURE)` above one")
-        name = choose(name, declared, f"op of {origin}")
-        return declared[name], LocalPath(path, suffix=f":{name}")
+        return declared[choose(name, declared, f"op of {origin}")]
     own_names: list[str] = []
     for path in reversed(op_files):
-        for name, op in _declared(path, contents).items():
+        for name, (op, reference) in _declared(path, contents).items():
             if folded(written) in (folded(name), folded(op.name)):
-                return op, LocalPath(path, suffix=f":{name}")
+                return op, reference
             own_names.append(name)
     letters = folded(written).replace("_", "")  # LayerNorm is layer_norm.
     for op in all_ops().values():
@@ -45,25 +45,22 @@ def read_op(
     raise MistakeError(f"unknown op `{written}`{hint}")
 
 
-def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, Op]:
-    module = _import(path, contents)
-    return {name: value for name, value in vars(module).items() if isinstance(value, Op)}
-
-
-def _import(path: Path, contents: dict[Path, bytes]) -> ModuleType:
+def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, tuple[Op, LocalPath]]:
     """Imports from a copy, as a worker does, so that a file missing from the bundle shows here."""
-    collector = FileCollector(contents)
-    collector.add_python(path)
-    root = Path(os.path.commonpath([file.parent for file in collector.files]))
-    files = {file.relative_to(root).as_posix(): text for file, text in collector.files.items()}
-    copy = unpack(files) / path.relative_to(root)
+    bundle = FileBundle(path.parent, FileCollector(contents))
+    file = bundle.collector.add_python(path, ":")
+    reference = bundle.relative(file)
+    scope = scope_of(bundle.files(), reference)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output may be a list of ids.
-            return import_file(copy)
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(copy)]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        reason = error.msg if isinstance(error, SyntaxError) else error
-        where = f"{shown(path)}:{line}" if line else shown(path)
-        raise MistakeError(f"{where} does not load: {type(error).__name__}: {reason}") from None
+            module = find_module(scope, reference)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        trace = own_traceback(error).rstrip()
+        lines = re.findall(rf'File "{re.escape(bundle.relative(file.path))}", line (\d+)', trace)
+        where = ":".join([shown(path), *lines[-1:]])
+        message = f"{where} does not load: {error_line(error)}\n{textwrap.indent(trace, '    ')}"
+        raise MistakeError(message) from None
+    ops = {name: value for name, value in vars(module).items() if issubclass(type(value), Op)}
+    return {name: (op, replace(file, suffix=f":{name}")) for name, op in ops.items()}

@@ -14,9 +14,14 @@ from typing import cast
 from workers.backends.base import Backend
 from workers.model.device import CPU, Device, DeviceKind
 from workers.system.environment import NO_GPU
+from workers.system.imports import SHARED
 
 ENTRY_POINT_GROUP = "orchestrate.backends"
-BUILT_IN = ("c", "python", "opencl", "cuda", "triton", "torch", "jax", "paddle", "tvm")
+FRAMEWORKS = ("triton", "torch", "jax", "paddle", "tvm")
+"""The back ends that have the name of the package whose arrays they pass."""
+BUILT_IN = ("c", "python", "opencl", "cuda", *FRAMEWORKS)
+
+SHARED.update(FRAMEWORKS)
 
 
 def backend_names() -> list[str]:

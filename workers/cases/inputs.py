@@ -1,7 +1,7 @@
 """Makes a case's input tensors: fills them from a profile, and moves them into the op's domain."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +17,10 @@ from workers.cases.profiles import (
 from workers.model.case import DEFAULT_PROFILE, Case
 from workers.model.dtypes import TF32, Array, Dtype, find_dtype, round_to
 from workers.model.kernel import Numerics
+from workers.model.result import Failed, Failure, Skipped
 from workers.ops.op import Domain, Draw, Op
 from workers.ops.signature import Geometry
+from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 FAR = 1024
 """A value that is more widths than this outside a range would lose every digit if reflected."""
@@ -79,7 +81,7 @@ def representable(values: Array, dtype: Dtype, numerics: Numerics) -> Array:
         if narrow.smallest_subnormal > dtype.smallest_subnormal:
             smallest = max(smallest, narrow.tiny)
     if smallest:
-        values = values.copy()
+        values = np.array(values)
         values[np.abs(values.astype(np.float64)) < smallest] = 0
     return values
 
@@ -146,7 +148,7 @@ class TensorMaker:
             else:
                 chosen = inputs.get(name, profile)
             values = self._make(name, chosen, prepared.get(name))
-            values = representable(values, dtype, self.numerics)
+            values = np.asarray(representable(values, dtype, self.numerics))
             tensors[name] = values.reshape(self.geometry.own_shapes[name])
         if self.case.layout == "broadcast":
             self._repeat_one_row(tensors)
@@ -167,10 +169,12 @@ class TensorMaker:
         if profile not in PROFILES and profile not in self.op.own_profiles:
             return store(parse_distribution(profile)(self.rng, shape), dtype)
         if prepared is None and domain.make:
-            prepared = domain.make(self._draw(profile))
+            prepared = self._made(name, domain.make, profile)
         if prepared is not None:
             # The op made these inside its own domain, so only the kernel's limits still apply.
             values = np.array(np.broadcast_to(prepared, shape), order="C")
+            if dtype.kind == "int" and name in self.numerics.domain and domain.make:
+                values = self._among_valid(name, values, domain)
             return into_domain(values, narrowed(ANY_VALUE, name, self.numerics, dtype), dtype)
         if profile in self.op.own_profiles:
             profile = DEFAULT_PROFILE
@@ -180,6 +184,39 @@ class TensorMaker:
         return np.resize(
             into_domain(self._fill(name, profile, (TILE,), domain), domain, dtype), shape
         )
+
+    def _made(self, name: str, make: Callable[[Draw], Array], profile: str) -> Array:
+        try:
+            made = np.asarray(make(self._draw(profile)))
+            if made.dtype.kind not in "fiub":
+                raise TypeError(f"it returns {made.dtype.name} values, not numbers")
+            return np.broadcast_to(made, self._shape(name))
+        except MemoryError:
+            raise
+        except RAISED as error:
+            message = f"`make` for {name} of {self.op.name} failed: {error_line(error)}"
+            failure = Failure(None, "reference", message, output=own_traceback(error))
+            raise Failed(failure, "error") from None
+
+    def _among_valid(self, name: str, made: Array, domain: Domain) -> Array:
+        """Moves integers that the op made into the kernel's domain, and no further than they reach.
+
+        Only the op knows which indices are valid, so none may pass the largest that it made. The
+        value of an attr, such as `ignore_index`, says nothing of that.
+        """
+        low, high = self.numerics.domain[name]
+        inside = (low <= made) & (made <= high)
+        if inside.all():
+            return made
+        ordinary = made[~np.isin(made, [v for v in self.case.attrs.values() if type(v) is int])]
+        ordinary = ordinary if ordinary.size else np.maximum(made, 0).min()
+        valid = Domain(
+            max(low, domain.low, min(ordinary.min(), 0)), min(high, domain.high, ordinary.max())
+        )
+        if domain.ordered or np.ceil(valid.low) > valid.high:
+            raise Skipped(f"{self.op.name} has no {name} within the kernel's `domain` here")
+        moved = _integers_into_domain(made, Domain(low, high))
+        return np.where(inside, made, _integers_into_domain(moved, valid))
 
     def _shape(self, name: str) -> tuple[int, ...]:
         if self.op.parsed.form == "elementwise":

@@ -110,6 +110,10 @@ class Matrix:
             if can_broadcast(self.kernel, self.op, direction, group.shape)
         )
 
+    def planned_directions(self) -> set[Direction]:
+        """The directions that have a case other than a golden."""
+        return {direction for crossed in self._crossings.values() for *_, direction in crossed}
+
     def __len__(self) -> int:
         return self._starts[-1] + len(self._given)
 

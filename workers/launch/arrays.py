@@ -6,12 +6,12 @@ are checked here.
 
 import ctypes
 import math
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, get_args
 
 from workers.backends.base import ArrayProgram, Launches, Timer
+from workers.backends.python import import_scopes
 from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor
 from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
@@ -20,13 +20,11 @@ from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import TensorFacts, parse
 from workers.model.kernel import Kernel
-from workers.model.result import CaseEnded, Check, Failed, Failure, Skipped
+from workers.model.result import CaseEnded, Check, Failed, Failure, MachineError, Skipped
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
 from workers.oracle.case_data import CaseData
-
-TRACEBACK_FRAMES = 6
-MAX_ERROR_CHARACTERS = 300
+from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
@@ -40,25 +38,6 @@ def _poisoned_heap(byte: int) -> Iterator[None]:
         yield
     finally:
         _mallopt(_M_PERTURB, 0)
-
-
-@contextmanager
-def _as_kernel_error(case_data: CaseData) -> Iterator[None]:
-    """Turns an exception into a failed launch, with the last frames of its traceback."""
-    try:
-        yield
-    except CaseEnded:
-        raise
-    except Exception as error:
-        if reason := lack_of_memory(error, _tensor_bytes(case_data)):
-            raise Skipped(reason) from None
-        words = " ".join(str(error).split())[:MAX_ERROR_CHARACTERS]
-        name = type(error).__name__
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename != __file__][-TRACEBACK_FRAMES:]
-        trace = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
-        message = f"the kernel raised {name}{': ' if words else ''}{words}"
-        raise Failed(Failure("launch", name, message, output=trace), "error") from None
 
 
 def _tensor_bytes(case_data: CaseData) -> int:
@@ -80,6 +59,24 @@ class ArrayCaller(Caller):
         self._outputs = [tensor.name for tensor in op.parsed.outputs]
         self._views = {each: TensorViews(kernel, op, each) for each in get_args(Direction)}
         self._writable = {*kernel.memory.inplace.values(), *kernel.memory.clobbers}
+        self._scopes = import_scopes(kernel)
+        # Any other watchdog reports an exit as the crash that it is in a native kernel.
+        self._caught = RAISED if type(watchdog) is Watchdog else Exception
+
+    @contextmanager
+    def _in_kernel(self, request: LaunchRequest) -> Iterator[None]:
+        """Gives the kernel its own imports, and turns what it raises into a failed launch."""
+        try:
+            with self._scopes[request.direction] or nullcontext():
+                yield
+        except (CaseEnded, MachineError):
+            raise
+        except self._caught as error:
+            if reason := lack_of_memory(error, _tensor_bytes(request.case_data)):
+                raise Skipped(reason) from None
+            message, trace = f"the kernel raised {error_line(error)}", own_traceback(error)
+            failure = Failure("launch", type(error).__name__, message, output=trace)
+            raise Failed(failure, "error") from None
 
     def saved_for_backward(self) -> set[str]:
         args = (self.kernel.backward and self.kernel.backward.args) or ()
@@ -89,14 +86,14 @@ class ArrayCaller(Caller):
     def launch(self, request: LaunchRequest) -> Tensors:
         case_data, conditions, direction, given, _ = request
         guarded = self._guard(request)
-        with _as_kernel_error(case_data):
+        with self._in_kernel(request):
             arrays = self._on_device(guarded)
         call = self._bind(request, arrays, guarded)
         self._program.poison = conditions.poison
         seen = self._program.launches = Launches(self.stop_at_first)
         self._begin(case_data, [each.span for each in guarded.values()])
         try:
-            with _as_kernel_error(case_data):
+            with self._in_kernel(request):
                 with _poisoned_heap(conditions.poison):
                     returned = call()
                 named = self._named(returned, direction, arrays)
@@ -118,7 +115,14 @@ class ArrayCaller(Caller):
 
     def _timer(self, request: LaunchRequest) -> Timer:
         guarded = self._guard(request)
-        return self._program.timer(self._bind(request, self._on_device(guarded), guarded))
+        with self._in_kernel(request):
+            timer = self._program.timer(self._bind(request, self._on_device(guarded), guarded))
+
+        def timed(launches: int) -> float:
+            with self._in_kernel(request):
+                return timer(launches)
+
+        return timed
 
     def _on_device(self, guarded: dict[str, GuardedTensor]) -> dict[str, Any]:
         to_device = self._program.to_device

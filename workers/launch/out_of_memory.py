@@ -6,6 +6,7 @@ The frameworks say that an allocation failed, and how large it was, only in a me
 import re
 
 from workers.model.device import memory_text
+from workers.system.tracebacks import error_text
 
 ALLOWANCE = 2**32
 """What a launch may ask for whatever its size, since libraries take workspaces."""
@@ -20,9 +21,9 @@ _ASKED = re.compile(rf"allocat(?:e|ing) (?:more than )?{_SIZE}")
 _HELD = re.compile(rf"{_SIZE} is allocated by")
 
 
-def lack_of_memory(error: Exception, tensor_bytes: int) -> str | None:
+def lack_of_memory(error: BaseException, tensor_bytes: int) -> str | None:
     """The reason to skip the case, if `error` is a failed allocation of a reasonable size."""
-    text = str(error)
+    text = error_text(error)
     if not _REFUSED.search(text):
         return None
     asked, held = (_bytes(pattern.search(text)) for pattern in (_ASKED, _HELD))

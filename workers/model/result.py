@@ -7,8 +7,10 @@ baseline expected. Each of those has one writer, and nothing assigns a status.
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from workers.model.case import Case, Direction
+from workers.model.text import encodable
 
 Observed = Literal["pass", "fail", "crash", "timeout", "error", "built", "skip"]
 Status = Literal[
@@ -50,6 +52,11 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     """The end of what the kernel printed, or the compiler's log, or a traceback."""
     build_dir: str | None = None
     """The worker's folder with the source, the command and the log."""
+
+    def __post_init__(self) -> None:
+        for name in ("cause", "message", "output", "build_dir"):
+            if text := getattr(self, name):
+                force_setattr(self, name, encodable(text))
 
 
 class Expectation(Struct, frozen=True):
@@ -158,13 +165,16 @@ class MachineError(Exception):
     The case gets no result, so that another worker or `--resume` runs it. The text names the cause.
     """
 
+    def __init__(self, text: str) -> None:
+        super().__init__(encodable(text))
+
 
 class CaseEnded(Exception):
     """Ends a case early. Whoever runs the case turns `verdict` into a result."""
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict("skip", note=str(self))
+        return Verdict("skip", note=encodable(str(self)))
 
 
 class Skipped(CaseEnded):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 
-from workers.ops import catalogue
+from workers.ops import catalogue, user  # noqa: F401 (loaded before a `workers.py` can hide it)
 from workers.ops.op import Op
-from workers.system.files import find_object
+from workers.system.imports import find_object, scope_of
 
 
 def families() -> dict[str, Sequence[Op]]:
@@ -32,7 +32,7 @@ def find_op(name: str, files: Mapping[str, bytes]) -> Op:
     """Finds a kernel's op: in the catalogue, or as `PATH:NAME` among the kernel's files."""
     if ":" not in name:
         return all_ops()[name]
-    found = find_object(files, name)
+    found = find_object(scope_of(files, name), name)
     if not isinstance(found, Op):
         raise TypeError(f"`{name}` is not an op: put `@orchestrator.op(SIGNATURE)` above it")
     return found

@@ -72,6 +72,8 @@ class Domain:
     """Generates the whole tensor, whatever the profile: for indices, offsets and masks."""
     divisor: bool = False
     """Never zero in an integer tensor."""
+    ordered: bool = False
+    """What `make` gives is right only as a whole, as offsets are, so no element may be moved."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ The op's reference is evaluated on demand, in a type that is wider than the kern
 """
 
 import math
-import traceback
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from workers.model.result import Failed, Failure
 from workers.ops.op import Op, Values
 from workers.ops.signature import Geometry, Sizes
 from workers.oracle.bounds import Expected, Precision
+from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 PIECE = 2**21
 """The elements of a large case whose reference is in memory at once, if rows are independent."""
@@ -145,11 +145,11 @@ class CaseData:
             return evaluate(self.op, self.case.direction, values, shapes, self.precision)
         except MemoryError:
             raise
-        except Exception as error:
+        except RAISED as error:
             if any(array.size == 0 for array in self.inputs.values()):
                 return self._undefined(shapes)
-            message = f"the reference of {self.op.name} failed: {type(error).__name__}: {error}"
-            trace = traceback.format_exc(limit=-4)
+            message = f"the reference of {self.op.name} failed: {error_line(error)}"
+            trace = own_traceback(error)
             raise Failed(Failure(None, "reference", message, output=trace), "error") from None
 
     def _undefined(self, shapes: Mapping[str, Sizes]) -> dict[str, Expected]:

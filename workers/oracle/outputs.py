@@ -1,11 +1,8 @@
-"""The checks on a launch's outputs: against goldens, the reference, and the suite's functions."""
+"""The checks on a launch's outputs: against goldens and the reference."""
 
-import inspect
-import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +13,9 @@ from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
 from workers.oracle.mismatch import MAX_SAMPLES, MismatchReport, element_text, number_text, unravel
-from workers.system.files import find_object
 
 ROUNDED_FROM_DIGITS = 4
 """A value written with this many digits is taken to be rounded. A shorter one is exact."""
-
-_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 ROUNDINGS = 4
 
@@ -66,47 +60,6 @@ def written_error(value: float) -> float:
     _, digits, exponent = Decimal(repr(value)).normalize().as_tuple()
     is_rounded = isinstance(exponent, int) and exponent < 0 and len(digits) >= ROUNDED_FROM_DIGITS
     return 0.5 * 10.0 ** int(exponent) if is_rounded else 0.0
-
-
-class CustomCheck:
-    """A suite's own check: a Python function that takes tensors, attrs and dims by name."""
-
-    def __init__(self, files: Mapping[str, bytes], reference: str) -> None:
-        self.name = reference.rpartition(":")[2]
-        try:
-            self._function = find_object(files, reference)
-            parameters = inspect.signature(self._function).parameters.values()
-        except Exception as error:
-            raise self._broken(f"does not load: {type(error).__name__}: {error}") from None
-        self.needs = {p.name for p in parameters if p.kind in _BY_NAME and p.default is p.empty}
-        self._takes = {p.name for p in parameters if p.kind in _BY_NAME}
-        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-
-    def run(self, offered: Mapping[str, Any]) -> None:
-        if unknown := sorted(self.needs - offered.keys()):
-            names = ", ".join(sorted(offered))
-            raise self._broken(f"takes `{unknown[0]}`; a check can take {names}")
-        arguments = {k: v for k, v in offered.items() if self._takes_all or k in self._takes}
-        try:
-            outcome = self._function(**arguments)
-        except AssertionError as error:
-            line = traceback.extract_tb(error.__traceback__)[-1].line or ""
-            outcome = " ".join(str(error).split()) or line or False
-        except Exception as error:
-            raise self._broken(f"raised {type(error).__name__}: {error}") from None
-        if isinstance(outcome, str):
-            if outcome:
-                raise self._failed(f"failed: {outcome}")
-        elif outcome is not None and not np.all(outcome):
-            raise self._failed("failed")
-
-    def _failed(self, words: str) -> Failed:
-        return Failed(Failure("custom", self.name, f"the check `{self.name}` {words}"))
-
-    def _broken(self, words: str) -> Failed:
-        trace = traceback.format_exc(limit=-4).replace("NoneType: None\n", "")
-        message = f"the check `{self.name}` {words}"
-        return Failed(Failure("custom", "broken_check", message, output=trace), "error")
 
 
 def _check_tied_gradients(case_data: CaseData, gradients: Mapping[str, Array]) -> None:
@@ -220,25 +173,3 @@ def _check_consistency(report: MismatchReport, expected: Expected, check: Check)
     message = f"{one} but {other}, although both are for {given}"
     pattern = "equal inputs get different outputs, as from a vector body and its tail"
     raise Failed(Failure(check, "inconsistent", message, report.name, pattern=pattern))
-
-
-def check_custom(
-    case_data: CaseData, outputs: dict[str, Array], checks: Sequence[CustomCheck]
-) -> None:
-    """Runs the suite's checks: on backward cases if they take a gradient, else on forward."""
-    case = case_data.case
-    tensors = {name: np.array(array) for name, array in (case_data.inputs | outputs).items()}
-    offered = {
-        "inputs": {name: tensors[name] for name in case_data.inputs},
-        "outputs": {name: tensors[name] for name in outputs},
-        "attrs": dict(case.attrs),
-        "dims": dict(case_data.geometry.dims),
-        **case_data.random,
-        **case.attrs,
-        **case_data.geometry.dims,
-        **tensors,
-    }
-    for check in checks:
-        is_backward = not check.needs.isdisjoint(case_data.op.primal_of)
-        if is_backward == (case.direction == "backward"):
-            check.run(offered)

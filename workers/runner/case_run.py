@@ -16,9 +16,10 @@ from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tenso
 from workers.model.dtypes import round_to
 from workers.model.result import Failed, Failure
 from workers.oracle.case_data import CaseData
+from workers.oracle.custom_checks import CustomCheck, check_custom
 from workers.oracle.distribution import SamplerCheck
 from workers.oracle.mismatch import MismatchReport
-from workers.oracle.outputs import Accuracy, CustomCheck, check_custom, check_goldens, check_values
+from workers.oracle.outputs import Accuracy, check_goldens, check_values
 from workers.runner.known_elements import KnownElements
 
 PADDED = LaunchConditions("padded", poison=0xFF, around=0xFF)

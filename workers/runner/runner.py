@@ -33,8 +33,9 @@ from workers.model.result import (
 from workers.model.watchdog import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watchdog
 from workers.ops.signature import Geometry, ShapeError
 from workers.oracle.case_data import CaseData, rows_per_piece
+from workers.oracle.custom_checks import CustomCheck
 from workers.oracle.generator import InputGenerator, ReferenceCache
-from workers.oracle.outputs import Accuracy, CustomCheck
+from workers.oracle.outputs import Accuracy
 from workers.runner.case_run import PADDED, CaseRun
 from workers.runner.known_elements import KnownElements, KnownFailure
 from workers.runner.unlaunched import Unlaunched
@@ -66,11 +67,24 @@ class Runner:
         watch.enter(Phase.BUILD, BUILD_SECONDS)
         self.matrix = Matrix(kernel, variant, settings.effort) if matrix is None else matrix
         self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
-        request = BuildRequest(kernel, variant, self.op, device, watch)
+        self._checks = [CustomCheck(kernel.files, name, self.op) for name in kernel.checks]
+        request = BuildRequest(self._checked(kernel, settings), variant, self.op, device, watch)
         self.program = self._backend.build(request)
-        self._checks = [CustomCheck(kernel.files, reference) for reference in kernel.checks]
         self._shaped: tuple[Case, Geometry] | None = None
         self._adopt(kernel, references)
+
+    def _checked(self, kernel: Kernel, settings: Settings) -> Kernel:
+        """The kernel to build, once it is known that each custom check has cases to run on."""
+        directions = self.matrix.planned_directions()
+        if any(check.directions.isdisjoint(directions) for check in self._checks):
+            for variant in kernel.variants:  # An integer variant has no backward, for example.
+                directions |= Matrix(kernel, variant, settings.effort).planned_directions()
+        for check in self._checks:
+            check.require_cases(directions)
+        if any(check.directions == {"backward"} for check in self._checks):
+            # As if the suite named it, so that a gradient which autodiff lacks is not a skip.
+            return replace(kernel, axes=replace(kernel.axes, directions=tuple(sorted(directions))))
+        return kernel
 
     def _adopt(self, kernel: Kernel, references: ReferenceCache | None = None) -> None:
         if not self.device.flushes.isdisjoint(self.variant.dtypes.values()):
@@ -171,7 +185,8 @@ class Runner:
         try:
             verdict = self._case_run(case_data).run()
         except Failed as failed:
-            is_refusal = failed.status == "error" and not self._caller.is_native
+            is_kernels = failed.failure.check not in (None, "custom")
+            is_refusal = failed.status == "error" and is_kernels and not self._caller.is_native
             if is_refusal and case_data.may_be_refused:
                 raise Skipped(f"the op is not defined here, and {failed}") from None
             raise

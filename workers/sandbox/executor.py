@@ -1,7 +1,6 @@
 """Carries out a task in the current process: a child's, or the one that called `check()`."""
 
 import time
-import traceback
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from workers.runner.runner import Runner
 from workers.runner.timing import time_case
 from workers.sandbox import messages
 from workers.sandbox.messages import LoadBuild, ServerConfig, Task, TaskDone
+from workers.system.tracebacks import error_line, own_traceback
 
 
 class TaskExecutor:
@@ -92,9 +92,8 @@ class TaskExecutor:
         self.device_lost |= isinstance(error, DeviceLost)
         if isinstance(error, CaseEnded):
             return error.verdict
-        words = traceback.format_exception_only(error)[-1].strip()
-        message = f"{'the build' if building else 'the case'} ended with {words}"
-        log = "".join(traceback.format_exception(error))
+        message = f"{'the build' if building else 'the case'} ended with {error_line(error)}"
+        log = own_traceback(error)
         failure = Failure("build" if building else None, type(error).__name__, message, output=log)
         return Verdict("error", failure)
 

@@ -53,6 +53,8 @@ class ForkServer:
         self._matrix: Matrix | None = None
         self._child: ChildProcess | None = None
         self._spare: ChildProcess | None = None
+        self._modules: set[tuple[str, bytes]] = set()
+        """The files that the child may have imported, each with its last name."""
         self._forks = 0
         self._imports: list[str] = []
         """The modules that the last child imported for itself, which the next one can inherit."""
@@ -80,8 +82,14 @@ class ForkServer:
             raise EOFError
 
     def _change_build(self, build: LoadBuild) -> None:
-        if not self._shares_child:
+        modules = {(_module_name(path), text) for path, text in build.kernel.files.items()}
+        names = {name for name, _ in self._modules}
+        # Compilers such as Dynamo, and the loader of extensions, remember modules by name.
+        clashes = any(name in names for name, _ in modules - self._modules)
+        if clashes or not self._shares_child:
             self._end_child()
+            self._modules = set()
+        self._modules |= modules
         self._build, self._matrix = build, None
         with _deadline(), suppress(Exception):  # The child hits the same error, and reports it.
             self._backend.prepare(build.kernel)
@@ -124,6 +132,10 @@ class ForkServer:
             child.close()
             linux.end_descendants(keep=[self._spare.pid] if self._spare else [])
             self._imports = child.imports()
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix("/__init__.py").rpartition("/")[2].removesuffix(".py")
 
 
 def _import(names: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from workers.sandbox.shared_state import OUTPUT_TAIL_BYTES, MemoryFile, as_text
 from workers.system import linux
 from workers.system.deadlines import kill_if_frozen, wait_or_kill
 from workers.system.environment import (
+    ASSERTS,
     KEEP_FREED_MEMORY,
     NO_GPU,
     ONE_BLAS_THREAD,
@@ -102,4 +103,4 @@ def early_server() -> Iterator[None]:
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    return {**KEEP_FREED_MEMORY, **without_secrets(), **variables, **ONE_BLAS_THREAD}
+    return {**KEEP_FREED_MEMORY, **without_secrets(), **variables, **ONE_BLAS_THREAD, **ASSERTS}

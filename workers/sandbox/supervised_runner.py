@@ -44,6 +44,7 @@ from workers.sandbox.messages import (
     TimeLaunch,
     TryCase,
 )
+from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 QUICK_SHARE = 0.1
 """A launch that hung once, and then took less than this share of its limit, was not just slow."""
@@ -75,9 +76,10 @@ class SupervisedRunner:
             return Matrix(self.kernel, self.variant, self._settings.effort)
         except MachineError:
             raise
-        except Exception as error:
-            message = f"the op `{self.kernel.op}` does not load on {self._device.node}: {error!r}"
-            raise OpUnavailable(Failure("build", "op", message)) from None
+        except RAISED as error:
+            message = f"the op `{self.kernel.op}` does not load on {self._device.node}"
+            message, trace = f"{message}: {error_line(error)}", own_traceback(error)
+            raise OpUnavailable(Failure("build", "op", message, output=trace)) from None
 
     def run(self, indices: Sequence[int], seconds: float, fresh: bool) -> list[Result]:
         """Results for a prefix of `indices`, and for at least one."""

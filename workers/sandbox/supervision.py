@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -37,6 +36,7 @@ from workers.sandbox.shared_state import (
 from workers.sandbox.signal_handler import FATAL, REPORT_SIGNAL
 from workers.system import linux
 from workers.system.framing import Channel
+from workers.system.tracebacks import own_traceback
 
 GIB = 2**30
 MIN_MEMORY_LIMIT = 4 * GIB
@@ -150,8 +150,8 @@ class ChildProcess:
             if not isinstance(error.code, int | None):
                 print(error.code, file=sys.stderr)
             status = error.code if isinstance(error.code, int) else int(error.code is not None)
-        except BaseException:
-            traceback.print_exc()
+        except BaseException as error:
+            print(own_traceback(error), file=sys.stderr)
         finally:
             os._exit(status & 0xFF)
 

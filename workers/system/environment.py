@@ -7,6 +7,8 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 NO_GPU = {VISIBLE_GPUS: ""}
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """Stops OpenBLAS from starting threads when NumPy is imported, which makes a fork unsafe."""
+ASSERTS = {"PYTHONOPTIMIZE": ""}
+"""Keeps `assert` statements, by which custom checks and the packages that they call fail."""
 
 HEAP_CHECKS = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
 """With these glibc's `free` aborts if its block was overrun, so the case that did it is blamed."""

@@ -1,24 +1,20 @@
-"""A kernel's files on this machine: unpacked into the cache, and imported if they are Python."""
+"""A kernel's files on this machine, unpacked into the cache."""
 
 import ctypes
 import hashlib
-import importlib
-import importlib.util
 import os
 import shutil
-import sys
 import tempfile
 import uuid
 from collections.abc import Mapping
-from functools import reduce
+from importlib.machinery import all_suffixes
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import platformdirs
 
 from workers.model.result import MachineError
 
+REPAIR_SECONDS = 60
 _MFD_CLOEXEC = 1
 
 
@@ -38,7 +34,11 @@ def cache_error(error: OSError) -> MachineError:
 def _temporary_cache() -> Path:
     """A cache for an account with no writable home, as in many containers."""
     folder = Path(tempfile.gettempdir(), f"orchestrate-cache-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        message = f"cannot make {folder}: {error.strerror}; set ORCHESTRATE_CACHE to a folder"
+        raise MachineError(message) from None
     if folder.lstat().st_uid != os.getuid():  # Code is loaded from it.
         raise MachineError(f"{folder} is another user's; set ORCHESTRATE_CACHE to a folder")
     return folder
@@ -55,68 +55,54 @@ def memory_file(name: str) -> int:
 def digest(files: Mapping[str, bytes]) -> str:
     hasher = hashlib.sha256()
     for path, content in sorted(files.items()):
-        hasher.update(f"{path}\0{len(content)}\0".encode())
+        hasher.update(os.fsencode(f"{path}\0{len(content)}\0"))
         hasher.update(content)
     return hasher.hexdigest()[:24]
 
 
 def unpack(files: Mapping[str, bytes]) -> Path:
-    """A folder that holds exactly these files. It appears whole or not at all."""
-    folder = cache_dir() / "sources" / digest(files)
-    if folder.is_dir():
-        return folder
-    draft = folder.with_name(f"draft-{uuid.uuid4().hex}")
+    """A folder that holds these files, and no other module. Raises `MachineError`."""
     try:
-        draft.mkdir(parents=True)
-        for path, content in files.items():
-            (draft / path).parent.mkdir(parents=True, exist_ok=True)
-            (draft / path).write_bytes(content)
-        draft.rename(folder)
+        folder = cache_dir() / "sources" / digest(files)
+        if not os.path.lexists(folder):
+            _write(folder, files)
+        if not _holds(folder, files):
+            from filelock import FileLock  # It imports asyncio, which a sound cache does without.
+
+            with FileLock(folder.with_suffix(".lock"), timeout=REPAIR_SECONDS):
+                if not _holds(folder, files):
+                    _write(folder, files, replacing=True)
     except OSError as error:
-        shutil.rmtree(draft, ignore_errors=True)
-        if not folder.is_dir():  # Otherwise another process got there first.
-            raise cache_error(error) from None
+        raise cache_error(error) from None
     return folder
 
 
-def import_file(path: Path) -> ModuleType:
-    """Import a user's file under a name of its own, so that `triton.py` shadows nothing."""
-    name = f"_suite_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}_{path.stem}"
-    if name in sys.modules:
-        return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{path.name} is not a Python file")
-    _prefer_neighbours(path.parent)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+def _holds(folder: Path, files: Mapping[str, bytes]) -> bool:
+    """Other files than modules do not count, since a kernel may write beside itself."""
+    suffixes = tuple(all_suffixes())
     try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+        paths = (path for path in folder.rglob("*") if path.parent.name != "__pycache__")
+        modules = (path for path in paths if path.name.endswith(suffixes) and path.is_file())
+        if not folder.is_dir() or any(str(p.relative_to(folder)) not in files for p in modules):
+            return False
+        return all((folder / path).read_bytes() == content for path, content in files.items())
+    except OSError:
+        return False
 
 
-_neighbour_folders: list[str] = []
-
-
-def _prefer_neighbours(folder: Path) -> None:
-    """Lets a file import the modules in its folder: after installed ones, not another suite's."""
-    for earlier in _neighbour_folders:
-        if earlier in sys.path:
-            sys.path.remove(earlier)
-        for name, module in list(sys.modules.items()):
-            origin = getattr(module, "__dict__", {}).get("__file__") or ""
-            if origin.startswith(earlier + os.sep) and not name.startswith("_suite_"):
-                del sys.modules[name]
-    _neighbour_folders[:] = [str(folder)]
-    sys.path.append(str(folder))
-
-
-def find_object(files: Mapping[str, bytes], reference: str) -> Any:
-    """What `PATH:NAME` names among these files, or `MODULE:NAME` among installed packages."""
-    place, _, name = reference.rpartition(":")
-    module = (
-        import_file(unpack(files) / place) if place in files else importlib.import_module(place)
-    )
-    return reduce(getattr, name.split("."), module)
+def _write(folder: Path, files: Mapping[str, bytes], replacing: bool = False) -> None:
+    """The folder appears whole or not at all."""
+    draft = folder.with_name(f"draft-{uuid.uuid4().hex}")
+    try:
+        (draft / "new").mkdir(parents=True)
+        for path, content in files.items():
+            (draft / "new" / path).parent.mkdir(parents=True, exist_ok=True)
+            (draft / "new" / path).write_bytes(content)
+        if replacing:
+            folder.rename(draft / "damaged")
+        (draft / "new").rename(folder)
+    except OSError:
+        if not _holds(folder, files):  # Otherwise another process got there first.
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -15,6 +15,7 @@ import mmap
 import os
 import sys
 from functools import reduce
+from importlib import machinery
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +71,38 @@ class SavedTensor:
         return found
 
 
-def import_entry(entry: str) -> Any:
+def import_entry(entry: str, modules: Any) -> Any:
+    """Imports as the run did: its own modules come first, but for those under `installed`."""
     origin, _, name = entry.rpartition(":")
+    if not modules:
+        return reduce(getattr, name.split("."), importlib.import_module(origin))
+
+    class Finder(machinery.FileFinder):
+        def find_spec(self, name: str, target: Any = None) -> Any:
+            return None if name in modules["installed"] else super().find_spec(name, target)
+
+    loaders = [
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    ]
     path = HERE / "kernel" / origin
-    spec = importlib.util.spec_from_file_location("kernel", path) if path.is_file() else None
-    if spec and spec.loader:
-        sys.path.append(str(path.parent))
-        module = sys.modules["kernel"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    else:
-        module = importlib.import_module(origin)
+    base, in_package, inner = origin.rpartition("/./")
+    for folder in map(str, [path.parent, *([HERE / "kernel" / base] if in_package else [])]):
+        sys.path_importer_cache[folder] = Finder(folder, *loaders)
+        sys.path.insert(0, folder)
+    for taken in [each for each in sys.modules if each.partition(".")[0] in modules["own"]]:
+        del sys.modules[taken]
+    top, parts = "_kernel", []
+    if in_package:
+        package, *parts = Path(inner).with_suffix("").parts
+        path = HERE / "kernel" / base / package / "__init__.py"
+        top = package if package in modules["own"] else top
+    spec: Any = importlib.util.spec_from_file_location(top, path)
+    sys.modules[top] = importlib.util.module_from_spec(spec)
+    if path.exists():
+        spec.loader.exec_module(sys.modules[top])
+    module = importlib.import_module(".".join([top, *parts]).removesuffix(".__init__"))
     return reduce(getattr, name.split("."), module)
 
 
@@ -142,8 +165,11 @@ def main() -> int:
     sys.dont_write_bytecode = True  # It would outlive a quick edit that keeps a file's size.
     sys.path.insert(0, str(HERE))
     launcher = importlib.import_module("launcher")
-    is_native = hasattr(launcher, "load")
-    function = launcher.load(case, HERE / "kernel") if is_native else import_entry(case["entry"])
+    sys.path[:] = [entry for entry in sys.path if entry != str(HERE)]
+    if is_native := hasattr(launcher, "load"):
+        function = launcher.load(case, HERE / "kernel")
+    else:
+        function = import_entry(case["entry"], case["modules"])
     for launch in case["launches"]:
         print(f"launching {GUARD_SIDES[launch['spot']]}", flush=True)
         tensors = {

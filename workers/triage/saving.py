@@ -16,6 +16,7 @@ import numpy as np
 from workers.backends import find_backend
 from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
 from workers.backends.build.cache import STAMP
+from workers.backends.python import import_scopes
 from workers.launch.arena import GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
@@ -87,6 +88,7 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     written = runner.op.read_and_written(case.direction)[1]
     shapes, dtypes = case_data.geometry.own_shapes, runner.variant.dtypes
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
+    scope = import_scopes(kernel)[case.direction] if backend.convention == "array" else None
     return {
         "format": FORMAT,
         "id": runner.matrix.id(case),
@@ -99,6 +101,7 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "environment": backend.environment(runner.device),
         "allocator": HEAP_CHECKS if backend.checks_heap and aborted else {},
         "entry": launch.entry,
+        "modules": scope and {"own": sorted(scope.names), "installed": sorted(scope.installed)},
         "backward": launch is kernel.backward,
         "sources": kernel.sources,
         "options": [*(f"-I{path}" for path in kernel.include_dirs), *kernel.flags],

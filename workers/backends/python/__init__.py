@@ -1,10 +1,7 @@
 """NumPy functions as kernels, and loading the entry of any back end whose kernels are Python."""
 
-import os
-import sys
-import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from os.path import dirname, normpath
 from typing import Any
 
 import numpy as np
@@ -16,44 +13,46 @@ from workers.backends.build.symbols import missing_function
 from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
-from workers.system.files import find_object, unpack
-
-_MACHINERY = (f"{Path(__file__).parents[2]}{os.sep}", "<frozen ")
+from workers.system.files import unpack
+from workers.system.imports import ImportScope, find_module, find_object, scope_of
+from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 
 def load_entries(kernel: Kernel) -> dict[Direction, Callable[..., Any]]:
-    """The function of each direction that the kernel has. Raises `Failed`."""
-    return {direction: _load(kernel, entry) for direction, entry in entries_of(kernel).items()}
+    """The function of each direction that the kernel has. Raises `Failed` or `MachineError`."""
+    scopes = import_scopes(kernel)
+    return {d: _load(kernel, scopes[d], entry) for d, entry in entries_of(kernel).items()}
 
 
-def _load(kernel: Kernel, entry: str) -> Callable[..., Any]:
+def import_scopes(kernel: Kernel) -> dict[Direction, ImportScope | None]:
+    """Each direction's scope. Entries in one folder share their modules, as in one program."""
+    entries = entries_of(kernel)
+    forward, backward = entries["forward"], entries.get("backward", entries["forward"])
+    first, second = scope_of(kernel.files, forward), scope_of(kernel.files, backward)
+    is_shared = first and second and dirname(forward) == dirname(backward)  # noqa: PTH120
+    return {"forward": first, "backward": first if is_shared else second}
+
+
+def _load(kernel: Kernel, scope: ImportScope | None, entry: str) -> Callable[..., Any]:
     origin, _, name = entry.rpartition(":")
+    module = None
     try:
-        module = sys.modules[find_object(kernel.files, f"{origin}:__name__")]
-    except (Exception, SystemExit) as error:
-        words = traceback.format_exception_only(error)[-1].strip()
-        message = f"`{origin}` cannot be imported: {words}"
-        folder = unpack(kernel.files) if origin in kernel.files else None
+        module = find_module(scope, entry)
+        found: Callable[..., Any] = find_object(scope, entry)
+    except RAISED as error:
+        if module and isinstance(error, AttributeError):
+            names = [
+                other
+                for other, value in vars(module).items()
+                if callable(value) and getattr(value, "__module__", None) == module.__name__
+            ]
+            raise build_error("missing_symbol", missing_function(name, names)) from None
+        message = f"`{normpath(origin)}` cannot be imported: {error_line(error)}"
+        folder = unpack(kernel.files) if scope else None
         raise build_error("import", message, own_traceback(error), folder) from None
-    try:
-        found: Callable[..., Any] = find_object(kernel.files, entry)
-    except AttributeError:
-        names = [
-            other
-            for other, value in vars(module).items()
-            if callable(value) and getattr(value, "__module__", None) == module.__name__
-        ]
-        raise build_error("missing_symbol", missing_function(name, names)) from None
     if not callable(found):
         raise build_error("missing_symbol", f"`{name}` is a {type(found).__name__}, not a function")
     return found
-
-
-def own_traceback(error: BaseException) -> str:
-    """An error's traceback, without the frames of this package and of the import system."""
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
-    return "".join(report.format())
 
 
 class PythonProgram(ArrayProgram):

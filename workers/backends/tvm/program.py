@@ -11,10 +11,10 @@ from tvm import te, topi
 from workers.backends.base import BuildRequest
 from workers.backends.build.cache import build_error, cached_build
 from workers.backends.framework import FrameworkProgram, as_tuple, require_array
-from workers.backends.python import own_traceback
 from workers.model.case import Direction, shell_safe
 from workers.model.dtypes import Array
 from workers.model.result import Skipped
+from workers.system.tracebacks import error_text, own_traceback
 
 MAX_FILE_NAME = 200
 
@@ -70,7 +70,7 @@ class TvmProgram(FrameworkProgram):
             Path(f"{stem}.tir").write_text(function.script())
             executable = tvm.compile(function, target=self._target)
         except Exception as error:
-            reason = str(error).strip().rpartition("\n")[2]
+            reason = error_text(error).strip().rpartition("\n")[2]
             message = f"TVM cannot build it: {type(error).__name__}: {reason}"
             raise build_error("tvm", message, own_traceback(error), self._folder) from None
         Path(f"{stem}.ll").write_text(executable.mod.inspect_source("ll"))

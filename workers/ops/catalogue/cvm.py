@@ -67,7 +67,7 @@ OPS = (
         bound="a few ulp of each logarithm or of 1; copies are exact",
         attrs={"use_cvm": Attr(True, (False,))},
         where=("k >= 2", "s > 0 or m == 0"),
-        domains={"x": Domain(low=0), "offsets": Domain(low=0, make=_offsets)},
+        domains={"x": Domain(low=0), "offsets": Domain(low=0, make=_offsets, ordered=True)},
         differentiable=("x",),
         gradient=_gradient,
         own_profiles={"signed": _signed},

@@ -127,7 +127,7 @@ OPS = [
         "y[q] = the sum of rows offsets[q] to offsets[q+1] of x; 0 for an empty segment",
         dims=("m", "k", "s"),
         where=("s > 0",),
-        domains={"offsets": Domain(low=0, make=_offsets)},
+        domains={"offsets": Domain(low=0, make=_offsets, ordered=True)},
         reference=_segment_sum,
         error=lambda v: scattered_bound(v, v.y, partial(_segment_sum, offsets=v.offsets), v.x),
         bound=SUM_BOUND,

@@ -13,10 +13,12 @@ import numpy as np
 from workers.model.case import Scalar
 from workers.model.dtypes import find_dtype
 from workers.model.expressions import parse
+from workers.model.text import encodable
 from workers.ops.op import Attr, Domain, Op
 from workers.ops.signature import Signature
 from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error
 from workers.ops.user.estimate import estimate_bounds
+from workers.system.imports import current_scope
 
 Function = Callable[..., Any]
 RESERVED = ("compute", "operands", "dtypes", "seed", "offset")
@@ -48,6 +50,7 @@ def op(
     def declare(function: Function) -> Op:
         declared = _attrs(function, Signature(signature), attrs or {})
         parsed = Signature(signature, declared)
+        parsed.require_resolvable()
         inputs = [tensor.name for tensor in parsed.inputs]
         _require_known("`domain`", domain or (), inputs)
         _require_known("`differentiable`", differentiable or (), inputs)
@@ -56,17 +59,14 @@ def op(
             _require_known(f"`{text}`", parse(text).names, [*parsed.dims, *declared])
         main = find_dtype(dtype)
         plain = Op(
-            name=name or function.__name__,
+            name=encodable(name or getattr(function, "__name__", "op")),
             signature=signature,
             reference=_in_any_precision(function),
             summary=(inspect.getdoc(function) or "").partition("\n")[0],
             bound="as declared" if error else "estimated from the reference",
             attrs=declared,
             where=conditions,
-            domains={
-                key: given if isinstance(given, Domain) else Domain(*given, _ends(given), nan=False)
-                for key, given in (domain or {}).items()
-            },
+            domains={key: _domain(key, given) for key, given in (domain or {}).items()},
             kinds=("float", "int", "bool"),
             default_dtype=main.name,
             differentiable=_differentiable(parsed, differentiable, main.kind == "float"),
@@ -121,7 +121,7 @@ def _attrs(
     count = len(signature.inputs)
     if len(parameters) < count:
         names = ", ".join(tensor.name for tensor in signature.inputs)
-        raise TypeError(f"`{function.__name__}` must take the inputs {names}")
+        raise TypeError(f"the reference must take the inputs {names}")
     _require_known("`attrs`", given, [each.name for each in parameters[count:]])
     attrs = {}
     for parameter in parameters[count:]:
@@ -138,10 +138,15 @@ def _attrs(
     return attrs
 
 
-def _ends(limits: tuple[float, float]) -> tuple[float, ...]:
-    if not limits[0] <= limits[1]:
-        raise ValueError(f"the domain {limits} is empty")
-    return tuple(end for end in limits if math.isfinite(end))
+def _domain(name: str, given: Domain | tuple[float, float]) -> Domain:
+    if not isinstance(given, Domain):
+        if np.shape(given) != (2,):
+            raise TypeError(f"the domain of `{name}` is (low, high) or a `Domain`, not {given!r}")
+        low, high = given
+        given = Domain(low, high, tuple(filter(math.isfinite, given)), nan=False)
+    if not given.low <= given.high:
+        raise ValueError(f"the domain {(given.low, given.high)} is empty")
+    return replace(given, make=given.make and _in_its_scope(given.make))
 
 
 def _differentiable(
@@ -176,8 +181,20 @@ def _by_name(
     return lambda known: tolerant(**{name: known[name] for name in names})
 
 
+def _in_its_scope(function: Function) -> Function:
+    """Wraps a function of the file that is being imported, so that it can import when called."""
+    scope = current_scope()
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with scope:
+            return function(*arguments, **keywords)
+
+    return call
+
+
 def _in_any_precision(function: Function) -> Function:
     """Wraps a user's function: it gets copies, in float64 if it refuses long double like SciPy."""
+    function = _in_its_scope(function)
 
     def call(narrow: bool, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         def own(value: Any) -> Any:

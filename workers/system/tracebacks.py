@@ -1,0 +1,62 @@
+"""Words what a user's code raised: with the user's frames, and none of this tool's."""
+
+import os
+import re
+import sysconfig
+import traceback
+from pathlib import Path
+
+from workers.model.text import abridged
+
+RAISED = (Exception, SystemExit)
+"""What is caught around a user's function. A `sys.exit(0)` must not end the run as a success."""
+MAX_LINE_CHARACTERS = 600
+MAX_TEXT_CHARACTERS = 4000
+LIBRARY_FRAMES = 3
+"""How many frames are shown after the user's last one, since a framework can add dozens."""
+
+_TOOL = Path(__file__).parents[2]
+_OURS = (f"{_TOOL / 'workers'}{os.sep}", f"{_TOOL / 'orchestrator'}{os.sep}", "<frozen ")
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_UNPACKED = re.compile(r".*/sources/[0-9a-f]{24}/")
+
+
+def error_line(error: BaseException) -> str:
+    """The error's type and text, on one line."""
+    text = error.msg if isinstance(error, SyntaxError) and error.msg else error_text(error)
+    words = abridged(" ".join(str(text).split()), MAX_LINE_CHARACTERS)
+    return f"{type(error).__name__}{': ' if words else ''}{words}"
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except RAISED:
+        return "(its `__str__` raised)"
+
+
+def own_traceback(error: BaseException) -> str:
+    """The traceback of an error and of its causes, with paths as the kernel's files have them."""
+    reports = [traceback.TracebackException.from_exception(error)]
+    for report in reports:
+        report.stack[:] = _shown(report.stack)
+        reports += filter(None, (report.__cause__, report.__context__, *(report.exceptions or ())))
+    parts = (abridged(part, MAX_TEXT_CHARACTERS) for part in reports[0].format())
+    return re.sub(rf'(?<=File "){_UNPACKED.pattern}', "", "".join(parts))
+
+
+def _shown(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    frames = [frame for frame in stack if not frame.filename.startswith(_OURS)]
+    while frames and frames[0].filename.startswith(_STANDARD) and not _is_installed(frames[0]):
+        del frames[0]  # Such as `contextlib` or `importlib`, called by this tool.
+    own = [at for at, frame in enumerate(frames) if not _is_library(frame)]
+    inner = frames[own[-1] + 1 :] if own else frames
+    return [frames[at] for at in own] + inner[-LIBRARY_FRAMES:]
+
+
+def _is_installed(frame: traceback.FrameSummary) -> bool:
+    return f"-packages{os.sep}" in frame.filename
+
+
+def _is_library(frame: traceback.FrameSummary) -> bool:
+    return _is_installed(frame) or frame.filename.startswith(_STANDARD)
