@@ -12,7 +12,7 @@ from orchestrator.errors import ExitStatus
 from workers.model.case import Direction, Variant, variant_label
 from workers.model.device import Device, NodeReport
 from workers.model.job import Settings
-from workers.model.result import Diagnosis, Result, Timing
+from workers.model.result import Diagnosis, Fault, Result, Timing
 
 
 class Target(Struct, frozen=True):
@@ -90,6 +90,8 @@ class Diagnosed(Struct, frozen=True, tag="Diagnosed"):
     target: Target
     case_id: str
     diagnosis: Diagnosis
+    faults: tuple[Fault, ...] = ()
+    """Set if the group comes from several faults, each of which is then reported by itself."""
 
 
 class Timed(Struct, frozen=True, tag="Timed"):

@@ -112,7 +112,7 @@ def _perform(runner: SupervisedRunner, job: Job) -> Reply:
         case Diagnose():
             from workers.triage import diagnose
 
-            return Reply(diagnosis=diagnose(runner, job.indices, job.seconds, job.hangs))
+            return diagnose(runner, job)
         case TimeCase():
             result, timing = runner.time(job.case, job.seconds)
             if runner.kernel.xfail and result.status != "pass":

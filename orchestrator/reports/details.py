@@ -165,6 +165,8 @@ def _case_details(
             smallest = _samples(diagnosis.failure)
             yield Detail("", smallest or diagnosis.failure.message, verbatim=bool(smallest))
         yield Detail("hint", diagnosis.hint or "")
+        if diagnosis.hint and group and len(set(map(build_label, group.targets))) > 1:
+            yield Detail("", f"It was tried on {build_label(group.example.target)} only.")
     building = failure is not None and failure.check == "build"
     if failure is not None:
         yield Detail("output", _excerpt(failure.output, building), verbatim=True)

@@ -1,14 +1,15 @@
 """The stored runs in order, and for each current failure the run in which it began."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import ExitStatus
+from orchestrator.events import ResultsArrived
 from orchestrator.reports.changes import RIGHT, WRONG
 from orchestrator.reports.details import headline, message
 from orchestrator.reports.overview import COMMIT_DIGITS
 from orchestrator.reports.statuses import VERDICTS, in_words
-from orchestrator.reports.tally import ANY_SLOT, FailureGroup, group_key
+from orchestrator.reports.tally import ANY_SLOT, FailureGroup, Tally
 from orchestrator.reports.text import Field, Row, Table, counted, listed
 from orchestrator.store import StoredRun
 from workers.model.result import Status
@@ -47,7 +48,9 @@ def streaks_table(runs: Sequence[StoredRun]) -> Table:
         since = f"{_named(streak.began)}, {counted(streak.runs, 'run')}; " + (
             f"last passed in {_named(before)}" if before else "no stored run passed it"
         )
-        what = Field(headline(result), result.status)
+        diagnosis, failure = streak.group.diagnosis, result.failure
+        about = (diagnosis.pattern if diagnosis else None) or (failure.place if failure else None)
+        what = Field(", ".join(filter(None, (headline(result), about))), result.status)
         rows.append([target.kernel, what, since])
     return Table("Current failures", ["kernel", "what is wrong", "failing since"], rows)
 
@@ -77,10 +80,12 @@ def find_streaks(runs: Sequence[StoredRun]) -> list[Streak]:
 
 
 def _causes(run: StoredRun) -> list[FailureGroup]:
-    groups: dict[Hashable, FailureGroup] = {}
+    tally = Tally()
     for target, device, result in run.failures():
-        groups.setdefault(group_key(target, result), FailureGroup()).add(target, device, result)
-    return sorted(groups.values(), key=FailureGroup.order)
+        tally.handle(ResultsArrived(target, device, [result]))
+    for event in run.diagnoses():
+        tally.handle(event)
+    return tally.failures
 
 
 def _step_back(streaks: list[Streak], run: StoredRun) -> None:

@@ -15,8 +15,9 @@ from orchestrator import events
 from orchestrator.events import ResultsArrived, Target, Timed
 from orchestrator.reports.statuses import Counts, failing
 from orchestrator.reports.unlaunched import Unlaunched
+from workers.model.case import variant_label
 from workers.model.device import Device, NodeReport
-from workers.model.result import FAILING, Diagnosis, Result, Status, Timing
+from workers.model.result import FAILING, Diagnosis, Fault, Result, Status, Timing
 
 SAMPLES_FOR_A_PATTERN = 3
 
@@ -35,8 +36,13 @@ def group_key(target: Target, result: Result) -> Hashable:
         return target.kernel, result.status, result.reason
     if failure.check == "build":
         return target.kernel, result.status, failure.check, failure.cause
-    cause = failure.check, failure.cause, failure.tensor
-    return target.kernel, result.status, result.direction, *cause
+    return target.kernel, result.status, result.direction, failure.kind
+
+
+def _likenesses(target: Target, case_id: str) -> tuple[str, str]:
+    """An id without its build, and then without its shape too."""
+    label = case_id.removeprefix(variant_label(target.kernel, target.variant))
+    return label, "*/" + label[1:].partition("/")[2]
 
 
 class Example(NamedTuple):
@@ -64,18 +70,59 @@ class FailureGroup:
         self.devices: set[Device] = set()
         self.diagnosis: Diagnosis | None = None
         self._diagnosed: int | None = None
+        self._members: dict[tuple[int, Device | None], list[str]] = defaultdict(list)
+        self._faults: tuple[Fault, ...] = ()
+        self._fault_of: dict[str, int] = {}
+        self._parts: dict[int, FailureGroup] = {}
 
     def add(self, target: Target, device: Device | None, result: Result) -> None:
         self.count += 1
         self.ids[result.id] = None
+        self._members[target.number, device].append(result.id)
+        self._parts = {}
         if device is not None:
             self.devices.add(device)
         new, old = Example(target, device, result), self.examples.get(target.number)
         if old is None or new.rank() < old.rank():
             self.examples[target.number] = new
 
-    def diagnosed(self, target: Target, diagnosis: Diagnosis) -> None:
-        self.diagnosis, self._diagnosed = diagnosis, target.number
+    def diagnosed(self, event: events.Diagnosed) -> None:
+        self.diagnosis, self._diagnosed = event.diagnosis, event.target.number
+        self._faults, self._parts = event.faults, {}
+        self._fault_of = {
+            key: number
+            for number, fault in reversed(list(enumerate(event.faults)))
+            for case_id in fault.ids
+            for key in _likenesses(event.target, case_id)
+        }
+
+    def parts(self) -> list["FailureGroup"]:
+        """One group for each fault that triage told apart, or else this one."""
+        if self._faults and not self._parts:
+            for (number, device), ids in self._members.items():
+                for case_id in ids:
+                    self._add_to_part(self.examples[number], device, case_id)
+        return list(self._parts.values()) or [self]
+
+    def part_of(self, target: Target, case_id: str) -> "FailureGroup":
+        self.parts()
+        return self._parts.get(self._fault_number(target, case_id), self)
+
+    def _fault_number(self, target: Target, case_id: str) -> int:
+        """Only one build was diagnosed. Another's case goes with the one that is most like it."""
+        known = (key for key in _likenesses(target, case_id) if key in self._fault_of)
+        return self._fault_of.get(next(known, ""), 0)
+
+    def _add_to_part(self, example: Example, device: Device | None, case_id: str) -> None:
+        target, number = example.target, self._fault_number(example.target, case_id)
+        part, fault = self._parts.setdefault(number, FailureGroup()), self._faults[number]
+        part.count += 1
+        part.ids[case_id] = None
+        part.devices.update(filter(None, [device]))
+        part.diagnosis, part._diagnosed = fault.diagnosis, self._diagnosed
+        is_diagnosed = target.number == self._diagnosed
+        own = example._replace(result=fault.example) if is_diagnosed else example
+        part.examples[target.number] = own
 
     @property
     def example(self) -> Example:
@@ -263,7 +310,11 @@ class Tally:
 
     @property
     def failures(self) -> list[FailureGroup]:
-        return sorted(self.groups.values(), key=FailureGroup.order)
+        return sorted((p for g in self.groups.values() for p in g.parts()), key=FailureGroup.order)
+
+    def group_of(self, target: Target, result: Result) -> FailureGroup:
+        """The one among `failures` that a failing result is in."""
+        return self.groups[group_key(target, result)].part_of(target, result.id)
 
     @property
     def reasons(self) -> list[Reason]:
@@ -292,7 +343,7 @@ class Tally:
                 self.groups[key] = FailureGroup()
             self.groups[key].add(target, event.device, result)
             if early := self._early.pop((target.number, result.id), None):
-                self.groups[key].diagnosed(target, early.diagnosis)
+                self.groups[key].diagnosed(early)
         cell.counts["pass"] += passed
         self.counts["pass"] += passed
 
@@ -308,7 +359,7 @@ class Tally:
     def _diagnose(self, event: events.Diagnosed) -> None:
         for group in self.groups.values():
             if event.target.number in group.examples and event.case_id in group.ids:
-                group.diagnosed(event.target, event.diagnosis)
+                group.diagnosed(event)
                 return
         # A stored run may replay a diagnosis before the result that it is about.
         self._early[event.target.number, event.case_id] = event

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError, did_you_mean
-from orchestrator.events import Diagnosed, Target
-from orchestrator.reports.tally import group_key
+from orchestrator.events import Target
+from orchestrator.reports.tally import FailureGroup, group_key
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import Found
 from workers.backends import find_backend
@@ -128,11 +128,14 @@ def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> D
 def _stored_diagnosis(stored_case: StoredCase) -> tuple[Variant, Diagnosis] | None:
     """The diagnosis of the case's group of failures, which the report showed."""
     wanted = group_key(stored_case.target, stored_case.result)
-    for event in stored_case.run.events():
-        if isinstance(event, Diagnosed) and event.target.kernel == stored_case.target.kernel:
+    for event in stored_case.run.diagnoses():
+        if event.target.kernel == stored_case.target.kernel:
             found = stored_case.run.find(event.case_id)
             if any(group_key(target, result) == wanted for target, _, result in found):
-                return event.target.variant, event.diagnosis
+                group = FailureGroup()
+                group.add(stored_case.target, None, stored_case.result)
+                group.diagnosed(event)
+                return event.target.variant, group.parts()[0].diagnosis or event.diagnosis
     return None
 
 

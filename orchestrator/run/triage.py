@@ -29,16 +29,19 @@ class _FailedCases:
 
     def __init__(self, target: Target, device: Device, hangs: bool) -> None:
         self.target, self.device, self.hangs = target, device, hangs
-        self._worst_first: list[tuple[float, int, str]] = []
+        self._worst_first: list[tuple[float, int, str, str]] = []
 
     def add(self, result: Result) -> None:
         size = math.prod(result.shape) or math.inf
-        heapq.heappush(self._worst_first, (-size, -result.index, result.id))
+        place = (result.failure and result.failure.place) or ""
+        heapq.heappush(self._worst_first, (-size, -result.index, result.id, place))
         if len(self._worst_first) > CASES_PER_GROUP:
             heapq.heappop(self._worst_first)
 
-    def cases(self) -> list[tuple[int, str]]:
-        return [(-index, case_id) for _, index, case_id in sorted(self._worst_first, reverse=True)]
+    def cases(self) -> list[tuple[int, str, str]]:
+        """The index, id and source line of each."""
+        best_first = sorted(self._worst_first, reverse=True)
+        return [(-index, case_id, place) for _, index, case_id, place in best_first]
 
 
 class TriageQueue:
@@ -62,9 +65,10 @@ class TriageQueue:
         by_kernel: dict[int, deque[_FailedCases]] = {}
         for group in sorted(self._groups.values(), key=lambda group: group.target.number):
             by_kernel.setdefault(group.target.kernel_index, deque()).append(group)
+        alone = {kernel for kernel, groups in by_kernel.items() if len(groups) == 1}
         while by_kernel:
-            for groups in by_kernel.values():
-                self._ask(session, groups.popleft())
+            for kernel, groups in by_kernel.items():
+                self._ask(session, groups.popleft(), kernel in alone)
             by_kernel = {kernel: groups for kernel, groups in by_kernel.items() if groups}
         deadline = time.monotonic() + self._seconds * GROUPS_IN_BUDGET
         session.finish(until=lambda: time.monotonic() > deadline)
@@ -77,14 +81,22 @@ class TriageQueue:
         if target.number == group.target.number:
             group.add(result)
 
-    def _ask(self, session: Session, group: _FailedCases) -> None:
+    def _ask(self, session: Session, group: _FailedCases, is_alone: bool) -> None:
         target, cases = group.target, group.cases()
         case_id = cases[0][1]
         devices = session.planned[target.number].group
         if (target.number, case_id) in self._explained or not session.hardware.at(devices):
             return
-        indices = [index for index, _ in cases]
-        job = Diagnose(target.kernel_index, target.variant, indices, self._seconds, group.hangs)
+        indices, places = [index for index, _, _ in cases], [place for _, _, place in cases]
+        job = Diagnose(
+            target.kernel_index,
+            target.variant,
+            indices,
+            self._seconds,
+            group.hangs,
+            places,
+            is_alone,
+        )
         prefer = [d for d in session.hardware.at(devices) if same_hardware(d, group.device)]
         then = partial(_announce, session, target, case_id)
         session.ask(FollowUpJob(target, devices, job, then, prefer=prefer))
@@ -92,7 +104,7 @@ class TriageQueue:
 
 def _announce(session: Session, target: Target, case_id: str, _: Device, reply: Reply) -> None:
     if reply.diagnosis:
-        session.emit(Diagnosed(target, case_id, reply.diagnosis))
+        session.emit(Diagnosed(target, case_id, reply.diagnosis, reply.faults))
 
 
 def _can_shrink(result: Result) -> bool:

@@ -105,6 +105,12 @@ class StoredRun:
             yield from (event for event in others if isinstance(event, Diagnosed))
             yield self._ending(db)
 
+    def diagnoses(self) -> list[Diagnosed]:
+        with self._reading() as db:
+            query = "SELECT body FROM events WHERE kind = ? ORDER BY number"
+            rows = db.execute(query, (Diagnosed.__struct_config__.tag,))
+            return [msgpack.decode(body, type=Diagnosed) for (body,) in rows]
+
     def find(self, case_id: str) -> list[Found]:
         """The case's results, one for each target that has it."""
         names = {target.kernel for target in self.targets.values()}

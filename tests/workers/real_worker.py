@@ -59,10 +59,13 @@ class RealWorker:
         return list(self.results(name, **options))
 
     def diagnose(self, name, indices=None, **options):
+        return self.triage(name, indices, **options).diagnosis
+
+    def triage(self, name, indices=None, **options):
         if indices is None:
             indices = [result.index for result in self.run(name) if result.failure]
         assert indices
-        return self.submit(Diagnose(*self.build(name), indices, 300.0, **options)).diagnosis
+        return self.submit(Diagnose(*self.build(name), indices, 300.0, **options))
 
 
 def worker_for(folder, kernels):

@@ -25,6 +25,21 @@ KERNEL(reads_whole_vectors) {
 }
 KERNEL(needs_alignment) { if ((uintptr_t)x % 32) abort(); EACH y[i] = clamp(x[i]); }
 
+// Two faults each.
+KERNEL(narrow_index_loses_nan) { EACH y[i] = fminf(fmaxf(x[(uint8_t)i], 0), 6); }
+KERNEL(narrow_index_wrong_tail) { EACH y[i] = i < n / 4 * 4 ? clamp(x[(uint8_t)i]) : -1; }
+KERNEL(wrong_tail_loses_nan) { EACH y[i] = i < n / 8 * 8 ? fminf(fmaxf(x[i], 0), 6) : -1; }
+KERNEL(crashes_at_two_lines) {
+    if (n == 3) *(volatile int *)0 = 1;
+    EACH y[i] = clamp(x[i]);
+    if (n > 40) *(volatile int *)8 = 2;
+}
+
+// One fault each, which shows at many sizes and in many profiles.
+KERNEL(wrong_tail) { EACH y[i] = i < n / 8 * 8 ? clamp(x[i]) : -1; }
+KERNEL(wrong_for_rare_values) { EACH y[i] = x[i] > 2.5f && x[i] < 3 ? 0 : clamp(x[i]); }
+KERNEL(no_lower_clamp) { EACH y[i] = x[i] > 6 ? 6 : x[i]; }
+
 void truncating_divide(const int32_t *a, const int32_t *b, int32_t *y, int64_t n) {
     EACH y[i] = b[i] == -1 ? (int32_t)(0u - a[i]) : a[i] / b[i];
 }

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from workers.model.case import Case, Effort, Variant
-from workers.model.result import Diagnosis, Failure, Result, Timing
+from workers.model.result import Diagnosis, Failure, Fault, Result, Timing
 
 
 class Settings(Struct, frozen=True):
@@ -42,6 +42,10 @@ class Diagnose(Struct, frozen=True, tag=True):
     seconds: float = 3.0
     hangs: bool = False
     """The failures are timeouts, so even the first case gets only a short deadline."""
+    places: list[str] = []
+    """For crashes, the source line of each."""
+    is_alone: bool = True
+    """Whether the kernel has no other group of failures."""
 
 
 class TimeCase(Struct, frozen=True, tag=True):
@@ -63,5 +67,7 @@ class Reply(Struct, frozen=True):
     timing: Timing | None = None
     failure: Failure | None = None
     """Set if the op does not load on this node. Every case of the job then has this error."""
+    faults: tuple[Fault, ...] = ()
+    """Set if the diagnosed failures come from several faults."""
     trouble: str | None = None
     """The text of a `MachineError`. The job was not done, and the worker gets no more."""

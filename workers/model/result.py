@@ -4,6 +4,7 @@ A `Result` keeps apart what was observed, whether a repeat disagreed, and what t
 baseline expected. Each of those has one writer, and nothing assigns a status.
 """
 
+from collections.abc import Hashable
 from typing import Literal
 
 from msgspec import Struct
@@ -52,6 +53,16 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     """The end of what the kernel printed, or the compiler's log, or a traceback."""
     build_dir: str | None = None
     """The worker's folder with the source, the command and the log."""
+    place: str | None = None
+    """The kernel's source line at which it crashed or raised, such as `relu6.c:22`."""
+
+    @property
+    def kind(self) -> Hashable:
+        """What failures have in common if one fix may mend them all.
+
+        An unrolled loop passes the end of a tensor at several lines, so triage decides on those.
+        """
+        return self.check, self.cause, self.tensor, None if self.tensor else self.place
 
     def __post_init__(self) -> None:
         for name in ("cause", "message", "output", "build_dir"):
@@ -146,6 +157,14 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     """What the group's failures have in common."""
     hint: str | None = None
     """The suite key that would explain every failure."""
+
+
+class Fault(Struct, frozen=True):
+    """One of several faults whose failures look alike."""
+
+    ids: tuple[str, ...]
+    example: Result
+    diagnosis: Diagnosis
 
 
 class Timing(Struct, frozen=True):

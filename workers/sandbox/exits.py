@@ -81,7 +81,12 @@ def _verdict(
     tensor: str | None = None,
 ) -> Verdict:
     output, build_dir = ending.output, ending.build_dir
-    failure = Failure(check, cause, message, tensor, output=output, build_dir=build_dir)
+    # A loop hangs, and a stack overflows, at whichever line it happens to be.
+    is_chance = ending.why != "signal" or (ending.fault and ending.fault.stack_overflow)
+    place = _line(ending) if check and cause != "sequence" and not is_chance else None
+    failure = Failure(
+        check, cause, message, tensor, output=output, build_dir=build_dir, place=place
+    )
     return Verdict(observed, failure)
 
 
@@ -123,8 +128,11 @@ def _out_of_bounds(fault: Fault) -> str:
 
 
 def _place(ending: ChildExit) -> str:
-    line = _source_line(*ending.fault.code) if ending.fault and ending.fault.code else None
-    return f" at {line}" if line else ""
+    return f" at {line}" if (line := _line(ending)) else ""
+
+
+def _line(ending: ChildExit) -> str | None:
+    return _source_line(*ending.fault.code) if ending.fault and ending.fault.code else None
 
 
 @lru_cache(maxsize=256)

@@ -1,20 +1,21 @@
 """What a group's failures have in common, that the kernel's other cases lack."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from workers.model.case import DEFAULT_LAYOUT, Case
 from workers.model.dtypes import Array, Dtype
 from workers.ops.signature import ShapeError
+from workers.triage.fresh import generated, resized, spread
 from workers.triage.trials import Tensors, TrialRunner, admits, dtype_of, with_tensors
 
 MAX_COMPARED = 1500
 MAX_CONDITIONS = 2
-MAX_GUESSES = 4
+MAX_GUESSES = 8
 MAX_PROFILES = 3
 MAX_CHANCE = 0.01
 """The highest probability that a condition which is reported holds for all failures by chance."""
@@ -26,7 +27,6 @@ LEAST_LIMIT = 32
 """An upper limit on a size below this is taken for a fault, and never suggested as `where`."""
 
 Facts = dict[str, Any]
-Item = TypeVar("Item")
 
 _SPECIAL: dict[str, Callable[[Array, Dtype], Array]] = {
     "NaN": lambda values, dtype: np.isnan(values),
@@ -44,37 +44,48 @@ class Condition:
     holds: Callable[[Any], bool]
     unless: str | None = None
     """For a size, the `where` expression that rules these cases out."""
+    is_tail: bool = False
 
 
-def spread(items: Sequence[Item], count: int) -> Sequence[Item]:
-    """At most `count` items, evenly spaced."""
-    if len(items) <= count:
-        return items
-    return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
-
-
-def common_conditions(trials: TrialRunner, indices: Sequence[int]) -> list[Condition]:
+def common_conditions(trials: TrialRunner, failed: Sequence[Case]) -> list[Condition]:
     """Conditions that all the failures meet, checked on cases outside them. Raises `OutOfTime`."""
-    matrix, direction = trials.matrix, trials.best.direction
-    failed = (*(matrix[index] for index in indices), trials.best)
-    failing = [facts for case in failed if (facts := _facts(trials, case))]
+    matrix = trials.matrix
+    failing = all_facts(trials, (*failed, trials.best))
     # An odd step, since directions alternate.
     compared = (matrix[at] for at in range(0, len(matrix), len(matrix) // MAX_COMPARED | 1))
-    known = (_facts(trials, case) for case in compared if case.direction == direction)
-    everything = [facts for facts in known if facts]
+    everything = all_facts(trials, compared)
+    pools = [everything]
     for _ in range(MAX_GUESSES):
         chosen, shown = _guess(trials, failing, everything), []
+        if chosen and len(pools) == 1:  # The suite's own shapes may fit a wrong guess.
+            pools.append(all_facts(trials, resized(trials, failed)))
+            if trials.kernel.axes.shapes:
+                pools.append(all_facts(trials, generated(trials, trials.kernel)))
         contrary: list[Facts] = []
         for condition in chosen:
-            others = _spot_checks(trials, condition, chosen, failing, everything)
+            others = [
+                facts
+                for pool in pools
+                for facts in _spot_checks(trials, condition, chosen, failing, pool)
+            ]
             results = [trials.run(facts["case"]) for facts in others]
             contrary += compress(others, map(trials.fails_alike, results))
-            if any(result.status != "skip" for result in results):
+            if any(result.status == "pass" for result in results):
                 shown.append(condition)
         if not contrary:
             return shown
         failing = contrary + failing
     return []
+
+
+def meets(trials: TrialRunner, case: Case, conditions: Sequence[Condition]) -> bool:
+    facts = _facts(trials, case)
+    return facts is not None and all(each.holds(facts[each.axis]) for each in conditions)
+
+
+def all_facts(trials: TrialRunner, cases: Iterable[Case]) -> list[Facts]:
+    known = (_facts(trials, case) for case in cases if case.direction == trials.best.direction)
+    return [facts for facts in known if facts]
 
 
 def _guess(trials: TrialRunner, failing: list[Facts], left: list[Facts]) -> list[Condition]:
@@ -110,7 +121,7 @@ def _candidates(
     """The conditions to choose from. Of two that rule out the same cases, the earlier wins."""
     # Size gives a statistical check its power, whatever is wrong with the sampler.
     for dim in trials.op.parsed.dims if trials.failure.check != "distribution" else ():
-        yield from _size_conditions(dim, {f[dim] for f in failing}, {f[dim] for f in left})
+        yield from size_conditions(dim, {f[dim] for f in failing}, {f[dim] for f in left})
     for name in trials.op.all_attrs:
         value = failing[0][name]
         text = str(value).lower() if isinstance(value, bool) else value
@@ -125,14 +136,14 @@ def _candidates(
         yield Condition("inputs", text, profiles.__contains__)
 
 
-def _size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Condition]:
+def size_conditions(dim: str, failing: set[int], seen: set[int]) -> Iterator[Condition]:
     least, most = min(failing), max(failing)
     if least == most:
         unless = f"{dim} != {least}" if least <= 1 else None
         yield Condition(dim, f"{dim} = {least}", least.__eq__, unless)
     for width in WIDTHS:
         text, unless = f"{dim} mod {width} != 0", f"{dim} % {width} == 0"
-        yield Condition(dim, text, width.__rmod__, unless)  # type: ignore[arg-type]
+        yield Condition(dim, text, width.__rmod__, unless, True)  # type: ignore[arg-type]
     if below := [size for size in seen if size < least]:
         power = 1 << max(least - 1, 1).bit_length() - 1
         bound = power if max(below) <= power < least else least - 1
@@ -178,7 +189,7 @@ def _spot_checks(
         if all(bool(each.holds(facts[each.axis])) != (each is condition) for each in chosen)
     ]
     outside.sort(key=lambda facts: trials.matrix.work(facts["case"]))
-    checks = list(spread(outside[: len(outside) // 2 + 1], SPOT_CHECKS))
+    checks = [*outside[:2], *spread(outside[: len(outside) // 2 + 1], SPOT_CHECKS)]
     if (axis := condition.axis) in trials.op.parsed.dims:
         sizes = [facts[axis] for facts in failing]
         least, most = min(sizes), max(sizes)

@@ -2,20 +2,28 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from workers.cases.scope import supports
 from workers.model.case import Case
 from workers.model.kernel import MemoryContract
-from workers.triage.conditions import spread
+from workers.model.result import FAILING
+from workers.triage.fresh import generated, resized, spread
 from workers.triage.trials import OutOfTime, TrialRunner, dtype_of
 
 ENOUGH_TRIED = 12
 """If time runs out after so many failures were explained, the hint is given with that number."""
+FRESH_TRIED = 10
+"""A key is tried on so many of the smallest fresh cases, and on as many larger ones."""
+MAX_INSIDE = 300
+PASSES = 8
+"""The cases inside a `where` are tried in passes from small to large, as time may run out."""
 OVERREADS = (4, 8, 16, 32, 64, 128, 256, 512)
 ALIGNMENTS = (16, 32, 64, 128)
 RANGES = (1e30, 1e18, 1e9, 1e4, 700.0, 80.0, 40.0)
@@ -38,11 +46,19 @@ class Convention(NamedTuple):
 
 def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """Raises `OutOfTime`."""
+    unmixed = [case for case in failed if trials.is_unmixed(case)] or failed
     # The cheapest, then some from all over, so that a wrong guess ends early.
-    early = list(spread(failed[: len(failed) * 3 // 4 + 1], ENOUGH_TRIED))
-    cases = early + [case for case in failed if case not in early]
+    early = list(spread(unmixed[: len(unmixed) * 3 // 4 + 1], ENOUGH_TRIED))
+    cases = early + [case for case in unmixed if case not in early]
+
+    @cache
+    def fresh() -> list[Case]:
+        others = resized(trials, unmixed)
+        chosen = [*others[:FRESH_TRIED], *spread(others[FRESH_TRIED:-FRESH_TRIED], FRESH_TRIED)]
+        return [c for c in chosen if trials.fails_alike(trials.run(c)) and trials.is_unmixed(c)]
+
     for convention in _conventions(trials):
-        keys, explained = _explain(trials, convention, cases)
+        keys, explained = _explain(trials, convention, cases, fresh)
         if keys is not None:
             which = "every one of these failures"
             if explained < len(cases):
@@ -52,22 +68,56 @@ def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     return None
 
 
+def where_hint(trials: TrialRunner, condition: str, is_alone: bool) -> str | None:
+    """The hint, if the cases that the kernel would get under it pass. Raises `OutOfTime`."""
+    kernel = replace(trials.kernel, where=(*trials.kernel.where, condition))
+    inside = generated(trials, kernel)
+    cases = list(spread(inside, MAX_INSIDE))
+    passed, remaining = 0, ""
+    try:
+        for case in (case for start in range(PASSES) for case in cases[start::PASSES]):
+            if not supports(kernel, trials.matrix.variant, trials.op, case):
+                continue
+            result = trials.observe(case)
+            trials.runner.apply_xfail_rules(case, result)
+            passed += result.status == "pass"
+            if result.failure and result.status in FAILING:
+                if is_alone or (trials.fails_alike(result) and not trials.recount(case)):
+                    return None
+                remaining = " The kernel's other failures remain."
+    except OutOfTime:
+        if passed < ENOUGH_TRIED:
+            raise
+    declare = f"declare `where = {_toml(kernel.where)}`.{remaining}"
+    return f"If the kernel is not meant for these shapes, {declare}" if passed else None
+
+
 def _explain(
-    trials: TrialRunner, convention: Convention, cases: list[Case]
+    trials: TrialRunner, convention: Convention, cases: list[Case], fresh: Callable[[], list[Case]]
 ) -> tuple[Keys | None, int]:
     """The convention's first step under which the cases pass, and how many cases were tried."""
     steps, step, explained = convention.steps, 0, 0
+    is_confirmed = False
+
+    def in_turn() -> Iterator[Case]:
+        nonlocal explained, is_confirmed
+        for count, case in enumerate(cases, 1):
+            yield case
+            explained = count
+            if count == min(ENOUGH_TRIED, len(cases)):
+                yield from fresh()
+                is_confirmed = True
+
     try:
-        for case in cases:
+        for case in in_turn():
             if not steps or not _passes(trials, case, steps[step]):
                 if step >= len(steps) - 1 or not _passes(trials, case, steps[-1]):
                     return None, 0
                 later = range(step + 1, len(steps) - 1)
                 passing = (at for at in later if _passes(trials, case, steps[at]))
                 step = next(passing, len(steps) - 1)
-            explained += 1
     except OutOfTime:
-        if explained < ENOUGH_TRIED:
+        if not is_confirmed:
             raise
     with suppress(OutOfTime):  # A kernel that is wrong only now and then passes under anything.
         if not trials.fails_alike(trials.run(cases[0])):

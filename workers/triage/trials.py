@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 
 import numpy as np
 from msgspec import msgpack
@@ -17,7 +18,7 @@ from workers.model.case import Case
 from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.model.expressions import ExpressionError
 from workers.model.kernel import MemoryContract, Numerics
-from workers.model.result import Failure, Result, Verdict
+from workers.model.result import Failure, Observed, Result, Verdict
 from workers.ops.op import Domain
 from workers.sandbox.messages import TryCase
 from workers.sandbox.supervised_runner import SupervisedRunner
@@ -53,6 +54,12 @@ class TrialRunner:
         self._kind: Hashable = None
         self._rejected: set[int] = set()
         self._hangs = hangs
+        self.place: str | None = None
+        """If set, only a crash at this line fails alike."""
+        self.recount: Callable[[Case], Observed | None] = lambda case: None
+        """What a case counts as if it fails alike, but by another fault."""
+        self.is_unmixed: Callable[[Case], bool] = lambda case: True
+        """Whether no other fault has a part in a case's failure."""
         for name in runner.variant.dtypes.values():
             _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
 
@@ -65,6 +72,12 @@ class TrialRunner:
         self._hangs = result.status == "timeout"
         self._end = time.monotonic() + self._seconds  # A hang may have taken longer than that.
         return True
+
+    def again(self) -> "TrialRunner":
+        """A copy that has all of its time left."""
+        other = copy(self)
+        other._rejected, other._end = set(), time.monotonic() + self._seconds
+        return other
 
     @contextmanager
     def share(self, part: float) -> Iterator[None]:
@@ -93,10 +106,19 @@ class TrialRunner:
     ) -> Result:
         """Raises `OutOfTime`."""
         self._check_time()
-        return self._attempt(TryCase(case, numerics, memory))
+        result = self._attempt(TryCase(case, numerics, memory))
+        if numerics is None and self.fails_alike(result) and (other := self.recount(case)):
+            return Verdict(other).result(case, result.index, result.id)
+        return result
+
+    def observe(self, case: Case) -> Result:
+        """The case's result, whichever fault is behind it. Raises `OutOfTime`."""
+        self._check_time()
+        return self._attempt(TryCase(case))
 
     def fails_alike(self, result: Result) -> bool:
-        return _kind(result) == self._kind
+        place = result.failure and result.failure.place
+        return _kind(result) == self._kind and self.place in (None, place)
 
     def supports(self, case: Case) -> bool:
         try:
@@ -153,7 +175,7 @@ class TrialRunner:
 
 def _kind(result: Result) -> Hashable:
     failure = result.failure
-    return failure and (result.status, failure.check, failure.cause, failure.tensor)
+    return failure and (result.status, failure.kind)
 
 
 def own_shapes(matrix: Matrix, case: Case) -> dict[str, tuple[int, ...]]:

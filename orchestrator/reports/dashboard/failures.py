@@ -69,7 +69,8 @@ class Failures:
     def draw(self, width: int, height: int, roomy: bool) -> list[Line]:
         """With `roomy`, each message has a line to itself."""
         glyphs, tally, kernels = self._glyphs, self._tally, list(self._kernels.items())
-        remark = f"{counted(len(kernels), 'kernel')}, {counted(len(tally.groups), 'cause')}"
+        causes = sum(len(group.parts()) for group in tally.groups.values())
+        remark = f"{counted(len(kernels), 'kernel')}, {counted(causes, 'cause')}"
         title = "Passed over" if tally.is_search else "Failures"
         lines = [glyphs.rule(title, remark if kernels else "none", width)]
         notices = tally.notices[-(NOTICES_SHOWN if height > 2 * NOTICES_SHOWN + 1 else 1) :]

@@ -55,6 +55,9 @@ class JUnit:
             self._add(event)
         elif isinstance(event, RunEnded):
             self._suites = dict(sorted(self._suites.items(), key=lambda item: item[1].order))
+            for group in self._tally.groups.values():
+                for part in group.parts() if len(group.parts()) > 1 else ():
+                    self._put_first(*part.example)
             fits = self._characters < MOST_BYTES and _fits(self._whole(event))
             document = self._whole(event) if fits else self._folded(event)
             self._file.writelines(text.encode() for text in document)
@@ -84,6 +87,17 @@ class JUnit:
             if self._characters >= MOST_BYTES:
                 for each in self._suites.values():
                     each.batches.clear()
+
+    def _put_first(self, target: Target, device: Device | None, result: Result) -> None:
+        """Has a fault's example written in full. It was told from others only after it arrived."""
+        suite = self._suites[target.kernel, target.slot]
+        for at, (_, its_target, its_device, data) in enumerate(suite.failures):
+            if its_target.number == target.number and unpacked(data).id == result.id:
+                suite.failures[at] = 0, target, its_device, data
+                return
+        suite.failures.append((0, target, device, packed(result)))
+        for order, batch in suite.batches.items():
+            suite.batches[order] = xml.without(batch, xml.case_name(target, result))
 
     def _whole(self, ended: RunEnded) -> Iterator[str]:
         yield self._opening(ended, (suite.elements for suite in self._suites.values()))
@@ -146,7 +160,7 @@ class JUnit:
         for rank, target, device, data in suite.failures:
             if rank < per_cause:
                 result = unpacked(data)
-                group = self._tally.groups[group_key(target, result)]
+                group = self._tally.group_of(target, result)
                 example = Example(target, device, result)
                 details = case_details(example, self._tally.started, group, name_run=True)
                 place = f"On {device.model} ({device.node} {device.name})." if device else ""

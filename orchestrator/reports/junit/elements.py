@@ -40,6 +40,12 @@ def classified(cases: str, classname: str) -> str:
     return cases.replace(_OPENING, f"{_OPENING}classname={quoted(classname)} ")
 
 
+def without(cases: str, name: str) -> str:
+    """Test cases as `case` makes them, less the one of this name."""
+    kept = (each for each in cases.split(_OPENING) if not each.startswith(f"name={quoted(name)}"))
+    return _OPENING.join(kept)
+
+
 def outcome(element: str, kind: str, summary: str, body: str) -> str:
     return f'<{element} type="{kind}" message={quoted(summary)}>{escaped(body)}</{element}>'
 

@@ -126,7 +126,7 @@ class Fold:
         self, cases: list[_Case], count: int, seconds: float, room: int, details: Mapping[str, str]
     ) -> str:
         first = cases[0] if cases else self.first
-        body = [details[first.name] + "\n\n"] if first.name in details else []
+        body = [details[each.name] + "\n\n" for each in cases or [first] if each.name in details]
         if self.status in FAILING and count > 1:
             lines, room = [], min(room, LONGEST_LIST)
             for line in map(self._line, cases):

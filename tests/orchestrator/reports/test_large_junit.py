@@ -7,9 +7,11 @@ import junitparser
 import pytest
 from msgspec.structs import replace
 
-from orchestrator.events import ResultsArrived
+from orchestrator.events import Diagnosed, ResultsArrived
 from orchestrator.reports import junit
 from tests.orchestrator.reports.streams import MARKUP, MISMATCH, Stream
+from workers.model.case import Case, Shape
+from workers.model.result import Diagnosis, Fault
 
 LIMIT = 100_000
 WORDY = replace(MISMATCH, message=f"é{MARKUP}", output="a line of the kernel's output\n" * 20)
@@ -113,3 +115,17 @@ def test_hundreds_of_slots_are_counted_together(read, everywhere):
     stream.kernel("relu-c", ["crash"], slot="the last")
     crash = next(case for case in failing(read(stream)) if case.result[0].type == "crash")
     assert (crash.classname, crash.name) == ("relu-c.the last", "relu-c/float32/1")
+
+
+@pytest.mark.parametrize("failures", [1000, 22_000])
+def test_a_second_fault_among_the_last_cases_has_its_details(read, failures):
+    stream = Stream()
+    target = stream.target("sum-c", failures)
+    *usual, last = stream.results(target, ["fail"] * failures, WORDY)
+    faults = tuple(
+        Fault((each.id,), each, Diagnosis(Case(Shape((1,))), "shape [1]", WORDY, pattern))
+        for each, pattern in ((usual[0], "only when n < 9"), (last, "only when n > 9"))
+    )
+    stream.events.append(Diagnosed(target, usual[0].id, faults[0].diagnosis, faults))
+    text = "".join(case.result[0].text or "" for case in read(stream))
+    assert text.count("only when n < 9") == text.count("only when n > 9") == 1
