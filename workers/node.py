@@ -34,7 +34,10 @@ class ProbeResult(Struct, frozen=True):
 
 
 def describe_node(node: str, backends: Sequence[str]) -> NodeReport:
-    """Lists the node's cores and GPUs, and probes these back ends for their state and devices."""
+    """Lists the node's cores and GPUs, and probes these back ends for their state and devices.
+
+    `BACKEND:TOOL` probes one of a back end's `tools`.
+    """
     names = list(dict.fromkeys([*backends, *([GPUS] if may_have_gpus() else [])]))
     with ThreadPoolExecutor(len(names) or 1) as threads:
         results = threads.map(lambda name: _probe_backend(name, node), names)
@@ -63,9 +66,12 @@ def cpu_devices(node: str) -> list[Device]:
 def _probe_backend(name: str, node: str) -> ProbeResult:
     if name == GPUS:
         return _probe_in_subprocess(name, node)
+    name, _, tool = name.partition(":")
     try:
         backend = find_backend(name)
-        missing = backend.missing()
+        missing = backend.missing_tool(tool) if tool else backend.missing()
+        if tool and not missing:
+            return ProbeResult(broken=backend.test_tool(tool))
     except KeyError:
         return ProbeResult(missing=f"install the package that provides the back end `{name}`")
     except Exception as error:

@@ -4,11 +4,15 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from workers.backends import find_backend
+from workers.backends.build.cache import read_stamp
 from workers.model.case import Variant
 from workers.model.device import Device
-from workers.model.job import Diagnose, Job, Reply, RunCases, Settings, TimeCase
+from workers.model.job import BuildReport, Diagnose, Job, Reply, RunCases, Settings, TimeCase
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
 from workers.oracle.generator import create_reference_cache, reference_key
@@ -38,6 +42,7 @@ class Worker:
         self._runners: dict[tuple[int, str], SupervisedRunner] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._reported: set[tuple[str, str]] = set()
         self._references = create_reference_cache(device)
         self._builds_by_references = Counter(
             reference_key(k, v) for k in kernels for v in k.variants
@@ -57,7 +62,7 @@ class Worker:
         """Raises `WorkerLost`."""
         runner = self._runner(job.kernel, job.variant)
         try:
-            return _perform(runner, job)
+            return replace(_perform(runner, job), build=self._report(runner))
         except OpUnavailable as error:
             return Reply(failure=error.failure)
         except MachineError as error:
@@ -71,6 +76,14 @@ class Worker:
             self._closed = True
         for client in self._clients.values():
             client.close()
+
+    def _report(self, runner: SupervisedRunner) -> BuildReport | None:
+        if not runner.build_dir or not (stamp := read_stamp(Path(runner.build_dir))):
+            return None
+        new = {p: s for p, s in stamp.outside.items() if (p, s.content) not in self._reported}
+        new = {p: s for p, s in new.items() if p.isprintable()}  # A message holds only UTF-8.
+        self._reported.update((path, state.content) for path, state in new.items())
+        return BuildReport(runner.kernel.name, stamp.tools, new, stamp.missed)
 
     def _client(self, backend: str) -> Client:
         with self._lock:

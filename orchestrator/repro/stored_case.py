@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.errors import OrchestrateError, UsageError, did_you_mean
 from orchestrator.events import Target
 from orchestrator.reports.tally import FailureGroup, group_key
+from orchestrator.run.placement import device_needs
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import Found
 from workers.backends import find_backend
@@ -99,8 +100,8 @@ def _index_of(matrix: Matrix, stored: Result) -> int:
 
 def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> Device:
     backend = find_backend(kernel.backend)
-    report = describe_node(socket.gethostname(), [backend.name])
-    if fault := report.missing.get(backend.name) or report.broken.get(backend.name):
+    report = describe_node(socket.gethostname(), device_needs(kernel).probes)
+    if fault := next(iter((report.missing | report.broken).values()), None):
         raise OrchestrateError(f"the {backend.name} back end does not work here: {fault}")
     fallback = () if backend.without_device == "skip" else ("cpu",)
     able = [device for device in report.devices if device.kind in (*backend.runs_on, *fallback)]

@@ -15,6 +15,7 @@ from orchestrator.errors import OrchestrateError
 from orchestrator.events import Event, Listener, ResultsArrived, RunEnded, RunStarted
 from orchestrator.run.selection import Build
 from orchestrator.store import RunWriter, Store, StoredRun
+from orchestrator.store.schema import NodeInputs
 from orchestrator.suite import suite_files
 from workers import __version__
 from workers.model.case import Effort
@@ -128,6 +129,9 @@ class Journal:
             self.expect(event)
         self._write(RunWriter.handle, event)
         self._announce(event)
+
+    def store_inputs(self, inputs: NodeInputs) -> None:
+        self._write(RunWriter.add_inputs, inputs)
 
     def flush_if_due(self, provisional: Callable[[], Iterable[ResultsArrived]]) -> None:
         """Commits the store. `provisional` gives results that await a retry, and must survive a

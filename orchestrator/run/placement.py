@@ -20,6 +20,12 @@ class DeviceNeeds(NamedTuple):
     backend: str
     kinds: tuple[str, ...]
     features: frozenset[str] = frozenset()
+    tools: tuple[str | None, ...] = (None,)
+
+    @property
+    def probes(self) -> list[str]:
+        """The names under which a node's report says what is missing or broken."""
+        return [f"{self.backend}:{tool}" if tool else self.backend for tool in self.tools]
 
 
 class DeviceGroup(NamedTuple):
@@ -33,7 +39,8 @@ def device_needs(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
     """What a kernel needs. With a `note`, what a CPU needs to only build or interpret it."""
     kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
     features = () if note == BUILT_ONLY else kernel.requires
-    return DeviceNeeds(kernel.backend, kinds, frozenset(name.lower() for name in features))
+    tools = find_backend(kernel.backend).tools(kernel)
+    return DeviceNeeds(kernel.backend, kinds, frozenset(name.lower() for name in features), tools)
 
 
 def device_label(device: Device) -> str:
@@ -74,7 +81,7 @@ class Hardware:
         able = [
             device
             for report in self.nodes.values()
-            if needs.backend not in report.missing and needs.backend not in report.broken
+            if not any(name in report.missing or name in report.broken for name in needs.probes)
             for device in report.devices
             if device.kind in needs.kinds and needs.features <= _features(device, needs)
         ]
@@ -113,9 +120,9 @@ class Hardware:
         usable = False
         reasons = []
         for report in self.nodes.values():
-            if fault := report.broken.get(needs.backend):
+            if fault := _first(report.broken, needs):
                 return f"the {needs.backend} back end is broken on {report.node}: {fault}"
-            if advice := report.missing.get(needs.backend):
+            if advice := _first(report.missing, needs):
                 reasons.append(f"the {needs.backend} back end is not installed: {advice}")
             elif report.devices:
                 usable = True
@@ -127,6 +134,10 @@ class Hardware:
         if self.spread == "any":
             return ANY_SLOT
         return device.model if self.spread == "model" else device_label(device)
+
+
+def _first(findings: dict[str, str], needs: DeviceNeeds) -> str | None:
+    return next(filter(None, map(findings.get, needs.probes)), None)
 
 
 def _features(device: Device, needs: DeviceNeeds) -> set[str]:

@@ -6,6 +6,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
+from orchestrator.run.build_inputs import changed_here
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.selection import Selection
 from orchestrator.store import Store, StoredRun
@@ -82,6 +83,8 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
 def refuse_if_changed(run: StoredRun, kernels: Sequence[Kernel]) -> None:
     """Results of two different suites must never be mixed in one run."""
     changes = list(dict.fromkeys(_changes(run.kernels(), kernels)))
+    if not changes:
+        changes = [f"{what} differs" for what in changed_here(run.inputs(), kernels)]
     if run.start.version != __version__:
         changes.insert(0, f"it was made by orchestrate {run.start.version}, not {__version__}")
     if changes:
@@ -102,7 +105,9 @@ def _changes(before: Sequence[Kernel], after: Sequence[Kernel]) -> Iterator[str]
         files = old[name].files
         edited = [path for path in kernel.files if files.get(path) != kernel.files[path]]
         yield from (f"{path} differs" for path in edited)
-        if not edited and _comparable(kernel) != _comparable(old[name]):
+        # The release stored no folders.
+        now = kernel if old[name].folders else replace(kernel, folders={})
+        if not edited and _comparable(now) != _comparable(old[name]):
             yield f"the keys of kernel {name} differ"
     if old.keys() == new.keys() and list(old) != list(new):
         yield "the kernels are in another order"

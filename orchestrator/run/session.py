@@ -5,21 +5,25 @@ leaves the `with` block early, and `ended` says why.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 
 from orchestrator.errors import ExitStatus
 from orchestrator.events import Listener, NodeJoined, Notice, RunEnded, Target
 from orchestrator.pools import base
+from orchestrator.run.build_inputs import InputLedger
 from orchestrator.run.case_queue import PlannedTarget
 from orchestrator.run.device_use import DeviceUse
 from orchestrator.run.journal import Journal, RunRecord
-from orchestrator.run.placement import DeviceGroup, Hardware, device_label
+from orchestrator.run.placement import DeviceGroup, Hardware, device_label, device_needs
 from orchestrator.run.planner import CheckRequest, Planner, RunOrder, Split
 from orchestrator.run.request import Resources
 from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.selection import Build
+from orchestrator.suite.paths import BUNDLED
 from workers.model.device import NodeReport
+from workers.model.job import Reply
 from workers.model.kernel import Kernel
 
 STEP_SECONDS = 0.1
@@ -61,11 +65,14 @@ class Session:
         self._planner = Planner(self.hardware, stored, split, self.emit)
         self.planned = self._planner.planned
         self._record = record
+        self._inputs = InputLedger(
+            record.kernels, record.earlier.inputs() if record.earlier else ()
+        )
 
-    def begin(self, kernels: Iterable[Kernel]) -> None:
+    def begin(self, kernels: Sequence[Kernel]) -> None:
         """Nodes are asked only about the back ends of these kernels, since asking takes time."""
-        backends = {each.backend for each in kernels}
-        self._use.backends = frozenset(backends)
+        self._use.backends = frozenset(each.backend for each in kernels)
+        backends = {name for each in kernels for name in device_needs(each).probes}
         backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
         self._pool.start(base.PoolSetup(record.kernels, record.started.settings, sorted(backends)))
@@ -113,7 +120,12 @@ class Session:
         self._work(until)
         skips = [] if until() else self._planner.close()
         broken = {backend for node in self.hardware.nodes.values() for backend in node.broken}
-        self.incomplete += [s.skip_reason or "" for s in skips if s.target.backend in broken]
+        for skip in skips:
+            kernel = self._record.kernels[skip.target.kernel_index]
+            # The tools of a bundled suite are none that the user named.
+            is_bundled = Path(kernel.root).is_relative_to(BUNDLED)
+            if broken.intersection([kernel.backend] if is_bundled else device_needs(kernel).probes):
+                self.incomplete.append(skip.skip_reason or "")
         self._scheduler.add(skips)
         self._work(until)
         self._abandon()
@@ -184,7 +196,7 @@ class Session:
                     self._troubles.append(text)
                     self.emit(Notice(f"workers are left out {text}"))
             case base.JobAnswered(device, reply):
-                scheduler.answered(device, reply)
+                scheduler.answered(device, self._vetted(device.node, reply))
             case base.WorkerReady(device):
                 scheduler.ready(device)
             case base.WorkerDelayed(device):
@@ -208,6 +220,17 @@ class Session:
             case base.PoolLost(why):
                 self._pool_lost = self._pool_lost or why
 
+    def _vetted(self, node: str, reply: Reply) -> Reply:
+        """A reply counts only if its build is the one that the run is about."""
+        if reply.build is None:
+            return reply
+        if changed := self._inputs.change(node, reply.build):
+            raise Stopped(f"{changed} changed on {node} since the run began: start a new run")
+        if new := self._inputs.add(node, reply.build):
+            self.journal.store_inputs(new)
+        failure = self._inputs.unsent(reply.build)
+        return Reply(failure=failure) if failure else reply
+
     def _add_node(self, report: NodeReport) -> None:
         self.hardware.add(report)
         self._scheduler.hardware_changed()
@@ -215,8 +238,9 @@ class Session:
         if report.node in self._lost_nodes:
             self._lost_nodes.remove(report.node)
             self.emit(Notice(f"node {report.node} is back"))
-        for backend, problem in report.broken.items():
-            self.emit(Notice(f"node {report.node} is left out of {backend} kernels: {problem}"))
+        for probe, problem in report.broken.items():
+            kernels = f"some {probe.partition(':')[0]}" if ":" in probe else probe
+            self.emit(Notice(f"node {report.node} is left out of {kernels} kernels: {problem}"))
 
     def _remove_node(self, node: str, why: str) -> None:
         report = self.hardware.nodes.get(node)

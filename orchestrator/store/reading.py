@@ -26,7 +26,7 @@ from orchestrator.events import (
     TargetsAdded,
     Timed,
 )
-from orchestrator.store.schema import FORMAT_VERSION, Details, details_in_format_1
+from orchestrator.store.schema import FORMAT_VERSION, Details, NodeInputs, details_in_format_1
 from workers.model.case import ascii_id, readable_id
 from workers.model.device import Device
 from workers.model.kernel import Kernel
@@ -80,6 +80,11 @@ class StoredRun:
 
     def kernels(self) -> list[Kernel]:
         return self._fact("kernels", list[Kernel])
+
+    def inputs(self) -> list[NodeInputs]:
+        with self._reading() as db:
+            rows = db.execute("SELECT body FROM facts WHERE name LIKE 'inputs %'")
+            return [msgpack.decode(body, type=NodeInputs) for (body,) in rows]
 
     def scope(self, kind: type[T]) -> T:
         """What the command stored in order to resume."""

@@ -15,6 +15,7 @@ SUFFIX = ".sqlite"
 SCHEMA = f"""
 BEGIN;
 -- What a replay needs, as MessagePack: `started`, `kernels`, `scope`; and at the end, `ended`.
+-- Each `inputs N` is a `NodeInputs`.
 CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 -- Every other stored event that is not a result, in order.
 CREATE TABLE events (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, body BLOB NOT NULL);
@@ -61,6 +62,18 @@ class Details(Struct, frozen=True, omit_defaults=True):
     intermittent: bool = False
     expected: Expectation | None = None
     launches: int | None = None
+
+
+class NodeInputs(Struct, frozen=True, omit_defaults=True):
+    """What builds on a node read, besides the files that were sent."""
+
+    node: str
+    files: dict[str, str] = {}
+    """The `FileState.content` of each path."""
+    tools: dict[str, str] = {}
+    """The identity of each kernel's compiler."""
+    shared: tuple[str, ...] = ()
+    """The keys of both that were the same on the driver, which can therefore check them."""
 
 
 def details_in_format_1(status: str, reason: str | None) -> Details:

@@ -1,6 +1,7 @@
 """Writing a run's events to its file as they happen."""
 
 import sqlite3
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -10,7 +11,14 @@ from msgspec import msgpack
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, ResultsArrived, RunEnded, RunStarted, WorkerChanged
-from orchestrator.store.schema import SCHEMA, UPGRADE_FROM_1, Details, lock_path, try_lock
+from orchestrator.store.schema import (
+    SCHEMA,
+    UPGRADE_FROM_1,
+    Details,
+    NodeInputs,
+    lock_path,
+    try_lock,
+)
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.model.result import Failure, Result
@@ -61,6 +69,10 @@ class RunWriter:
             else:
                 row = (event.__struct_config__.tag, msgpack.encode(event))
                 self._db.execute("INSERT INTO events (kind, body) VALUES (?, ?)", row)
+
+    def add_inputs(self, inputs: NodeInputs) -> None:
+        with self._writing():
+            self._set_fact(f"inputs {uuid.uuid4().hex}", inputs)
 
     def flush(self) -> None:
         if self._db.in_transaction:

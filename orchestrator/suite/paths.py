@@ -33,7 +33,11 @@ def locate(name: str, folder: Path) -> Path:
     path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises for unknown users)
     if not os.path.lexists(path):
         path = folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
-    return Path(os.path.normpath(path.absolute()))
+    parts = path.absolute().parts
+    if ".." in parts:  # It leaves the target of a link, not the folder that the link is in.
+        last = len(parts) - parts[::-1].index("..")
+        return Path(os.path.realpath(Path(*parts[:last])), *parts[last:])
+    return Path(*parts)
 
 
 def is_file(path: Path) -> bool:

@@ -8,26 +8,39 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.suite.draft import Draft
+from orchestrator.suite.flags import (
+    INCLUDE_FOLDER,
+    INCLUDED_FILE,
+    LIBRARY_FOLDER,
+    Flag,
+    is_local,
+    read_flags,
+)
 from orchestrator.suite.mistakes import MistakeError, suggestion
 from orchestrator.suite.modules import Module, add_with_imports, local_module, module_at
+from orchestrator.suite.native_files import NativeFiles, library_files
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
+from workers.backends import find_backend
+from workers.backends.build.includes import Place
+from workers.backends.build.libraries import is_shared
+from workers.backends.build.macros import C_TYPES, CUDA_TYPES, OPENCL_TYPES
 from workers.system.imports import IN_PACKAGE
 
 MAX_FILE_BYTES = 256 * 2**20
 BINARY_NAME = re.compile(r"\.(so(\.\d+)*|[ao]|cubin|fatbin)$")
 
-_INCLUDE = re.compile(
-    rb'^(?:\xef\xbb\xbf)?[ \t]*\#[ \t]*(?:include(?:_next)?|embed)[ \t]*(?:["<]([^">\n]+)|\w)',
-    re.MULTILINE,
-)
-_QUOTED_FILE_NAME = re.compile(rb'"([^"\n\0]+\.\w+)"')
-_FLAGS_WITH_PATHS = ("-I", "-L", "-isystem", "-iquote", "-include")
+DEVICE_SUFFIXES = (".cu", ".cl")
+
+T = TypeVar("T")
+_STEERS_LINKER = re.compile(r"static|whole-archive|-group|as-needed|-Bdynamic")
+_TYPE_NAMES = [*C_TYPES.values(), *CUDA_TYPES.values(), *OPENCL_TYPES.values()]
 
 
 class FileCollector:
@@ -45,24 +58,6 @@ class FileCollector:
         self.files[path] = self._contents[path]
         return self.files[path]
 
-    def add_native(self, source: Path, folders: Sequence[Path], defines: Iterable[str]) -> None:
-        """Adds a source and its includes. A computed `#include` may name any of `defines`."""
-        computed = tuple(text.strip('"<>') for text in defines)
-        pending, seen = [source], {source}
-        while pending:
-            self.add(path := pending.pop())
-            if BINARY_NAME.search(path.name):
-                continue
-            names, has_computed = _includes(self.files[path])
-            if has_computed:
-                texts = (text for known, text in self.files.items() if known in seen)
-                quoted = (name for text in texts for name in _QUOTED_FILE_NAME.findall(text))
-                names += (*computed, *map(os.fsdecode, quoted))
-            relative = [name for name in names if not name.startswith("/")]
-            found = set(_existing([path.parent, *folders], relative)) - seen
-            seen |= found
-            pending += found
-
     def add_python(self, source: Path, suffix: str = "") -> "LocalPath":
         self.add(source)
         return self.add_module(module_at(source, self.add), suffix)
@@ -70,17 +65,6 @@ class FileCollector:
     def add_module(self, module: Module, suffix: str = "") -> "LocalPath":
         self.anchors |= add_with_imports(module, self.add)
         return LocalPath(module.path, suffix=suffix, base=module.base)
-
-
-def _existing(folders: Iterable[Path], names: Sequence[str]) -> Iterator[Path]:
-    paths = (Path(os.path.normpath(folder / name)) for folder in folders for name in names)
-    return filter(is_file, paths)
-
-
-@lru_cache(maxsize=1024)
-def _includes(text: bytes) -> tuple[tuple[str, ...], bool]:
-    names = _INCLUDE.findall(text)
-    return tuple(os.fsdecode(name) for name in names if name), b"" in names
 
 
 @dataclass(frozen=True)
@@ -108,13 +92,17 @@ class FileBundle:
     compiler: str | None = None
 
     @cached_property
+    def native(self) -> NativeFiles:
+        return NativeFiles(self.home, self.collector.add)
+
+    @cached_property
     def root(self) -> Path:
         """The folder that holds all the files. It is cached, so read it after the last is added."""
         folders = [
             word.path for word in (*self.include_dirs, *self.flags) if type(word) is LocalPath
         ]
         parents = {path.parent for path in self.collector.files} | self.collector.anchors
-        return Path(os.path.commonpath([self.home, *folders, *parents]))
+        return Path(os.path.commonpath([self.home, *folders, *parents, *self.native.folders]))
 
     def relative(self, word: LocalPath | Path | str) -> str:
         if isinstance(word, LocalPath) and word.base:
@@ -127,106 +115,177 @@ class FileBundle:
     def files(self) -> dict[str, bytes]:
         return {self.relative(path): text for path, text in sorted(self.collector.files.items())}
 
+    def folders(self) -> dict[str, str]:
+        implied = {self.root, *(up for path in self.collector.files for up in path.parents)}
+        known = sorted(self.native.folders.items())
+        needed = ((path, real) for path, real in known if path != real or path not in implied)
+        return {self.relative(path): self.relative(real) for path, real in needed}
+
+    def relative_flags(self) -> tuple[str, ...]:
+        """A build runs in the root, and the assembler's paths start in the suite's folder."""
+        moved = [LocalPath(self.home, "-Wa,-I")] if self._assembles_below_root() else []
+        return tuple(map(self.relative, (*moved, *self.flags)))
+
+    def _assembles_below_root(self) -> bool:
+        is_device = any(path.suffix in DEVICE_SUFFIXES for path in self.sources)
+        return self.native.assembles and self.home != self.root and not is_device
+
 
 def read_bundle(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
     table = draft.table
     bundle = FileBundle(draft.location().folder, FileCollector(contents))
+    build = _Build(bundle)
 
-    def each(key: str, read: Callable[[Path, str], LocalPath | str]) -> list[LocalPath | str]:
+    def each(key: str, read: Callable[[Path, str], T]) -> list[T]:
         return list(draft.each(getattr(table, key), partial(read, draft.location(key).folder), key))
 
-    bundle.include_dirs = each("include_dirs", _include_dir)
+    bundle.include_dirs = each("include_dirs", build.include_dir)
     with draft.at("flags"):
-        bundle.flags = _flags(table.flags, draft.location("flags").folder)
-    flagged = [word.path for word in bundle.flags if isinstance(word, LocalPath)]
-    folders = [word.path for word in bundle.include_dirs if isinstance(word, LocalPath)]
-    folders += filter(is_folder, flagged)
-    values = (*table.defines.values(), *(v for values in table.tune.values() for v in values))
-    defines = [value for value in values if isinstance(value, str)]
-
-    def add_source(path: Path) -> Path:
-        if path.suffix == ".py":
-            bundle.collector.add_python(path)
-        else:
-            bundle.collector.add_native(path, folders, defines)
-        return path
-
-    home = draft.location("source").folder
-    sources = draft.each(table.source, lambda name: add_source(find_file(name, home)), "source")
-    bundle.sources = list(dict.fromkeys(sources))
-    with draft.at("flags"):
-        for path in filter(is_file, flagged):
-            add_source(path)
-        for flag in [f for f in bundle.flags if isinstance(f, str) and f.startswith("-l")]:
-            # A bundled library must be found again when the kernel is loaded.
-            if found := _add_library_named(flag[2:], folders, bundle.collector):
-                bundle.flags.remove(flag)
-                bundle.libraries.append(LocalPath(found))
-    bundle.libraries += each("libraries", partial(_library, bundle.collector, folders))
+        build.read_flags(draft.location("flags").folder, table.flags)
+    bundle.sources = list(dict.fromkeys(each("source", build.source)))
+    bundle.libraries += each("libraries", build.library)
     bundle.compiler = table.compiler and _compiler(
         table.compiler, draft.location("compiler").folder
     )
     bundle.checks = each("checks", partial(_check, bundle.collector))
-    for index, pattern in enumerate(table.files):
-        with draft.at("files", index):
-            for path in _matching(pattern, draft.location("files").folder):
-                add_source(path)
+    each("files", build.further_files)
+    values = (*table.defines.values(), *(v for values in table.tune.values() for v in values))
+    with draft.at("source"):
+        build.finish([*map(str, values), *_TYPE_NAMES])
     return bundle
+
+
+class _Build:
+    """Reads the keys that say how a kernel is built, and adds what they refer to."""
+
+    def __init__(self, bundle: FileBundle) -> None:
+        self._bundle, self._native = bundle, bundle.native
+        self._search: list[Place] = []
+        self._library_folders: list[Path] = []
+        self._included: list[tuple[Path, str]] = []
+        self._forced: list[str] = []
+        """What `-include` names, and is looked for on the search path."""
+        self._linked: list[Path] = []
+        self._words: list[str] = []
+        self._linker_chooses = False
+        """Whether flags have a say in which file `-l` means."""
+
+    def include_dir(self, folder: Path, name: str) -> LocalPath | str:
+        if name.startswith("/"):
+            self._search.append(Place(Path(name), travels=False))
+            return name  # It must exist on the worker, which may be another machine.
+        if not is_folder(path := locate(name, folder)):
+            raise MistakeError(f"there is no folder `{name}`")
+        self._search.append(Place(path := self._native.add_folder(path), travels=True))
+        return LocalPath(path)
+
+    def read_flags(self, folder: Path, written: list[str]) -> None:
+        flags = read_flags(written, folder)
+        self._words = [flag.prefix + flag.path for flag in flags]
+        self._linker_chooses = any(map(_STEERS_LINKER.search, self._words))
+        words = [self._flag(folder, flag) for flag in flags]
+        for before, word in zip(["", *words], words, strict=False):
+            library = None
+            if isinstance(word, str) and (named := re.fullmatch(r"(?:-Wl,)?-l(.+)", word)):
+                library = self._library_named(named[1], [])
+            elif isinstance(word, str) and before == "-l":
+                self._linked += self._candidates(word, self._library_folders)
+            elif isinstance(word, LocalPath) and not word.prefix and is_shared(word.path.name):
+                library = None if before == "-Xlinker" else word
+            # A bundled library must be found again when the kernel is loaded.
+            (self._bundle.libraries if library else self._bundle.flags).append(library or word)
+
+    def source(self, folder: Path, name: str) -> Path:
+        path = find_file(name, folder)
+        if path.suffix == ".py":
+            self._bundle.collector.add_python(path)
+            return path
+        if path.suffix in DEVICE_SUFFIXES:  # Their compilers also look in the current folder.
+            self._search.append(Place(self._bundle.home, travels=True))
+        return self._add(path, is_linked=bool(BINARY_NAME.search(name)))
+
+    def library(self, folder: Path, name: str) -> LocalPath | str:
+        if name.startswith("/"):
+            return name
+        if name.startswith("-") and not name.startswith("-l"):
+            flags = read_flags([name], folder)
+            return self._flag(folder, flags[0]) if len(flags) == 1 else name
+        if not name.startswith("-") and ("/" in name or BINARY_NAME.search(name)):
+            if "/" not in name and ".so" in name and not is_file(locate(name, folder)):
+                # The system's, such as libopenblas.so.0, unless `-L` leads to one.
+                return self._library_named(f":{name}", []) or f"-l:{name}"
+            return LocalPath(self._add(find_file(name, folder), is_linked=True))
+        others = [*(place.path for place in self._search if place.travels), folder]
+        return self._library_named(name.removeprefix("-l"), others) or name
+
+    def further_files(self, folder: Path, pattern: str) -> None:
+        for path in _matching(pattern, folder):
+            if path.suffix == ".py":
+                self._bundle.collector.add_python(path)
+                continue
+            self._bundle.collector.add(path)  # Python code looks for it by this path.
+            if any(source.suffix != ".py" for source in self._bundle.sources):
+                self._add(path, is_linked=bool(BINARY_NAME.search(path.name)))
+
+    def finish(self, macros: list[str]) -> None:
+        """Adds what the files refer to, now that all search paths are known."""
+        for path in self._linked:
+            self._native.add_linked(path, self._library_folders)
+        searched = [place.path for place in self._search if place.travels]
+        starts = [*self._included, *((at, name) for at in searched for name in self._forced)]
+        text = "\n".join([*macros, *self._words, *(word[2:] for word in self._words)])
+        self._native.add_includes(starts, self._search, text.encode(errors="replace"))
+
+    def _add(self, path: Path, is_linked: bool) -> Path:
+        """Adds a file, in its real folder: that is where `..` and `$ORIGIN` start."""
+        self._bundle.collector.add(path := path.parent.resolve() / path.name)
+        if is_linked:
+            self._linked.append(path)
+        else:
+            self._included.append((path.parent, path.name))
+        return path
+
+    def _flag(self, folder: Path, flag: Flag) -> LocalPath | str:
+        if not is_local(flag):
+            if flag.option in INCLUDE_FOLDER:
+                self._search.append(Place(Path(flag.path), travels=False))
+            self._linker_chooses |= flag.option in LIBRARY_FOLDER
+            return flag.prefix + flag.path
+        path = locate(flag.path, folder)
+        if flag.option in INCLUDE_FOLDER:
+            self._search.append(Place(path := self._native.add_folder(path), travels=True))
+        elif flag.option in LIBRARY_FOLDER:
+            self._library_folders.append(path := self._native.add_folder(path))
+        elif is_file(path):
+            is_text = flag.option in INCLUDED_FILE or path.suffix in find_backend("c").suffixes
+            path = self._add(path, is_linked=not is_text or bool(BINARY_NAME.search(path.name)))
+        else:
+            self._forced.append(flag.path)
+            return flag.prefix + flag.path
+        return LocalPath(path, flag.prefix)
+
+    def _library_named(self, name: str, others: list[Path]) -> LocalPath | None:
+        """The file that `-lNAME` means, if it travels and the linker need not be asked."""
+        found = self._candidates(name, self._library_folders)
+        if found and self._linker_chooses:
+            self._linked += found
+            return None
+        found = found or self._candidates(name, others)
+        return LocalPath(self._add(found[0], is_linked=True)) if found else None
+
+    def _candidates(self, name: str, folders: list[Path]) -> list[Path]:
+        return [at / file for at in folders for file in library_files(name) if is_file(at / file)]
 
 
 def _compiler(command: str, folder: Path) -> str:
     """Makes a compiler's relative path absolute, since builds run in a folder of their own."""
-    path = locate(command, folder)
-    return str(path) if "/" in command and is_file(path) else command.strip()
+    if "/" in command and is_file(path := locate(command, folder)):
+        return str(path)
 
+    def absolute(word: re.Match[str]) -> str:
+        return shlex.quote(str(path)) if is_file(path := locate(word[0], folder)) else word[0]
 
-def _include_dir(folder: Path, name: str) -> LocalPath | str:
-    if name.startswith("/"):
-        return name  # It must exist on the worker, which may be another machine.
-    if not is_folder(path := locate(name, folder)):
-        raise MistakeError(f"there is no folder `{name}`")
-    return LocalPath(path)
-
-
-def _flags(written: list[str], folder: Path) -> list[LocalPath | str]:
-    """Splits flags into words, and resolves their relative paths against the suite's folder."""
-    words: list[str] = []
-    for text in map(str.strip, written):
-        is_one = text.startswith(("-D", "-I", "-L")) and text[2:3] != " " and " -" not in text
-        try:
-            words += [text] if is_one or " " not in text else shlex.split(text)
-        except ValueError as error:
-            raise MistakeError(f"`{text}` cannot be split into flags: {error}") from None
-    flags: list[LocalPath | str] = []
-    for before, word in zip(["", *words], words, strict=False):
-        prefix = next((flag for flag in _FLAGS_WITH_PATHS if word.startswith(flag)), "")
-        name = word.removeprefix(prefix) if prefix or before in _FLAGS_WITH_PATHS else ""
-        if name and not name.startswith("/") and os.path.lexists(locate(name, folder)):
-            flags.append(LocalPath(locate(name, folder), prefix))
-        elif word:
-            flags.append(word)
-    return flags
-
-
-def _library(
-    collector: FileCollector, folders: list[Path], folder: Path, name: str
-) -> LocalPath | str:
-    if name.startswith("/"):
-        return name
-    if not name.startswith("-") and ("/" in name or BINARY_NAME.search(name)):
-        if "/" not in name and ".so" in name and not is_file(locate(name, folder)):
-            return f"-l:{name}"  # The system's, such as libopenblas.so.0.
-        collector.add(path := find_file(name, folder))
-        return LocalPath(path)
-    found = _add_library_named(name.removeprefix("-l"), [*folders, folder], collector)
-    return LocalPath(found) if found else name
-
-
-def _add_library_named(name: str, folders: list[Path], collector: FileCollector) -> Path | None:
-    paths = (folder / f"lib{name}{suffix}" for folder in folders for suffix in (".so", ".a"))
-    if found := next(filter(is_file, paths), None):
-        collector.add(found)
-    return found
+    return re.sub(r"(?<!\S)[\w.~][^\s'\"]*/[^\s'\"]+", absolute, command.strip())
 
 
 def function_named(collector: FileCollector, folder: Path, reference: str) -> LocalPath | str:

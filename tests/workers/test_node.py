@@ -34,10 +34,13 @@ def test_a_node_has_a_device_for_each_usable_core():
 
 def test_a_missing_compiler_differs_from_a_broken_one(monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc")
-    assert "no-such-cc" in describe_node("here", ["c"]).missing["c"]
+    assert "no-such-cc" in describe_node("here", ["c"]).broken["c"]
     assert describe_node("here", ["python"]).missing == {}
     monkeypatch.setenv("CC", "false")
     assert "`false`" in describe_node("here", ["c"]).broken["c"]
+    monkeypatch.delenv("CC")
+    monkeypatch.setenv("PATH", "")
+    assert "no C compiler" in describe_node("here", ["c"]).missing["c"]
 
 
 def test_devices_are_found_in_a_process_that_may_crash(tmp_path, monkeypatch):

@@ -201,6 +201,22 @@ class Backend(ABC):
         """What is wrong, if it is installed and yet cannot build a trivial kernel."""
         return None
 
+    def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
+        """The programs that build this kernel. None is all that `missing` and `self_test` check."""
+        return (None,)
+
+    def missing_tool(self, tool: str) -> str | None:
+        """As `missing`, for one of `tools`."""
+        return self.missing()
+
+    def test_tool(self, tool: str) -> str | None:
+        """As `self_test`, for one of `tools`. One that the user named and is absent is broken."""
+        return None
+
+    def tool_identity(self, kernel: Kernel) -> str:
+        """Text that changes with this machine's `tools`, as builds give it to the cache."""
+        return ""
+
     def find_devices(self, node: str) -> list[Device]:
         """The devices that it adds to the CPUs. Called in a process that is thrown away."""
         return []

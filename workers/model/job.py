@@ -60,6 +60,25 @@ class TimeCase(Struct, frozen=True, tag=True):
 Job = RunCases | Diagnose | TimeCase
 
 
+class FileState(Struct, frozen=True, array_like=True):
+    version: tuple[int, ...] | None
+    """Its size and times, which are quick to check. None if there is no such file."""
+    content: str
+    """Text that changes with its contents."""
+
+
+class BuildReport(Struct, frozen=True):
+    """What a build read or looked for, besides the kernel's files."""
+
+    kernel: str
+    tools: str
+    """Text that changes with the compiler."""
+    outside: dict[str, FileState]
+    """By absolute path. A worker leaves out those that it has reported."""
+    missed: list[str]
+    """Paths from the kernel's root, which the driver must not have either."""
+
+
 class Reply(Struct, frozen=True):
     results: list[Result] = []
     diagnosis: Diagnosis | None = None
@@ -71,3 +90,4 @@ class Reply(Struct, frozen=True):
     """Set if the diagnosed failures come from several faults."""
     trouble: str | None = None
     """The text of a `MachineError`. The job was not done, and the worker gets no more."""
+    build: BuildReport | None = None

@@ -126,6 +126,8 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     files: dict[str, bytes] = {}
     """Contents by relative POSIX path, none of which leaves the root."""
+    folders: dict[str, str] = {}
+    """The real path of each folder that a build needs and `files` does not imply, or is a link."""
     root: str = ""
     """The folder on the driver's machine where those paths start; for messages only."""
     sources: tuple[str, ...] = ()

@@ -28,9 +28,10 @@ class TaskExecutor:
 
     def execute(self, task: Task, build: LoadBuild, matrix: Matrix | None = None) -> TaskDone:
         try:
-            return self._execute(task, build, matrix)
+            done = self._execute(task, build, matrix)
         except MachineError as error:
             return TaskDone(trouble=str(error))
+        return replace(done, build_dir=self._loaded[1].program.build_dir if self._loaded else None)
 
     def _execute(self, task: Task, build: LoadBuild, matrix: Matrix | None) -> TaskDone:
         try:

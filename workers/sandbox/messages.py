@@ -76,6 +76,7 @@ class TaskDone(Struct, frozen=True):
     """The text of a `MachineError` that ended the task."""
     spent: bool = False
     """The child has lost its device, and must not be used again."""
+    build_dir: str | None = None
 
 
 class Fault(Struct, frozen=True):

@@ -63,6 +63,7 @@ class SupervisedRunner:
     ) -> None:
         self.kernel, self.variant = build.kernel, build.variant
         self._client, self._build, self._device, self._settings = client, build, device, settings
+        self.build_dir: str | None = None
         self._unbuilt: Verdict | None = None
         self._previous: str | None = None
         """The id of the last case that ended."""
@@ -124,6 +125,7 @@ class SupervisedRunner:
         outcome = self._client.perform(self._build, task, fresh)
         if outcome.done.trouble:
             raise MachineError(outcome.done.trouble)
+        self.build_dir = (outcome.ending or outcome.done).build_dir or self.build_dir
         if (ending := outcome.ending) and not ending.built:
             if not fresh and (ending.shared or came_from_outside(ending)):
                 return self._perform(task, fresh=True)

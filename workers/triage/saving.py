@@ -169,7 +169,7 @@ def _copy_sources(runner: Runner, target: Path) -> None:
         made = [name for name in names if name.endswith((".o", ".d", STAMP, "__pycache__"))]
         return [name for name in made if str(Path(folder, name).relative_to(source)) not in files]
 
-    shutil.copytree(source, target, ignore=products, dirs_exist_ok=True)
+    shutil.copytree(source, target, symlinks=True, ignore=products, dirs_exist_ok=True)
 
 
 class _Recorded(BaseException):

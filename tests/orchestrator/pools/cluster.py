@@ -40,7 +40,7 @@ class Node:
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, launcher=()):
         self._folder = make_socket_folder()
         self.address = None
         self.nodes = {}
@@ -50,7 +50,7 @@ class Cluster:
             "RAY_TMPDIR": self._folder,
         }
         self._host = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("cluster_host.py")],
+            [*launcher, sys.executable, "-P", Path(__file__).with_name("cluster_host.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self.env,
@@ -59,7 +59,10 @@ class Cluster:
         )
 
     def add(self, name, **options):
-        """The first node is the head. Each node has a cache of its own, as on its own disk."""
+        """The first node is the head. Each node has a cache of its own, as on its own disk.
+
+        With `hidden`, the node has a mount namespace in which that folder is its own, and empty.
+        """
         env = {"NODE": name, "ORCHESTRATE_CACHE": f"{self._folder}/{name}"} | options.pop("env", {})
         self._host.stdin.write(json.dumps({"node_name": name, "env": env, **options}) + "\n")
         self._host.stdin.flush()

@@ -3,12 +3,22 @@
 It is a process of its own, so that Ray's state and output stay out of pytest's.
 """
 
+import ctypes
 import json
 import os
+import subprocess
 import sys
 
 from orchestrator.pools.addresses import ray_environment
 from workers.system.linux import adopt_orphans, end_descendants
+
+CLONE_NEWNS = 0x20000
+
+
+def hide(folder):
+    """From the processes that start from now on. Earlier ones keep their namespaces."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
 
 
 def serve(answers):
@@ -21,6 +31,8 @@ def serve(answers):
     cluster = Cluster(shutdown_at_exit=False)
     for line in sys.stdin:
         options = json.loads(line)
+        if hidden := options.pop("hidden", None):
+            hide(hidden)
         before = dict(os.environ)
         os.environ.update(options.pop("env", {}))
         resources = options.pop("resources", {}) | {"TPU": 0}

@@ -3,7 +3,9 @@
 import os
 import resource
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import psutil
 import pytest
@@ -71,7 +73,11 @@ def test_a_run_outlives_its_output(tmp_path, suite, redirection, status):
 def test_a_damaged_run_does_not_spoil_the_next(tmp_path, suite):
     run_suite(tmp_path, suite)
     (path,) = Store(tmp_path / ".orchestrate").paths()
-    path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
+    with closing(sqlite3.connect(path)) as db:
+        ((page,),) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'results'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(bytes(4096))
     assert orchestrate(tmp_path, "report").status == 3
     assert run_suite(tmp_path, suite, "--html", "page.html", "--markdown", "page.md").status == 0
     assert all("3 passed" in (tmp_path / name).read_text() for name in ("page.html", "page.md"))

@@ -20,6 +20,21 @@ C_TYPES = {
     "uint8": "uint8_t",
     "bool": "uint8_t",
 }
+CUDA_TYPES = C_TYPES | {"float16": "__half", "bfloat16": "__nv_bfloat16"}
+OPENCL_TYPES = {
+    "float16": "half",
+    "bfloat16": "ushort",
+    "float32": "float",
+    "float64": "double",
+    "float8_e4m3fn": "uchar",
+    "float8_e5m2": "uchar",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "uint8": "uchar",
+    "bool": "uchar",
+}
 
 
 def macros(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -> dict[str, str]:

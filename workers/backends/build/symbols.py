@@ -3,11 +3,12 @@
 import ctypes
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from workers.backends.build.compiler import run
+from workers.model.result import Failed
 
 LIBC = ctypes.CDLL(None)
 MAX_LISTED_SYMBOLS = 20
@@ -48,7 +49,7 @@ def own_function(library: ctypes.CDLL, name: str) -> int | None:
 
 def exported_functions(libraries: Sequence[Path]) -> list[str]:
     """The functions that the libraries export, demangled as in `relu6(float*, long)`."""
-    listing = _binutil("nm", "--dynamic", "--defined-only", "--demangle", *map(str, libraries))
+    listing = binutil("nm", "--dynamic", "--defined-only", "--demangle", *map(str, libraries))
     rows = (line.split(maxsplit=2) for line in listing.splitlines())
     names = {row[2] for row in rows if len(row) == 3 and row[1] in "TWi"}
     return sorted(names - {"_init", "_fini"})
@@ -65,14 +66,23 @@ def missing_function(entry: str, names: Sequence[str]) -> str:
 
 def source_line(owner: Owner) -> str | None:
     """The source line of an address, such as `relu6.c:5`, if there is debug information."""
-    listing = _binutil("addr2line", "--inlines", "-e", owner.library, hex(owner.offset))
+    listing = binutil("addr2line", "--inlines", "-e", owner.library, hex(owner.offset))
     # Innermost first. A line of a system header is of less use than the one that calls it.
-    locations = [line.split(" (")[0] for line in listing.splitlines() if "?" not in line]
+    locations = re.findall(r"^([^?\n]+:\d+)(?: \(.*)?$", listing, re.MULTILINE)
     own = (location for location in locations if not _SYSTEM_HEADER.search(location))
     return next((location.rpartition("/")[2] for location in own), None)
 
 
-def _binutil(name: str, *arguments: str) -> str:
-    if not shutil.which(name):
+def defined_symbols(objects: Sequence[str], folder: Path) -> str:
+    """The global symbols that object files and archives define, as `nm` lists them."""
+    paths = (str(folder / path) for path in objects)
+    listing = binutil("nm", "--defined-only", "--extern-only", "--portability", *paths)
+    return "".join(f"{name}\n" for name in re.findall(r"^(\S+) [A-Zi] ", listing, re.MULTILINE))
+
+
+def binutil(*command: str) -> str:
+    """A tool's output, or nothing if it is absent or hangs."""
+    try:
+        return run(command)[1]
+    except Failed:
         return ""
-    return subprocess.run([name, *arguments], capture_output=True).stdout.decode(errors="replace")

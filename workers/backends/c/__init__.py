@@ -25,16 +25,24 @@ from workers.backends.base import (
     Region,
     Timer,
 )
-from workers.backends.build import libc_names
+from workers.backends.build import libc_names, libraries
 from workers.backends.build.cache import build_error
-from workers.backends.build.compiler import run_commands, version
+from workers.backends.build.compiler import first_error, run
 from workers.backends.build.macros import C_TYPES, define_flags
 from workers.backends.build.symbols import exported_functions, missing_function, own_function
 from workers.backends.c import shared_library
-from workers.backends.c.shared_library import CXX_SUFFIXES, LINKED_SUFFIXES, find_compiler
+from workers.backends.c.shared_library import (
+    CXX_SUFFIXES,
+    LIBRARY,
+    LINKED_SUFFIXES,
+    BuildPlan,
+    find_compiler,
+)
 from workers.model.kernel import Kernel
 from workers.model.result import Failed, Failure
 
+CC, CXX = "$CC", "$CXX"
+"""As tools: the compilers that the environment names, or else the usual ones."""
 FENV_BYTES = 256
 """Room for any platform's `fenv_t`."""
 DEFAULT_MODE = (False, True)
@@ -98,14 +106,13 @@ class KernelFpMode:
 
 
 class CProgram(NativeProgram):
-    def __init__(self, kernel: Kernel, folder: Path, libraries: list[str]) -> None:
+    def __init__(self, kernel: Kernel, folder: Path, plan: BuildPlan) -> None:
         self.build_dir = str(folder)
-        self._folder = folder
-        self._paths = [folder / name for name in libraries]
+        self._kernel, self._folder, self._holders = kernel, folder, plan.holders
         self._mode = KernelFpMode()
         self._prototypes: dict[tuple[str, ...], Callable[..., None]] = {}
         with self._mode.loading():
-            self._libraries = [self._load(path, kernel) for path in self._paths]
+            self._libraries = {name: self._load(name) for name in plan.libraries}
         self._entries = {key: self._find(entry) for key, entry in entries_of(kernel).items()}
 
     def launch(self, call: NativeCall) -> None:
@@ -141,22 +148,28 @@ class CProgram(NativeProgram):
             self._prototypes[key] = prototype(self._entries[call.direction])
         return self._prototypes[key], values
 
-    def _load(self, path: Path, kernel: Kernel) -> ctypes.CDLL:
+    def _load(self, name: str) -> ctypes.CDLL:
         # A prebuilt library that calls its own `exp` would otherwise get libm's.
-        clashes = kernel.forward.entry in libc_names.ARITY and path.name != shared_library.LIBRARY
-        try:
-            return ctypes.CDLL(str(path), getattr(os, "RTLD_DEEPBIND", 0) if clashes else 0)
-        except OSError as error:
-            reason = str(error).removeprefix(f"{path}: ")
-            raise build_error("load", f"does not load: {reason}", folder=self._folder) from None
+        clashes = self._kernel.forward.entry in libc_names.ARITY and name != LIBRARY
+        return libraries.load(self._folder, name, getattr(os, "RTLD_DEEPBIND", 0) if clashes else 0)
 
     def _find(self, entry: str) -> int:
-        for library in reversed(self._libraries):
-            for name in (libc_names.PREFIX + entry, entry):
-                if address := own_function(library, name):
-                    return address
-        names = [name.removeprefix(libc_names.PREFIX) for name in exported_functions(self._paths)]
-        raise build_error("missing_symbol", _missing(entry, names), folder=self._folder)
+        elsewhere = False
+        for name, library in reversed(self._libraries.items()):
+            for symbol in (libc_names.PREFIX + entry, entry):
+                if address := own_function(library, symbol):
+                    if name in self._holders and self._is_own(name, symbol):
+                        return address
+                    elsewhere = True
+        exported = exported_functions([self._folder / name for name in self._holders])
+        names = [name.removeprefix(libc_names.PREFIX) for name in exported]
+        message = _missing(entry, [name for name in names if name != entry])
+        if elsewhere:
+            message += "; a linked library has one, and to test that, name it in `source`"
+        raise build_error("missing_symbol", message, folder=self._folder)
+
+    def _is_own(self, library: str, symbol: str) -> bool:
+        return library != LIBRARY or libraries.is_from_sources(self._kernel, symbol, self._folder)
 
 
 def _missing(entry: str, names: list[str]) -> str:
@@ -178,42 +191,68 @@ class CBackend(Backend):
     suffixes = (".c", *CXX_SUFFIXES, ".so", *LINKED_SUFFIXES)
 
     def missing(self) -> str | None:
-        compiler = find_compiler(None, cxx=False)[0]
-        if shutil.which(compiler):
-            return None
-        return f"there is no C compiler `{compiler}`: install gcc or clang, or name one in CC"
+        return self.missing_tool(CC)
 
     def self_test(self) -> str | None:
-        compiler = find_compiler(None, cxx=False)
+        return self.test_tool(CC)
+
+    def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
+        usual = (CXX if cxx else None for cxx in shared_library.languages(kernel))
+        return tuple({kernel.compiler or tool: None for tool in usual})
+
+    def missing_tool(self, tool: str) -> str | None:
+        """Only a compiler that nobody named can be missing. Any other is broken."""
+        if tool not in (CC, CXX) or os.environ.get(tool[1:], "").strip():
+            return None
+        if shutil.which(compiler := find_compiler(None, tool == CXX)[0]):
+            return None
+        language = "C++" if tool == CXX else "C"
+        advice = f"install gcc or clang, or name one in {tool[1:]}"
+        return f"there is no {language} compiler `{compiler}`: {advice}"
+
+    def test_tool(self, tool: str) -> str | None:
+        compiler = find_compiler(None if tool in (CC, CXX) else tool, tool == CXX)
+        if not shutil.which(compiler[0]):
+            origin = tool[1:] if tool in (CC, CXX) else "`compiler`"
+            return f"there is no compiler `{compiler[0]}`, which {origin} names"
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "test.c").write_text("#include <stdint.h>\nint32_t one(void) { return 1; }\n")
             try:
-                run_commands([[*compiler, "-shared", "-fPIC", "test.c", "-o", "test.so"]], folder)
+                status, said = run(
+                    [*compiler, "-shared", "-fPIC", "test.c", "-o", "test.so"], folder
+                )
             except Failed as error:
-                return f"a trivial kernel, given to `{compiler[0]}`, {error}"
+                return str(error)
+            if status:
+                words = first_error(said) or f"it ended with status {status}"
+                return f"a trivial kernel, given to `{compiler[0]}`, does not compile: {words}"
             return None if (folder / "test.so").exists() else f"`{compiler[0]}` writes no output"
 
     def versions(self) -> dict[str, str]:
         with suppress(Failed):
-            return {"cc": version(find_compiler(None, cxx=False)).partition("\n")[0]}
+            said = run([*find_compiler(None, cxx=False), "--version"])[1]
+            return {"cc": said.strip().partition("\n")[0]}
         return {}
+
+    def tool_identity(self, kernel: Kernel) -> str:
+        return shared_library.compiler_identity(kernel)
 
     def unused_keys(self) -> tuple[str, ...]:
         return (*super().unused_keys(), *GRID_KEYS)
 
     def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
-        libraries = shared_library.plan(kernel, ()).libraries
-        return {"libraries": libraries, "renamed": libc_names.PREFIX + entry}
+        loaded = shared_library.plan(kernel, ()).libraries
+        return {"libraries": loaded, "renamed": libc_names.PREFIX + entry}
 
     def prepare(self, kernel: Kernel) -> None:
-        shared_library.compiler_identities(kernel)
+        shared_library.compiler_identity(kernel, keep=True)
 
     def build(self, request: BuildRequest) -> CProgram:
         kernel = request.kernel
         defines = define_flags(kernel, request.variant, request.op, C_TYPES)
         recipe = shared_library.plan(kernel, defines)
-        return CProgram(kernel, shared_library.build(kernel, recipe), recipe.libraries)
+        return CProgram(kernel, shared_library.build(kernel, recipe), recipe)
 
 
 BACKEND = CBackend()

@@ -1,16 +1,18 @@
 """Plans and runs the commands that build C and C++ sources into a shared library."""
 
 import os
-import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from workers.backends.arguments import entries_of
-from workers.backends.build import libc_names
-from workers.backends.build.cache import cached_build
-from workers.backends.build.compiler import identity, outside_dependencies, run_commands
+from workers.backends.build import libc_names, libraries
+from workers.backends.build.cache import Inputs, cached_build
+from workers.backends.build.compiler import IDENTITIES, run, run_commands
+from workers.backends.build.inputs import ASK_LINKER, InputList
+from workers.backends.build.libraries import is_shared, library_argument
 from workers.model.kernel import Kernel
 from workers.model.result import Failed
 
@@ -19,9 +21,9 @@ CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
 LINKED_SUFFIXES = (".o", ".a")
 DEFAULT_FLAGS = ("-O2", "-g", "-fPIC")
 """The kernel's own flags come later, and so override these."""
-SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 LIBRARY = "built-kernel.so"
-_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
+OUTPUT_WORDS = 7
+"""How many words at the end of a compilation's command name its source and its products."""
 
 
 @dataclass(frozen=True)
@@ -30,61 +32,99 @@ class BuildPlan:
     attempts: list[list[list[str]]]
     """Lists of commands. A later one is tried if an earlier one fails."""
     libraries: list[str]
-    """What to load, in order. The entry is in one of them."""
+    """What to load, in order."""
+    holders: list[str]
+    """Those of them that are the kernel's sources, and so may hold its entry."""
 
 
 def find_compiler(chosen: str | None, cxx: bool) -> tuple[str, ...]:
     variable, usual = ("CXX", "c++") if cxx else ("CC", "cc")
     command = chosen or os.environ.get(variable, "").strip() or usual
-    return (command,) if os.access(command, os.X_OK) else tuple(shlex.split(command))
+    words = [command] if os.access(command, os.X_OK) else shlex.split(command)
+    # A build runs in a folder of its own.
+    return tuple(
+        str(Path(w).absolute()) if "/" in w and os.access(w, os.F_OK) else w for w in words
+    )
 
 
-def compiler_identities(kernel: Kernel) -> list[str]:
-    languages = {path.endswith(CXX_SUFFIXES) for path in (*_compiled(kernel), *_linked(kernel))}
-    return [
-        identity(find_compiler(kernel.compiler, cxx), kernel.flags) for cxx in sorted(languages)
-    ]
+def languages(kernel: Kernel) -> list[bool]:
+    """For each compiler that the kernel needs, whether it is the one for C++."""
+    found = {path.endswith(CXX_SUFFIXES) for path in _compiled(kernel)}
+    return sorted(found or ({False} if _linked(kernel) else ()))
+
+
+def compiler_identity(kernel: Kernel, keep: bool = False) -> str:
+    # Files that travel are not there yet, and their contents name the build anyway.
+    flags = [flag for flag in kernel.flags if flag.partition("specs=")[2] not in kernel.files]
+    questions = (
+        [*find_compiler(kernel.compiler, cxx), *_flags(flags, cxx), "-###", "-shared", *_empty(cxx)]
+        for cxx in languages(kernel)
+    )
+    return " ".join(IDENTITIES.of(question, keep) for question in questions)
+
+
+def _empty(cxx: bool) -> list[str]:
+    return ["-x", "c++" if cxx else "c", os.devnull]
 
 
 def plan(kernel: Kernel, defines: Sequence[str]) -> BuildPlan:
     """Plans a build. It names neither kernel nor entry, so kernels with equal sources share it."""
     files = {path: content for path, content in kernel.files.items() if not path.endswith(".py")}
-    prebuilt = [path for path in (*kernel.libraries, *kernel.sources) if _is_prebuilt(path)]
-    if not _compiled(kernel) and not _linked(kernel):
-        return BuildPlan(files, [[]], prebuilt)
+    prebuilt = [path for path in (*kernel.libraries, *kernel.sources) if is_shared(path)]
+    loaded = libraries.load_order(kernel, prebuilt)
+    holders = [path for path in prebuilt if path in kernel.sources or not kernel.sources]
+    if not languages(kernel):
+        return BuildPlan(files, [[]], loaded, holders)
     variations: list[list[str]] = [[]]
-    texts = (content for path, content in files.items() if not _is_prebuilt(path))
+    texts = (content for path, content in files.items() if not is_shared(path))
     if header := libc_names.renaming_header(texts, entries_of(kernel).values()):
         files[libc_names.HEADER] = header
         # The header is at odds with a source that works around the clash by itself.
         variations = [["-include", libc_names.HEADER], ["-fno-builtin"]]
     attempts = [_commands(kernel, [*extra, *defines], prebuilt) for extra in variations]
-    return BuildPlan(files, attempts, [*prebuilt, LIBRARY])
+    return BuildPlan(files, attempts, [*loaded, LIBRARY], [*holders, LIBRARY])
 
 
 def build(kernel: Kernel, recipe: BuildPlan) -> Path:
     """Builds, or finds in the cache, the folder with the libraries. Raises `Failed`."""
 
-    def make(folder: Path) -> list[Path]:
-        _run_until_one_works(recipe.attempts, folder)
-        rules = [folder / f"{path}.d" for path in _compiled(kernel)]
-        headers = [path for rule in rules for path in outside_dependencies(rule)]
-        return [*headers, *_outside_archives(kernel)]
+    def make(folder: Path) -> Inputs:
+        inputs = InputList(folder)
+        if languages(kernel):
+            commands, said = _run_until_one_works(recipe.attempts, folder)
+            for path, command in zip(_compiled(kernel), commands, strict=False):
+                empty = _empty(path.endswith(CXX_SUFFIXES))
+                question = [*command[:-OUTPUT_WORDS], "-v", "-E", *empty, "-o", os.devnull]
+                inputs.add_compilation(path, command, run(question, folder)[1])
+            inputs.add_link(commands[-1], said)
+            objects = [*(f"{path}.o" for path in _compiled(kernel)), *_linked(kernel)]
+            libraries.note_definitions(kernel, objects, folder)
+        inputs.add_loading(recipe.libraries)
+        return inputs.result()
 
-    search = [os.environ.get(name, "") for name in SEARCH_VARIABLES]
-    key = [repr(recipe.attempts), *search, *compiler_identities(kernel)]
-    return cached_build(recipe.files, key, make)
+    key = [repr(recipe.attempts), *recipe.libraries]
+    return cached_build(recipe.files, key, make, kernel.folders, compiler_identity(kernel))
 
 
-def _run_until_one_works(attempts: list[list[list[str]]], folder: Path) -> None:
-    for commands in attempts:
-        try:
-            return run_commands(commands, folder)
-        except Failed:
-            if len(attempts) == 1:
-                raise
-    # Once more, so that the error and the log are those of the usual way.
-    return run_commands(attempts[0], folder)
+def _run_until_one_works(
+    attempts: list[list[list[str]]], folder: Path
+) -> tuple[list[list[str]], str]:
+    """The commands that worked, and what their linker said that it read."""
+    # The first comes once more, so that the error and the log are those of the usual way.
+    for commands in attempts if len(attempts) > 1 else ():
+        with suppress(Failed):
+            return commands, _run_asking(commands, folder)
+    return attempts[0], _run_asking(attempts[0], folder)
+
+
+def _run_asking(commands: list[list[str]], folder: Path) -> str:
+    def asking(command: list[str]) -> list[str]:
+        """GNU as lists what it read. Clang's own assembler refuses the flag."""
+        compiler, rule = command[: command.index(DEFAULT_FLAGS[0])], command[-1][:-1] + "s.d"
+        is_gcc = "Free Software Foundation" in run([*compiler, "--version"])[1]
+        return [*command, "-Xassembler", f"--MD={rule}"] if is_gcc else command
+
+    return run_commands([*map(asking, commands[:-1]), commands[-1]], folder, _linker(ASK_LINKER))
 
 
 def _commands(kernel: Kernel, defines: list[str], prebuilt: list[str]) -> list[list[str]]:
@@ -93,7 +133,7 @@ def _commands(kernel: Kernel, defines: list[str], prebuilt: list[str]) -> list[l
     commands, objects = [], []
     for path in map(_as_argument, _compiled(kernel)):
         cxx = path.endswith(CXX_SUFFIXES)
-        flags = [flag for flag in kernel.flags if _suits_language(flag, cxx)]
+        flags = _flags(kernel.flags, cxx)
         types = ["-include", "stdint.h"] if _takes_integer_types(kernel, path) else []
         output = ["-MD", "-MF", f"{path}.d", "-c", path, "-o", f"{path}.o"]
         commands.append([*find_compiler(kernel.compiler, cxx), *common, *types, *flags, *output])
@@ -112,36 +152,23 @@ def _link_command(kernel: Kernel, objects: list[str], prebuilt: list[str]) -> li
     command = [*find_compiler(kernel.compiler, cxx), "-shared", "-Wl,-Bsymbolic", *objects]
     if linked := _linked(kernel):
         command += ["-Wl,--whole-archive", *map(_as_argument, linked), "-Wl,--no-whole-archive"]
-    for path in map(PurePosixPath, prebuilt):
-        where = PurePosixPath("$ORIGIN") / path.parent
-        command += [f"-L{path.parent}", f"-l:{path.name}", "-Xlinker", f"-rpath={where}"]
+    command += libraries.shared_arguments(prebuilt)
     command += [flag for flag in kernel.flags if not flag.startswith("-std=")]
-    command += [_library_argument(name) for name in kernel.libraries if name not in prebuilt]
-    command += [f"-Wl,-rpath,{folder}" for folder in _library_folders(kernel)]
+    command += [library_argument(name) for name in kernel.libraries if name not in prebuilt]
+    command += _linker(libraries.run_path(command))
     # A `compiler` such as clang compiles C++ by its suffix, but links as for C.
     runtime = ["-lstdc++"] if cxx and kernel.compiler else []
     return [*command, *runtime, "-lm", "-o", LIBRARY]
 
 
-def _library_folders(kernel: Kernel) -> list[str]:
-    return [word[2:] for word in (*kernel.flags, *kernel.libraries) if word.startswith("-L/")]
+def _linker(flags: Sequence[str]) -> list[str]:
+    return [word for flag in flags for word in ("-Xlinker", flag)]
 
 
-def _outside_archives(kernel: Kernel) -> list[Path]:
-    """The static libraries outside the build. A change to one calls for a new build."""
-    words = [*kernel.flags, *map(_library_argument, kernel.libraries)]
-    named = [f"lib{word[2:]}.a" for word in words if word.startswith("-l")]
-    searched = [Path(folder, name) for folder in _library_folders(kernel) for name in named]
-    return [*searched, *(Path(word) for word in words if word.startswith("/"))]
-
-
-def _library_argument(name: str) -> str:
-    is_path = "/" in name or name.endswith(LINKED_SUFFIXES)
-    return name if is_path or name.startswith("-") else f"-l{name}"
-
-
-def _suits_language(flag: str, cxx: bool) -> bool:
-    return not flag.startswith("-std=") or ("++" in flag) == cxx
+def _flags(flags: Sequence[str], cxx: bool) -> list[str]:
+    """The flags for one language. With `-MMD` the list of what was read would be incomplete."""
+    suitable = (flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == cxx)
+    return [flag for flag in suitable if flag != "-MMD"]
 
 
 def _as_argument(path: str) -> str:
@@ -154,7 +181,3 @@ def _compiled(kernel: Kernel) -> list[str]:
 
 def _linked(kernel: Kernel) -> list[str]:
     return [path for path in kernel.sources if path.endswith(LINKED_SUFFIXES)]
-
-
-def _is_prebuilt(path: str) -> bool:
-    return not path.startswith("-") and bool(_SHARED_OBJECT.search(path))

@@ -41,6 +41,23 @@ class CudaBackend(Backend):
 
         return nvrtc.self_test() or (nvrtc.driver_mismatch() if libcuda.list_gpus() else None)
 
+    def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
+        return (None,) if kernel.compiler in (None, "nvrtc") else (None, kernel.compiler)
+
+    def test_tool(self, tool: str) -> str | None:
+        from workers.backends.cuda.nvcc import find_nvcc
+
+        advice = "install the CUDA toolkit, or set CUDA_HOME to it"
+        return None if find_nvcc(tool) else f"there is no `{tool}`: {advice}"
+
+    def tool_identity(self, kernel: Kernel, keep: bool = False) -> str:
+        from workers.backends.cuda.nvcc import identity
+
+        return identity(kernel, keep) if any(self.tools(kernel)) else ""
+
+    def prepare(self, kernel: Kernel) -> None:
+        self.tool_identity(kernel, keep=True)
+
     def repro_facts(self, kernel: Kernel, entry: str) -> dict[str, Any]:
         return {"renamed": libc_names.PREFIX + entry}
 

@@ -6,11 +6,10 @@ NVRTC has no host headers. These stand in for the parts of them that device code
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names
-from workers.backends.build.macros import C_TYPES, macros
+from workers.backends.build.macros import CUDA_TYPES, macros
 
 PRELUDE = "orchestrate_prelude.h"
 STANDARD_FOLDER = "orchestrate_include"
-TYPES = C_TYPES | {"float16": "__half", "bfloat16": "__nv_bfloat16"}
 
 # `long long` is what libcu++ declares under NVRTC, and a source may include both.
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
@@ -99,7 +98,7 @@ def files_with_prelude(request: BuildRequest) -> dict[str, bytes]:
     kernel = request.kernel
     files = dict(kernel.files)
     lines = [f"#include <{name}.h>" for name in ("stdint", "math", "cuda_fp16", "cuda_bf16")]
-    defined = macros(kernel, request.variant, request.op, TYPES)
+    defined = macros(kernel, request.variant, request.op, CUDA_TYPES)
     lines += [f"#define {name} {text}" for name, text in sorted(defined.items())]
     if header := libc_names.renaming_header(files.values(), entries_of(kernel).values()):
         files[libc_names.HEADER] = header

@@ -4,16 +4,17 @@ import ctypes
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from workers.backends.base import BuildRequest
-from workers.backends.build import libc_names
-from workers.backends.build.cache import build_error, cached_build
-from workers.backends.build.compiler import identity, outside_dependencies, run_commands
+from workers.backends.build import libc_names, libraries
+from workers.backends.build.cache import Inputs, cached_build
+from workers.backends.build.compiler import IDENTITIES, run, run_commands
+from workers.backends.build.inputs import ASK_LINKER, InputList
 from workers.backends.build.symbols import exported_functions, own_function
 from workers.backends.cuda import headers
 from workers.backends.device import no_entry
-from workers.model.result import Skipped
+from workers.model.kernel import Kernel
 
 LIBRARY = "kernel.so"
 COMPILED_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
@@ -30,21 +31,19 @@ extern "C" const char *{STATUS_FUNCTION}(void) {{
 
 
 class NvccLibrary:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        try:
-            self._loaded = ctypes.CDLL(str(folder / LIBRARY))
-        except OSError as error:
-            raise build_error("load", f"does not load: {error}", folder=folder) from None
+    def __init__(self, kernel: Kernel, folder: Path, loaded: Sequence[str]) -> None:
+        self._kernel, self.folder = kernel, folder
+        self._loaded = [libraries.load(folder, name) for name in loaded][-1]
         self._take_error = self._loaded[STATUS_FUNCTION]
         self._take_error.restype = ctypes.c_char_p
 
     def function(self, entry: str) -> Callable[..., None]:
-        if address := own_function(self._loaded, headers.renamed(entry)):
+        address = own_function(self._loaded, symbol := headers.renamed(entry))
+        if address and libraries.is_from_sources(self._kernel, symbol, self.folder):
             return ctypes.CFUNCTYPE(None)(address)
         exported = exported_functions([self.folder / LIBRARY])
         names = {name.removeprefix(libc_names.PREFIX) for name in exported if name.isidentifier()}
-        others = (name for name in names if name != "take_error" and not name.startswith("_"))
+        others = (name for name in names if name not in ("take_error", entry) and name[0] != "_")
         raise no_entry('extern "C" host function', entry, others, self.folder)
 
     def take_error(self) -> str | None:
@@ -53,15 +52,19 @@ class NvccLibrary:
         return name.decode() if name else None
 
 
-def find_nvcc(name: str) -> str:
+def find_nvcc(name: str) -> str | None:
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    if found := shutil.which(name) or shutil.which(name, path=f"{toolkit}/bin"):
-        return found
-    raise Skipped(f"there is no `{name}`: install the CUDA toolkit, or set CUDA_HOME to it")
+    return shutil.which(name) or shutil.which(name, path=f"{toolkit}/bin")
 
 
-def build(request: BuildRequest, nvcc: str, target: Sequence[str]) -> NvccLibrary:
+def identity(kernel: Kernel, keep: bool = False) -> str:
+    nvcc = find_nvcc(kernel.compiler or "") or str(kernel.compiler)
+    return IDENTITIES.of([nvcc, *kernel.flags, "--dryrun", "-shared", "-x=cu", os.devnull], keep)
+
+
+def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
     kernel = request.kernel
+    nvcc = find_nvcc(kernel.compiler or "") or str(kernel.compiler)
     common = [nvcc, *target, "-Xcompiler=-fPIC", "-O2", "-lineinfo"]
     common += [f"-I{folder}" for folder in kernel.include_dirs]
     compiled = [f"./{path}" for path in kernel.sources if path.endswith(COMPILED_SUFFIXES)]
@@ -71,20 +74,32 @@ def build(request: BuildRequest, nvcc: str, target: Sequence[str]) -> NvccLibrar
         # The prelude's element types are C++, so a C source gets none of it.
         prelude = [] if path.endswith(".c") else ["-include", headers.PRELUDE]
         commands.append([*common, *prelude, *kernel.flags, *output])
-    linked = [f"./{path}" for path in kernel.sources if path.endswith((".o", ".a"))]
-    objects = [*(f"{path}.o" for path in compiled), *linked, STATUS_SOURCE]
-    libraries = [_library_argument(name) for name in kernel.libraries]
-    link = ["-shared", "-Xlinker=-Bsymbolic", *objects, *libraries, "-o", LIBRARY]
-    commands.append([*common, *kernel.flags, *link])
+    objects = [f"{path}.o" for path in compiled]
+    objects += [f"./{path}" for path in kernel.sources if path.endswith((".o", ".a"))]
+    shared = list(filter(libraries.is_shared, (*kernel.libraries, *kernel.sources)))
+    link = [*kernel.flags, "-shared", *objects, STATUS_SOURCE, *libraries.shared_arguments(shared)]
+    link += [libraries.library_argument(name) for name in kernel.libraries if name not in shared]
+    link += _linker(["-Bsymbolic", *libraries.run_path(link)])
+    commands.append([*common, *link, "-o", LIBRARY])
+    loaded = [*libraries.load_order(kernel, shared), LIBRARY]
 
-    def make(folder: Path) -> list[Path]:
-        run_commands(commands, folder)
-        return [read for path in compiled for read in outside_dependencies(folder / f"{path}.d")]
+    def make(folder: Path) -> Inputs:
+        inputs = InputList(folder)
+        said = run_commands(commands, folder, _linker(ASK_LINKER))
+        question = [*common, *kernel.flags, "-Xcompiler=-v", "-E", "-x=c++", os.devnull]
+        verbose = run([*question, "-o", os.devnull], folder)[1]
+        for path, command in zip(compiled, commands, strict=False):
+            inputs.add_compilation(path, command, verbose)
+        inputs.add_link(commands[-1], said)
+        inputs.add_loading(loaded)
+        libraries.note_definitions(kernel, objects, folder)
+        return inputs.result()
 
     files = headers.files_with_prelude(request) | {STATUS_SOURCE: _STATUS}
-    return NvccLibrary(cached_build(files, [identity((nvcc,)), repr(commands)], make))
+    folder = cached_build(files, [repr(commands)], make, kernel.folders, identity(kernel))
+    return NvccLibrary(kernel, folder, loaded)
 
 
-def _library_argument(name: str) -> str:
-    is_name = not name.startswith("-") and not PurePosixPath(name).suffix
-    return f"-l{name}" if is_name else name
+def _linker(flags: Sequence[str]) -> list[str]:
+    # Without the quotes nvcc splits a path at its spaces and commas. It escapes `$` by itself.
+    return [f'-Xlinker="{flag}"' for flag in flags]

@@ -15,8 +15,9 @@ from cuda.bindings import nvrtc as api
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names
-from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
+from workers.backends.build.cache import COMMANDS, LOG, Inputs, build_error, cached_build
 from workers.backends.build.compiler import first_error
+from workers.backends.build.inputs import InputList
 from workers.backends.cuda import headers
 from workers.backends.cuda.gpus import build_mismatch
 from workers.backends.device import no_entry
@@ -89,13 +90,15 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
     kernel = request.kernel
     entries = list(entries_of(kernel).values())
     source = "".join(f'#include "{path}"\n' for path in (headers.PRELUDE, *kernel.sources))
-    options = [f"-I{folder}" for folder in (".", *kernel.include_dirs, headers.STANDARD_FOLDER)]
-    options += [*_toolkit_includes(), *target, "-lineinfo", "-default-device"]
+    options = [f"-I{folder}" for folder in kernel.include_dirs]
+    options += [*target, "-lineinfo", "-default-device"]
     options.append(f"-diag-suppress={MACRO_REDEFINED}")  # libcu++ has its own INT_MAX and the like.
     # NVRTC always optimises, and refuses the flag that nvcc's users are in the habit of.
     options += [flag for flag in kernel.flags if not _HOST_OPTIMISATION.fullmatch(flag)]
+    searched = [*options, "-I.", f"-I{headers.STANDARD_FOLDER}"]
+    options = [*searched, *_toolkit_includes()]
 
-    def make(folder: Path) -> list[Path]:
+    def make(folder: Path) -> Inputs:
         (folder / COMMANDS).write_text(f"# nvrtc {shlex.join([*options, *kernel.sources])}\n")
         with chdir(folder):
             output = _compile(source, options, [headers.renamed(entry) for entry in entries])
@@ -106,10 +109,14 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
         (folder / CUBIN).write_bytes(output.cubin)
         (folder / PTX).write_text(output.ptx, "utf-8")
         (folder / SYMBOLS).write_bytes(msgspec.json.encode(output.symbols))
-        return _outside_headers(kernel.include_dirs)
+        inputs = InputList(folder)
+        inputs.add_text([headers.PRELUDE, *kernel.sources], searched)
+        inputs.watch(_toolkit_files())
+        return inputs.result()
 
     files = headers.files_with_prelude(request) | headers.STANDARD_HEADERS
-    folder = cached_build(files, [repr(api.nvrtcVersion()), source, *options, *entries], make)
+    recipe = [repr(api.nvrtcVersion()), source, *options, *entries]
+    folder = cached_build(files, recipe, make, kernel.folders)
     symbols = msgspec.json.decode((folder / SYMBOLS).read_bytes())
     return NvrtcModule(folder, dict(zip(entries, symbols, strict=True)))
 
@@ -151,10 +158,10 @@ def _kernels(ptx: str) -> list[str]:
     return names
 
 
-def _outside_headers(include_dirs: Sequence[str]) -> list[Path]:
-    """Every file in the absolute include folders, since NVRTC does not report what it read."""
-    folders = [Path(folder) for folder in include_dirs if folder.startswith("/")]
-    return [path for folder in folders for path in (folder, *folder.rglob("*"))]
+def _toolkit_files() -> list[str]:
+    """NVRTC and its headers' folders, which an update changes even if the version stays."""
+    library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    return [*filter(None, [library]), *(flag[2:] for flag in _toolkit_includes())]
 
 
 @cache

@@ -7,6 +7,8 @@ from typing import Any
 
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
+from workers.backends.build.cache import build_error
+from workers.backends.build.libraries import is_shared
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.driver import GpuAllocation, GpuKernel, HostFunction
 from workers.backends.device.program import DeviceProgram, check_unlaunched
@@ -30,11 +32,22 @@ def build_program(request: BuildRequest) -> NativeProgram:
     gpu = driver.open_gpu(request.device.index) if request.device.kind == "cuda" else None
     architecture = _required(kernel) if gpu is None else driver.architecture(gpu)
     target = _target_flags(kernel, architecture)
+    _refuse_binaries(kernel)
     if kernel.compiler not in (None, "nvrtc"):
-        return _with_nvcc(request, nvcc.find_nvcc(kernel.compiler or "nvcc"), target, gpu)
+        return _with_nvcc(request, target, gpu)
     if architecture not in nvrtc.architectures():
         raise Skipped(f"the installed NVRTC does not compile for sm_{architecture}")
     return _with_nvrtc(request, target, gpu)
+
+
+def _refuse_binaries(kernel: Kernel) -> None:
+    """NVRTC would read one as text, and a shared library's launch errors cannot be asked for."""
+    binaries = [path for path in kernel.sources if is_shared(path) or path.endswith((".o", ".a"))]
+    if kernel.compiler in (None, "nvrtc") or all(map(is_shared, kernel.sources)):
+        for path in binaries[:1]:
+            advice = 'call it from a host function in a .cu source, with `compiler = "nvcc"`'
+            message = f"`{path}` is no CUDA source: name it in `libraries`, and {advice}"
+            raise build_error("compile", message)
 
 
 def _required(kernel: Kernel) -> int:
@@ -66,10 +79,8 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
     return DeviceProgram(request, entries, GpuAllocation, str(built.folder))
 
 
-def _with_nvcc(
-    request: BuildRequest, compiler: str, target: Sequence[str], gpu: Any
-) -> NativeProgram:
-    library = nvcc.build(request, compiler, target)
+def _with_nvcc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:
+    library = nvcc.build(request, target)
     entries = {
         direction: HostFunction(name, library.function(name), library.take_error)
         for direction, name in entries_of(request.kernel).items()

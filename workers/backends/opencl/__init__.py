@@ -1,14 +1,13 @@
 """OpenCL kernels, through pyopencl."""
 
-import os
 import re
 from importlib.util import find_spec
 
 from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
+from workers.backends.opencl import pocl_cache
 from workers.model.device import Device, DeviceKind
 from workers.model.kernel import Kernel
-from workers.system.files import cache_dir
 
 # It has no selector, because hiding cards would renumber the devices.
 OPENCL_DEVICE = DeviceKind(
@@ -34,6 +33,10 @@ class OpenclBackend(Backend):
             return None
         return "pip install pyopencl, and an OpenCL driver (for CPUs, Debian's pocl-opencl-icd)"
 
+    def self_test(self) -> str | None:
+        pocl_cache.remove_damaged()
+        return None
+
     def find_devices(self, node: str) -> list[Device]:
         from workers.backends.opencl.driver import all_devices, describe
 
@@ -46,7 +49,7 @@ class OpenclBackend(Backend):
     def environment(self, device: Device) -> dict[str, str]:
         return {
             "PYOPENCL_NO_CACHE": "1",  # Drivers keep a cache of their own.
-            "POCL_CACHE_DIR": os.environ.get("POCL_CACHE_DIR") or str(cache_dir() / "pocl"),
+            "POCL_CACHE_DIR": str(pocl_cache.folder()),
         }
 
     def build(self, request: BuildRequest) -> NativeProgram:

@@ -13,9 +13,18 @@ import pyopencl as cl
 
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
-from workers.backends.build.cache import COMMANDS, LOG, build_error, cached_build
-from workers.backends.build.compiler import first_error
-from workers.backends.build.macros import macros
+from workers.backends.build.cache import (
+    COMMANDS,
+    LOG,
+    Inputs,
+    build_error,
+    cached_build,
+    keep_text,
+    read_stamp,
+)
+from workers.backends.build.compiler import check_room, first_error
+from workers.backends.build.inputs import InputList
+from workers.backends.build.macros import OPENCL_TYPES, macros
 from workers.backends.device import no_entry
 from workers.backends.device.program import POINTER_BYTES, DeviceProgram, Parameter
 from workers.backends.opencl.driver import (
@@ -28,22 +37,9 @@ from workers.backends.opencl.driver import (
     works_in_place,
 )
 from workers.model.result import Failed, Skipped
+from workers.system.files import digest
 
 PRELUDE = "orchestrate_prelude.cl"
-TYPES = {
-    "float16": "half",
-    "bfloat16": "ushort",
-    "float32": "float",
-    "float64": "double",
-    "float8_e4m3fn": "uchar",
-    "float8_e5m2": "uchar",
-    "int8": "char",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long",
-    "uint8": "uchar",
-    "bool": "uchar",
-}
 FIXED_WIDTH = {
     f"{sign}int{bits}_t": sign + name
     for sign in ("", "u")
@@ -69,23 +65,33 @@ class OpenclSource:
         self.context, self._request = context, request
         kernel = request.kernel
         files = {**kernel.files, PRELUDE: _prelude(context, request).encode()}
-        # The driver caches what it compiles, so the folder is for includes and for reading.
-        self.folder = cached_build(files, ["opencl", *kernel.flags], lambda folder: None)
-        includes = [f"-I{path}" for path in (".", *kernel.include_dirs)]
-        self._options = ["-cl-kernel-arg-info", *includes, *kernel.flags]
+        includes = [f"-I{path}" for path in kernel.include_dirs]
+        self._options = ["-cl-kernel-arg-info", *includes, *kernel.flags, "-I."]
         self._paths = (PRELUDE, *kernel.sources)
+
+        def make(folder: Path) -> Inputs:
+            inputs = InputList(folder)
+            inputs.add_text(self._paths, self._options)
+            return inputs.result()
+
+        # The driver caches what it compiles, so the folder is for includes and for reading.
+        self.folder = cached_build(files, ["opencl", *self._options], make, kernel.folders)
+        stamp = read_stamp(self.folder)
+        outside = sorted((path, s.content) for path, s in stamp.outside.items()) if stamp else []
+        self._version = digest({"": ascii(outside).encode()})
         self._log = ""
 
     def build(self) -> Any:
         """The program, with its command and log kept. Raises `Failed` or `Skipped`."""
         command = shlex.join([*self._options, *self._paths])
-        (self.folder / COMMANDS).write_text(f"# clBuildProgram {command}\n", "utf-8")
+        keep_text(self.folder / COMMANDS, f"# clBuildProgram {command}\n")
         try:
             try:
                 return self.compile()
             finally:
-                (self.folder / LOG).write_text(self._log, "utf-8")
+                keep_text(self.folder / LOG, self._log)
         except Failed:
+            check_room(self.folder, self._log)
             if self._only_lacks_half():
                 raise Skipped(
                     "the device has no float16 arithmetic (cl_khr_fp16); "
@@ -94,8 +100,9 @@ class OpenclSource:
             raise
 
     def compile(self, before: str = "", after: str = "") -> Any:
-        # By the folder's path, which changes with the files: a driver's cache may not read them.
+        # A driver's cache may not read what is included, so this text changes with all of that.
         text = "".join(f'#include "{self.folder / path}"\n' for path in self._paths)
+        text += f"#define ORCHESTRATE_INPUTS_{self._version}\n"
         program = cl.Program(self.context.handle, before + text + after)
         status = None
         # Options cannot hold a space, so paths in them are relative to the folder.
@@ -128,7 +135,7 @@ def _prelude(context: OpenclContext, request: BuildRequest) -> str:
     extensions = sorted(context.extensions & {"cl_khr_fp16", "cl_khr_fp64"})
     own = _OWN_FIXED_WIDTH.findall(b"\n".join(request.kernel.files.values()))
     defined = {name: text for name, text in FIXED_WIDTH.items() if name.encode() not in own}
-    defined |= macros(request.kernel, request.variant, request.op, TYPES)
+    defined |= macros(request.kernel, request.variant, request.op, OPENCL_TYPES)
     return "".join(
         [f"#pragma OPENCL EXTENSION {name} : enable\n" for name in extensions]
         + [f"#define {name} {text}\n" for name, text in sorted(defined.items())]

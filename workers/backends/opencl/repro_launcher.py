@@ -19,7 +19,7 @@ def load(case: Any, folder: Path) -> Any:
     os.chdir(folder)
     paths = ["orchestrate_prelude.cl", *case["sources"]]
     source = "".join(f'#include "{folder / path}"\n' for path in paths)
-    program = cl.Program(context, source).build(["-cl-kernel-arg-info", "-I.", *case["options"]])
+    program = cl.Program(context, source).build(["-cl-kernel-arg-info", *case["options"], "-I."])
     # PoCL renames a kernel that is named like a built-in function.
     names = (case["entry"], f"_cl_{case['entry']}")
     kernel = cl.Kernel(program, next(n for n in program.kernel_names.split(";") if n in names))

@@ -9,11 +9,11 @@ import tvm
 from tvm import te, topi
 
 from workers.backends.base import BuildRequest
-from workers.backends.build.cache import build_error, cached_build
+from workers.backends.build.cache import build_error, cached_build, keep_text
 from workers.backends.framework import FrameworkProgram, as_tuple, require_array
 from workers.model.case import Direction, shell_safe
 from workers.model.dtypes import Array
-from workers.model.result import Skipped
+from workers.model.result import MachineError, Skipped
 from workers.system.tracebacks import error_text, own_traceback
 
 MAX_FILE_NAME = 200
@@ -67,13 +67,15 @@ class TvmProgram(FrameworkProgram):
         stem = self._folder / shell_safe(label)[-MAX_FILE_NAME:]
         try:
             function = _as_function(self.entries[direction](*inputs, **keywords), inputs)
-            Path(f"{stem}.tir").write_text(function.script())
+            keep_text(Path(f"{stem}.tir"), function.script())
             executable = tvm.compile(function, target=self._target)
+        except MachineError:
+            raise
         except Exception as error:
             reason = error_text(error).strip().rpartition("\n")[2]
             message = f"TVM cannot build it: {type(error).__name__}: {reason}"
             raise build_error("tvm", message, own_traceback(error), self._folder) from None
-        Path(f"{stem}.ll").write_text(executable.mod.inspect_source("ll"))
+        keep_text(Path(f"{stem}.ll"), executable.mod.inspect_source("ll"))
         buffers = function.params[len(inputs) :]
         outputs = [(tuple(map(int, buffer.shape)), str(buffer.dtype)) for buffer in buffers]
         return CompiledFunction(executable.jit().main, outputs)
