@@ -37,6 +37,10 @@ class ErrorBound:
     """Maps a kernel's whole output to a mask of further right elements, as for ties."""
     ties_to_even: bool = False
     """Whether a value halfway between two outputs must go to the even one."""
+    any_non_finite: bool = False
+    """Whether NaN and both infinities are all right where the reference is one of them."""
+    estimated: tuple[str, ...] = ()
+    """What has no rule, so that its part of the bound is an estimate by perturbation."""
 
 
 EXACT = ErrorBound(underflow=0.0)

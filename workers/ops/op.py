@@ -34,6 +34,8 @@ class Values(SimpleNamespace):
     """Whether the kernel declares that overflow gives the nearest end of the output's range."""
     flushes: bool
     """Whether the kernel declares that subnormal numbers count as zero."""
+    independent: bool
+    """Whether the inputs are so random that the rounding errors of elements are independent."""
 
 
 BoundFunction = Callable[
@@ -139,6 +141,8 @@ class Op:
     reference: Callable[..., Any] | None
     """Takes the inputs in order and the attrs but `axis` by keyword. None for a random op."""
     error: BoundFunction = lambda values: EXACT
+    analyse: Callable[[Values, Direction], list[tuple[Array, ErrorBound]]] | None = None
+    """Gives each output, or each gradient, with its bound, in place of `reference` and the rest."""
     summary: str = ""
     """The definition in one line."""
     bound: str = "exact"

@@ -6,7 +6,7 @@ The op's reference is evaluated on demand, in a type that is wider than the kern
 import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 PIECE = 2**21
 """The elements of a large case whose reference is in memory at once, if rows are independent."""
+
+SPREAD_PROFILES = ("normal", "example", "milli", "tens", "thousands")
+"""Profiles with few equal values. An op's analysis allows for errors of one sign on all of them."""
 
 _PLAIN_FIELDS = ("scale", "underflow", "stored", "terms", "typical", "unjudged", "nan_allowed")
 
@@ -102,6 +105,15 @@ class CaseData:
             return all(each.value.size == each.unjudged for each in self.expected.values())
         return self.has_nothing_to_judge
 
+    @property
+    def errors_are_independent(self) -> bool:
+        """Whether the inputs are random enough for tests on all of an output's errors together."""
+        case, numerics = self.case, self.precision.numerics
+        profiles = SPREAD_PROFILES if self.op.analyse else ("normal",)
+        is_drawn = case.inputs in profiles and case.values is None and case.golden is None
+        is_plain = not numerics.domain and not numerics.tolerance and case.layout != "broadcast"
+        return is_drawn and is_plain
+
     def values(self) -> Values:
         return self._values(self._shaped({**self.inputs, **self.drawn}), {})
 
@@ -126,7 +138,8 @@ class CaseData:
         wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
         types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
         declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
-        return Values(**numbers, **wide, **types, **declared)
+        independent = self.errors_are_independent
+        return Values(**numbers, **wide, **types, **declared, independent=independent)
 
     def _whole(self) -> dict[str, Expected]:
         if self.op.distribution and self.case.direction == "forward":
@@ -183,26 +196,33 @@ def evaluate(
     op: Op, direction: Direction, values: Values, shapes: Mapping[str, Sizes], precision: Precision
 ) -> dict[str, Expected]:
     """Computes the outputs or gradients, and adds them to `values`. A sampler's must be there."""
-    scope = vars(values)
-    names = [tensor.name for tensor in op.parsed.outputs]
-    if op.reference is not None:
-        inputs = [scope[tensor.name] for tensor in op.parsed.inputs]
-        outputs = op.reference(*inputs, **{name: scope[name] for name in op.attrs})
-        scope.update(_named(outputs, names, shapes))
-    error = op.error
-    if direction == "backward" and op.gradient:
-        names = [f"d{name}" for name in op.differentiable]
-        scope.update(_named(op.gradient(values), names, shapes))
-        error = op.gradient_error or (lambda values: EXACT)
-    bounds = error(values)
-    if not isinstance(bounds, tuple):
-        bounds = (bounds,) * len(names)
+    scope, names = vars(values), op.read_and_written(direction)[1]
+    if op.analyse:
+        found = op.analyse(values, direction)
+        scope.update(_named([value for value, _ in found], names, shapes))
+        bounds: Any = [bound for _, bound in found]
+    else:
+        bounds = _declared(op, direction, values, shapes)
+        bounds = bounds if isinstance(bounds, tuple) else (bounds,) * len(names)
     return {
         name: Expected(
             scope[name], _flat_bound(bound, shapes[name]), values.dtypes[name], precision
         )
         for name, bound in zip(names, bounds, strict=True)
     }
+
+
+def _declared(op: Op, direction: Direction, values: Values, shapes: Mapping[str, Sizes]) -> Any:
+    """Adds the op's reference and gradient to `values`, and returns what it declares as bounds."""
+    scope = vars(values)
+    if op.reference is not None:
+        inputs = [scope[tensor.name] for tensor in op.parsed.inputs]
+        outputs = op.reference(*inputs, **{name: scope[name] for name in op.attrs})
+        scope.update(_named(outputs, op.read_and_written("forward")[1], shapes))
+    if direction == "forward" or not op.gradient:
+        return op.error(values)
+    scope.update(_named(op.gradient(values), op.read_and_written(direction)[1], shapes))
+    return op.gradient_error(values) if op.gradient_error else EXACT
 
 
 def _named(returned: Any, names: Sequence[str], shapes: Mapping[str, Sizes]) -> dict[str, Array]:
@@ -229,7 +249,8 @@ def _flat_bound(bound: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
     def flat(field: Any) -> Any:
         if not isinstance(field, np.ndarray):
             return bool(field) if isinstance(field, np.bool_) else field
-        return (field if field.shape == shape else np.broadcast_to(field, shape)).reshape(-1)
+        is_whole = field.size == math.prod(shape)
+        return (field if is_whole else np.broadcast_to(field, shape)).reshape(-1)
 
     if not isinstance(bound, ErrorBound):
         return ErrorBound(scale=flat(bound))
@@ -239,7 +260,7 @@ def _flat_bound(bound: ErrorBound | Array | float, shape: Sizes) -> ErrorBound:
     fields = {name: flat(getattr(bound, name)) for name in _PLAIN_FIELDS}
     if test := bound.also_right:
         fields["also_right"] = lambda got: flat(test(got.reshape(shape)))
-    return ErrorBound(**fields, between=between, ties_to_even=bound.ties_to_even)
+    return replace(bound, **fields, between=between)
 
 
 def _summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expected:
@@ -266,5 +287,7 @@ def _summed_over_broadcast(expected: Expected, full: Sizes, own: Sizes) -> Expec
         unjudged=(total(bound.unjudged) > 0) | overflows,
         between=bound.between and (total(low), total(high)),
         nan_allowed=total(bound.nan_allowed) > 0,
+        any_non_finite=bound.any_non_finite,
+        estimated=bound.estimated,
     )
     return Expected(total(terms).reshape(own), summed, expected.dtype, expected.precision)

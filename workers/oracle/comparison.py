@@ -109,6 +109,7 @@ def _judge_floats(
     if not right.all():
         right |= _is_right_extreme(got, value, slack, expected)
         right |= np.isnan(got) & (np.isnan(value) | pick(bound.nan_allowed, index))
+        right |= bound.any_non_finite & ~np.isfinite(got) & ~np.isfinite(value)
         right |= got == round_to(value, dtype).astype(np.float64) if numerics.tolerance else False
     return right, min(used, 1.0)
 

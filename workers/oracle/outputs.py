@@ -130,23 +130,17 @@ def _check_piece(report: MismatchReport, expected: Expected) -> float:
         wrong = wrong[~bound.also_right(widen(got, expected.dtype, expected.precision.wide))[wrong]]
     if wrong is not None and wrong.size:
         raise report.mismatch(check, wrong, expected)
-    if bound.typical is not None and used > 0 and _errors_are_independent(case_data):
+    if bound.typical is not None and used > 0 and case_data.errors_are_independent:
         excess = rms_excess(got, expected)
         if excess > 1:
             raise report.imprecise(check, excess, expected)
         used = max(used, excess)
-    if case_data.op.parsed.form != "elementwise" and _errors_are_independent(case_data):
+    is_normal = case_data.errors_are_independent and case_data.case.inputs == "normal"
+    if case_data.op.parsed.form != "elementwise" and is_normal:
         _check_bias(report, expected, check)
     if bound.between is not None or bound.nan_allowed is not False or bound.unjudged is not False:
         _check_consistency(report, expected, check)
     return used
-
-
-def _errors_are_independent(case_data: CaseData) -> bool:
-    case, numerics = case_data.case, case_data.precision.numerics
-    is_drawn = case.inputs == "normal" and case.values is None and case.golden is None
-    is_plain = not numerics.domain and not numerics.tolerance and case.layout != "broadcast"
-    return is_drawn and is_plain
 
 
 def _check_bias(report: MismatchReport, expected: Expected, check: Check) -> None:

@@ -155,7 +155,8 @@ def _simple_bound(expected: Expected) -> dict[str, Array]:
             allowed = np.where(low < high, allowed + (high - low) / 2, allowed)
         if numerics.subnormals == "flush":
             allowed = np.where(np.abs(value) < dtype.tiny, allowed + np.abs(value), allowed)
-    allowed = np.where(np.resize(bound.nan_allowed, value.shape), np.inf, allowed)
+    is_open = np.resize(bound.nan_allowed, value.shape) | bound.any_non_finite & ~np.isfinite(value)
+    allowed = np.where(is_open, np.inf, allowed)
     return {"expected": np.array(value), "allowed": np.array(allowed)}
 
 

@@ -1,0 +1,276 @@
+"""An exact tensor, with three measures of how far a right kernel's version of it may be off.
+
+`worst` is a limit. It grows too fast through sums of sums, so each sum cuts it down to `REACH`
+standard deviations, which `variance` tracks. Variances add only if errors are independent, so
+`drift` follows the signed error that elements may have in common, as from a rounded row total.
+
+NaN in `worst` marks an element that may hold anything. It spreads through arithmetic by itself.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workers.model.dtypes import FLOAT16, TF32, Array, Dtype, round_to
+
+REACH = 8.0
+"""Standard deviations that an error is taken never to exceed."""
+ROUNDING_SD = 0.43
+"""The standard deviation of one rounding, in units of u·|value|."""
+
+
+@dataclass
+class Model:
+    """What is known of the kernel's arithmetic, and what one analysis has met so far."""
+
+    compute: Dtype
+    storage: Dtype | None
+    """The 16-bit type among the kernel's tensors, to which it may round a product's operands."""
+    operands: Dtype | None
+    independent: bool
+    """Whether the inputs are random enough for different elements to round differently."""
+    needs_positions: bool = False
+    """Whether gradients will follow the positions that pooling picks. Those are slow to bound."""
+    backward: bool = False
+    """Whether gradients are being computed, for which either side of a kink is right."""
+    estimated: set[str] = field(default_factory=set)
+    """The ops without a rule, whose errors were found by perturbation."""
+    undecided: bool = False
+    """Whether Python has branched on a value that rounding could change."""
+    scalar_error: float = 0.0
+    """The largest relative error of a number that has left a tensor, as through `item()`."""
+
+    @cached_property
+    def huge(self) -> float:
+        """From here on a product may overflow, if a kernel takes its factors in another order."""
+        return math.sqrt(max(self.compute.largest, 2.0**128))
+
+
+_model: ContextVar[Model] = ContextVar("model")
+model = _model.get
+
+
+@contextmanager
+def analysing(chosen: Model) -> Iterator[None]:
+    token = _model.set(chosen)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _model.reset(token)
+
+
+class Errors(NamedTuple):
+    worst: Array
+    variance: Array
+    drift: Array
+
+    def times(self, slope: Any) -> "Errors":
+        return Errors(self.worst * abs(slope), self.variance * (slope * slope), self.drift * slope)
+
+    def plus(self, other: "Errors | None") -> "Errors":
+        if other is None:
+            return self
+        # Drifts have separate causes, so they must not cancel.
+        size = np.maximum(np.abs(self.drift), np.abs(other.drift))
+        drift = np.copysign(size, self.drift + other.drift)
+        return Errors(self.worst + other.worst, self.variance + other.variance, drift)
+
+    def each(self, change: Callable[[Array], Array]) -> "Errors":
+        return Errors(change(self.worst), change(self.variance), change(self.drift))
+
+    def capped(self) -> "Errors":
+        """Cuts the worst case down to what is likely. float64's variances may underflow."""
+        if model().compute.size == 8 and not model().independent:
+            return self
+        return self._replace(worst=np.minimum(self.worst, REACH * np.sqrt(self.variance)))
+
+
+def combined(parts: Iterable[Errors | None]) -> Errors | None:
+    present = [part for part in parts if part is not None]
+    return reduce(Errors.plus, present) if present else None
+
+
+def rounding(worst: Array, sign: Any) -> Errors:
+    """The errors of a rounding of at most `worst`. Its drift scales values of this sign alike."""
+    sd = worst * ROUNDING_SD
+    return Errors(worst, sd * sd, np.copysign(sd, sign))
+
+
+def jump(size: Array) -> Errors:
+    """The errors of a value that is either right or off by `size`."""
+    return Errors(size, size * size, np.zeros(np.shape(size)))
+
+
+@dataclass(eq=False)
+class Bounded:
+    value: Array
+    """float64 or long double, int64 or bool."""
+    errors: Errors | None = None
+    """Arrays of the value's shape. None if every kernel has exactly this value."""
+    held: Dtype | None = None
+    """The narrow type that the value is already rounded to."""
+    if_scaled: Array | None = None
+    """The further standard deviation if this sum is scaled, since a kernel may scale its terms."""
+    rivals: Callable[[Array], Array] | None = None
+    """For chosen indices: maps a kernel's to a mask of those that are as good."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def is_float(self) -> bool:
+        return self.value.dtype.kind == "f"
+
+    @cached_property
+    def real(self) -> Array:
+        """The value in float64, which is enough for an error."""
+        return np.asarray(self.value, np.float64)
+
+    @cached_property
+    def abs(self) -> Array:
+        return np.asarray(np.abs(self.real))
+
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether every element is finite and far from overflow."""
+        return bool(self.abs.max(initial=0) < model().huge)
+
+    @property
+    def worst(self) -> Array:
+        return np.zeros(self.shape) if self.errors is None else self.errors.worst
+
+    @property
+    def all_errors(self) -> Errors:
+        return self.errors or jump(np.zeros(self.shape))
+
+    def with_errors(self, errors: Errors | None) -> "Bounded":
+        if errors is not None:
+            errors = errors.each(lambda part: spread(part, self.shape))
+        changed = Bounded(self.value, errors, None, self.if_scaled)
+        known = vars(self)
+        vars(changed).update({k: known[k] for k in ("real", "abs", "is_ordinary") if k in known})
+        return changed
+
+    def plus_errors(self, errors: Errors) -> "Bounded":
+        return self.with_errors(errors.plus(self.errors))
+
+    def rearranged(self, change: Callable[[Array], Array]) -> "Bounded":
+        """Applies a function that only moves, repeats or drops elements."""
+        errors = self.errors and self.errors.each(change)
+        if_scaled = None if self.if_scaled is None else change(self.if_scaled)
+        return Bounded(np.asarray(change(self.value)), errors, self.held, if_scaled)
+
+    def reshaped(self, shape: Sequence[int]) -> "Bounded":
+        return self.rearranged(lambda part: np.reshape(part, shape))
+
+    def unknown_at(self, mask: Any) -> "Bounded":
+        if not np.any(mask):
+            return self
+        errors = self.all_errors
+        return self.with_errors(errors._replace(worst=np.where(mask, np.nan, errors.worst)))
+
+    def shared(self, sources: int | None = None) -> "Bounded":
+        """For a tensor that is broadcast: all that use one element have its error in common."""
+        if self.errors is None:
+            return self
+        worst, variance, drift = self.errors
+        # Few errors are a small sample, whose RMS may well be above its expected value.
+        chance = 1 + 3 / math.sqrt(max(sources or self.value.size, 1))
+        errors = Errors(worst, variance * chance, np.copysign(np.sqrt(variance), drift))
+        return replace(self, errors=errors)
+
+    def rounded(self, dtype: Dtype | None, roundings: int = 1) -> "Bounded":
+        """Allows a rounding to a type that is narrower than the compute type."""
+        if dtype is None or dtype.digits >= model().compute.digits or self.held is dtype:
+            return self
+        size = self.abs if self.is_ordinary else np.where(np.isfinite(self.abs), self.abs, 0)
+        worst = size * (roundings * dtype.unit)
+        if dtype.tiny > model().compute.tiny:
+            worst = worst + np.minimum(size + self.worst, dtype.smallest_subnormal)
+        if self.errors is None:
+            worst = np.where(is_held_by(self.value, dtype), 0, worst)
+        result = self.plus_errors(rounding(worst, self.real)) if worst.any() else replace(self)
+        if dtype.largest < model().huge:
+            result = _overflowed(result, size + result.worst > dtype.largest * (1 + dtype.unit))
+        result.held = dtype
+        return result
+
+
+def _overflowed(x: Bounded, beyond: Array) -> Bounded:
+    """A value below a narrow type's range still masks, as −inf does. One above it is unknown."""
+    if not beyond.any():
+        return x
+    masks = beyond & (x.worst < -x.real / 2)
+    value = np.where(masks, -(model().huge ** 1.5), x.value)
+    return Bounded(value, x.errors).unknown_at(beyond & ~masks)
+
+
+def is_held_by(value: Array, dtype: Dtype) -> Array:
+    if dtype is TF32:  # It has float16's digits, and float32's range.
+        value, dtype = np.asarray(np.frexp(value)[0]), FLOAT16
+    return np.asarray(round_to(value, dtype).astype(np.float64) == value)
+
+
+def spread(array: Any, shape: tuple[int, ...]) -> Array:
+    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+
+
+def exact(value: Any) -> Bounded:
+    return Bounded(np.asarray(value))
+
+
+def constant(number: Any, dtype: Dtype | None = None) -> Bounded:
+    """A Python number, which a kernel may round to the compute type or to `dtype`."""
+    value = np.asarray(number)
+    if value.dtype.kind != "f" and dtype is None:
+        return Bounded(value)
+    value, context = value.astype(np.promote_types(value.dtype, np.float64)), model()
+    types = (context.compute, dtype or context.compute)
+    gaps = [abs(float(round_to(value, each)) - float(value)) for each in types]
+    worst = max((gap for gap in gaps if gap < math.inf), default=0.0)
+    if context.scalar_error and math.isfinite(value) and not float(value).is_integer():
+        worst += context.scalar_error * abs(float(value))
+    if not worst:
+        return Bounded(value)
+    size = np.asarray(worst)
+    # The error is known, not random: `shared` must not make more of it than it is.
+    return Bounded(value, Errors(size, size * size / 4, size))
+
+
+def inherited(x: Bounded, shape: tuple[int, ...]) -> Errors | None:
+    """The errors of an operand of an elementwise op whose result has this shape."""
+    return (x.shared() if x.value.size < math.prod(shape) else x).errors
+
+
+def settled(result: Bounded, operands: Sequence[Bounded], masks: bool = False) -> Bounded:
+    """Decides which results of an elementwise op are known, where values are huge or not finite.
+
+    A NaN that an operand brought is certain, as is an infinity. A huge value stays known while it
+    stays huge. What is finite again may be NaN in a kernel, unless the op `masks`, as exp does.
+    """
+    if result.is_ordinary and all(each.is_ordinary for each in operands):
+        return result
+
+    def any_operand(test: Callable[[Bounded], Array]) -> Any:
+        return reduce(np.logical_or, map(test, operands))
+
+    huge, value = model().huge, result.real
+    had_nan = any_operand(lambda x: np.isnan(x.real))
+    had_infinity = any_operand(lambda x: np.isinf(x.real))
+    unknown = any_operand(lambda x: np.isnan(x.worst))
+    unknown = unknown | np.isnan(value) & (had_infinity | ~had_nan)
+    at_pole = any_operand(lambda x: (x.real == 0) & (x.worst == 0))
+    unknown = unknown | np.isinf(value) & ~(had_infinity | at_pole)
+    if not masks:
+        unknown = unknown | (result.abs < huge) & any_operand(lambda x: ~(x.abs < huge))
+    finite = np.isfinite(value)
+    errors = result.errors and result.errors.each(lambda part: np.where(finite, part, 0))
+    return result.with_errors(errors).unknown_at(unknown)

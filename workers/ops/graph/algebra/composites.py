@@ -1,0 +1,126 @@
+"""Ops with well-known stable kernels: softmax and its kin, variances and norms."""
+
+import numpy as np
+
+from workers.model.dtypes import Array, Dtype
+from workers.ops.bounds import finite_abs
+from workers.ops.bounds.inexact import LIBRARY_CALL, STEP
+from workers.ops.graph.algebra.arithmetic import add, divide, multiply, scaled_early, step, subtract
+from workers.ops.graph.algebra.bounded import (
+    REACH,
+    Bounded,
+    Errors,
+    constant,
+    exact,
+    model,
+    settled,
+)
+from workers.ops.graph.algebra.choices import absolute, monotone, truth
+from workers.ops.graph.algebra.functions import exp, log, power, rsqrt, sqrt
+from workers.ops.graph.algebra.sums import Axes, count_of, mean, total
+
+WIDEST_EXPONENT = 300.0
+
+
+def _top(value: Array, axes: Axes) -> Array:
+    top = np.max(value, axes, keepdims=True, initial=-np.inf)
+    return np.where(np.isfinite(top), top, 0)
+
+
+def _logsumexp(value: Array, axes: Axes) -> Array:
+    top = _top(value, axes)
+    return np.asarray(top + np.log(np.exp(value - top).sum(axes, keepdims=True)))
+
+
+def _unbounded_rows(x: Bounded, axes: Axes) -> Array:
+    """Rows with an unknown element, or a maximum so large that x·scale − max may not be 0."""
+    top = np.max(x.real, axes, keepdims=True, initial=-np.inf)
+    is_large = (np.abs(top) * model().compute.unit > 1) & (top > -np.inf)
+    return np.asarray(is_large | (~np.isfinite(x.worst)).any(axes, keepdims=True))
+
+
+def _shifted(x: Bounded, axes: Axes) -> Bounded:
+    """x − max for an exact x. The shift is the same for all of a row, so it cancels."""
+    return subtract(exact(x.value), exact(_top(x.value, axes)))
+
+
+def softmax(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
+    """`stored` is the type to which a kernel may round the exponentials."""
+    terms = exp(_shifted(x, axes))
+    result = divide(terms.rounded(stored), total(terms, axes))
+    x = scaled_early(x)  # By log2(e).
+    if x.errors is None:
+        return result.unknown_at(_unbounded_rows(x, axes))
+
+    def others(part: Array) -> Array:
+        return np.asarray(np.maximum(part.sum(axes, keepdims=True) - part, 0))
+
+    # A probability is largest when its own score is at its highest, and all others at their lowest.
+    p, (worst, variance, drift) = result.real, x.errors
+    logs = x.real - _logsumexp(x.real, axes)
+    high = np.exp(np.minimum(logs + worst, WIDEST_EXPONENT))
+    low = np.exp(logs - worst)
+    reach = np.maximum(high / (high + others(low)) - p, p - low / (low + others(high)))
+    reach = np.where(np.isnan(p), 0, np.maximum(np.nan_to_num(reach, nan=1.0), 0))
+    p = np.nan_to_num(p)
+    variance, drift = (np.where(p > 0, part, 0) for part in (variance, drift))
+    variance = p * p * (np.square(1 - p) * variance + others(p * p * variance))
+    drift = p * (drift - (p * drift).sum(axes, keepdims=True))
+    errors = Errors(reach, np.maximum(variance, np.square(reach / REACH)), drift)
+    return result.plus_errors(errors).unknown_at(_unbounded_rows(x, axes))
+
+
+def logsumexp(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
+    """`stored` is the type to which a kernel may round each step, as torch does."""
+    terms = exp(_shifted(x, axes).rounded(stored)).rounded(stored)
+    logs = log(total(terms, axes).rounded(stored)).rounded(stored)
+    result = add(logs, exact(_top(x.value, axes)))
+    x = scaled_early(x)
+    if x.errors:
+        moved = monotone(lambda value: _logsumexp(value, axes), [x])
+        result = result.plus_errors(moved.all_errors)
+    return result.unknown_at((~np.isfinite(x.worst)).any(axes, keepdims=True))
+
+
+def log_softmax(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
+    terms = exp(_shifted(x, axes))
+    logs = log(total(terms, axes).rounded(stored)).rounded(stored)
+    whole = add(logs, exact(_top(x.value, axes)))
+    if x.errors:
+        moved = monotone(lambda value: _logsumexp(value, axes), [scaled_early(x)])
+        whole = whole.plus_errors(moved.all_errors)
+    return subtract(scaled_early(x), whole).unknown_at(_unbounded_rows(x, axes))
+
+
+def moments(x: Bounded, axes: Axes, correction: float = 0) -> tuple[Bounded, Bounded, Bounded]:
+    """The mean, x − mean and the variance. Two passes meet them, as does Welford's method."""
+    middle = mean(x, axes)
+    centred = subtract(x, middle)
+    count = float(max(count_of(x, axes) - correction, 0))
+    return middle, centred, divide(total(multiply(centred, centred), axes), exact(count))
+
+
+def inverse_root(variance: Bounded, eps: float) -> Bounded:
+    return rsqrt(add(variance, constant(eps)))
+
+
+def vector_norm(x: Bounded, order: float, axes: Axes) -> Bounded:
+    if order == 2:
+        return sqrt(total(multiply(x, x), axes))
+    size = absolute(x)
+    if np.isinf(order):
+        pick = np.max if order > 0 else np.min
+        return monotone(lambda value: pick(value, axes, keepdims=True), [size])
+    if order == 0:
+        count = total(truth(x), axes)
+        return Bounded(count.real, count.errors)
+    if order == 1:
+        return total(size, axes)
+    return power(total(power(size, constant(order)), axes), constant(1 / order))
+
+
+def running_logsumexp(x: Bounded, axis: int) -> Bounded:
+    result = monotone(lambda value: np.logaddexp.accumulate(value, axis), [x])
+    size = np.maximum.accumulate(finite_abs(result.real), axis) + 1
+    units = LIBRARY_CALL + STEP * x.shape[axis]
+    return settled(step(result.value, [result.errors], units, size), [result], masks=True)

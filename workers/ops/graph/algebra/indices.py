@@ -1,0 +1,41 @@
+"""What a gather or a scatter leaves unknown when its indices are in doubt."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workers.model.dtypes import Array
+from workers.ops.graph.algebra.bounded import Bounded
+
+MAY_BE_ABSENT = 0.25
+"""The `worst` of an index that a mask in doubt selected: it is this one, or not there at all."""
+MOST_TARGETS = 512
+"""A scatter along a longer axis is not tried with every index, and is unknown throughout."""
+
+
+def reachable(
+    move: Callable[[list[Any]], Array],
+    indices: Sequence[Bounded | None],
+    sizes: Sequence[int],
+    scatters: bool,
+) -> Any:
+    """Marks the results of `move` that change if the indices in doubt take other values."""
+    doubtful = [i for i, x in enumerate(indices) if x is not None and (x.worst != 0).any()]
+    if not doubtful:
+        return False
+    values = [x and x.value for x in indices]
+    nominal = move(values)
+    changed = np.zeros(nominal.shape, bool)
+    for position in doubtful:
+        index, size = indices[position], sizes[position]
+        assert index is not None
+        reach = np.where(np.isnan(index.worst), np.inf, index.worst)
+        tries = [np.where(reach > 0, end, index.value) for end in (0, size - 1)]
+        if scatters and (reach >= 1).any():
+            if size > MOST_TARGETS:
+                return True
+            tries += [np.where(abs(index.value - n) <= reach, n, index.value) for n in range(size)]
+        for other in tries:
+            changed |= move([*values[:position], other, *values[position + 1 :]]) != nominal
+    return changed

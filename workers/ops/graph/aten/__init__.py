@@ -1,0 +1,126 @@
+"""The front end for PyTorch. Importing it imports torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from workers.model.dtypes import Array, Dtype
+from workers.ops.graph.algebra.bounded import Bounded, exact, model
+from workers.ops.graph.aten.interception import Interception
+from workers.ops.graph.aten.memory import OURS, to_array, to_tensor
+
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+def _on_cpu(argument: Any) -> Any:
+    is_device = isinstance(argument, torch.device | str)
+    return "cpu" if is_device and str(argument).partition(":")[0] == "cuda" else argument
+
+
+class _PythonCalls(TorchFunctionMode):  # type: ignore[misc]
+    """Handles what never reaches the dispatcher, or must not reach it as it is."""
+
+    def __init__(self, interception: Interception) -> None:
+        super().__init__()
+        self._interception = interception
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if "device" in keywords:
+            keywords = {**keywords, "device": _on_cpu(keywords["device"])}
+        if function is torch.Tensor.cuda:
+            return arguments[0]
+        if function is torch.Tensor.to:
+            arguments = [_on_cpu(each) for each in arguments]
+        elif function is torch.Tensor.tolist:
+            with _disable_current_modes():
+                return self._interception.escaped(arguments[0]).tolist()
+        elif function in _RECURRENT:  # oneDNN runs a whole layer as one op.
+            was, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                torch.backends.mkldnn.enabled = was
+        return function(*arguments, **keywords)
+
+
+@contextmanager
+def intercepting() -> Iterator[Interception]:
+    interception = Interception()
+    with sdpa_kernel(SDPBackend.MATH), _PythonCalls(interception), interception:
+        yield interception
+
+
+def run(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Array],
+    dtypes: Sequence[Dtype],
+    upstream: Sequence[Array | None] | None,
+    wanted: Sequence[int],
+) -> list[Bounded]:
+    """The function's outputs, or with `upstream`, the gradients of the `wanted` inputs."""
+    tensors = [to_tensor(x, dtype) for x, dtype in zip(inputs, dtypes, strict=True)]
+    for position in wanted if upstream is not None else ():
+        tensors[position].requires_grad_()
+    with torch.set_grad_enabled(upstream is not None), intercepting() as interception:
+        with nullcontext() if upstream is None else _saving_narrowly(interception):
+            # Clones, since autograd refuses a function that changes a leaf in place.
+            results = list(function(*(t.clone() if t.requires_grad else t for t in tensors)))
+        if upstream is not None:
+            results = _gradients(results, upstream, [tensors[position] for position in wanted])
+    return [_result(interception, each) for each in results]
+
+
+def _saving_narrowly(interception: Interception) -> Any:
+    """A 16-bit kernel may save in its storage type whatever the backward pass needs."""
+    storage = model().storage
+
+    def saved(tensor: Any) -> Any:
+        if tensor.dtype != torch.float32 or not interception.memory.has(tensor):
+            return tensor
+        with _disable_current_modes():
+            x, copy = interception.memory.read(tensor), tensor.detach().clone()
+            interception.memory.write(copy, x.rounded(storage), True)
+        return copy
+
+    if storage is None:
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.detach(), saved)
+
+
+def _gradients(outputs: Sequence[Any], upstream: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    with _disable_current_modes():
+        pairs = [
+            (output, to_tensor(given, OURS[output.dtype]).reshape(output.shape))
+            for output, given in zip(outputs, upstream, strict=True)
+            if given is not None and output.requires_grad
+        ]
+    if not pairs:
+        return [torch.zeros_like(leaf) for leaf in leaves]
+    model().backward = True
+    roots, seeds = zip(*pairs, strict=True)
+    # `torch.autograd.grad` spends a second on importing sympy, to compare the shapes.
+    found = torch.autograd.graph._engine_run_backward(
+        roots, seeds, False, False, tuple(leaves), True, accumulate_grad=False
+    )
+    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+
+
+def _result(interception: Interception, tensor: Any) -> Bounded:
+    if not isinstance(tensor, torch.Tensor):
+        return exact(tensor)
+    x = interception.memory.read(tensor)
+    if not x.is_float:
+        return x
+    # Where the reference itself is not finite in these dtypes, a kernel need not be.
+    result = x.unknown_at(np.isfinite(x.real) != np.isfinite(to_array(tensor)))
+    result.held = x.held
+    return result

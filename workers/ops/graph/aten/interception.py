@@ -1,0 +1,194 @@
+"""Follows every ATen op that a function runs, below autograd.
+
+Each op first runs as it is, which settles shapes, dtypes, aliasing and error messages. Its rule
+then computes the exact result. An op without a rule is decomposed, or else perturbed.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from workers.ops.graph.algebra.bounded import Bounded, exact, jump, model
+from workers.ops.graph.algebra.choices import in_doubt
+from workers.ops.graph.algebra.moves import perturbed
+from workers.ops.graph.aten import elementwise, indexing, layers, reductions  # noqa: F401
+from workers.ops.graph.aten.call import EXACT_RULES, RULES, Call, found, mapped
+from workers.ops.graph.aten.memory import OURS, Memory, to_array, to_tensor
+from workers.ops.graph.outcome import UnusableReference
+
+_UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_VALUES_UNUSED = {
+    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "resize", "set"),
+    *("zeros_like", "ones_like", "new_zeros", "new_ones", "zeros", "ones", "eye"),
+}
+_SUMS = {"add", "sub", "sum", "mm", "bmm", "mv", "dot", "_int_mm"}
+"""The ops on integers that a kernel may do in floats, if their result is scaled."""
+_TAKE_MASKS = {"index", "nonzero", "masked_select"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Facts:
+    name: str
+    is_view: bool
+    is_random: bool
+    writes: bool
+
+
+@cache
+def _facts(op: Any) -> _Facts:
+    name = op.overloadpacket.__name__
+    name = name.strip("_") if name.startswith("__") else name.removesuffix("_")
+    is_view = op.is_view or torch.Tag.inplace_view in op.tags or name in _VALUES_UNUSED
+    is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name
+    return _Facts(name, is_view, is_random, op._schema.is_mutable)
+
+
+def _natively(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Runs the op, in float32 if the CPU has no kernel for a narrow type."""
+    try:
+        return op(*arguments, **keywords)
+    except RuntimeError as error:
+        floats = [t.dtype for t in found(torch.Tensor, arguments) if t.is_floating_point()]
+        narrow = next((dtype for dtype in floats if dtype.itemsize < 4), None)
+        if narrow is None or "not implemented for" not in str(error) or _facts(op).writes:
+            raise
+    wide = mapped(lambda t: t.float() if t.dtype == narrow else t, torch.Tensor, arguments)
+    result = op(*wide, **keywords)
+    result = mapped(lambda t: t.to(narrow) if t.is_floating_point() else t, torch.Tensor, result)
+    return tuple(result) if isinstance(result, list) else result
+
+
+class Interception(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.memory = Memory()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it takes an import of seconds.
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        facts, keywords = _facts(op), keywords or {}
+        name, memory = facts.name, self.memory
+        if facts.is_view:
+            return op(*arguments, **keywords)
+        if facts.is_random:
+            raise UnusableReference(
+                f"it draws random numbers ({name}), so no kernel can match it. For dropout, call "
+                "eval() or set p = 0; pass other random values in as inputs"
+            )
+        if name == "_local_scalar_dense":
+            return self.escaped(arguments[0]).item()
+        given = {key: value for key, value in keywords.items() if key != "out"}
+        tensors = found(torch.Tensor, [arguments, given])
+        is_exact = not any(map(memory.has, tensors)) and "out" not in keywords
+        if is_exact and name in EXACT_RULES:
+            return op(*arguments, **keywords)
+        has_rule = name in RULES or name in _UNWRITTEN or not tensors
+        is_integer = is_exact and not any(each.is_floating_point() for each in tensors)
+        if not has_rule and not is_integer:
+            with self:
+                result = _decomposed(op, arguments, keywords)
+            if result is not NotImplemented:
+                return result
+        read = {id(tensor): memory.read(tensor) for tensor in tensors}
+        if name in _TAKE_MASKS:
+            arguments = self._with_possible_members(name, arguments, read)
+        result = _natively(op, arguments, keywords)
+        outputs = found(torch.Tensor, result)
+        if not outputs:  # Such as `equal`, whose answer Python will branch on.
+            model().undecided |= result is not None and any(x.errors for x in read.values())
+            return result
+        floats = [OURS.get(t.dtype) for t in (outputs[0], *tensors) if t.is_floating_point()]
+        if is_integer and not floats and name not in _SUMS and name not in _UNWRITTEN:
+            return result
+        call = Call(
+            name, list(result) if isinstance(result, tuple) else outputs, [*floats, None][0]
+        )
+        operands, named = mapped(lambda t: read[id(t)], torch.Tensor, [arguments, given])
+        results: Any
+        if name in _UNWRITTEN:
+            results = exact(to_array(outputs[0].zero_())).unknown_at(True)
+        elif name in RULES:
+            results = RULES[name](call, *operands, **named)
+        else:
+            results = _without_rule(call, operands, named)
+        results = [results] if isinstance(results, Bounded) else results
+        for tensor, x in zip(call.outputs, results, strict=False):
+            if x is not None and tensor is not None:
+                self._write(tensor, x, name, not facts.writes)
+        for position, x in call.updated.items():
+            self._write(arguments[position], x, name, False)
+        return result
+
+    def _write(self, tensor: Any, x: Bounded, name: str, is_new: bool) -> None:
+        dtype = OURS.get(tensor.dtype)
+        if tensor.is_complex():
+            raise UnusableReference(f"{name} returns complex numbers, which are not supported")
+        if dtype and dtype.kind == "float" and name not in EXACT_RULES:
+            x = x.rounded(dtype) if dtype.size > 1 else x
+        self.memory.write(tensor, x, is_new)
+
+    def _with_possible_members(self, name: str, arguments: Any, read: dict[int, Bounded]) -> Any:
+        """Makes a mask select all that it may select. The rules mark what is in doubt."""
+
+        def widened(mask: Any) -> Any:
+            x = read[id(mask)]
+            if mask.dtype != torch.bool or x.errors is None:
+                return mask
+            wider = to_tensor(x.value | in_doubt(x))
+            read[id(wider)] = Bounded(to_array(wider), x.errors)
+            return wider
+
+        start = int(name != "nonzero")
+        return [*arguments[:start], *mapped(widened, torch.Tensor, arguments[start:])]
+
+    def escaped(self, tensor: Any) -> np.ndarray[Any, Any]:
+        """The exact values of a tensor that Python reads, where their errors cannot follow."""
+        x, context = self.memory.read(tensor), model()
+        if x.errors and x.is_float:
+            relative = float(np.max(np.where(x.worst == 0, 0, x.worst / x.abs), initial=0))
+            context.undecided |= not math.isfinite(relative)
+            context.scalar_error = max(context.scalar_error, relative)
+        elif x.errors:
+            context.undecided |= bool((x.worst != 0).any())
+        return x.value
+
+
+def _decomposed(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    from torch._decomp import decomposition_table
+
+    if op in decomposition_table:
+        return decomposition_table[op](*arguments, **keywords)
+    return op.decompose(*arguments, **keywords)
+
+
+def _without_rule(call: Call, operands: Any, named: dict[str, Any]) -> list[Bounded]:
+    if call.outputs[0].is_complex():
+        return [exact(0)]
+    inputs = found(Bounded, [operands, named])
+    if call.common and ("dtype" in named or not inputs):
+        named = {**named, "dtype": torch.float64}
+
+    def function(*arrays: Any) -> list[Any]:
+        remaining = iter(arrays)
+        positional, keywords = mapped(lambda x: next(remaining), Bounded, [operands, named])
+        return found(np.ndarray, call.wide(*positional, **keywords))
+
+    if inputs:
+        return perturbed(call.name, function, inputs)
+    # A factory, such as linspace: a kernel's values may be as far off as torch's own.
+    value = exact(function()[0])
+    gap = np.abs(to_array(call.outputs[0]) - value.value)
+    if not gap.any():
+        return [value]
+    reach = 4 * model().compute.unit * value.abs.max()
+    return [value.with_errors(jump(np.full(value.shape, reach)))]

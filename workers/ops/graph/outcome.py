@@ -1,0 +1,61 @@
+"""Turns the errors that an analysis arrives at into the bound that the oracle enforces."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
+from workers.ops.bounds import finite_abs
+from workers.ops.graph.algebra.bounded import ROUNDING_SD, Bounded, model, spread
+
+WORST_MARGIN = 2.0
+"""A kernel's steps are not the reference's, and may be a few more."""
+TYPICAL_MARGIN = 2.5
+"""The limit on an output's RMS error, in standard deviations."""
+
+
+class UnusableReference(Exception):
+    """A reference that no kernel can be compared with. The text tells its author what to do."""
+
+
+def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
+    context = model()
+    unknown = ~np.isfinite(x.worst) | context.undecided
+    estimated = tuple(sorted(context.estimated))
+    if not x.is_float:
+        return x.value, replace(_integer_bound(x, unknown), estimated=estimated)
+    size, unit = finite_abs(x.real), context.compute.unit
+    worst, variance, _ = x.all_errors
+    unknown = unknown | ((size > context.huge) & (worst != 0))
+    if x.held and x.held.unit > unit:  # The oracle allows for the last rounding itself.
+        last = np.minimum(size * x.held.unit, worst)
+        own = np.minimum(worst, 16 * unit * size)
+        worst = np.maximum(worst - last, own)
+        variance = np.maximum(variance - np.square(ROUNDING_SD * last), own * own)
+    scale = np.where(unknown, 0, worst) * (WORST_MARGIN / unit)
+    typical = None
+    if context.independent and x.errors:
+        floor = context.compute.tiny * max(largest_input, 1.0)
+        typical = (np.sqrt(variance) + floor) * (TYPICAL_MARGIN / unit)
+    return x.value, ErrorBound(
+        scale=scale,
+        # A kernel may multiply the small factors first.
+        underflow=min(max(largest_input, 1.0), context.huge) if x.errors else 0.0,
+        typical=typical,
+        unjudged=unknown if unknown.any() else False,
+        any_non_finite=True,
+        estimated=estimated,
+    )
+
+
+def _integer_bound(x: Bounded, unknown: Array) -> ErrorBound:
+    if x.rivals and not model().undecided:
+        return ErrorBound(also_right=x.rivals)
+    if x.value.dtype == bool:
+        unknown = unknown | (x.worst != 0)
+    reach = np.floor(np.where(unknown, 0, np.minimum(x.worst, 2.0**60))).astype(np.int64)
+    between = (x.value - reach, x.value + reach) if reach.any() else None
+    return ErrorBound(
+        unjudged=spread(unknown, x.shape) if unknown.any() else False, between=between
+    )
