@@ -13,11 +13,14 @@ from workers import __version__
 from workers.backends import find_backend
 from workers.backends.cuda.gpus import find_gpus, may_have_gpus
 from workers.model.device import Device, NodeReport
+from workers.model.text import encodable
 from workers.sandbox.spawning import python_command
 from workers.system import hardware
+from workers.system.deadlines import run_until
 from workers.system.environment import ONE_BLAS_THREAD, without_secrets
 from workers.system.linux import die_with_parent
 from workers.system.shares import with_shares
+from workers.system.tracebacks import error_line
 
 GPUS = ""
 """Stands for a back end's name in the probe for GPUs, which belong to no one back end."""
@@ -95,19 +98,14 @@ def _probe(name: str, node: str) -> ProbeResult:
             unusable={kind: why for kind in backend.runs_on if (why := backend.cannot_use(kind))},
         )
     except Exception as error:
-        return ProbeResult(broken=f"{type(error).__name__}: {error}")
+        return ProbeResult(broken=encodable(error_line(error)))
 
 
 def _probe_in_subprocess(name: str, node: str) -> ProbeResult:
     """Probes in a throwaway process: a driver starts threads, holds its card, and may crash."""
     try:
-        done = subprocess.run(
-            python_command(__name__, name, node, os.getpid()),
-            env=without_secrets() | ONE_BLAS_THREAD,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=PROBE_SECONDS,
-        )
+        command = python_command(__name__, name, node, os.getpid())
+        done = run_until(command, PROBE_SECONDS, without_secrets() | ONE_BLAS_THREAD)
         return msgpack.decode(done.stdout, type=ProbeResult)
     except subprocess.TimeoutExpired:
         return ProbeResult(broken=f"looking for its devices took more than {PROBE_SECONDS:.0f} s")

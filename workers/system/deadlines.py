@@ -1,10 +1,15 @@
 """Deadlines for our own helper processes, on whose pipes and sockets a caller blocks."""
 
+import os
+import signal
 import subprocess
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from workers.system.files import memory_file
 
 TICK_SECONDS = 1.0
 STOPPED_TICKS = 12
@@ -42,6 +47,27 @@ def wait_or_kill(process: subprocess.Popen[Any], seconds: float) -> int | None:
         process.kill()
         waiter.join(KILL_SECONDS)
     return process.returncode
+
+
+def run_until(
+    command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs a command for its output. Raises `TimeoutExpired`.
+
+    `subprocess.run` waits without limit for a process that it has killed, and until its deadline
+    for pipes that a daemon has inherited.
+    """
+    with os.fdopen(memory_file("out"), "rb") as out, os.fdopen(memory_file("err"), "rb") as err:
+        process = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+        )
+        started = time.monotonic()
+        status = wait_or_kill(process, seconds)
+        if status is None or (status == -signal.SIGKILL and time.monotonic() - started >= seconds):
+            raise subprocess.TimeoutExpired(command, seconds)
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(command, status, out.read(), err.read())
 
 
 def _activity(pid: int) -> list[bytes]:
