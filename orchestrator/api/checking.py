@@ -15,7 +15,7 @@ from orchestrator.api.kernels import (
     make_kernel,
 )
 from orchestrator.api.results import CaseResult, ResultReader
-from orchestrator.errors import UsageError
+from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener
 from orchestrator.pools.single import SingleWorkerPool
 from orchestrator.reports.console import print_lines
@@ -75,6 +75,8 @@ def check(
         triage.run(session)
     if any(result.failed for result in results):
         raise CheckFailed(_report(tally), results)
+    if incomplete := session.ended.incomplete:
+        raise OrchestrateError(f"not every case ran: {'; '.join(incomplete)}")
     if not tally.unlaunched.launched_any:
         reasons = dict.fromkeys(result.message for result in results)
         raise CheckFailed(f"nothing ran: {'; '.join(map(str, list(reasons)[:3]))}", results)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import orchestrator
+from orchestrator.backend import MachineError
 from tests.support import write_files
 
 RELU6 = """
@@ -175,3 +176,13 @@ def test_a_function_is_called_on_the_thread_of_the_test():
 
     orchestrator.check(relu6, op="relu6", shapes=[[4]], inputs="normal")
     assert threads == {threading.current_thread()}
+
+
+def test_cases_that_the_machine_kept_from_running_are_no_pass():
+    def square(x):
+        if x.size > 5:
+            raise MachineError("the card fell off the bus")
+        return x * x
+
+    with pytest.raises(orchestrator.OrchestrateError, match="the card fell off the bus"):
+        orchestrator.check(square, op="square", shapes=[[5], [17]], inputs=["normal"])
