@@ -137,6 +137,8 @@ class Child(TaskExecutor):
             if self._state.slots[StateField.LAUNCHES]:
                 self._state.slots[StateField.PHASE] = Phase.LAUNCH
             raise
+        except BaseException as error:  # Such as from `pytest.fail`, which is no `Exception`.
+            return self._verdict(error).result(case, index, runner.matrix.id(case), 0.0)
 
     def _record(self, result: Result) -> None:
         if result.failure and (printed := self._output.take(OUTPUT_TAIL_BYTES)):

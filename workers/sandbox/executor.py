@@ -87,7 +87,7 @@ class TaskExecutor:
         self._record(result)
         return TaskDone(timing=timing)
 
-    def _verdict(self, error: Exception, building: bool = False) -> Verdict:
+    def _verdict(self, error: BaseException, building: bool = False) -> Verdict:
         if isinstance(error, MachineError):
             raise error
         self.device_lost |= isinstance(error, DeviceLost)
