@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from orchestrator.errors import OrchestrateError
+from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Event, Listener, ResultsArrived, RunEnded, RunStarted
 from orchestrator.run.selection import Build
 from orchestrator.store import RunWriter, Store, StoredRun
@@ -22,6 +22,8 @@ from workers.model.case import Effort
 from workers.model.job import Settings
 from workers.model.kernel import Kernel
 from workers.model.result import FAILING, Status
+from workers.model.text import encodable, not_utf8
+from workers.system.deadlines import run_until
 
 FALSE_ALARMS_PER_RUN = 1e-6
 GIT_SECONDS = 5.0
@@ -47,6 +49,11 @@ class RunRecord(NamedTuple):
         scope: object = None,
     ) -> "RunRecord":
         """`scope` is whatever else the command needs in order to resume."""
+        if name := not_utf8((suites, str(store.folder), scope)):
+            raise UsageError(
+                f"`{name}` is not UTF-8, so a run cannot record it: rename it, or run from inside "
+                "the folder that has such a name"
+            )
         writer = store.create()
         started = RunStarted(
             writer.name,
@@ -55,7 +62,7 @@ class RunRecord(NamedTuple):
             tuple(suites),
             replace(settings, run=writer.name),
             str(store.folder),
-            tuple(sys.argv[1:]),
+            tuple(map(encodable, sys.argv[1:])),
             _git_commit(kernels[0].root),
             __version__,
             suite_files(suites),
@@ -82,19 +89,12 @@ def settings_for(builds: Sequence[Build], seed: int, effort: Effort) -> Settings
 
 
 def _git_commit(folder: str) -> str | None:
+    command = ["git", "-C", folder or ".", "rev-parse", "--verify", "HEAD"]
     try:
-        asked = subprocess.run(
-            ["git", "-C", folder or ".", "rev-parse", "--verify", "HEAD"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=GIT_SECONDS,
-            check=True,
-        )
+        asked = run_until(command, GIT_SECONDS)
     except (OSError, subprocess.SubprocessError):
         return None
-    return asked.stdout.strip()
+    return None if asked.returncode else asked.stdout.decode(errors="replace").strip()
 
 
 FLUSH_SECONDS = 0.25

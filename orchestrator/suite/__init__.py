@@ -19,6 +19,7 @@ from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistak
 from orchestrator.suite.paths import find_suite
 from orchestrator.suite.user_ops import read_op
 from workers.model.kernel import Kernel
+from workers.model.text import encodable
 from workers.ops.op import Op
 
 __all__ = ["load_op", "load_suites", "load_table"]
@@ -68,5 +69,5 @@ def suite_files(names: Sequence[str]) -> tuple[str, ...]:
     found = []
     for name in names:
         with suppress(MistakeError):
-            found.append(str(find_suite(name, Path())))
+            found.append(encodable(str(find_suite(name, Path()))))
     return tuple(found)

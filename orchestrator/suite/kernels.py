@@ -1,5 +1,6 @@
 """Turns one [[kernel]] table into the `Kernel` that workers receive, and chooses its back end."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -36,7 +37,7 @@ from orchestrator.suite.user_ops import read_op
 from workers import backends
 from workers.backends.base import Backend, BuildRequest
 from workers.model.kernel import Kernel, Launch
-from workers.model.text import encodable
+from workers.model.text import encodable, not_utf8
 from workers.ops.op import Op
 from workers.system.python_text import imported_packages
 
@@ -81,7 +82,14 @@ def read_kernel(
         draft.broken |= {"backend", "source", "modes", "backward"}
         backend = _UnknownBackend()
     kernel = _assemble(draft, (name or "").strip(), op, reference, backend, bundle)
+    if odd := not_utf8(replace(kernel, files=dict.fromkeys(kernel.files, b""))):
+        draft.add(f"the name `{odd}` is not UTF-8, so it cannot be sent to a worker; rename it")
     return None if draft.has_mistakes or draft.broken else kernel
+
+
+def _recordable(folder: Path) -> str:
+    """A path that is not UTF-8 may be so only above the working folder."""
+    return encodable(os.path.relpath(folder)) if not_utf8(str(folder)) else str(folder)
 
 
 def _claim_name(draft: Draft, name: str, named: dict[str, Draft]) -> None:
@@ -131,7 +139,7 @@ def _assemble(
         axes=axes,
         files=bundle.files(),
         folders=bundle.folders(),
-        root=encodable(str(bundle.root)),
+        root=_recordable(bundle.root),
         sources=tuple(map(relative, bundle.sources)),
         include_dirs=tuple(map(relative, bundle.include_dirs)),
         libraries=tuple(map(relative, bundle.libraries)),

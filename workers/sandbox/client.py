@@ -23,6 +23,7 @@ from workers.sandbox.messages import (
 )
 from workers.sandbox.spawning import start_server
 from workers.system.environment import heap_checks
+from workers.system.files import cache_dir
 from workers.system.framing import Channel, frames
 
 _decode_result = msgpack.Decoder(Result).decode
@@ -42,6 +43,7 @@ class ServerClient:
     def __init__(self, config: ServerConfig, references: int) -> None:
         """Returns at once, while the server imports."""
         backend = find_backend(config.backend)
+        cache_dir()  # Raises here what in a new child would look like the kernel's fault.
         variables = kernel_environment(backend, config.device)
         self._server = start_server(variables | (heap_checks() if backend.checks_heap else {}))
         self._channel: Channel[ServerReply] = Channel(self._server.socket, ServerReply)

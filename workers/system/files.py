@@ -13,12 +13,20 @@ from pathlib import Path
 import platformdirs
 
 from workers.model.result import MachineError
+from workers.model.text import not_utf8
 
 REPAIR_SECONDS = 60
 _MFD_CLOEXEC = 1
 
 
 def cache_dir() -> Path:
+    """Raises `MachineError`."""
+    if not_utf8(str(folder := _chosen_cache())):  # It is in compilers' commands and in results.
+        raise MachineError(f"the cache {folder} is not named in UTF-8; ORCHESTRATE_CACHE moves it")
+    return folder
+
+
+def _chosen_cache() -> Path:
     if chosen := os.environ.get("ORCHESTRATE_CACHE"):
         return Path(chosen).absolute()
     usual = platformdirs.user_cache_path("orchestrate")
