@@ -15,8 +15,9 @@ import pytest
 
 from workers.backends import find_backend
 from workers.model.result import FAILING
-from workers.runner.runner import NOTHING_TO_JUDGE
+from workers.runner.runner import BOUND_TOO_WIDE, NOTHING_TO_JUDGE
 
+UNJUDGED = {NOTHING_TO_JUDGE, BOUND_TOO_WIDE}
 REPOSITORY = Path(__file__).parent.parent
 SUITES = REPOSITORY / "suites"
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
@@ -45,9 +46,9 @@ class Finished:
 
     @property
     def not_passed(self):
-        """The id and message of each, apart from the cases that have no defined answer."""
+        """The id and message of each, apart from the cases that have nothing to judge."""
         others = (result for result in self.results if result["status"] != "pass")
-        return [(r["id"], r["message"]) for r in others if r["message"] != NOTHING_TO_JUDGE]
+        return [(r["id"], r["message"]) for r in others if r["message"] not in UNJUDGED]
 
     @property
     def statuses(self):

@@ -78,8 +78,9 @@ def check(
     if incomplete := session.ended.incomplete:
         raise OrchestrateError(f"not every case ran: {'; '.join(incomplete)}")
     if not tally.unlaunched.launched_any:
-        reasons = dict.fromkeys(result.message for result in results)
-        raise CheckFailed(f"nothing ran: {'; '.join(map(str, list(reasons)[:3]))}", results)
+        reasons = dict.fromkeys(result.message for result in results if result.message)
+        what = "nothing was judged" if tally.unlaunched.has_unjudged else "nothing ran"
+        raise CheckFailed(f"{what}: {'; '.join(map(str, list(reasons)[:3]))}", results)
     if unlaunched := "\n".join(tally.unlaunched.lines()):
         if strict:
             raise CheckFailed(unlaunched, results)

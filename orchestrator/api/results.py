@@ -30,6 +30,8 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     bound_used: float | None = None
     unjudged: int = 0
+    judged: int | None = None
+    too_wide: int = 0
     launches: int | None = None
     mode: str | None = None
     params: dict[str, Scalar] = {}

@@ -88,7 +88,7 @@ def run(
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
     strict: Annotated[
         bool,
-        Option("--strict", help="Exit 3 if a kernel, dtype, mode or direction never launched."),
+        Option("--strict", help="Exit 3 if a kernel, dtype, mode or direction went unjudged."),
     ] = False,
     max_time: options.MaxTime = None,
 ) -> None:

@@ -59,7 +59,7 @@ class TimingState:
                     self._targets[target.kernel_index, _key_of(target)] = target
             case ResultsArrived(target, _, results):
                 self._answered[target.number] += len(results)
-                self.passed.update((target.number, r.id) for r in results if r.status == "pass")
+                self.passed.update((target.number, r.id) for r in results if r.held)
                 if any(result.status in FAILING - {"xpass"} for result in results):
                     self.reject(target)
             case Timed():

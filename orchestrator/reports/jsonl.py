@@ -61,6 +61,8 @@ def _record(result: Result, shared: dict[str, Any]) -> dict[str, Any]:
         "bound_used": result.bound_used,
         "unjudged": result.unjudged,
     }
+    if result.judged is not None:
+        record |= {"judged": result.judged, "too_wide": result.too_wide}
     if result.launches is not None:
         record["launches"] = result.launches
     if result.status != "pass":

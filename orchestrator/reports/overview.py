@@ -55,7 +55,7 @@ def identity(run: RunStarted | None) -> str:
 
 
 def warnings(tally: Tally) -> list[str]:
-    """The run's notices, what it never launched, and each reason why it is not complete."""
+    """The run's notices, what it did not judge or launch, and why it is not complete."""
     notices = [
         text if times == 1 else f"{text} ({times:,} times)"
         for text, times in Counter(tally.notices).items()
@@ -68,7 +68,9 @@ def warnings(tally: Tally) -> list[str]:
     )
     unlaunched = tally.unlaunched.lines() if is_run else []
     incomplete = [f"Incomplete: {why}" for why in tally.ended.incomplete] if tally.ended else []
-    return [one_line(text) for text in (*notices, *unlaunched, *incomplete)]
+    return [
+        one_line(text) for text in (*notices, *tally.unjudged.lines(), *unlaunched, *incomplete)
+    ]
 
 
 def tables(tally: Tally) -> list[Table]:

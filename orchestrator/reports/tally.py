@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from orchestrator import events
 from orchestrator.events import ResultsArrived, Target, Timed
 from orchestrator.reports.statuses import Counts, failing
+from orchestrator.reports.unjudged import Unjudged
 from orchestrator.reports.unlaunched import Unlaunched
 from workers.model.case import variant_label
 from workers.model.device import Device, NodeReport
@@ -257,12 +258,14 @@ class Tally:
         self.searches: dict[tuple[str, str], events.Searched] = {}
         """The outcomes of tuning, by case id and device model."""
         self.unlaunched = Unlaunched()
+        self.unjudged = Unjudged()
         self._cells: dict[tuple[int, str], Cell] = {}
         self._reasons: dict[tuple[Status, str], Reason] = {}
         self._early: dict[tuple[int, str], events.Diagnosed] = {}
 
     def handle(self, event: events.Event) -> None:
         self.unlaunched.handle(event)
+        self.unjudged.handle(event)
         match event:
             case events.ResultsArrived():
                 self._count(event)

@@ -1,4 +1,4 @@
-"""Finds each kernel, dtype, mode or direction of which a run launched no case."""
+"""Finds each kernel, dtype, mode or direction of which a run launched, or judged, no case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -25,6 +25,9 @@ class Unlaunched:
         self._targets: dict[int, Target] = {}
         self._answered: Counter[int] = Counter()
         self._launched: set[Part] = set()
+        self._passed_empty: set[Part] = set()
+        """The parts that passed on empty tensors, which makes up for no unjudged case."""
+        self._unjudged: dict[Part, Counter[str]] = defaultdict(Counter)
         self._reasons: dict[Part, Counter[str]] = defaultdict(Counter)
 
     def handle(self, event: Event) -> None:
@@ -37,7 +40,12 @@ class Unlaunched:
 
     @property
     def launched_any(self) -> bool:
-        return bool(self._launched)
+        """Whether anything was launched and judged."""
+        return bool(self._launched or self._passed_empty - self._unjudged.keys())
+
+    @property
+    def has_unjudged(self) -> bool:
+        return bool(self._unjudged)
 
     def lines(self) -> list[str]:
         """One for each reason, naming all that it kept from being launched."""
@@ -45,28 +53,38 @@ class Unlaunched:
         for parts in self._parts_by_kernel():
             for name, reason in _summarise(parts):
                 names[reason].append(name)
-        return [f"Never launched: {', '.join(found)}: {reason}" for reason, found in names.items()]
+        unjudged = {reason for reasons in self._unjudged.values() for reason in reasons}
+        return [
+            f"Never {'judged' if reason in unjudged else 'launched'}: {', '.join(found)}: {reason}"
+            for reason, found in names.items()
+        ]
 
     def _add(self, part: Part, results: list[Result]) -> None:
         if part not in self._launched:
             for result in results:
-                if result.direction == part.direction:
-                    if (reason := _why_not_launched(result)) is None:
-                        self._launched.add(part)
-                        return
-                    self._reasons[part][reason] += 1
+                if result.direction != part.direction:
+                    continue
+                if reason := _why_not_launched(result):
+                    (self._unjudged if result.held else self._reasons)[part][reason] += 1
+                elif result.held and 0 in result.shape:
+                    self._passed_empty.add(part)
+                else:
+                    self._launched.add(part)
+                    return
 
     def _parts_by_kernel(self) -> Iterator[dict[Part, str | None]]:
         """Each part with its commonest reason, or None if it was launched or may yet be."""
         targets = sorted(self._targets.values(), key=lambda target: target.kernel_index)
         unfinished = {t.label for t in targets if self._answered[t.number] < t.cases}
+        launched = self._launched | (self._passed_empty - self._unjudged.keys())
+        all_reasons = self._reasons | self._unjudged
         kernels: dict[int, dict[Part, str | None]] = defaultdict(dict)
         for target in targets:
             both = [Part(target.label, direction) for direction in ("forward", "backward")]
-            seen = [part for part in both if part in self._launched or part in self._reasons]
+            seen = [part for part in both if part in launched or part in all_reasons]
             for part in seen or both[:1]:
-                reasons = self._reasons.get(part) or Counter([NO_CASES])
-                is_fine = part in self._launched or target.label in unfinished
+                reasons = all_reasons.get(part) or Counter([NO_CASES])
+                is_fine = part in launched or target.label in unfinished
                 kernels[target.kernel_index][part] = (
                     None if is_fine else max(reasons, key=reasons.__getitem__)
                 )

@@ -92,4 +92,4 @@ class DeviceUse:
 
 def _was_launched(result: Result) -> bool:
     did_not_build = result.failure is not None and result.failure.check == "build"
-    return result.observed not in ("skip", "built") and not did_not_build
+    return result.held or (result.observed not in ("skip", "built") and not did_not_build)

@@ -106,12 +106,12 @@ class Run:
             session.check(self.builds, order=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
             session.incomplete += [
-                *self._incomplete_reasons(session, unlaunched.launched_any),
+                *self._incomplete_reasons(session, unlaunched),
                 *self._left_out,
             ]
             if request.strict and unlaunched.launched_any and unlaunched.lines():
                 session.incomplete.append(
-                    "--strict, and some kernels, dtypes or directions were never launched"
+                    "--strict, and some kernels, dtypes or directions were never launched or judged"
                 )
             diagnoses.run(session)
         if self._baseline_writer:
@@ -135,13 +135,15 @@ class Run:
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
-    def _incomplete_reasons(self, session: Session, launched: bool) -> list[str]:
+    def _incomplete_reasons(self, session: Session, unlaunched: Unlaunched) -> list[str]:
         counts = session.journal.counts
         planned = sum(each.target.cases for each in session.planned.values())
         if counts.total() < planned:
             return [] if session.incomplete else ["--fail-fast stopped it at the first failure"]
-        if session.journal.has_failures or launched:
+        if session.journal.has_failures or unlaunched.launched_any:
             return []
+        if unlaunched.has_unjudged:
+            return ["nothing was judged: no case could tell a right kernel from a wrong one"]
         if self.request.build_only:
             return (
                 []

@@ -60,7 +60,7 @@ class Retry:
             if not others:
                 failed = [at for at in failed if not self._is_confirmed(self._results[at])]
             self._again(failed, others or [first], partial(self._repeated, first, None))
-        skipped = [at for at in offsets if self._results[at].status == "skip"]
+        skipped = [at for at in offsets if _was_left_out(self._results[at])]
         if skipped and (unlike := self._different(tried)):
             self._again(skipped, unlike, partial(self._rerun_elsewhere, tried))
 
@@ -96,7 +96,7 @@ class Retry:
             result = self._results[at]
             result.attempts += again.attempts
             self._queue.repeated_crashes += again.status == "crash"
-            if again.status == "pass":
+            if again.held:
                 if passed_on is None and not same_hardware(device, first):
                     doubtful.append(at)
                 result.intermittent = True
@@ -148,6 +148,10 @@ class Retry:
 
 def _lost_its_worker(result: Result) -> bool:
     return result.failure is not None and result.failure.cause == WORKER_LOST
+
+
+def _was_left_out(result: Result) -> bool:
+    return result.status == "skip" and not result.held
 
 
 def _may_not_repeat(result: Result) -> bool:

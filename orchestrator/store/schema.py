@@ -36,7 +36,7 @@ CREATE TABLE results (
     failure INTEGER REFERENCES failures,
     reason TEXT,
     attempts INTEGER NOT NULL,
-    -- A `Details`, where the status is not simply what was observed, or launches were seen.
+    -- A `Details`, where the status is not simply what was observed, or it has such counts.
     details BLOB,
     PRIMARY KEY (target, position)
 ) WITHOUT ROWID;
@@ -55,13 +55,15 @@ COMMIT;
 
 
 class Details(Struct, frozen=True, omit_defaults=True):
-    """The fields of a `Result` from which its status and reason are derived, and `launches`."""
+    """The fields of a `Result` from which its status and reason are derived, and some counts."""
 
     observed: Observed
     note: str | None = None
     intermittent: bool = False
     expected: Expectation | None = None
     launches: int | None = None
+    judged: int | None = None
+    too_wide: int = 0
 
 
 class NodeInputs(Struct, frozen=True, omit_defaults=True):

@@ -143,10 +143,11 @@ class RunWriter:
 
 
 def _details(result: Result) -> bytes | None:
-    if not (result.expected or result.intermittent) and result.launches is None:
+    counts = result.launches, result.judged, result.too_wide
+    if not (result.expected or result.intermittent) and counts == (None, None, 0):
         return None
-    facts = result.observed, result.note, result.intermittent, result.expected, result.launches
-    return msgpack.encode(Details(*facts))
+    facts = result.observed, result.note, result.intermittent, result.expected
+    return msgpack.encode(Details(*facts, *counts))
 
 
 @lru_cache(maxsize=4096)

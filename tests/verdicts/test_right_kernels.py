@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.suite import load_suites
 from tests.workers.real_worker import RealWorker
-from workers.runner.runner import NOTHING_TO_JUDGE
+from workers.runner.runner import BOUND_TOO_WIDE, NOTHING_TO_JUDGE
 
 KERNELS = load_suites(sorted(map(str, (Path(__file__).parent / "right").glob("*.toml"))))
 
@@ -27,8 +27,11 @@ def test_no_right_kernel_is_left_out():
 
 @pytest.mark.parametrize("name", [kernel.name for kernel in KERNELS])
 def test_a_right_kernel_passes_every_case(name, worker):
-    results = worker.results_of_every_variant(name)
+    results = list(worker.results_of_every_variant(name))
     others = [(r.status, r.failure or r.reason, r.id) for r in results if r.status != "pass"]
+    too_wide = [other for other in others if other[:2] == ("skip", BOUND_TOO_WIDE)]
+    assert len(too_wide) <= len(results) / 50, too_wide
+    others = [other for other in others if other not in too_wide]
     # At this seed, one case of attention has no defined answer.
     expected = [("skip", NOTHING_TO_JUDGE)] if name == "attention-control" else []
     assert [other[:2] for other in others] == expected, others[:5]

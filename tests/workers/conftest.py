@@ -3,8 +3,9 @@ import textwrap
 import pytest
 
 from orchestrator.api.kernels import find_device, make_kernel
+from tests.support import UNJUDGED
 from workers.model.job import Settings
-from workers.runner.runner import NOTHING_TO_JUDGE, Runner
+from workers.runner.runner import Runner
 
 
 @pytest.fixture
@@ -25,13 +26,13 @@ def runner_for(tmp_path):
 
 @pytest.fixture
 def causes(runner_for):
-    """The check and cause of every failure. Every case with a defined answer must run."""
+    """The check and cause of every failure. Every case with something to judge must run."""
 
     def find(kernel, op, **keys):
         runner = runner_for(kernel, op, **keys)
         results = [runner.run(case) for case in runner.matrix]
         assert any(result.status != "skip" for result in results)
-        assert {r.reason for r in results if r.status == "skip"} <= {NOTHING_TO_JUDGE}
+        assert {r.reason for r in results if r.status == "skip"} <= UNJUDGED
         return {(r.failure.check, r.failure.cause) for r in results if r.failure}
 
     return find

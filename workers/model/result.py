@@ -98,7 +98,7 @@ class Result(Struct, array_like=True, gc=False):
     bound_used: float | None = None
     """The largest error beyond the final rounding, as a share of what was allowed there."""
     unjudged: int = 0
-    """How many elements were not compared, because the op does not define them."""
+    """How many elements show nothing: the op leaves them open, or their bound is too wide."""
     failure: Failure | None = None
     note: str | None = None
     """Why the case was skipped or only built, or what a repeat showed."""
@@ -109,6 +109,15 @@ class Result(Struct, array_like=True, gc=False):
     """Set only if it covers this failure, or demands one that did not come."""
     launches: int | None = None
     """How many of its own device kernels one call of the candidate launched, if that is seen."""
+    judged: int | None = None
+    """How many elements were judged. Set only if some were not."""
+    too_wide: int = 0
+    """How many of the unjudged have a bound so wide that zeros would meet it."""
+
+    @property
+    def held(self) -> bool:
+        """Whether it was launched and no check failed, even if there was nothing to judge."""
+        return self.status == "pass" or (self.observed == "skip" and self.judged == 0)
 
     @property
     def status(self) -> Status:

@@ -13,6 +13,7 @@ from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
 from workers.oracle.mismatch import MAX_SAMPLES, MismatchReport, element_text, number_text, unravel
+from workers.oracle.wide_bounds import count_too_wide
 
 ROUNDED_FROM_DIGITS = 4
 """A value written with this many digits is taken to be rounded. A shorter one is exact."""
@@ -95,6 +96,8 @@ class Accuracy:
     bound_used: float | None = None
     judged: int = 0
     unjudged: int = 0
+    too_wide: int = 0
+    """How many of the unjudged have a bound that says nothing. The op leaves the others open."""
 
 
 def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden) -> None:
@@ -112,13 +115,29 @@ def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
     for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
         used = _check_piece(MismatchReport(case_data, name, got, start), expected)
-        unjudged = expected.unjudged
+        too_wide = _count_too_wide(case_data, expected)
+        unjudged = expected.unjudged + too_wide
         accuracy.bound_used = max(accuracy.bound_used or 0.0, used)
         accuracy.judged += got.size - unjudged
         accuracy.unjudged += unjudged
+        accuracy.too_wide += too_wide
+    if accuracy.too_wide and not any(array.any() for array in outputs.values()):
+        # Zeros have just met every bound, so an output that should be 0 shows nothing either.
+        accuracy.unjudged += accuracy.judged
+        accuracy.too_wide += accuracy.judged
+        accuracy.judged = 0
     if case_data.op.shares_ties:
         _check_tied_gradients(case_data, outputs)
     return accuracy
+
+
+def _count_too_wide(case_data: CaseData, expected: Expected) -> int:
+    """Counts none where the test of the typical error applies, and would refuse zeros."""
+    count = count_too_wide(expected, case_data)
+    if count and expected.bound.typical is not None and case_data.errors_are_independent:
+        zeros = np.zeros(expected.value.size, expected.dtype.numpy)
+        return 0 if rms_excess(zeros, expected) > 1 else count
+    return count
 
 
 def _check_piece(report: MismatchReport, expected: Expected) -> float:

@@ -41,6 +41,7 @@ from workers.runner.known_elements import KnownElements, KnownFailure
 from workers.runner.unlaunched import Unlaunched
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
+BOUND_TOO_WIDE = "the error bound is so wide that zeros would meet it"
 ALWAYS_FITS = 2**20
 """Cases whose tensors have fewer elements skip the memory estimate."""
 STORED_COPIES = 3
@@ -115,6 +116,8 @@ class Runner:
         try:
             with np.errstate(all="ignore"):
                 accuracy = self._judge(case)
+            if reason := self._why_no_pass(case, accuracy):
+                verdict = Verdict("skip", note=reason)
         except DeviceLost:
             raise
         except CaseEnded as ended:
@@ -128,6 +131,8 @@ class Runner:
             verdict = Verdict("skip", note="there is not enough free memory for its tensors")
         result = verdict.result(case, index, self.matrix.id(case), time.perf_counter() - started)
         result.bound_used, result.unjudged = accuracy.bound_used, accuracy.unjudged
+        if accuracy.unjudged:
+            result.judged, result.too_wide = accuracy.judged, accuracy.too_wide
         result.expected = expected
         result.launches = self._caller.launches.count if self._caller.launches else None
         if result.failure and not result.failure.build_dir:
@@ -190,12 +195,21 @@ class Runner:
             if is_refusal and case_data.may_be_refused:
                 raise Skipped(f"the op is not defined here, and {failed}") from None
             raise
-        if verdict.unjudged and not verdict.judged and case.golden is None:
-            raise Skipped(NOTHING_TO_JUDGE)
+        if self._why_no_pass(case, verdict) == NOTHING_TO_JUDGE:
+            return verdict  # A wrapper need not launch a kernel where the op is undefined.
         seen = self._caller.launches
         if seen and not seen.used and not self._caller.is_native:
             self._unlaunched.judge(case, seen, self._reaches_kernel)
         return verdict
+
+    def _why_no_pass(self, case: Case, accuracy: Accuracy) -> str | None:
+        """Why a case in which no check failed shows nothing. The suite's own checks count."""
+        if accuracy.judged or not accuracy.unjudged:
+            return None
+        if not accuracy.too_wide:
+            return NOTHING_TO_JUDGE if case.golden is None else None
+        is_checked = any(case.direction in check.directions for check in self._checks)
+        return None if is_checked and case.golden is None else BOUND_TOO_WIDE
 
     def _reaches_kernel(self, case: Case, stop_at_first: bool) -> bool:
         assert not isinstance(self.program, NativeProgram)

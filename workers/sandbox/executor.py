@@ -79,7 +79,7 @@ class TaskExecutor:
 
     def _time(self, runner: Runner, case: Case, seconds: float) -> TaskDone:
         result, timing = self._run_case(runner, case), None
-        if result.status == "pass":
+        if result.held:
             try:
                 timing = time_case(runner, case, seconds, result.seconds, self._watchdog)
             except Exception as error:

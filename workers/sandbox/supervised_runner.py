@@ -162,7 +162,7 @@ class SupervisedRunner:
             result = self._result(case, index, verdict, (again.ending or ending).seconds)
         else:
             result = again.results[0]
-            if result.status == "pass" and (blame := self._blame(ending, result, previous)):
+            if result.held and (blame := self._blame(ending, result, previous)):
                 result = self._result(case, index, blame, ending.seconds)
         result.attempts = 2
         return result

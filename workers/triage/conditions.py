@@ -230,4 +230,4 @@ def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str
             cleaned[name][found] = plain[0]
     if all(cleaned[name] is tensors[name] for name in tensors):
         return False
-    return trials.run(with_tensors(case, cleaned)).status == "pass"
+    return trials.run(with_tensors(case, cleaned)).held

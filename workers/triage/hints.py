@@ -130,7 +130,7 @@ def _passes(trials: TrialRunner, case: Case, keys: Keys) -> bool:
     about_numerics = {key: keys[key] for key in keys if key not in about_memory}
     numerics = replace(trials.kernel.numerics, **about_numerics)
     memory = replace(trials.kernel.memory, **about_memory)
-    return trials.run(case, numerics, memory).status == "pass"
+    return trials.run(case, numerics, memory).held
 
 
 def _conventions(trials: TrialRunner) -> Iterator[Convention]:
