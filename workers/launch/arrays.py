@@ -24,7 +24,7 @@ from workers.model.result import CaseEnded, Check, Failed, Failure, MachineError
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
 from workers.oracle.case_data import CaseData
-from workers.system.tracebacks import RAISED, error_line, own_traceback
+from workers.system.tracebacks import RAISED, error_line, own_line, own_traceback
 
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
@@ -75,7 +75,8 @@ class ArrayCaller(Caller):
             if reason := lack_of_memory(error, _tensor_bytes(request.case_data)):
                 raise Skipped(reason) from None
             message, trace = f"the kernel raised {error_line(error)}", own_traceback(error)
-            failure = Failure("launch", type(error).__name__, message, output=trace)
+            cause, place = type(error).__name__, own_line(error)
+            failure = Failure("launch", cause, message, output=trace, place=place)
             raise Failed(failure, "error") from None
 
     def saved_for_backward(self) -> set[str]:

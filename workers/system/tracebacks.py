@@ -45,6 +45,13 @@ def own_traceback(error: BaseException) -> str:
     return re.sub(rf'(?<=File "){_UNPACKED.pattern}', "", "".join(parts))
 
 
+def own_line(error: BaseException) -> str | None:
+    """The last line of the user's own code before an error, such as `kernel.py:12`."""
+    frames = _shown(traceback.extract_tb(error.__traceback__))
+    own = [frame for frame in frames if not _is_library(frame)]
+    return f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else None
+
+
 def _shown(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
     frames = [frame for frame in stack if not frame.filename.startswith(_OURS)]
     while frames and frames[0].filename.startswith(_STANDARD) and not _is_installed(frames[0]):

@@ -63,7 +63,16 @@ def separate(trials: TrialRunner, failed: Sequence[Case], places: Sequence[str])
         return []
     if len(set(places)) > 1:
         return _by_place(trials, failed, places)
-    return _by_trigger(trials.again(), failed) or _by_size(trials.again(), failed)
+    parts = _by_trigger(trials.again(), failed) or _by_size(trials.again(), failed)
+    return parts if parts and _fail_in_any_order(trials.again(), failed) else []
+
+
+def _fail_in_any_order(trials: TrialRunner, failed: Sequence[Case]) -> bool:
+    """A kernel that keeps state between calls seems to need whatever was taken out of a case."""
+    cheapest = list({case.shape.label: case for case in failed}.values())[:SAMPLED]
+    with trials.share(1.0):
+        return all(trials.fails_alike(trials.observe(case)) for case in cheapest)
+    return False
 
 
 def _by_trigger(trials: TrialRunner, failed: Sequence[Case]) -> list[Part]:

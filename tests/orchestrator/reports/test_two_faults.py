@@ -6,7 +6,7 @@ import junitparser
 import pytest
 
 from tests.suite_files import write_suite
-from tests.support import orchestrate, output_of
+from tests.support import orchestrate, output_of, with_results
 from tests.workers.real_worker import from_file
 
 PATTERNS = ("only when an input is NaN", "only when n > 256")
@@ -52,3 +52,13 @@ def test_crashes_at_two_lines_are_two_entries(tmp_path):
     write_suite(tmp_path, {"two": from_file("wrong.c", "crashes_at_two_lines", **axes)})
     text = orchestrate(tmp_path, *RUN).text
     assert "FAILED (2 causes)" in text and len(set(re.findall(r"wrong\.c:\d+", text))) == 2
+
+
+def test_exceptions_at_two_lines_are_two_entries(tmp_path):
+    source = "def relu6(x):\n    assert x.size > 3\n    assert x.size < 40\n    return x.clip(0, 6)"
+    (tmp_path / "k.py").write_text(source)
+    axes = {"shapes": [[3], [8], [50]], "inputs": ["normal"], "seeds": 1}
+    write_suite(tmp_path, {"two": {"source": "k.py", **axes}})
+    finished = with_results(tmp_path, *RUN)
+    assert "FAILED (2 causes)" in finished.text
+    assert {each["place"] for each in finished.with_status("error")} == {"k.py:2", "k.py:3"}

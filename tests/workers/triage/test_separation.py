@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import SUITES
 from tests.workers.real_worker import from_file, worker_for
 
 NAN = "only when an input is NaN"
@@ -28,6 +29,8 @@ def worker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("separation")
     (folder / "matmul.c").write_text(MATMUL)
     kernels = {name: from_file("wrong.c", name) for name in (*TWO, *ONE)}
+    source = SUITES / "faults/elementwise/memory.c"
+    kernels["caches_by_size"] = {"op": "add", "source": source, "entry": "add_caches_operand"}
     misleading = [[20], [24], [48], [96], [100], [1025]]  # Those that fail are no multiple of 3.
     kernels["few_shapes"] = from_file("wrong.c", "no_tail", shapes=misleading)
     kernels["few_small_shapes"] = from_file("wrong.c", "narrow_index_wrong_tail", shapes=[["1..9"]])
@@ -57,6 +60,10 @@ def test_faults_in_two_dims_are_told_apart(worker):
 def test_one_fault_stays_one(worker, name):
     reply = worker.triage(name)
     assert reply.diagnosis and not reply.faults
+
+
+def test_a_kernel_that_keeps_state_has_no_parts(worker):
+    assert not worker.triage("caches_by_size").faults
 
 
 def test_a_condition_that_only_the_suites_shapes_fit_is_not_printed(worker):
