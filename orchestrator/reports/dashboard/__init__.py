@@ -10,7 +10,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.segment import Segment
 
-from orchestrator.events import Event, ResultsArrived, TargetsAdded, WorkerChanged
+from orchestrator.events import Event, ResultsArrived, RunEnded, TargetsAdded, WorkerChanged
 from orchestrator.reports.dashboard.drawing import Glyphs, Line, fit
 from orchestrator.reports.dashboard.failures import Failures
 from orchestrator.reports.dashboard.grid import Grid
@@ -37,11 +37,13 @@ class Dashboard:
         self._grid, self._workers = Grid(glyphs, progress), Workers(glyphs, progress)
         self._failures = Failures(glyphs, progress, tally)
         self._lock = threading.Lock()
+        self._live: Live | None = None
         self._began = time.monotonic()
         self._done: deque[tuple[float, int]] = deque(maxlen=RATE_WINDOW_SECONDS * FRAMES_PER_SECOND)
 
     def handle(self, event: Event) -> None:
         with self._lock:
+            is_first_plan = isinstance(event, TargetsAdded) and not self._progress.revision
             self._tally.handle(event)
             match event:
                 case ResultsArrived():
@@ -51,6 +53,9 @@ class Dashboard:
                     self._workers.change(event)
                 case TargetsAdded():
                     self._progress.plan(event.targets)
+        # However short the run, these two are drawn. A frame takes the lock, so it is free by now.
+        if self._live and (is_first_plan or isinstance(event, RunEnded)):
+            self._live.refresh()
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -62,7 +67,7 @@ class Dashboard:
             refresh_per_second=FRAMES_PER_SECOND,
             redirect_stdout=False,
             redirect_stderr=False,
-        ):
+        ) as self._live:
             yield
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:

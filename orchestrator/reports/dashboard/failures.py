@@ -10,6 +10,7 @@ from orchestrator.reports.dashboard.drawing import (
     INDENT,
     Glyphs,
     Line,
+    rounded,
     short_dtype,
     short_model,
     span,
@@ -17,7 +18,7 @@ from orchestrator.reports.dashboard.drawing import (
 from orchestrator.reports.dashboard.progress import Progress
 from orchestrator.reports.details import message
 from orchestrator.reports.statuses import STATUS_STYLES
-from orchestrator.reports.tally import Tally, model_of
+from orchestrator.reports.tally import ANY_SLOT, Tally, model_of
 from orchestrator.reports.text import counted, listed
 from workers.model.result import FAILING, Status
 
@@ -112,16 +113,21 @@ class Failures:
         dtype_columns = min(len(" ".join(progress.kernels.columns)), width // 10)
         models = (short_model(model) for model, tile in progress.models.items() if tile.done)
         model_columns = min(max(map(cell_len, models), default=0), width // 9)
+        # With one model, which the workers' lines name, the message has more use for the room.
+        used = [model for model, tile in progress.models.items() if tile.done or tile.planned]
+        has_models = len(set(used) - {ANY_SLOT}) > 1
         lines = []
         for name, kernel in kernels:
             status = kernel.status
             mark = glyphs.mark(status) + f" {status:<7}" * words
-            cases = f"{counted(kernel.cases, 'case'):>11}" if words else f"{kernel.cases:>4}"
+            cases = (
+                f"{counted(kernel.cases, 'case'):>11}" if words else f"{rounded(kernel.cases):>4}"
+            )
             line = [
                 span(f"{INDENT}{mark} ", STATUS_STYLES[status].style),
                 span(glyphs.text(name, name_columns) + " ", "bold"),
                 span(self._some(list(kernel.dtypes), dtype_columns) + " "),
-                span(self._some(list(kernel.models), model_columns)),
+                span(self._some(list(kernel.models), model_columns) if has_models else ""),
                 span(f"{cases}  ", "dim"),
             ]
             rest = width - Segment.get_line_length(line)

@@ -123,6 +123,28 @@ def test_a_tiny_terminal_is_never_overrun(size):
     assert len(lines) <= size[1] and max(map(cell_len, lines)) <= size[0]
 
 
+@pytest.mark.parametrize("models", [("H100",), ("A100", "H100")])
+def test_a_list_of_failures_names_models_only_if_there_are_several(models):
+    failing = ["gelu-cuda", "gelu-c", "gelu-opencl", "gelu-triton", "relu-c"]
+    screen = draw(catalogue(failing, models), 80, 24)
+    assert ("H100" in line_with("gelu-cuda", screen)) == (len(models) > 1)
+
+
+def test_the_plan_and_the_end_are_drawn_without_waiting_for_a_frame(monkeypatch):
+    monkeypatch.setattr("orchestrator.reports.dashboard.FRAMES_PER_SECOND", 1)
+    monkeypatch.setenv("TERM", "xterm")
+    console = Console(file=io.StringIO(), width=80, height=24, force_terminal=True)
+    dashboard, stream = Dashboard(console, Tally()), Stream()
+    stream.kernel("relu-c", ["fail"])
+    started, planned, *rest = stream.end().events
+    with dashboard.shown():
+        for events, words in (((started, planned), "rectifiers"), (rest, "FAILING")):
+            assert words not in console.file.getvalue()
+            for event in events:
+                dashboard.handle(event)
+            assert words in console.file.getvalue()
+
+
 def test_statuses_differ_without_colour():
     assert len({look.mark for look in STATUS_STYLES.values()}) == len(STATUS_STYLES)
     assert len({look.ascii_mark for look in STATUS_STYLES.values()}) == len(STATUS_STYLES)

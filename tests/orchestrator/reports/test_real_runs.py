@@ -102,6 +102,6 @@ def test_a_terminal_gets_the_dashboard_and_is_left_with_the_summary(tmp_path, no
     shown = on_a_terminal(tmp_path, NO_COLOR=no_colour)
     dashboard, left_the_screen, summary = shown.partition("\x1b[?1049l")
     assert left_the_screen and "Workers" in dashboard and "\x1b[?25h" in shown
-    assert "rectifiers" in dashboard
+    assert "rectifiers" in dashboard and "1 of 1 kernel FAILING" in dashboard
     assert "gives wrong values" in summary and "Workers" not in summary
     assert bool(re.search(r"\x1b\[[0-9;]*3[0-8][;m]", shown)) != bool(no_colour)
