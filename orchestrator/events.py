@@ -33,6 +33,8 @@ class Target(Struct, frozen=True):
     """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
     family: str = ""
     """The op's family in the catalogue. Empty for a user's op."""
+    has_example: bool = False
+    """Whether the op is a `reference` with an example."""
 
     @property
     def label(self) -> str:

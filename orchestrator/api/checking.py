@@ -11,6 +11,7 @@ from orchestrator.api.kernels import (
     KernelSource,
     documented_errors,
     find_device,
+    function_keys,
     is_live,
     make_kernel,
 )
@@ -43,8 +44,10 @@ class CheckFailed(AssertionError):
 
 def check(
     kernel: KernelSource,
-    op: str | Op,
+    op: str | Op | None = None,
     *,
+    reference: KernelSource | None = None,
+    example: Any = None,
     effort: Effort = "standard",
     seed: int = 0,
     device: str | None = None,
@@ -53,12 +56,13 @@ def check(
 ) -> list[CaseResult]:
     """Runs all cases of a function or a source file, and raises `CheckFailed` unless it is right.
 
-    `keys` are those of a suite's [[kernel]] table. A function is called in this process.
+    It needs an `op`, or a `reference` with an `example`: its arguments, or a function that returns
+    them. `keys` are those of a suite's [[kernel]] table. A function is called in this process.
     """
     __tracebackhide__ = True  # So that pytest shows the test's own line.
     if effort not in get_args(Effort):
         raise UsageError(f"`effort` is one of {', '.join(get_args(Effort))}, not {effort!r}")
-    described = make_kernel(kernel, op, keys)
+    described = make_kernel(kernel, op, keys | function_keys(reference, example))
     results: list[CaseResult] = []
     tally, triage = Tally(), TriageQueue(effort)
     listeners: list[Listener] = [tally, triage, ResultReader(results.extend)]

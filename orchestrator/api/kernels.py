@@ -11,6 +11,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.suite import load_table
@@ -40,36 +41,55 @@ class documented_errors(ContextDecorator):
 
 
 @documented_errors()
-def make_kernel(subject: KernelSource, op: str | Op, keys: Mapping[str, Any]) -> Kernel:
+def make_kernel(subject: KernelSource, op: str | Op | None, keys: Mapping[str, Any]) -> Kernel:
     """Builds a kernel through the suite loader. Raises `UsageError`."""
     table: dict[str, Any]
     if isinstance(subject, Op):
         raise UsageError(f"{subject.name} is an op: pass the kernel first, and the op as `op`")
     if callable(subject):
         name = str(getattr(subject, "__name__", "kernel")).strip("<>")
-        table = {"name": name, "entry": subject, "backend": _framework_of(subject)}
+        backend = backend_for_imports(_packages_of(subject))
+        table = {"name": name, "entry": subject}
+        table |= {"backend": backend} if backend != "python" or op is not None else {}
     else:
         table = {"source": subject}
     table |= {key: value for key, value in keys.items() if value is not None}
+    if op is None:
+        if "reference" not in table:
+            raise UsageError("say what the kernel computes: pass an `op`, or a `reference`")
+        kernel = load_table(_as_in_a_suite(table))
+        if "directions" not in table and callable(subject) and _has_backward(subject):
+            return replace(kernel, axes=replace(kernel.axes, directions=None))
+        return kernel
     if isinstance(op, Op):
         return load_table(_as_in_a_suite(table), (op, _reference(op)))
     if callable(op):
         raise UsageError(
             f"`op` is the function `{getattr(op, '__name__', op)}`, and not yet an op: put "
-            '`@orchestrator.op(SIGNATURE)` above it, with a signature such as "x -> y"'
+            '`@orchestrator.op(SIGNATURE)` above it, with a signature such as "x -> y", '
+            "or pass it as `reference` with an `example`"
         )
     return load_table(_as_in_a_suite({**table, "op": op}))
+
+
+def function_keys(reference: KernelSource | None, example: Any) -> dict[str, Any]:
+    """The keys `reference` and `example`. The example's tensors must stay as they are."""
+    if isinstance(reference, Op):
+        raise UsageError(f"{reference.name} has a signature already: pass it as `op`")
+    is_named = example is None or isinstance(example, str)
+    return {"reference": reference, "example": example if is_named else _reference(example)}
 
 
 def is_live(kernel: Kernel) -> bool:
     """Whether it refers to objects that no other process has."""
     launches = filter(None, (kernel.forward, kernel.backward))
     references = (kernel.op, *kernel.checks, *(launch.entry for launch in launches))
+    references += (kernel.function.source.example,) if kernel.function else ()
     return any(reference.startswith(f"{__name__}:") for reference in references)
 
 
 def _reference(value: object) -> str:
-    name = getattr(value, "__name__", "")
+    name = getattr(value, "__name__", type(value).__name__ if hasattr(value, "forward") else "")
     holder = f"n{next(_numbers)}"
     name = name if name.isidentifier() else "anonymous"
     setattr(live, holder, SimpleNamespace(**{name: value}))
@@ -92,18 +112,33 @@ def _as_in_a_suite(value: Any) -> Any:
     return _reference(value) if callable(value) else value
 
 
-def _framework_of(function: Callable[..., Any]) -> str:
-    """Infers the back end from the packages of the function and of the objects that it names."""
+def _named_by(function: Callable[..., Any]) -> list[Any]:
+    """The function, its classes, and the objects that it or its `forward` names."""
     while isinstance(function, partial):
         function = function.func
-    objects = [function, *type(function).__mro__]
-    if inspect.isfunction(inner := inspect.unwrap(function)):
+    objects = [function, getattr(function, "__self__", None), *type(function).__mro__]
+    if inspect.isfunction(
+        inner := inspect.unwrap(
+            getattr(type(function), "forward", None) or getattr(function, "forward", function)
+        )
+    ):
         named = inspect.getclosurevars(inner)
         objects += [*named.globals.values(), *named.nonlocals.values()]
+    return objects
+
+
+def _packages_of(function: Callable[..., Any]) -> set[str]:
     homes = (
-        o.__name__ if isinstance(o, ModuleType) else getattr(o, "__module__", "") for o in objects
+        each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", "")
+        for each in _named_by(function)
     )
-    return backend_for_imports({str(home).partition(".")[0] for home in homes})
+    return {str(home).partition(".")[0] for home in homes}
+
+
+def _has_backward(function: Callable[..., Any]) -> bool:
+    """Whether it names an autograd function."""
+    classes = (each for each in _named_by(function) if isinstance(each, type))
+    return any("backward" in vars(each) and hasattr(each, "apply") for each in classes)
 
 
 @cache

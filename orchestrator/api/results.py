@@ -7,7 +7,7 @@ import msgspec
 
 from orchestrator.events import Event
 from orchestrator.reports.jsonl import JsonLines
-from workers.model.case import Direction, Scalar
+from workers.model.case import Direction, Scalar, Tier
 from workers.model.result import FAILING, Check, Sample, Status
 
 
@@ -28,6 +28,7 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     attempts: int
     seconds: float
+    tier: Tier | None = None
     bound_used: float | None = None
     unjudged: int = 0
     judged: int | None = None

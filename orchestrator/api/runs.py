@@ -13,7 +13,7 @@ from orchestrator.pools.opening import open_pool
 from orchestrator.run.execute import Run
 from orchestrator.run.request import Resources, RunRequest
 from orchestrator.run.selection import Selection
-from workers.model.case import Effort
+from workers.model.case import Effort, Tier
 
 Names = str | Sequence[str]
 
@@ -70,6 +70,7 @@ def run_suite(
     ray: bool = False,
     address: str | None = None,
     strict: bool = False,
+    tier: Tier | None = None,
 ) -> SuiteRun:
     """The keywords are the flags of `orchestrate run`. Raises `UsageError` for a wrong suite.
 
@@ -79,7 +80,7 @@ def run_suite(
     patterns, ops, backends, dtypes = filters
     request = RunRequest(
         suites=tuple(os.fspath(suite) for suite in suites),
-        selection=Selection.parse(patterns, ops, backends, dtypes),
+        selection=Selection.parse(patterns, ops, backends, dtypes, tier=tier),
         seed=seed,
         effort=effort,
         resources=Resources(workers),

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli import information, init, run, stored_runs, timing
+from orchestrator.cli import check, information, init, run, stored_runs, timing
 from orchestrator.cli.streams import guard_streams
 from orchestrator.errors import ExitStatus, OrchestrateError
 from orchestrator.reports.text import printable
@@ -21,7 +21,7 @@ from workers import __version__
 from workers.model.result import MachineError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
-    *(run.run, information.list_cases),
+    *(run.run, check.check, information.list_cases),
     *(stored_runs.repro, stored_runs.report, stored_runs.diff, stored_runs.history),
     *(timing.bench, timing.tune, information.ops, information.devices),
     *(init.init, stored_runs.prune, information.schema),
@@ -73,7 +73,9 @@ def _options(
 
 
 for _command in COMMANDS:
-    _class = run.RunCommand if _command in (run.run, timing.bench, timing.tune) else None
+    _class = (
+        run.RunCommand if _command in (run.run, check.check, timing.bench, timing.tune) else None
+    )
     app.command(_command.__name__.removesuffix("_cases"), cls=_class)(_command)
 
 

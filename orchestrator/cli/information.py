@@ -22,6 +22,7 @@ def list_cases(
     backends: Backends = None,
     dtypes: Dtypes = None,
     shard: Shard = None,
+    tier: options.TierOption = None,
     effort: EffortOption = "standard",
     count: Annotated[
         bool, Option("--count", help="Only the number of cases of each kernel and dtype.")
@@ -35,8 +36,8 @@ def list_cases(
 
     if count and as_json:
         raise UsageError("give either --count or --json")
-    selection = Selection.parse(patterns, ops, backends, dtypes, shard)
-    builds = select(load_suites(suites), selection, effort)
+    selection = Selection.parse(patterns, ops, backends, dtypes, shard, tier)
+    builds = select(selection.at_tier(load_suites(suites)), selection, effort)
     cases = counted(sum(len(build.indices) for build in builds), "case")
     total = f"{cases} of {counted(len({build.kernel_index for build in builds}), 'kernel')}"
     if count:
@@ -65,14 +66,17 @@ def _described(build: "Build", index: int) -> str:
             "attrs": case.attrs,
             "inputs": case.inputs,
             "layout": case.layout,
+            "tier": case.tier,
         }
     )
 
 
 def ops(
     name: Annotated[
-        str | None, Argument(metavar="OP", help="An op's name, or FILE.py:NAME for your own.")
+        str | None,
+        Argument(metavar="OP", help="An op's name, FILE.py:NAME for your own, or a reference."),
     ] = None,
+    example: options.Example = None,
     markdown: Annotated[bool, Option("--markdown", help="The whole catalogue as a page.")] = False,
 ) -> None:
     """List the ops, or show one in full.
@@ -85,7 +89,7 @@ def ops(
     if markdown and name:
         raise UsageError("--markdown prints every op; leave out OP")
     if name:
-        print(catalogue.details(load_op(name)))
+        print(catalogue.details(load_op(name, example)))
     else:
         print(catalogue.page() if markdown else catalogue.listing())
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from orchestrator.atomic import replace_file
 from orchestrator.errors import UsageError, file_error
@@ -16,11 +16,19 @@ SCHEMA_FILE = "suite.schema.json"
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")] = Path(),
+    torch: Annotated[bool, Option("--torch", help="A torch function with a reference.")] = False,
+    triton: Annotated[bool, Option("--triton", help="A Triton kernel with a reference.")] = False,
 ) -> None:
-    """Write a starter suite and kernel that pass as written."""
+    """Write a starter suite and kernel that pass as written; by default in C."""
     from orchestrator.suite.schema import schema_text
 
-    files = {name: (STARTER / name).read_text() for name in ("suite.toml", "relu6.c")}
+    if torch and triton:
+        raise UsageError("give either --torch or --triton")
+    paths = [STARTER / "c" / name for name in ("suite.toml", "relu6.c")]
+    if torch or triton:
+        own = STARTER / ("torch" if torch else "triton")
+        paths = [own / "suite.toml", STARTER / "model.py", own / "kernel.py"]
+    files = {path.name: path.read_text() for path in paths}
     if taken := [str(folder / name) for name in files if os.path.lexists(folder / name)]:
         raise UsageError(
             f"{' and '.join(taken)} would be overwritten, so nothing was written; "

@@ -15,6 +15,7 @@ MAX_SEED = 2**63 - 1
 
 Texts = list[str] | None
 Effort = Literal["quick", "standard", "thorough"]
+TierName = Literal["example", "values", "shapes", "extremes"]
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+\.?\d*|\.\d+)\s*([smhd]?)\s*"
 
@@ -37,7 +38,7 @@ def time_option(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, parser=parse_duration, help=text)
 
 
-def _repeatable(flag: str, metavar: str, text: str) -> Any:
+def repeatable(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, help=f"{text} May be repeated.")
 
 
@@ -50,13 +51,21 @@ Suites = Annotated[
         help="A TOML file, or a bundled suite's name such as `full`.",
     ),
 ]
-Patterns = Annotated[Texts, _repeatable("-k", "PATTERN", "Only cases whose id matches.")]
-Ops = Annotated[Texts, _repeatable("--op", "OP", "Only kernels of this op.")]
-Backends = Annotated[Texts, _repeatable("--backend", "BACKEND", "Only kernels of this back end.")]
-Dtypes = Annotated[Texts, _repeatable("--dtype", "DTYPE", "Only cases of this dtype.")]
+Patterns = Annotated[Texts, repeatable("-k", "PATTERN", "Only cases whose id matches.")]
+Ops = Annotated[Texts, repeatable("--op", "OP", "Only kernels of this op.")]
+Backends = Annotated[Texts, repeatable("--backend", "BACKEND", "Only kernels of this back end.")]
+Dtypes = Annotated[Texts, repeatable("--dtype", "DTYPE", "Only cases of this dtype.")]
 Shard = Annotated[
     str | None,
     Option("--shard", metavar="I/N", help="Only the Ith of N parts, the same on every machine."),
+]
+TierOption = Annotated[
+    TierName | None,
+    Option("--tier", case_sensitive=False, help="Stop at this tier, whatever the suite says."),
+]
+Example = Annotated[
+    str | None,
+    Option("--example", metavar="FILE.py:NAME", help="Returns arguments for the reference."),
 ]
 EffortOption = Annotated[Effort, Option("--effort", case_sensitive=False, help="How hard to hunt.")]
 StoreOption = Annotated[Path, Option("--store", metavar="DIR", help="Where runs are kept.")]
@@ -90,7 +99,7 @@ SpreadOption = Annotated[
 ]
 Require = Annotated[
     Texts,
-    _repeatable(
+    repeatable(
         "--require", "BACKEND[:MODEL[:COUNT]]", "Such devices missing is an error, not a skip."
     ),
 ]
@@ -101,7 +110,7 @@ MaxTime = Annotated[
         "--max-time", "TIME", "Stop after this long, such as 90, 10m or 2h. The run can be resumed."
     ),
 ]
-Shapes = Annotated[Texts, _repeatable("--shape", "SHAPE", "Time this shape, such as 64x4096.")]
+Shapes = Annotated[Texts, repeatable("--shape", "SHAPE", "Time this shape, such as 64x4096.")]
 RoundTime = Annotated[
     float | None,
     time_option("--round-time", "SECONDS", "How long each of a case's timings may take."),

@@ -54,6 +54,7 @@ def run(
     backends: options.Backends = None,
     dtypes: options.Dtypes = None,
     shard: options.Shard = None,
+    tier: options.TierOption = None,
     seed: Annotated[
         int | None,
         Option(metavar="N", min=0, max=options.MAX_SEED, help="The run's seed.  [default: 0]"),
@@ -98,7 +99,7 @@ def run(
     with open_pool(address, no_ray) as pool:
         from orchestrator.cli.signals import stop_on_signals
         from orchestrator.reports.files import open_file_reports
-        from orchestrator.reports.terminal import open_terminal_report
+        from orchestrator.reports.terminal import open_terminal_report, print_inference
         from orchestrator.run.execute import Run
         from orchestrator.run.request import Requirement, Resources, RunRequest
         from orchestrator.run.selection import Selection
@@ -107,7 +108,7 @@ def run(
         required = tuple(map(Requirement.parse, require or ()))
         request = RunRequest(
             suites=tuple(suites or ()),
-            selection=Selection.parse(patterns, ops, backends, dtypes, shard),
+            selection=Selection.parse(patterns, ops, backends, dtypes, shard, tier),
             seed=seed,
             effort=effort,
             resources=Resources(workers, spread, required, wait, max_time),
@@ -127,6 +128,7 @@ def run(
             if prepared.repeated and not prepared.builds:
                 print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
                 return
+            print_inference(build.matrix.op for build in prepared.builds)
             with stop_on_signals() as interrupted, open_terminal_report() as terminal:
                 ended = prepared.execute(pool, [*files, terminal], interrupted)
     raise Exit(ended.status)

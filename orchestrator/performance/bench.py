@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from orchestrator.events import Listener, ResultsArrived, RunEnded, Timed
-from orchestrator.performance.request import TimingRequest, Workload
+from orchestrator.performance.request import TimingRequest, Workload, with_references
 from orchestrator.performance.timing_session import (
     ROUNDS,
     TimedCase,
@@ -35,7 +35,7 @@ class Bench:
         kernels = load_suites(request.suites)
         if tuned:
             tuned.check(kernels)
-        self._workload = Workload(kernels, request)
+        self._workload = Workload(with_references(kernels), request)
         self._state = TimingState()
         self._rounds: dict[tuple[int, str], list[Timed]] = defaultdict(list)
         self._answered: set[tuple[int, str]] = set()

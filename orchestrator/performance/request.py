@@ -15,12 +15,14 @@ from orchestrator.run.selection import Build, Selection, select
 from orchestrator.store import Store
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import expand, fitting
+from workers.backends import backend_for_imports
 from workers.cases.matrix import Matrix
 from workers.cases.profiles import profiles_of
 from workers.cases.scope import supports
-from workers.model.case import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Effort, Scalar, Shape
-from workers.model.kernel import Kernel
-from workers.ops import find_op
+from workers.model.case import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Effort, Scalar, Shape, Variant
+from workers.model.function import ITSELF
+from workers.model.kernel import Kernel, Launch, MemoryContract
+from workers.ops import op_of
 from workers.ops.op import Op
 
 T = TypeVar("T")
@@ -34,19 +36,44 @@ MOST_WORK = 2**26
 
 def timed_kernel(kernel: Kernel, shapes: Sequence[Shape] = ()) -> Kernel:
     """A copy of the kernel with one plain case for each shape, named attr and direction."""
-    op, axes = find_op(kernel.op, kernel.files), kernel.axes
+    op, axes = op_of(kernel), kernel.axes
     profiles = profiles_of(op, kernel.variants[0])
     named = [shape for shape in axes.shapes or () if 0 not in shape.sizes]
     plain = replace(
         axes,
-        shapes=tuple(shapes or named) or (_default_shape(kernel, op),),
+        shapes=tuple(shapes or named or _given_shapes(op)) or (_default_shape(kernel, op),),
         attrs={name: (value,) for name, value in op.default_attrs.items()} | axes.attrs,
-        inputs=(_usual(axes.inputs or profiles, DEFAULT_PROFILE),),
+        inputs=(_usual(axes.inputs or profiles, profiles[0] if op.spec else DEFAULT_PROFILE),),
         layouts=(_usual(axes.layouts or (DEFAULT_LAYOUT,), DEFAULT_LAYOUT),),
         seeds=1,
     )
     without_examples = tuple(replace(rule, example=None) for rule in kernel.xfail)
-    return replace(kernel, axes=plain, goldens=(), xfail=without_examples)
+    return replace(kernel, axes=plain, tier="extremes", goldens=(), xfail=without_examples)
+
+
+def _given_shapes(op: Op) -> list[Shape]:
+    return [Shape(each.sizes) for each in op.spec.shapes if each.role == "given"] if op.spec else []
+
+
+def with_references(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Adds each `reference` as a kernel of its own, so that the others are timed against it."""
+    added: dict[str, Kernel] = {}
+    for kernel in kernels:
+        if (spec := kernel.function) and kernel.forward.entry != ITSELF:
+            own = added.get(spec.digest) or Kernel(
+                name=f"{spec.name}-reference",
+                op=kernel.op,
+                function=spec,
+                backend=backend_for_imports([spec.framework]),
+                forward=Launch(ITSELF),
+                variants=(),
+                axes=kernel.axes,
+                memory=MemoryContract(inplace=spec.changed),
+            )
+            builds = (*own.variants, *(Variant(v.dtypes, v.dtype) for v in kernel.variants))
+            added[spec.digest] = replace(own, variants=tuple({v.dtype: v for v in builds}.values()))
+    taken = {kernel.name for kernel in kernels}
+    return [*kernels, *(each for each in added.values() if each.name not in taken)]
 
 
 def _usual(choices: Sequence[T], usual: T) -> T:
@@ -143,6 +170,8 @@ class Workload:
 
     def checks(self, timed: Build, edges: bool = False) -> list[Build]:
         """The other cases that a timed build must pass: the suite's, and with `edges` the op's."""
+        if timed.kernel.forward.entry == ITSELF:
+            return []
         seen = set(map(timed.case_id, timed.indices))
         builds = []
         for copy in (2, 1) if edges else (2,):
@@ -157,7 +186,7 @@ class Workload:
 
 def _shapes_for(kernel: Kernel, texts: Sequence[str]) -> dict[str, list[Shape]]:
     """Expands each `--shape`, and leaves out those that do not fit the kernel's op."""
-    op, shapes = find_op(kernel.op, kernel.files), {}
+    op, shapes = op_of(kernel), {}
     for text in texts:
         try:
             expanded = expand(text, op)

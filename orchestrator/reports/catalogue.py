@@ -5,17 +5,20 @@ import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from orchestrator.reports.inferred import inferred_facts
 from workers.backends.arguments import RANDOM_ARGS, default_args
 from workers.backends.build.macros import C_TYPES
 from workers.cases.profiles import profiles_of
 from workers.model.case import Direction
+from workers.model.text import abridged
 from workers.ops import all_ops, families
 from workers.ops.op import Domain, Op
 
 LABEL_WIDTH = 12
 MAX_WIDTH = 100
+MAX_SIGNATURE = 400
 
 _PAGE_HEAD = """\
 # Ops
@@ -40,16 +43,29 @@ def listing() -> str:
 
 
 def details(op: Op) -> str:
+    lines = [f"{op.name}: {op.summary}" if op.summary else op.name, "", *_labelled(_facts(op))]
+    directions: list[Direction] = ["forward", "backward"] if op.differentiable else ["forward"]
+    lines += ["", "C prototype", *(f"  {c_prototype(op, each)}" for each in directions)]
+    if op.spec:  # An array function is called as the reference is.
+        return "\n".join(lines)
+    return "\n".join([*lines, "", "Array function", f"  {_python_prototype(op)}"])
+
+
+def inference(op: Op) -> str:
+    """What was inferred from a reference and its example."""
+    assert op.spec
+    signature = abridged(op.signature, MAX_SIGNATURE)
+    facts = [("reference", f"{op.name}: {signature}"), *inferred_facts(op.spec)]
+    return "\n".join(_labelled([*facts, ("needs", "; ".join(op.where))]))
+
+
+def _labelled(facts: Iterable[tuple[str, str]]) -> Iterator[str]:
     width = min(shutil.get_terminal_size().columns, MAX_WIDTH) if sys.stdout.isatty() else math.inf
-    lines = [f"{op.name}: {op.summary}" if op.summary else op.name, ""]
-    for label, text in _facts(op):
+    for label, text in facts:
         if text:
             room = int(min(max(width - LABEL_WIDTH, 20), len(text)))
             first, *rest = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
-            lines += [f"{label:<{LABEL_WIDTH}}{first}", *(" " * LABEL_WIDTH + s for s in rest)]
-    directions: list[Direction] = ["forward", "backward"] if op.differentiable else ["forward"]
-    lines += ["", "C prototype", *(f"  {c_prototype(op, each)}" for each in directions)]
-    return "\n".join([*lines, "", "Array function", f"  {_python_prototype(op)}"])
+            yield from (f"{label:<{LABEL_WIDTH}}{first}", *(" " * LABEL_WIDTH + s for s in rest))
 
 
 def page() -> str:
@@ -100,11 +116,11 @@ def _python_prototype(op: Op) -> str:
 def _facts(op: Op) -> Iterator[tuple[str, str]]:
     variant = op.variant(op.default_dtype)
     yield "signature", op.signature
-    yield "shape", _shape(op)
+    yield from inferred_facts(op.spec) if op.spec else [("shape", _shape(op))]
     yield "attrs", _attrs(op)
     yield "needs", "; ".join(op.where)
     yield "dtypes", f"{', '.join(op.kinds)} types; by default {variant.dtype}"
-    yield "domain", _domains(op) or "any value"
+    yield "domain", "" if op.spec else _domains(op) or "any value"
     yield "profiles", ", ".join(profiles_of(op, variant))
     yield "error bound", op.bound or "estimated from the reference"
     if op.differentiable:

@@ -56,6 +56,7 @@ def _record(result: Result, shared: dict[str, Any]) -> dict[str, Any]:
         **shared,
         "direction": result.direction,
         "shape": result.shape,
+        "tier": result.tier,
         "attempts": result.attempts,
         "seconds": result.seconds,
         "bound_used": result.bound_used,

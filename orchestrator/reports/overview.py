@@ -17,6 +17,7 @@ from orchestrator.reports.text import (
     local_time,
     one_line,
 )
+from orchestrator.reports.tiers import tiers_table
 from orchestrator.reports.timings import search_in_words, timing_tables
 
 MAX_ROWS = 30
@@ -75,7 +76,7 @@ def warnings(tally: Tally) -> list[str]:
 
 def tables(tally: Tally) -> list[Table]:
     found = [] if tally.is_search else [_backends(tally), _kernels_by_model(tally)]
-    found.append(reasons_table(tally))
+    found += [reasons_table(tally), tiers_table(tally)]
     return [table for table in (*found, *timing_tables(tally)) if table.rows]
 
 

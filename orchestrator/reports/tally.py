@@ -16,7 +16,7 @@ from orchestrator.events import ResultsArrived, Target, Timed
 from orchestrator.reports.statuses import Counts, failing
 from orchestrator.reports.unjudged import Unjudged
 from orchestrator.reports.unlaunched import Unlaunched
-from workers.model.case import variant_label
+from workers.model.case import Tier, variant_label
 from workers.model.device import Device, NodeReport
 from workers.model.result import FAILING, Diagnosis, Fault, Result, Status, Timing
 
@@ -187,6 +187,8 @@ class Cell:
     bound_used: float | None = None
     """The largest share of its bound that a passing case used. `closest` is that case's id."""
     closest: str = ""
+    tiers: Counter[tuple[Tier | None, Status]] = field(default_factory=Counter)
+    first_failures: dict[Tier | None, Result] = field(default_factory=dict)
 
     @property
     def is_complete(self) -> bool:
@@ -330,7 +332,9 @@ class Tally:
             cell = self._cells[target.number, model] = Cell(target, model)
         passed = 0
         for result in event.results:
-            if result.status == "pass":
+            status = result.status
+            cell.tiers[result.tier, status] += 1
+            if status == "pass":
                 passed += 1
                 used = result.bound_used
                 if used is not None and (cell.bound_used is None or used > cell.bound_used):
@@ -341,6 +345,7 @@ class Tally:
             if result.status not in FAILING:
                 self._explain(target, result.status, result.reason or "no reason given")
                 continue
+            cell.first_failures.setdefault(result.tier, result)
             key = group_key(target, result)
             if key not in self.groups:
                 self.groups[key] = FailureGroup()

@@ -1,7 +1,7 @@
 """Shows a run on standard output: progress while it lasts, and a summary at its end."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 
@@ -31,7 +31,8 @@ from orchestrator.reports.details import (
 )
 from orchestrator.reports.statuses import STATUS_STYLES, VERDICTS, in_words
 from orchestrator.reports.tally import Tally
-from orchestrator.reports.text import counted, duration, listed, one_line
+from orchestrator.reports.text import counted, duration, listed, one_line, printable
+from workers.ops.op import Op
 
 Summary = Callable[[Console, Tally], None]
 
@@ -42,6 +43,7 @@ IN_FULL_ON_SCREEN = 10
 IN_FULL_IN_LOG = 200
 """A log can be searched, so it can hold more."""
 INDEX_FROM = 3
+MAX_INFERRED = 5
 _STYLES = {"next": "bold cyan", "hint": "bold", "only on": "bold yellow", "build": "dim"}
 
 
@@ -62,6 +64,16 @@ def print_summary(
         lines += [Text(line, "yellow") for line in wrapped(console, warning, 0)]
     lines += _closing(tally, found, cut_short=len(in_full) < len(found))
     print_lines(console, lines)
+
+
+def print_inference(ops: Iterable[Op]) -> None:
+    """Shows what was inferred from each `reference`, unless they are too many to read."""
+    inferred = {op.spec.digest: op for op in ops if op.spec}
+    if 0 < len(inferred) <= MAX_INFERRED:
+        from orchestrator.reports.catalogue import inference
+
+        print(*(printable(inference(op)) for op in inferred.values()), sep="\n\n")
+        print("The keys `where`, `shapes` and `domain` correct this.\n", flush=True)
 
 
 def failure_lines(console: Console, found: list[FailureReport]) -> list[Text]:

@@ -47,6 +47,9 @@ class Unlaunched:
     def has_unjudged(self) -> bool:
         return bool(self._unjudged)
 
+    def is_finished(self, target: Target) -> bool:
+        return self._answered[target.number] >= target.cases
+
     def lines(self) -> list[str]:
         """One for each reason, naming all that it kept from being launched."""
         names: dict[str, list[str]] = defaultdict(list)
@@ -75,7 +78,7 @@ class Unlaunched:
     def _parts_by_kernel(self) -> Iterator[dict[Part, str | None]]:
         """Each part with its commonest reason, or None if it was launched or may yet be."""
         targets = sorted(self._targets.values(), key=lambda target: target.kernel_index)
-        unfinished = {t.label for t in targets if self._answered[t.number] < t.cases}
+        unfinished = {t.label for t in targets if not self.is_finished(t)}
         launched = self._launched | (self._passed_empty - self._unjudged.keys())
         all_reasons = self._reasons | self._unjudged
         kernels: dict[int, dict[Part, str | None]] = defaultdict(dict)

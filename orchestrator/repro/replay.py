@@ -77,9 +77,8 @@ def adopt_environment(stored_case: StoredCase) -> None:
 def _run(
     stored_case: StoredCase, case: Case, watch: InProcessWatchdog, save: Path | None
 ) -> ExitStatus:
-    runner = Runner(
-        stored_case.kernel, stored_case.variant, stored_case.device, stored_case.run.settings, watch
-    )
+    about = stored_case.kernel, stored_case.variant, stored_case.device, stored_case.run.settings
+    runner = Runner(*about, watch, may_fork=True)
     if save and not _save(runner, case, stored_case.result.failure, save):
         return ExitStatus.USAGE
     result = runner.run(case)

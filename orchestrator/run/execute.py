@@ -55,6 +55,7 @@ class Run:
                 self.store, named, request, self.kernels
             )
         self.request = request
+        self.kernels = request.selection.at_tier(self.kernels)
         self.previous = last_run(self.store, request.suites)
         if self.resumed:
             self.previous = run_before(self.store, self.resumed)

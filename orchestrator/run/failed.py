@@ -14,7 +14,7 @@ from orchestrator.run.selection import Selection, existing_ids
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import EmptyRun
 from orchestrator.suite import suite_files
-from workers.model.case import Effort
+from workers.model.case import TIERS, Effort
 from workers.model.kernel import Kernel
 
 
@@ -30,6 +30,9 @@ def plan_rerun(
     store: Store, named: StoredRun | None, request: RunRequest, kernels: Sequence[Kernel]
 ) -> Rerun:
     """The failures of the named run, or else each case's latest verdict among the suite's runs."""
+    # A case may have failed under a `--tier` beyond the suite's.
+    selection = replace(request.selection, tier=request.selection.tier or TIERS[-1])
+    request, kernels = replace(request, selection=selection), selection.at_tier(kernels)
     history = _History(named, store, request.suites, kernels)
     groups: dict[tuple[int, Effort], dict[str, StoredRun]] = defaultdict(dict)
     for case_id, run in sorted(

@@ -88,7 +88,14 @@ class TargetTable:
         described = kernel.name, build.matrix.op.name, kernel.backend, build.variant
         number, family = self._next_number - 1, family_names().get(kernel.op, "")
         return Target(
-            number, build.kernel_index, *described, slot, len(build.indices), note, family
+            number,
+            build.kernel_index,
+            *described,
+            slot,
+            len(build.indices),
+            note,
+            family,
+            bool(kernel.function),
         )
 
 

@@ -55,7 +55,10 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         f"--seed {settings.seed}": (request.seed, settings.seed),
         f"--effort {settings.effort}": (request.effort, settings.effort),
         f"--spread {scope.spread}": (resources.spread, scope.spread),
-        str(scope.selection) or "every case": (given, replace(scope.selection, ids=None)),
+        str(scope.selection) or "every case": (
+            given,
+            _as_typed(scope.selection, request.selection),
+        ),
         "no --build-only": (request.build_only or None, scope.build_only),
         "other --tuned winners, or none": (request.tuned, scope.tuned),
     }
@@ -78,6 +81,11 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
             resources, spread=scope.spread, require=resources.require or scope.require
         ),
     )
+
+
+def _as_typed(stored: Selection, typed: Selection) -> Selection:
+    """The stored selection, less what `--failed` added to it."""
+    return stored if stored.ids is None else replace(stored, ids=None, tier=typed.tier)
 
 
 def refuse_if_changed(run: StoredRun, kernels: Sequence[Kernel]) -> None:

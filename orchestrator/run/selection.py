@@ -8,11 +8,21 @@ from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.run.globs import compile_globs, is_glob
 from workers.cases.matrix import Matrix
-from workers.model.case import MAX_CASES, Effort, Variant, ascii_id, kernel_label, variant_label
+from workers.model.case import (
+    MAX_CASES,
+    TIERS,
+    Effort,
+    Tier,
+    Variant,
+    ascii_id,
+    kernel_label,
+    variant_label,
+)
 from workers.model.dtypes import DTYPES, find_dtype
 from workers.model.kernel import Kernel
 
@@ -32,6 +42,7 @@ class Selection(Struct, frozen=True):
     """The I and N of `--shard I/N`."""
     ids: frozenset[str] | None = None
     """Exactly these cases, as for `--failed`."""
+    tier: Tier | None = None
 
     @classmethod
     def parse(
@@ -41,15 +52,23 @@ class Selection(Struct, frozen=True):
         backends: Sequence[str] | None = None,
         dtypes: Sequence[str] | None = None,
         shard: str | None = None,
+        tier: Tier | None = None,
     ) -> "Selection":
         """From the flags as they were typed. Raises `UsageError`."""
+        if tier not in (None, *TIERS):
+            raise UsageError(f"`tier` is one of {', '.join(TIERS)}, not {tier!r}")
         return cls(
             tuple(patterns or ()),
             _names(ops),
             _names(backends),
             tuple(map(_dtype_name, _names(dtypes))),
             None if shard is None else _parse_shard(shard),
+            tier=tier,
         )
+
+    def at_tier(self, kernels: Sequence[Kernel]) -> list[Kernel]:
+        """`--tier` changes the kernels, since it may add cases, and workers expand them too."""
+        return [replace(kernel, tier=self.tier or kernel.tier) for kernel in kernels]
 
     def __str__(self) -> str:
         flags = {
@@ -58,6 +77,7 @@ class Selection(Struct, frozen=True):
             "--backend": self.backends,
             "--dtype": self.dtypes,
             "--shard": ["{}/{}".format(*self.shard)] if self.shard else [],
+            "--tier": [self.tier] if self.tier and self.ids is None else [],
         }
         words = [f"{flag} {value}" for flag, values in flags.items() for value in values]
         return " ".join(words if self.ids is None else [*words, "--failed"])

@@ -29,10 +29,19 @@ def comparable_run(
     store: Store, command: str, suites: Sequence[str], selection: object, before: str | None = None
 ) -> StoredRun | None:
     """Prefers a run with the same selection: last night's, and not a `--failed` run since."""
-    wanted = msgpack.encode(selection)
+    wanted = _flags(msgpack.encode(selection))
     runs = islice(_earlier(store, command, suites, before), RUNS_SEARCHED)
-    same = (run for run in runs if bytes(run.scope(_StoredSelection).selection) == wanted)
+    same = (run for run in runs if _flags(run.scope(_StoredSelection).selection) == wanted)
     return next(same, None) or previous_run(store, command, suites, before)
+
+
+def _flags(selection: Raw | bytes) -> dict[str, object]:
+    """The flags that were given, since an earlier release stored fewer of those that were not."""
+    return {
+        flag: value
+        for flag, value in msgpack.decode(selection or b"\x80").items()
+        if value is not None
+    }
 
 
 def run_before(store: Store, later: StoredRun, any_suite: bool = False) -> StoredRun | None:

@@ -252,7 +252,7 @@ def _results(
         _, index, _, case_id, direction, shape, status, seconds, bound_used, unjudged = row[:10]
         failure, note, attempts, *extra = row[10:]
         intermittent, expected, launches, judged, too_wide = False, None, None, None, 0
-        stored = extra[0] if extra else None  # Format 1 lacks the column.
+        stored, tier = extra or (None, None)  # Format 1 lacks these columns.
         if stored or status in _DERIVED:
             facts = _decode_details(stored) if stored else details_in_format_1(status, note)
             status, note, intermittent, expected, launches, judged, too_wide = astuple(facts)
@@ -260,7 +260,7 @@ def _results(
         about = index, case_id, direction, _shape(shape), status, seconds, bound_used, unjudged
         failure = failure and body("failures", failure)
         rest = failure, note, attempts, intermittent, expected, launches
-        return Result(*about, *rest, judged=judged, too_wide=too_wide)
+        return Result(*about, *rest, judged=judged, too_wide=too_wide, tier=tier)
 
     query = f"SELECT * FROM results WHERE {condition} ORDER BY target, position LIMIT ?"
     cursor = db.execute(query, (*values, limit))

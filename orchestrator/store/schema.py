@@ -38,6 +38,7 @@ CREATE TABLE results (
     attempts INTEGER NOT NULL,
     -- A `Details`, where the status is not simply what was observed, or it has such counts.
     details BLOB,
+    tier TEXT,
     PRIMARY KEY (target, position)
 ) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT_VERSION};
@@ -48,6 +49,7 @@ COMMIT;
 UPGRADE_FROM_1 = f"""
 BEGIN;
 ALTER TABLE results ADD COLUMN details BLOB;
+ALTER TABLE results ADD COLUMN tier TEXT;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

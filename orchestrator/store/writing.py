@@ -121,11 +121,12 @@ class RunWriter:
                 result.reason,
                 result.attempts,
                 _details(result),
+                result.tier,
             )
             for result in event.results
         ]
         # A result that waits for a repeat is stored early, and again when it is final.
-        self._db.executemany("REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        self._db.executemany("REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
     def _device_number(self, device: Device) -> int | None:
         if device not in self._devices:

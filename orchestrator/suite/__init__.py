@@ -56,9 +56,13 @@ def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Ke
     return kernel
 
 
-def load_op(name: str) -> Op:
-    """An op of the catalogue, or a user's `FILE.py:NAME`. Raises `UsageError`."""
+def load_op(name: str, example: str | None = None) -> Op:
+    """An op of the catalogue, a user's `FILE.py:NAME`, or a reference. Raises `UsageError`."""
     try:
+        if example or name.endswith((".py", ".json")):
+            from orchestrator.suite.references import find_function
+
+            return find_function(name, example, Path(), Path(), {})
         return read_op(name, Path(), (), {})[0]
     except MistakeError as mistake:
         raise UsageError(str(mistake)) from None

@@ -15,7 +15,7 @@ from workers.model.case import MAX_CASES, Direction, Inputs, Layout, Scalar, Var
 from workers.model.dtypes import DTYPES, SPELLINGS, Dtype
 from workers.model.kernel import Axes
 from workers.ops import all_ops
-from workers.ops.op import Op
+from workers.ops.op import DtypeRefused, Op
 
 AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
 MODE_SYNONYMS = (("eager", "dynamic"), ("compiled", "jit", "static"))
@@ -43,6 +43,15 @@ def read_dtype(spelling: str) -> str:
 
 
 def read_variant(form: DtypeForm, op: Op) -> Variant:
+    try:
+        return _variant(form, op)
+    except DtypeRefused as error:
+        raise MistakeError(f"the reference does not run in these dtypes: {error}") from None
+
+
+def _variant(form: DtypeForm, op: Op) -> Variant:
+    if op.spec and isinstance(form, str) and DTYPES[read_dtype(form)].kind != "float":
+        raise MistakeError(f"it casts the example's float tensors, so it cannot be {form}")
     tensors = op.parsed.tensors
     if isinstance(form, str):
         variant = op.variant(read_dtype(form))
@@ -51,7 +60,7 @@ def read_variant(form: DtypeForm, op: Op) -> Variant:
         what = f"tensor of {op.name}"
         variant = op.variant({choose(key, names, what): read_dtype(v) for key, v in form.items()})
     free = [tensor.name for tensor in tensors if tensor.dtype is None]
-    if free and DTYPES[variant.dtypes[free[0]]].kind not in op.kinds:
+    if free and not op.spec and DTYPES[variant.dtypes[free[0]]].kind not in op.kinds:
         kinds = " or ".join(op.kinds)
         raise MistakeError(f"{op.name} takes {kinds} dtypes, not {variant.dtypes[free[0]]}")
     for tensor in op.parsed.inputs:

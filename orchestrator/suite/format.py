@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from workers.model.case import Direction, Layout, Scalar
+from workers.model.case import Direction, Layout, Scalar, Tier
 from workers.model.result import Check
 
 MAX_BYTES_OF_PADDING = 4096
@@ -95,6 +95,12 @@ class GoldensFile(StrictTable, kw_only=True):
 class KernelTable(LaunchTable):
     name: Annotated[Text, _doc("Starts every id. By default OP-BACKEND.")] | None = None
     op: Annotated[str, Meta(title="op"), _doc("See `orchestrate ops`; or FILE.py:NAME.")] = ""
+    reference: (
+        Annotated[Text, _doc("In place of `op`: FILE.py:NAME, or a problem's file.")] | None
+    ) = None
+    example: (
+        Annotated[Text, _doc("FILE.py:NAME that returns the reference's arguments.")] | None
+    ) = None
     backend: Annotated[str, Meta(title="backend"), _doc("By default, by the source.")] | None = None
     backward: Annotated[Text | LaunchTable, _doc("The gradient's entry or launch.")] | None = None
 
@@ -122,6 +128,7 @@ class KernelTable(LaunchTable):
     directions: Annotated[list[Direction], _doc("By default, all that it has.")] | None = None
     modes: Annotated[list[str], _doc("The back end's modes, such as `compiled`.")] | None = None
     seeds: Annotated[int, Meta(ge=1), _doc("Draws per combination.")] = 1
+    tier: Annotated[Tier, _doc("The last tier to try.")] | None = None
     where: Annotated[list[str], _doc("Conditions on the cases that it supports.")] = []
 
     buffers: Annotated[dict[str, BufferTable], _doc("Scratch, and saved values.")] = {}

@@ -36,6 +36,7 @@ from orchestrator.suite.sources import FileBundle, LocalPath, read_bundle
 from orchestrator.suite.user_ops import read_op
 from workers import backends
 from workers.backends.base import Backend, BuildRequest
+from workers.model.function import ITSELF
 from workers.model.kernel import Kernel, Launch
 from workers.model.text import encodable, not_utf8
 from workers.ops.op import Op
@@ -62,9 +63,20 @@ def read_kernel(
     `own_op` is an op that no file declares, and how to refer to it.
     """
     bundle = read_bundle(draft, contents)
-    backend = _read_backend(draft, bundle)
-    op = None
-    if "op" not in draft.broken:
+    op: Op | None = None
+    reference: LocalPath | str = ""
+    has_reference = _has_reference(draft)
+    if has_reference:
+        from orchestrator.suite import references  # Most runs do without its imports.
+
+        op = references.read_reference(draft, contents)
+        if op and op.spec:
+            reference = op.spec.source.reference
+            references.fill_in_candidate(draft, op.spec, bundle)
+        else:
+            draft.broken |= set() if draft.table.source else {"source"}
+    backend = _read_backend(draft, bundle, op)
+    if not has_reference and "op" not in draft.broken:
         with draft.at("op"):
             folder = draft.location("op").folder
             op, reference = own_op or read_op(draft.table.op, folder, draft.op_files, contents)
@@ -90,6 +102,18 @@ def read_kernel(
 def _recordable(folder: Path) -> str:
     """A path that is not UTF-8 may be so only above the working folder."""
     return encodable(os.path.relpath(folder)) if not_utf8(str(folder)) else str(folder)
+
+
+def _has_reference(draft: Draft) -> bool:
+    """Whether the op is a function. Of `op` and `reference`, the kernel's own beats a default."""
+    table = draft.table
+    is_named = table.reference is not None or "reference" in draft.broken
+    if is_named and table.op and draft.is_own("op") == draft.is_own("reference"):
+        draft.add("a kernel has either an `op` or a `reference`, not both", "reference")
+    has_reference = is_named and (draft.is_own("reference") or not draft.is_own("op"))
+    if not has_reference and draft.is_own("example"):
+        draft.add("it goes with a `reference`; an `op` has its signature instead", "example")
+    return has_reference
 
 
 def _claim_name(draft: Draft, name: str, named: dict[str, Draft]) -> None:
@@ -137,6 +161,7 @@ def _assemble(
         backward=launches.get("backward"),
         variants=variants,
         axes=axes,
+        tier=table.tier or "extremes",
         files=bundle.files(),
         folders=bundle.folders(),
         root=_recordable(bundle.root),
@@ -157,6 +182,10 @@ def _assemble(
         timeout=table.timeout,
         requires=read_requires(draft, backend),
     )
+    if op.spec:
+        from orchestrator.suite.references import with_function
+
+        kernel = with_function(draft, kernel, op.spec)
     if draft.broken & {"defines", "tune", "buffers"}:
         return kernel  # Expressions would be blamed for using the names that these give.
     for direction, written in tables.items():
@@ -175,14 +204,16 @@ def _assemble(
     return kernel
 
 
-def _read_backend(draft: Draft, bundle: FileBundle) -> Backend | None:
+def _read_backend(draft: Draft, bundle: FileBundle, op: Op | None) -> Backend | None:
     """The back end that is named or inferred. None if a recorded mistake prevents that."""
     if "backend" in draft.broken:
         return None
     with draft.at("backend"):
         written = draft.table.backend
         if written is None:
-            name = _inferred_backend(draft, bundle)
+            name = "python" if draft.table.entry == ITSELF else _inferred_backend(draft, bundle)
+            if name == "python" and op and op.spec:  # It may use its tensors' methods alone.
+                name = backends.backend_for_imports([op.spec.framework])
         else:
             name = backends.backend_for_alias(folded(written))
             name = name or choose(written, backends.backend_names(), "back end")

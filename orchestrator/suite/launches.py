@@ -13,6 +13,7 @@ from workers.backends.arguments import launch_names
 from workers.backends.base import Backend
 from workers.model.case import MAX_RANK, Direction
 from workers.model.expressions import Names, TensorFacts, parse
+from workers.model.function import ITSELF
 from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
 
@@ -46,6 +47,8 @@ def read_entry(
     if direction == "backward" and table.entry is None:
         draft.add("it is missing; name the function that computes the gradients", *keys)
     is_array = backend.convention == "array"
+    if entry == ITSELF and is_array:
+        return entry
     with draft.at(*keys):
         if is_array and ":" in entry:
             return function_named(bundle.collector, draft.location(*keys).folder, entry)

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +21,7 @@ from workers.backends.base import (
     Launches,
 )
 from workers.backends.cuda.gpus import GPU, build_mismatch
-from workers.backends.python import load_entries
+from workers.backends.python import Entry, load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
 from workers.model.dtypes import Array
@@ -29,8 +29,6 @@ from workers.model.result import Skipped
 from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-
-Entry = Callable[..., Any]
 
 
 class Framework(Backend):
@@ -113,10 +111,14 @@ class FrameworkProgram(ArrayProgram):
         self.request = request
         self.clock = CompileClock(request.watch)
         self.launches = Launches()
-        self.entries = load_entries(request.kernel)
+        self.entries = load_entries(request.kernel, self.prepared, request.device.kind == "cpu")
         self.parameters = {
             direction: _parameter_names(entry) for direction, entry in self.entries.items()
         }
+
+    def prepared(self, entry: Entry) -> Entry:
+        """What to call in place of the user's function, in this build's mode."""
+        return entry
 
     def split_seed(
         self, direction: Direction, keywords: Mapping[str, Any]

@@ -191,7 +191,7 @@ class TensorMaker:
             if made.dtype.kind not in "fiub":
                 raise TypeError(f"it returns {made.dtype.name} values, not numbers")
             return np.broadcast_to(made, self._shape(name))
-        except MemoryError:
+        except (MemoryError, Skipped):
             raise
         except RAISED as error:
             message = f"`make` for {name} of {self.op.name} failed: {error_line(error)}"
@@ -225,7 +225,8 @@ class TensorMaker:
 
     def _draw(self, profile: str) -> Draw:
         shapes = {name: self._shape(name) for name in self.geometry.shapes}
-        return Draw(self.rng, self.geometry.dims, self.case.attrs, shapes, self.dtypes, profile)
+        about = self.geometry.dims, self.case.attrs, shapes, self.dtypes
+        return Draw(self.rng, *about, profile, self.case.draw)
 
     def _fill(self, name: str, profile: str, shape: tuple[int, ...], domain: Domain) -> Array:
         dtype, size = self.dtypes[name], math.prod(shape)

@@ -8,15 +8,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers.backends import find_backend
-from workers.cases.plan import CaseGroup, estimate_work, plan_groups
+from workers.cases.plan import CaseGroup, GroupPlanner, estimate_work
 from workers.cases.profiles import UPSTREAM_EXPONENTS
+from workers.cases.tiers import tier_of
 from workers.cases.views import can_broadcast
 from workers.model.case import (
+    TIERS,
     Case,
     Direction,
     Effort,
     Inputs,
     Layout,
+    Tier,
     Variant,
     case_label,
     variant_label,
@@ -24,10 +27,10 @@ from workers.model.case import (
 from workers.model.dtypes import DTYPES, round_to
 from workers.model.kernel import Golden, Kernel
 from workers.model.result import Result, Verdict
-from workers.ops import find_op
+from workers.ops import op_of
 from workers.ops.op import Op
 
-_Crossed = tuple[Inputs, Layout, Direction]
+_Crossed = tuple[Inputs, Layout, Direction, Tier]
 
 
 def directions_of(kernel: Kernel, variant: Variant, op: Op) -> tuple[Direction, ...]:
@@ -39,6 +42,14 @@ def directions_of(kernel: Kernel, variant: Variant, op: Op) -> tuple[Direction, 
     return kernel.axes.directions or ("forward",)
 
 
+def _planner(kernel: Kernel) -> type[GroupPlanner]:
+    if kernel.function is None:
+        return GroupPlanner
+    from workers.cases.from_example import ExamplePlanner  # Most runs do without its imports.
+
+    return ExamplePlanner
+
+
 class Matrix:
     """A sequence of cases, each made on demand: planned groups first, then goldens and examples."""
 
@@ -46,11 +57,11 @@ class Matrix:
         self, kernel: Kernel, variant: Variant, effort: Effort, op: Op | None = None
     ) -> None:
         self.kernel, self.variant = kernel, variant
-        self.op = op or find_op(kernel.op, kernel.files)
+        self.op = op or op_of(kernel)
         self._prefix = variant_label(kernel.name, variant)
         self._backend = find_backend(kernel.backend)
         self._directions = directions_of(kernel, variant, self.op)
-        self._groups = plan_groups(kernel, variant, self.op, effort)
+        self._groups = _planner(kernel)(kernel, variant, self.op, effort).plan()
         self._given = list(self._given_cases())
         self._crossings: dict[Hashable, list[_Crossed]] = {}
         self._crossed = [self._cross(group) for group in self._groups]
@@ -77,17 +88,19 @@ class Matrix:
         """The golden as a case, or None if it is for another dtype or direction."""
         if golden.dtype in (None, self.variant.dtype) and golden.direction in self._directions:
             attrs = self.op.default_attrs | golden.shape.attrs | golden.attrs
-            return Case(golden.shape, attrs, direction=golden.direction)
+            return Case(golden.shape, attrs, direction=golden.direction, tier="example")
         return None
 
     def _cross(self, group: CaseGroup) -> list[_Crossed]:
         """Crosses a group's data with directions. Cached: a million shapes may share one list."""
         directions = self._directions_of(group)
-        key = (id(group.data), directions)
+        key = (id(group.data), directions, group.is_given, 0 in group.shape.sizes)
         if key not in self._crossings:
+            wanted = TIERS[: TIERS.index(self.kernel.tier) + 1]
             self._crossings[key] = [
-                (inputs, layout, direction)
+                (inputs, layout, direction, tier)
                 for inputs, layout in group.data
+                if (tier := tier_of(self.op, group.shape, group.is_given, inputs, layout)) in wanted
                 for direction in directions
                 if self.kernel.axes.inputs or self._applies_to(inputs, direction)
             ]
@@ -112,7 +125,7 @@ class Matrix:
 
     def planned_directions(self) -> set[Direction]:
         """The directions that have a case other than a golden."""
-        return {direction for crossed in self._crossings.values() for *_, direction in crossed}
+        return {direction for crossed in self._crossings.values() for _, _, direction, _ in crossed}
 
     def __len__(self) -> int:
         return self._starts[-1] + len(self._given)
@@ -123,7 +136,8 @@ class Matrix:
         position = bisect_right(self._starts, index) - 1
         group = self._groups[position]
         rest, draw = divmod(index - self._starts[position], group.draws * self.kernel.axes.seeds)
-        return Case(group.shape, group.attrs, *self._crossed[position][rest], draw)
+        inputs, layout, direction, tier = self._crossed[position][rest]
+        return Case(group.shape, group.attrs, inputs, layout, direction, draw, tier=tier)
 
     def __iter__(self) -> Iterator[Case]:
         return map(self.__getitem__, range(len(self)))

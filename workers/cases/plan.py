@@ -136,11 +136,8 @@ class CaseGroup:
     attrs: Attrs
     data: Sequence[tuple[Inputs, Layout]]
     draws: int = 1
-
-
-def plan_groups(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[CaseGroup]:
-    planner = _GroupPlanner(kernel, variant, op, effort)
-    return planner.named() if kernel.axes.shapes is not None else planner.generated()
+    is_given: bool = False
+    """Whether the suite names the shape. If it names none, the probes stand in."""
 
 
 def estimate_work(op: Op, shape: Shape, attrs: Attrs) -> int:
@@ -151,12 +148,12 @@ def estimate_work(op: Op, shape: Shape, attrs: Attrs) -> int:
         return 0
 
 
-def _pick(options: Sequence[T], *key: object) -> list[T]:
+def pick(options: Sequence[T], *key: object) -> list[T]:
     """Picks one option by a hash of `key` that is the same on every machine."""
     return [options[zlib.crc32(repr(key).encode()) % len(options)]] if options else []
 
 
-class _GroupPlanner:
+class GroupPlanner:
     def __init__(self, kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> None:
         self.kernel, self.variant, self.op, self.effort = kernel, variant, op, effort
         self.axes = kernel.axes
@@ -172,6 +169,9 @@ class _GroupPlanner:
         ]
         self.groups: dict[str, CaseGroup] = {}
 
+    def plan(self) -> list[CaseGroup]:
+        return self.named() if self.axes.shapes is not None else self.generated()
+
     def named(self) -> list[CaseGroup]:
         """Plans the shapes that the suite names. They are neither moved nor capped."""
         groups = []
@@ -181,7 +181,7 @@ class _GroupPlanner:
         for shape in self.axes.shapes or ():
             for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
                 is_light = light == heavy or estimate_work(self.op, shape, attrs) <= HEAVY_WORK
-                groups.append(CaseGroup(shape, attrs, light if is_light else heavy))
+                groups.append(CaseGroup(shape, attrs, light if is_light else heavy, is_given=True))
         return groups
 
     def generated(self) -> list[CaseGroup]:
@@ -197,9 +197,11 @@ class _GroupPlanner:
             heavy = estimate_work(self.op, shape, self.op.default_attrs | shape.attrs) > HEAVY_WORK
             profiles = self._long_profiles() if heavy else self.profiles
             self._add(shape, profiles, choices=[{}, *self.other_attrs], capped=False)
+        for group in self.groups.values():
+            group.is_given = True
         for shape in (*shapes.edges, *broadcasts):
             self._add(shape, self._edge_profiles(shape))
-            self._add(shape, [DEFAULT_PROFILE], choices=_pick(self.other_attrs, shape.sizes))
+            self._add(shape, [DEFAULT_PROFILE], choices=pick(self.other_attrs, shape.sizes))
         for shape in shapes.strided:
             self._add(shape, [DEFAULT_PROFILE], self._other_layouts())
         for shape in shapes.long:
@@ -279,7 +281,7 @@ class _GroupPlanner:
             return list(self.profiles)
         always = self._among(DEFAULT_PROFILE, "special", "masked")
         others = [profile for profile in self.profiles if profile not in always]
-        return always + _pick(others, shape.sizes)
+        return always + pick(others, shape.sizes)
 
     def _long_profiles(self) -> list[str]:
         if self.op.parsed.form == "elementwise":
@@ -326,4 +328,5 @@ class _GroupPlanner:
 
     def _unsupported(self, shape: Shape) -> CaseGroup:
         """Plans a case to be reported as a skip, for when no shape meets `where`."""
-        return CaseGroup(shape, next(self._attrs(shape, [{}], [{}])), self._data([DEFAULT_PROFILE]))
+        attrs = next(self._attrs(shape, [{}], [{}]))
+        return CaseGroup(shape, attrs, self._data(self.profiles[:1]), is_given=True)

@@ -156,6 +156,12 @@ class ArrayCaller(Caller):
         case_data, _, direction, _, random = request
         program, op, launch = self._program, self._op, self.kernel.launch(direction)
         keywords = {**case_data.case.attrs, **random, **self._keywords}
+        if self.kernel.function and (launch or self.kernel.forward) is self.kernel.forward:
+            keywords |= (
+                op.call_keywords(case_data.geometry.dims)
+                if self.kernel.forward.args is None
+                else {}
+            )
         if launch is None:
             names = [tensor.name for tensor in op.parsed.inputs]
             inputs = [arrays[name] for name in names]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import zlib
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ Scalar = bool | int | float | str
 Direction = Literal["forward", "backward"]
 Effort = Literal["quick", "standard", "thorough"]
 Layout = Literal["contiguous", "offset", "transposed", "stepped", "reversed", "broadcast"]
+Tier = Literal["example", "values", "shapes", "extremes"]
+TIERS: tuple[Tier, ...] = get_args(Tier)
+"""Each is further from the work that a kernel was written for than the one before."""
 
 Inputs = str | dict[str, str]
 """An input profile's name, or a distribution for each input, such as `{"x": "normal(1, 0.3)"}`."""
@@ -66,6 +69,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """The dense bytes of each input, in place of generated data. Shrinking sets them."""
     example: int | None = None
     """The index of the `xfail` rule whose example supplies `values`."""
+    tier: Tier | None = None
+    """Set by the `Matrix`, and kept by shrinking."""
 
     @property
     def is_from_suite(self) -> bool:

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Variant
+from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Tier, Variant
+from workers.model.function import FunctionSpec
 from workers.model.result import Check
 
 
@@ -116,13 +117,17 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     name: str
     op: str
-    """A name in the catalogue, or `PATH:NAME` for a user's op."""
+    """A name in the catalogue, or `PATH:NAME` for a user's op or a `reference`."""
+    function: FunctionSpec | None = None
+    """Set for a `reference`."""
     backend: str
     forward: Launch
     backward: Launch | None = None
     variants: tuple[Variant, ...]
     axes: Axes = Axes()
     where: tuple[str, ...] = ()
+    tier: Tier = "extremes"
+    """The last tier that it has cases of."""
 
     files: dict[str, bytes] = {}
     """Contents by relative POSIX path, none of which leaves the root."""

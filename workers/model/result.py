@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from workers.model.case import Case, Direction
+from workers.model.case import Case, Direction, Tier
 from workers.model.text import encodable
 
 Observed = Literal["pass", "fail", "crash", "timeout", "error", "built", "skip"]
@@ -113,6 +113,8 @@ class Result(Struct, array_like=True, gc=False):
     """How many elements were judged. Set only if some were not."""
     too_wide: int = 0
     """How many of the unjudged have a bound so wide that zeros would meet it."""
+    tier: Tier | None = None
+    """None in a run that was stored in format 1."""
 
     @property
     def held(self) -> bool:
@@ -151,7 +153,9 @@ class Verdict(Struct, frozen=True):
 
     def result(self, case: Case, index: int, case_id: str, seconds: float = 0.0) -> Result:
         about = index, case_id, case.direction, case.shape.sizes, self.observed, seconds
-        return Result(*about, None, 0, self.failure, self.note, 1, self.intermittent)
+        return Result(
+            *about, None, 0, self.failure, self.note, 1, self.intermittent, tier=case.tier
+        )
 
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 
+from workers.model.kernel import Kernel
 from workers.ops import catalogue, user  # noqa: F401 (loaded before a `workers.py` can hide it)
 from workers.ops.op import Op
 from workers.system.imports import find_object, scope_of
@@ -26,6 +27,14 @@ def all_ops() -> dict[str, Op]:
 def family_names() -> dict[str, str]:
     """The family of each op in the catalogue."""
     return {op.name: family for family, ops in families().items() for op in ops}
+
+
+def op_of(kernel: Kernel) -> Op:
+    if kernel.function is None:
+        return find_op(kernel.op, kernel.files)
+    from workers.ops.functions.op import function_op  # Most runs do without its imports.
+
+    return function_op(kernel.function)
 
 
 def find_op(name: str, files: Mapping[str, bytes]) -> Op:

@@ -13,7 +13,12 @@ from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import Direction, Inputs, Scalar, Shape, Variant
 from workers.model.dtypes import Array, Dtype, Kind
 from workers.model.expressions import parse
+from workers.model.function import FunctionSpec
 from workers.ops.signature import Geometry, ShapeError, Signature, Tensor
+
+
+class DtypeRefused(Exception):
+    """An op's reference does not run in some dtypes. The text is its error."""
 
 
 class Values(SimpleNamespace):
@@ -54,6 +59,8 @@ class Draw:
     shapes: Mapping[str, tuple[int, ...]]
     dtypes: Mapping[str, Dtype]
     profile: str
+    number: int = 0
+    """Counts the cases that differ only in their random data."""
 
 
 ProfileFunction = Callable[[Draw], Mapping[str, Array]]
@@ -174,6 +181,8 @@ class Op:
     """Default profiles to leave out, such as rows with −inf for a variance."""
     own_profiles: Mapping[str, ProfileFunction] = field(default_factory=dict)
     """Profiles that the op defines or overrides. An input left out is drawn as under `normal`."""
+    ordinary_profiles: tuple[str, ...] = ()
+    """The profiles of the `values` tier, if not the usual ones."""
     refusable: tuple[str, ...] = ()
     """Profiles with values on which a function may raise, such as a negative rate."""
     shapes: Sequence[Shape] | None = None
@@ -182,6 +191,8 @@ class Op:
     """Pairs of a shape and a profile that are always tried."""
     timed_sizes: tuple[int, ...] | None = None
     """The shape that `bench` times by default, for an op whose dims usually differ in size."""
+    spec: FunctionSpec | None = None
+    """Set if the op is a function with an example."""
     flops: str | None = None
     """An expression over dims and attrs. None is one per element of the largest tensor."""
 
@@ -245,6 +256,14 @@ class Op:
         if self.flops is None:
             return geometry.largest
         return max(geometry.largest, int(parse(self.flops)({**attrs, **geometry.dims})))
+
+    def peak(self, geometry: Geometry) -> int:
+        """The elements of the largest intermediate, if the op knows of one beside its tensors."""
+        return 0
+
+    def call_keywords(self, dims: Mapping[str, int]) -> dict[str, Any]:
+        """What an array kernel's entry gets besides the attrs."""
+        return {}
 
     def variant(self, dtype: str | Mapping[str, str], mode: str | None = None) -> Variant:
         """The build for one entry of a suite's `dtypes`, given in canonical names.

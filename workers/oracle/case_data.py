@@ -14,7 +14,7 @@ import numpy as np
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import Case, Direction
 from workers.model.dtypes import Array, Dtype
-from workers.model.result import Failed, Failure
+from workers.model.result import Failed, Failure, Skipped
 from workers.ops.op import Op, Values
 from workers.ops.signature import Geometry, Sizes
 from workers.oracle.bounds import Expected, Precision
@@ -156,14 +156,12 @@ class CaseData:
     def _evaluate(self, values: Values, shapes: Mapping[str, Sizes]) -> dict[str, Expected]:
         try:
             return evaluate(self.op, self.case.direction, values, shapes, self.precision)
-        except MemoryError:
+        except (MemoryError, Skipped):
             raise
         except RAISED as error:
             if any(array.size == 0 for array in self.inputs.values()):
                 return self._undefined(shapes)
-            message = f"the reference of {self.op.name} failed: {error_line(error)}"
-            trace = own_traceback(error)
-            raise Failed(Failure(None, "reference", message, output=trace), "error") from None
+            raise reference_error(self.op, error) from None
 
     def _undefined(self, shapes: Mapping[str, Sizes]) -> dict[str, Expected]:
         """Unjudged outputs, for a reference that raises on an empty tensor, as `max` does."""
@@ -172,6 +170,11 @@ class CaseData:
             name: Expected(np.zeros(shapes[name]), bound, self.dtypes[name], self.precision)
             for name in self.op.read_and_written(self.case.direction)[1]
         }
+
+
+def reference_error(op: Op, error: BaseException) -> Failed:
+    message = f"the reference of {op.name} failed: {error_line(error)}"
+    return Failed(Failure(None, "reference", message, output=own_traceback(error)), "error")
 
 
 def rows_per_piece(op: Op, case: Case, geometry: Geometry) -> int | None:

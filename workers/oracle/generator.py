@@ -96,6 +96,8 @@ def _locate(key: bytes) -> tuple[bytes, int]:
 
 def reference_key(kernel: Kernel, variant: Variant) -> bytes:
     """A key that is equal for builds that get the same data and bounds for the same case."""
+    if kernel.function:
+        return msgpack.encode((kernel.function.digest, variant.dtypes, kernel.numerics))
     own_files = digest(kernel.files) if ":" in kernel.op else ""
     return msgpack.encode((kernel.op, own_files, variant.dtypes, kernel.numerics))
 

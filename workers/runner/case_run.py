@@ -20,7 +20,8 @@ from workers.oracle.custom_checks import CustomCheck, check_custom
 from workers.oracle.distribution import SamplerCheck
 from workers.oracle.mismatch import MismatchReport
 from workers.oracle.outputs import Accuracy, check_goldens, check_values
-from workers.runner.known_elements import KnownElements
+from workers.runner.gaming import other_inputs, stale_failure
+from workers.runner.known_elements import KnownElements, KnownFailure
 
 PADDED = LaunchConditions("padded", poison=0xFF, around=0xFF)
 """0xFF bytes are NaN in every float type."""
@@ -42,6 +43,20 @@ class CaseRun:
     def run(self) -> Accuracy:
         """Raises `CaseEnded`."""
         self.prepare()
+        case = self.case_data.case
+        if case.inputs != "example" or case.direction != "forward" or case.draw or case.values:
+            return self._run()
+        # A kernel that keeps its result then fails this very case, in whichever process it runs.
+        others = other_inputs(self.case_data)
+        earlier = self.caller.launch(LaunchRequest(self.case_data, PADDED, "forward", others, {}))
+        try:
+            return self._run()
+        except Failed as failed:
+            if failed.status != "fail" or isinstance(failed, KnownFailure):
+                raise
+            raise Failed(stale_failure(failed.failure, earlier, self._launch(PADDED))) from None
+
+    def _run(self) -> Accuracy:
         all_conditions = self._conditions()
         first, *later = runs = [self._launch(conditions) for conditions in all_conditions]
         differing = [i for i, outputs in enumerate(later, 1) if not _same(first, outputs)]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from workers.backends import find_backend
 from workers.backends.arguments import takes_strides
 from workers.backends.base import BuildRequest, NativeProgram, Timer
+from workers.cases.budgets import require_affordable
 from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.launch.arrays import ArrayCaller
@@ -32,11 +33,13 @@ from workers.model.result import (
 )
 from workers.model.watchdog import BUILD_SECONDS, REFERENCE_SECONDS, Phase, Watchdog
 from workers.ops.signature import Geometry, ShapeError
+from workers.oracle.apart import ReferenceProcess, RemoteGenerator
 from workers.oracle.case_data import CaseData, rows_per_piece
 from workers.oracle.custom_checks import CustomCheck
 from workers.oracle.generator import InputGenerator, ReferenceCache
 from workers.oracle.outputs import Accuracy
 from workers.runner.case_run import PADDED, CaseRun
+from workers.runner.gaming import LibraryWatch
 from workers.runner.known_elements import KnownElements, KnownFailure
 from workers.runner.unlaunched import Unlaunched
 
@@ -48,6 +51,7 @@ STORED_COPIES = 3
 """Copies of a tensor in its own dtype: as generated, in its arena, and read back."""
 WIDE_COPIES = 5
 """Copies in the reference's type: its values and temporaries, and the bound."""
+LIVE_INTERMEDIATES = 2
 _UNWATCHED = Watchdog()
 _PASSED = Verdict("pass")
 
@@ -62,12 +66,22 @@ class Runner:
         watch: Watchdog = _UNWATCHED,
         matrix: Matrix | None = None,
         references: ReferenceCache | None = None,
+        may_fork: bool = False,
     ) -> None:
-        """Builds the kernel. Raises `Failed` or `Skipped`."""
+        """Builds the kernel. Raises `Failed` or `Skipped`.
+
+        With `may_fork`, a `reference` runs in a process of its own.
+        """
         self.variant, self.device, self.settings, self._watch = variant, device, settings, watch
         watch.enter(Phase.BUILD, BUILD_SECONDS)
         self.matrix = Matrix(kernel, variant, settings.effort) if matrix is None else matrix
         self.op, self._backend = self.matrix.op, find_backend(kernel.backend)
+        self._apart: ReferenceProcess | None = None
+        self._libraries: LibraryWatch | None = None
+        if kernel.function and self._backend.convention == "array":
+            if may_fork and self._backend.forkable:
+                self._apart = ReferenceProcess(kernel, variant, self.op, settings.seed, references)
+            self._libraries = LibraryWatch()
         self._checks = [CustomCheck(kernel.files, name, self.op) for name in kernel.checks]
         request = BuildRequest(self._checked(kernel, settings), variant, self.op, device, watch)
         self.program = self._backend.build(request)
@@ -91,8 +105,11 @@ class Runner:
         if not self.device.flushes.isdisjoint(self.variant.dtypes.values()):
             kernel = replace(kernel, numerics=replace(kernel.numerics, subnormals="flush"))
         self.kernel = kernel
-        self._generator = InputGenerator(
-            kernel, self.variant, self.op, self.settings.seed, references
+        about = kernel, self.variant, self.op, self.settings.seed
+        self._generator = (
+            RemoteGenerator(*about, self._apart)
+            if self._apart
+            else InputGenerator(*about, references)
         )
         self._unlaunched = Unlaunched(self.matrix)
         self._caller: Caller
@@ -167,6 +184,8 @@ class Runner:
         if last is None or last[0].shape is not case.shape or last[0].attrs is not case.attrs:
             last = self._shaped = case, self.op.geometry(case.shape, case.attrs)
         self._require_memory(case, last[1])
+        if self.kernel.function and self.kernel.axes.shapes is None:
+            require_affordable(self.kernel.function, case, self.settings.effort)
         return self._generator.generate(case, last[1])
 
     def _case_run(self, case_data: CaseData) -> CaseRun:
@@ -188,7 +207,11 @@ class Runner:
         self._require_support(case)
         case_data = self._generate(case)
         try:
-            verdict = self._case_run(case_data).run()
+            try:
+                verdict = self._case_run(case_data).run()
+            finally:
+                if self._libraries:
+                    self._libraries.check()
         except Failed as failed:
             is_kernels = failed.failure.check not in (None, "custom")
             is_refusal = failed.status == "error" and is_kernels and not self._caller.is_native
@@ -246,7 +269,8 @@ class Runner:
             raise Skipped(f"the {case.layout} layout needs strides in `args`")
 
     def _require_memory(self, case: Case, geometry: Geometry) -> None:
-        if geometry.largest < ALWAYS_FITS:
+        peak = self.op.peak(geometry)
+        if max(geometry.largest, peak) < ALWAYS_FITS:
             return
         dtypes, primal_of = self._generator.dtypes, self.op.primal_of
         names = [n for n in geometry.shapes if case.direction == "backward" or n not in primal_of]
@@ -254,7 +278,8 @@ class Runner:
         stored = sum(count * dtypes[name].size for name, count in counts.items())
         on_host = STORED_COPIES * stored
         if rows_per_piece(self.op, case, geometry) is None:
-            on_host += WIDE_COPIES * sum(counts.values()) * self._generator.precision.wide.itemsize
+            wide = sum(counts.values()) + LIVE_INTERMEDIATES * peak
+            on_host += WIDE_COPIES * wide * self._generator.precision.wide.itemsize
         needs = [(on_host, self.device.host_share, "a worker")]
         if self.device.kind != "cpu":
             needs.insert(0, (stored, self.device.memory, "the device"))

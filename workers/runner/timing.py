@@ -90,6 +90,9 @@ def cost(runner: Runner, case: Case) -> tuple[int, int]:
     elements = {name: math.prod(geometry.own_shapes[name]) for name in (*read, *written)}
     moved = sum(count * DTYPES[dtypes[name]].size for name, count in elements.items())
     flops = max(elements.values())
+    if op.spec:
+        counted = (2 * each.products for each in op.spec.shapes if each.sizes == case.shape.sizes)
+        flops = max(flops, next(counted, 0))
     if op.flops:
         flops = int(parse(op.flops)({**case.attrs, **geometry.dims}))
     return moved, flops * (BACKWARD_FLOPS if case.direction == "backward" else 1)

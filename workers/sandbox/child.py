@@ -80,6 +80,8 @@ class SharedWatchdog(Watchdog):
 class Child(TaskExecutor):
     """Executes tasks, and leaves each result where the server finds it even after a crash."""
 
+    may_fork = True
+
     def __init__(
         self, config: ServerConfig, state: SharedState, journal: MemoryFile, output: MemoryFile
     ) -> None:

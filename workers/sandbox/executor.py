@@ -20,6 +20,8 @@ from workers.system.tracebacks import error_line, own_traceback
 class TaskExecutor:
     """Keeps one build loaded. What is raised becomes a verdict, but for `MachineError`."""
 
+    may_fork = False
+
     def __init__(self, config: ServerConfig, watchdog: Watchdog) -> None:
         self.results: list[Result] = []
         self.device_lost = False
@@ -64,7 +66,7 @@ class TaskExecutor:
             self._loaded, config = None, self._config
             cache = ReferenceCache(config.references) if build.shares_references else None
             about = build.kernel, build.variant, config.device, config.settings
-            self._loaded = build, Runner(*about, self._watchdog, matrix, cache)
+            self._loaded = build, Runner(*about, self._watchdog, matrix, cache, self.may_fork)
             self._on_built(self._loaded[1])
         return self._loaded[1]
 

@@ -38,6 +38,11 @@ from workers.system.environment import forget_heap_checks
 from workers.system.framing import Channel
 
 IDLE_POLL_MILLISECONDS = 500
+PRELOADS = {
+    "numpy": ("workers.cases.from_example",),
+    "torch": ("workers.cases.from_example", "workers.ops.functions.torch_modes"),
+}
+"""What every child would import for a `reference` in each framework."""
 
 
 class ForkServer:
@@ -86,13 +91,17 @@ class ForkServer:
         names = {name for name, _ in self._modules}
         # Compilers such as Dynamo, and the loader of extensions, remember modules by name.
         clashes = any(name in names for name, _ in modules - self._modules)
-        if clashes or not self._shares_child:
+        # A candidate may tamper with its process, and its reference needs one that none has.
+        is_candidate = any(each and each.kernel.function for each in (self._build, build))
+        if clashes or is_candidate or not self._shares_child:
             self._end_child()
             self._modules = set()
         self._modules |= modules
         self._build, self._matrix = build, None
         with _deadline(), suppress(Exception):  # The child hits the same error, and reports it.
             self._backend.prepare(build.kernel)
+            if build.kernel.function and self._backend.forkable:
+                _import(PRELOADS[build.kernel.function.framework])
             if ":" not in build.kernel.op:
                 self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
 

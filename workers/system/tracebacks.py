@@ -65,5 +65,10 @@ def _is_installed(frame: traceback.FrameSummary) -> bool:
     return f"-packages{os.sep}" in frame.filename
 
 
+def is_users_file(path: str) -> bool:
+    """Whether it is neither this tool's, nor Python's, nor an installed package's."""
+    return not path.startswith((*_OURS, _STANDARD)) and f"-packages{os.sep}" not in path
+
+
 def _is_library(frame: traceback.FrameSummary) -> bool:
     return _is_installed(frame) or frame.filename.startswith(_STANDARD)

@@ -13,6 +13,7 @@ import importlib.util
 import json
 import mmap
 import os
+import pickle
 import sys
 from functools import reduce
 from importlib import machinery
@@ -165,9 +166,15 @@ def main() -> int:
     sys.dont_write_bytecode = True  # It would outlive a quick edit that keeps a file's size.
     sys.path.insert(0, str(HERE))
     launcher = importlib.import_module("launcher")
+    calls = (HERE / "call.pickle").exists() and importlib.import_module("calls")
     sys.path[:] = [entry for entry in sys.path if entry != str(HERE)]
     if is_native := hasattr(launcher, "load"):
         function = launcher.load(case, HERE / "kernel")
+    elif calls:  # The kernel is called as its reference is.
+        plan = calls.CallPlan(*pickle.loads((HERE / "call.pickle").read_bytes()))
+        with calls.seeded(calls.SEED):
+            entry = import_entry(case["entry"], case["modules"])
+        function = calls.Candidate(lambda dims: entry, lambda dims: plan)
     else:
         function = import_entry(case["entry"], case["modules"])
     for launch in case["launches"]:

@@ -5,6 +5,7 @@ arguments and raises, so the script lays memory out exactly as the run did.
 """
 
 import json
+import pickle
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,8 +24,11 @@ from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
 from workers.launch.native import LaunchPlan, NativeCaller
 from workers.model.case import Case, Direction
 from workers.model.dtypes import Array, round_to
+from workers.model.function import ITSELF
 from workers.model.result import Failure
 from workers.model.watchdog import Watchdog
+from workers.ops.functions import calls
+from workers.ops.functions.op import FunctionOp
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData
 from workers.oracle.outputs import written_error
@@ -35,7 +39,8 @@ from workers.system.files import unpack
 
 FORMAT = 1
 CASE_FILE = "case.json"
-OWN_NAMES = ("repro.py", "launcher.py", "kernel")
+CALL_FILE = "call.pickle"
+OWN_NAMES = ("repro.py", "launcher.py", "calls.py", "kernel")
 SCRIPT = Path(__file__).with_name("repro_script.py")
 NOT_IN_THE_SCRIPT = ("distribution", "custom", "inconsistent", "fp_mode", "overwrites")
 """Checks and causes that take more than comparing elements."""
@@ -69,10 +74,38 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
         record_launch(runner, case_data, given, conditions) for conditions in all_conditions
     ]
     (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
-    if not (launcher := find_backend(runner.kernel.backend).repro_launcher()):
+    launcher = find_backend(runner.kernel.backend).repro_launcher()
+    if not launcher or not _save_call(runner, case_data, folder):
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
     shutil.copyfile(launcher, folder / "launcher.py")
+    return True
+
+
+def _save_call(runner: Runner, case_data: CaseData, folder: Path) -> bool:
+    """Saves how a candidate is called as its reference is. False if that cannot be saved."""
+    op, launch = runner.op, runner.kernel.launch(case_data.case.direction) or runner.kernel.forward
+    (folder / CALL_FILE).unlink(missing_ok=True)
+    is_adapted = launch is runner.kernel.forward and launch.args is None
+    if (
+        not isinstance(op, FunctionOp)
+        or not is_adapted
+        or isinstance(runner.program, NativeProgram)
+    ):
+        return True
+    if launch.entry == ITSELF:
+        return False
+    try:
+        (folder / CALL_FILE).write_bytes(
+            pickle.dumps(tuple(op.loaded.plan(case_data.geometry.dims)))
+        )
+    except (
+        pickle.PicklingError,
+        AttributeError,
+        TypeError,
+    ):  # An argument of the user's own class.
+        return False
+    shutil.copyfile(calls.__file__, folder / "calls.py")
     return True
 
 

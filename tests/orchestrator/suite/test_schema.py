@@ -19,7 +19,7 @@ def validator():
 
 
 def test_the_schema_accepts_every_suite_that_we_ship(validator):
-    patterns = ("suites/**/*.toml", "examples/*/suite.toml", "orchestrator/starter/suite.toml")
+    patterns = ("suites/**/*.toml", "examples/*/suite.toml", "orchestrator/starter/*/suite.toml")
     for pattern in patterns:
         paths = [path for path in REPOSITORY.glob(pattern) if path.parent.name != "goldens"]
         assert paths, pattern

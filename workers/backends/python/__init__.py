@@ -1,6 +1,7 @@
 """NumPy functions as kernels, and loading the entry of any back end whose kernels are Python."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os.path import dirname, normpath
 from typing import Any
 
@@ -12,22 +13,42 @@ from workers.backends.build.cache import build_error
 from workers.backends.build.symbols import missing_function
 from workers.model.case import Direction
 from workers.model.dtypes import Array
+from workers.model.function import ITSELF
 from workers.model.kernel import Kernel
 from workers.system.files import unpack
 from workers.system.imports import ImportScope, find_module, find_object, scope_of
 from workers.system.tracebacks import RAISED, error_line, own_traceback
 
+Entry = Callable[..., Any]
 
-def load_entries(kernel: Kernel) -> dict[Direction, Callable[..., Any]]:
-    """The function of each direction that the kernel has. Raises `Failed` or `MachineError`."""
+
+def load_entries(
+    kernel: Kernel, wrap: Callable[[Entry], Entry] = lambda entry: entry, on_cpu: bool = False
+) -> dict[Direction, Entry]:
+    """The function of each direction that the kernel has. Raises `Failed` or `MachineError`.
+
+    `wrap`, such as a compiler, is applied to the user's own functions.
+    """
     scopes = import_scopes(kernel)
-    return {d: _load(kernel, scopes[d], entry) for d, entry in entries_of(kernel).items()}
+    entries: dict[Direction, Entry] = {}
+    for direction, entry in entries_of(kernel).items():
+        load = partial(_load, kernel, scopes[direction], entry)
+        if kernel.function and direction == "forward":
+            from workers.backends.python.candidates import load_candidate
+
+            entries[direction] = load_candidate(kernel, load, wrap, on_cpu)
+        else:
+            entries[direction] = wrap(load())
+    return entries
 
 
 def import_scopes(kernel: Kernel) -> dict[Direction, ImportScope | None]:
     """Each direction's scope. Entries in one folder share their modules, as in one program."""
     entries = entries_of(kernel)
     forward, backward = entries["forward"], entries.get("backward", entries["forward"])
+    if kernel.function and forward == ITSELF:
+        source = kernel.function.source
+        return dict.fromkeys(("forward", "backward"), scope_of(source.files, source.reference))
     first, second = scope_of(kernel.files, forward), scope_of(kernel.files, backward)
     is_shared = first and second and dirname(forward) == dirname(backward)  # noqa: PTH120
     return {"forward": first, "backward": first if is_shared else second}

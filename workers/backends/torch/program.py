@@ -54,7 +54,9 @@ class TorchProgram(FrameworkProgram):
         self.timing = False
         if request.variant.mode == "compiled":
             self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
-            self.entries = {key: _compiled(entry) for key, entry in self.entries.items()}
+
+    def prepared(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        return _compiled(entry) if self.request.variant.mode == "compiled" else entry
 
     def to_device(self, array: Array) -> Any:
         if self.device.type == "cpu":

@@ -1,0 +1,82 @@
+"""Plans the cases of a function with an example, within a budget of counted work."""
+
+from collections.abc import Sequence
+
+from workers.cases.budgets import BUDGET, EXAMPLE_BUDGET
+from workers.cases.plan import MAX_WORK, CaseGroup, GroupPlanner, pick
+from workers.model.case import DEFAULT_PROFILE, Inputs, Layout, Shape
+from workers.model.function import PlannedShape
+from workers.ops.functions.op import FunctionOp
+from workers.ops.functions.profiles import EXAMPLE, EXTREME, PARAMETERS, VARIED
+
+DRAWS = {"quick": 2, "standard": 4, "thorough": 6}
+BY_WORTH = (EXAMPLE, DEFAULT_PROFILE, PARAMETERS, "thousands", "milli", "mean", "tens")
+"""The profiles that a costly shape gets first."""
+FEWEST_AT_A_PROBE = 6
+STRIDED_PROBES = 2
+
+
+class ExamplePlanner(GroupPlanner):
+    op: FunctionOp
+
+    def generated(self) -> list[CaseGroup]:
+        self._planned: dict[tuple[str, int], CaseGroup] = {}
+        self._tried: dict[str, list[tuple[Inputs, Layout]]] = {}
+        self._left = BUDGET[self.effort]
+        shapes = self.op.spec.shapes
+        given = [each for each in shapes if each.role == "given"]
+        for each in given:
+            affordable = EXAMPLE_BUDGET[self.effort] // (each.work * len(given))
+            self._add_all(each, max(affordable, 2))
+        probes = [each for each in shapes if each.role == "probe"]
+        for number, each in enumerate(probes):
+            affordable = self._left // (2 * each.work * len(probes))
+            self._add_all(each, max(affordable, 0 if number else FEWEST_AT_A_PROBE))
+        least = min(each.work for each in shapes if each.role != "empty")
+        most = max(MAX_WORK[self.effort], 4 * least)
+        roles = ("quick", "empty") if self.effort == "quick" else ("quick", "empty", "edge")
+        for each in shapes:
+            if each.role in roles and each.work <= min(most, self._left):
+                self._add_cases(each, self._data(self._few_profiles(each)))
+        for each in sorted(given + probes, key=lambda each: each.work)[:STRIDED_PROBES]:
+            self._add_cases(each, self._data([DEFAULT_PROFILE], self._other_layouts()))
+        return list(self._planned.values())
+
+    def _few_profiles(self, planned: PlannedShape) -> Sequence[str]:
+        if self.effort == "thorough" and planned.role != "empty":
+            return self.profiles
+        usual = PARAMETERS if PARAMETERS in self.profiles else DEFAULT_PROFILE
+        ordinary = [name for name in self.op.ordinary_profiles if name != usual]
+        extreme = [name for name in self.profiles if name in EXTREME]
+        # Without drawn parameters too, since not every kernel can be given them.
+        chosen = [usual, *pick(ordinary, planned.sizes), *pick(extreme, planned.sizes)]
+        return chosen[:1] if planned.role == "empty" else chosen
+
+    def _add_all(self, planned: PlannedShape, count: int) -> None:
+        """Adds about `count` cases: each profile once, and then further draws of the varied."""
+        ranked = [name for name in dict.fromkeys(BY_WORTH + self.profiles) if name in self.profiles]
+        chosen = ranked[:count]
+        varied = [name for name in chosen if name in VARIED and not self.axes.inputs]
+        draws = min(1 + (count - len(chosen)) // max(len(varied), 1), DRAWS[self.effort])
+        self._add_cases(planned, self._data(varied) if varied else [], draws)
+        self._add_cases(planned, self._data(chosen) if chosen else [])
+
+    def _add_cases(
+        self, planned: PlannedShape, data: Sequence[tuple[Inputs, Layout]], draws: int = 1
+    ) -> None:
+        is_given = planned.role == "given"
+        for attrs in self._attrs(Shape(planned.sizes), [{}], [{}]):
+            shape = (
+                Shape(planned.sizes) if is_given else self.fitter.fit(Shape(planned.sizes), attrs)
+            )
+            if shape is None:
+                continue
+            tried = self._tried.setdefault(key := f"{shape.label} {attrs}", [])
+            if not (new := [pair for pair in data if pair not in tried]):
+                continue
+            tried += new
+            empty = CaseGroup(shape, attrs, [], draws, is_given)
+            group = self._planned.setdefault((key, draws), empty)
+            group.data = [*group.data, *new]
+            ordinary = sum(inputs not in EXTREME for inputs, _ in new)
+            self._left -= 0 if is_given else planned.work * ordinary * draws

@@ -1,0 +1,18 @@
+"""Sorts cases into tiers, by how far they are from the work that a kernel was written for."""
+
+from workers.model.case import Inputs, Layout, Shape, Tier
+from workers.ops.op import Op
+
+ORDINARY_PROFILES = ("normal", "ties", "whole", "ones", "positive", "shifted")
+"""The built-in profiles that have neither special values nor the ends of a dtype's range."""
+
+
+def tier_of(op: Op, shape: Shape, is_given: bool, inputs: Inputs, layout: Layout) -> Tier:
+    """`is_given` says whether the shape is an example's or a suite's own, or stands in for one."""
+    is_usual = not isinstance(inputs, str) or inputs == (op.profiles or ORDINARY_PROFILES)[0]
+    is_ordinary = is_usual or inputs in (op.ordinary_profiles or ORDINARY_PROFILES)
+    if not is_ordinary or layout != "contiguous" or 0 in shape.sizes:
+        return "extremes"
+    if not is_given:
+        return "shapes"
+    return "example" if is_usual else "values"

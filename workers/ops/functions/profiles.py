@@ -1,0 +1,123 @@
+"""The inputs of a function's cases: like its example's, and other values that real models reach."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from workers.model.dtypes import Array
+from workers.model.function import ValueRule
+from workers.model.result import Skipped
+from workers.ops.functions.reference import Reference, Variables
+from workers.ops.functions.rules import conformed, draw, typical_size
+from workers.ops.functions.tensors import to_numpy
+from workers.ops.op import Draw
+from workers.ops.signature import ShapeError
+
+EXAMPLE = "example"
+PARAMETERS = "parameters"
+TIED_VALUES = (-1.5, -0.5, 0.75, 2.0)
+LARGEST_MEAN = 2048.0
+NOISE_BITS = 4
+"""A large mean leaves this many of a narrow dtype's bits to the variation around it."""
+
+
+class _Input:
+    """One real input to fill. `is_chosen` marks the one that this draw singles out."""
+
+    def __init__(self, request: Draw, name: str, rule: ValueRule, is_chosen: bool) -> None:
+        self.rng, self.shape, self.draw = request.rng, request.shapes[name], request.number
+        self.dtype, self.rule, self.is_chosen = request.dtypes[name], rule, is_chosen
+        self.size = typical_size(rule)
+
+    def normal(self, size: float | None = None) -> Array:
+        return np.asarray(self.rng.standard_normal(self.shape) * (size or self.size))
+
+
+def _zeros(each: _Input) -> Array:
+    values = each.normal()
+    if each.rule.low == 0 < each.rule.values[0] or each.rule.high == 0 > each.rule.values[-1]:
+        return values  # It may be a divisor.
+    values[each.rng.random(each.shape) < 0.4] = 0
+    if each.is_chosen and values.ndim > 1 and values.size > values.shape[-1]:
+        values[tuple(each.rng.integers(each.shape[:-1]))] = 0
+    return values
+
+
+def _mean(each: _Input) -> Array:
+    if not each.is_chosen:
+        return each.normal()
+    mean = min(LARGEST_MEAN, 2.0 ** (each.dtype.digits - NOISE_BITS + 2))
+    return each.normal(1) + (-mean if each.draw % 2 else mean)
+
+
+def _masked(each: _Input) -> Array:
+    values = each.normal()
+    if each.is_chosen and values.ndim and each.dtype.has_infinity:
+        values[..., :-1][each.rng.random(values[..., :-1].shape) < 0.6] = -np.inf
+    return values
+
+
+FILLS: dict[str, Callable[[_Input], Array]] = {
+    "normal": _Input.normal,
+    "zeros": _zeros,
+    "ties": lambda each: each.rng.choice(TIED_VALUES, each.shape) * each.size,
+    "positive": lambda each: each.rng.uniform(0.5, 1.5, each.shape) * each.size,
+    "negative": lambda each: -np.abs(each.normal()) if each.is_chosen else np.abs(each.normal()),
+    "milli": lambda each: each.normal(1e-3 if each.is_chosen or not each.draw else None),
+    "tens": lambda each: each.normal(30 * each.size if each.is_chosen or each.draw == 1 else None),
+    "thousands": lambda each: each.normal(2000 if each.is_chosen else None),
+    "mean": _mean,
+    PARAMETERS: _Input.normal,
+    "masked": _masked,
+}
+VARIED = (EXAMPLE, "milli", "tens", "thousands", "mean")
+"""The profiles whose draws differ in more than their random numbers."""
+EXTREME = ("masked", "special", "wide", "large", "small")
+
+
+def _chosen(profile: str, number: int, reals: list[str]) -> str:
+    """The first draws go to the first input, which is usually the activation."""
+    turn = {"milli": max(number - 1, 0), "tens": max(number - 1, 0), "mean": number // 2}
+    return reals[turn.get(profile, number) % len(reals)] if reals else ""
+
+
+def make_inputs(reference: Reference, variables: Variables, request: Draw) -> dict[str, Array]:
+    """All inputs of a case. Raises `Skipped` if its shape leaves no valid values."""
+    rules, profile = reference.rules, request.profile
+    values = _like_example(reference, variables, request)
+    reals = [name for name, rule in rules.items() if rule.kind in ("real", "probabilities")]
+    chosen = _chosen(profile, request.number, reals)
+    for name in reals if profile in FILLS else ():
+        filled = FILLS[profile](_Input(request, name, rules[name], name == chosen))
+        values[name] = conformed(filled, rules[name])
+    for name, rule in rules.items() if profile == PARAMETERS else ():
+        if rule.kind == "parameter" and values[name].dtype.kind == "f":
+            values[name] = _other_parameter(name, values[name], request.rng)
+    return values
+
+
+def _like_example(reference: Reference, variables: Variables, request: Draw) -> dict[str, Array]:
+    made: Mapping[str, Any] | None = None
+    if request.profile == EXAMPLE or reference.makes_any_size:
+        made = reference.example(variables, int(request.rng.integers(2**32)), request.number == 0)
+    if made is not None:
+        return {name: to_numpy(made[name]) for name in reference.rules}
+    own = reference.call(variables).tensors
+    try:
+        return {
+            name: to_numpy(own[name])
+            if rule.kind == "parameter"
+            else draw(rule, request.shapes[name], request.shapes, request.rng)
+            for name, rule in reference.rules.items()
+        }
+    except ShapeError as error:
+        raise Skipped(f"no inputs of this shape are like the example's: {error}") from None
+
+
+def _other_parameter(name: str, own: Array, rng: np.random.Generator) -> Array:
+    """Weights of all ones and biases of all zeros hide faults."""
+    if name.endswith("running_var"):
+        return rng.uniform(0.5, 2, own.shape)
+    spread = float(own.std()) if own.size else 0
+    return np.asarray(own + rng.standard_normal(own.shape) * (spread or 0.3))
