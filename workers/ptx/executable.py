@@ -1,0 +1,139 @@
+"""A translated kernel in the form that the runtime takes, and one run of it."""
+
+import ctypes
+import struct
+import sys
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import numpy as np
+
+from workers.ptx import build, native
+from workers.ptx.allocations import Allocation, merged
+from workers.ptx.faults import Scene
+from workers.ptx.limits import Extent
+from workers.ptx.translate.origins import UNKNOWN, Origin
+from workers.ptx.translate.program import LAUNCH_FACTS, Program, facts_offset
+
+PRINTF_BYTES = 1 << 20
+_WORKSPACE = 64
+"""The bytes in which cooperative groups count the blocks that reach a grid's barrier."""
+
+
+class Executable:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        steps = program.steps
+        functions = build.addresses(step.code for step in steps)
+        self._arguments = np.array(
+            [
+                each & 0xFFFFFFFF if isinstance(each, int) else each.value
+                for step in steps
+                for each in step.arguments
+            ],
+            np.uint32,
+        )
+        starts = np.cumsum([0, *(len(step.arguments) for step in steps[:-1])])
+        self._steps = np.zeros(len(steps), native.STEP)
+        self._steps["run"] = [functions[step.code] for step in steps]
+        self._steps["arg"] = self._arguments.ctypes.data + 4 * starts
+        self._steps["guard"] = [step.guard.value if step.guard else 0 for step in steps]
+        self._steps["negate"] = [0xFFFFFFFF * step.negated for step in steps]
+        self._presets = np.array(program.preset_rows(), native.PRESET)
+        self._template = native.Request(
+            steps=self._steps.ctypes.data,
+            presets=self._presets.ctypes.data,
+            step_count=len(steps),
+            entry=program.entry.value,
+            preset_count=len(self._presets),
+            register_bytes=program.register_bytes,
+            local_bytes=program.local_bytes,
+            frame_bytes=program.frame_bytes,
+            replicated=program.is_triton,
+            may_doubt=program.may_read_undefined,
+        )
+        self._launch = build.runtime().ptx_launch
+        self._launch.restype = None
+
+    def run(
+        self,
+        grid: Extent,
+        block: Extent,
+        shared_bytes: int,
+        parameters: bytes,
+        allocations: Sequence[Allocation],
+        seed: int,
+        max_work: int,
+        resident_blocks: int,
+        cooperative: bool,
+    ) -> int:
+        program = self.program
+        facts_at = facts_offset(len(parameters))
+        workspace_at = facts_at + LAUNCH_FACTS.size
+        values = ctypes.create_string_buffer(workspace_at + _WORKSPACE + 256)
+        skip = -ctypes.addressof(values) % 256
+        base = ctypes.addressof(values) + skip
+        workspace = base + workspace_at if cooperative else 0
+        facts = LAUNCH_FACTS.pack(*block, *grid, shared_bytes, workspace, base)
+        ctypes.memmove(base, parameters.ljust(facts_at, b"\0") + facts, workspace_at)
+        own = [Allocation(base, len(parameters), "the parameters", writable=False)]
+        if cooperative:
+            own.append(Allocation(workspace, _WORKSPACE, "the grid's barrier"))
+        regions = merged([*allocations, *own]) + program.shared_regions(shared_bytes)
+        owners, written = self._owners(regions, parameters)
+        table = array("Q")
+        for index, (address, size, _, slack, writable) in enumerate(regions):
+            watched = writable and (written is None or index in written)
+            flags = native.WRITABLE * writable | native.MAY_BE_WRITTEN * watched
+            table.extend((address, size, slack, flags))
+
+        request = native.Request.from_buffer_copy(self._template)
+        request.parameters, request.owners = base, owners.buffer_info()[0]
+        request.regions, request.region_count = table.buffer_info()[0], len(regions)
+        request.grid, request.block = grid, block
+        request.shared_bytes = program.dynamic_shared.value + shared_bytes
+        request.resident_blocks, request.seed, request.max_work = resident_blocks, seed, max_work
+        if program.prints:
+            output = ctypes.create_string_buffer(PRINTF_BYTES)
+            request.output, request.output_capacity = ctypes.addressof(output), PRINTF_BYTES
+        self._launch(ctypes.byref(request))
+        if request.output_size:
+            sys.stdout.write(output.raw[: request.output_size].decode(errors="replace"))
+            sys.stdout.flush()
+        if request.fault.cause:
+            steps = program.steps
+            sources = frozenset(i + 1 for i, s in enumerate(steps) if s.code == "ptx_copy_async")
+            instructions = [step.instruction for step in steps]
+            raise Scene(request, instructions, sources, program.source.files, regions).fault()
+        return int(request.work)
+
+    def _owners(
+        self, regions: Sequence[Allocation], parameters: bytes
+    ) -> tuple["array[int]", set[int] | None]:
+        """The region that each origin's addresses must lie in, or -1; and those written to.
+
+        Reads of the others cannot race, so they are not recorded. None stands for all.
+        """
+        starts = [region.address for region in regions]
+
+        def pointed_to(origin: Origin) -> set[int]:
+            found = set()
+            for root in origin - {UNKNOWN}:
+                if isinstance(root, int):
+                    (address,) = struct.unpack_from("Q", parameters, root)
+                else:
+                    address = self.program.address_of_root(root)
+                index = bisect_right(starts, address) - 1
+                if index >= 0 and address <= starts[index] + regions[index].size:
+                    found.add(index)
+            return found
+
+        owners = array("i")
+        written: set[int] | None = set()
+        for origin in self.program.origins:
+            found = pointed_to(origin)
+            if origin in self.program.written_origins and written is not None:
+                written = written | found if found and UNKNOWN not in origin else None
+            owners.append(found.pop() if len(found) == 1 and UNKNOWN not in origin else -1)
+        return owners, written

@@ -1,0 +1,11 @@
+/* The runtime is one translation unit, so that its parts are inlined into each other. */
+#include "launch.c"
+#include "ordering.c"
+#include "races.c"
+#include "memory.c"
+#include "copies.c"
+#include "barriers.c"
+#include "collectives.c"
+#include "fragments.c"
+#include "print.c"
+#include "schedule.c"
