@@ -148,8 +148,8 @@ class Op:
     reference: Callable[..., Any] | None
     """Takes the inputs in order and the attrs but `axis` by keyword. None for a random op."""
     error: BoundFunction = lambda values: EXACT
-    analyse: Callable[[Values, Direction], list[tuple[Array, ErrorBound]]] | None = None
-    """Gives each output, or each gradient, with its bound, in place of `reference` and the rest."""
+    analyse: Callable[[Values, Direction], list[tuple[Array, ErrorBound]] | None] | None = None
+    """Gives each output or gradient with its bound. If it returns None, the other fields do."""
     summary: str = ""
     """The definition in one line."""
     bound: str = "exact"

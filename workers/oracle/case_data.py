@@ -200,8 +200,8 @@ def evaluate(
 ) -> dict[str, Expected]:
     """Computes the outputs or gradients, and adds them to `values`. A sampler's must be there."""
     scope, names = vars(values), op.read_and_written(direction)[1]
-    if op.analyse:
-        found = op.analyse(values, direction)
+    found = op.analyse(values, direction) if op.analyse else None
+    if found is not None:
         scope.update(_named([value for value, _ in found], names, shapes))
         bounds: Any = [bound for _, bound in found]
     else:

@@ -5,6 +5,8 @@ that carry their errors. `aten` and `arrays` are the two front ends. docs/bounds
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,14 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array, Dtype
 from workers.ops.bounds import finite_abs
-from workers.ops.graph.algebra.bounded import Model, analysing
-from workers.ops.graph.outcome import UnusableReference, outcome
+from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact
+from workers.ops.graph.algebra.moves import perturbed
+from workers.ops.graph.outcome import Opaque, UnusableReference, outcome
 from workers.ops.op import Values
 
-__all__ = ["UnusableReference", "propagate"]
+__all__ = ["WHOLE_FUNCTION", "Opaque", "UnusableReference", "follow", "propagate"]
+
+WHOLE_FUNCTION = "the whole reference"
 
 
 def propagate(
@@ -33,14 +38,66 @@ def propagate(
     `function` maps tensors of `framework` ("torch" or "numpy") to a list of them. It gets `inputs`
     in `dtypes`. What it raises is passed on. Raises `UnusableReference` if it is random.
     """
-    from workers.ops.graph.aten import run
+    try:
+        return follow(function, framework, inputs, dtypes, values, upstream, wanted)
+    except Opaque:
+        if upstream is not None:
+            raise UnusableReference(
+                "its gradient cannot be followed, since it leaves "
+                f"{framework} or calls a function without a known derivative; "
+                'write it in torch, or set directions = ["forward"]'
+            ) from None
+    with analysing(_model(dtypes, values)):
+        return _outcomes(_estimated(function, framework, inputs), inputs)
 
+
+def follow(
+    function: Callable[..., Sequence[Any]],
+    framework: str,
+    inputs: Sequence[Array],
+    dtypes: Sequence[Dtype],
+    values: Values,
+    upstream: Sequence[Array | None] | None = None,
+    wanted: Sequence[int] = (),
+    untyped: bool = False,
+) -> list[tuple[Array, ErrorBound]]:
+    """As `propagate`, but raises `Opaque` where that falls back on an estimate.
+
+    An `untyped` function gets the wide arrays, and a 16-bit kernel may round any of its steps.
+    """
+    chosen = _model(dtypes, values)
+    chosen.needs_positions = upstream is not None
+    chosen.everywhere = chosen.storage if untyped else None
+    with analysing(chosen):
+        results = _front_end(framework).run(
+            function, inputs, None if untyped else dtypes, upstream, wanted
+        )
+        return _outcomes(results, [*inputs, *(x for x in upstream or () if x is not None)])
+
+
+def _front_end(framework: str) -> Any:
+    return import_module(f"{__name__}.{'aten' if framework == 'torch' else 'arrays'}")
+
+
+def _model(dtypes: Sequence[Dtype], values: Values) -> Model:
     narrow = [d for d in (*dtypes, *values.dtypes.values()) if d.kind == "float" and d.size == 2]
     storage = min(narrow, key=lambda dtype: dtype.digits, default=None)
-    chosen = Model(values.compute, storage, values.operands, getattr(values, "independent", False))
-    chosen.needs_positions = upstream is not None
-    with analysing(chosen):
-        results = run(function, inputs, dtypes, upstream, wanted)
-        floats = [x for x in (*inputs, *(upstream or ())) if x is not None and x.dtype.kind == "f"]
-        largest = max((float(np.max(finite_abs(x), initial=0)) for x in floats), default=0.0)
-        return [outcome(result, largest) for result in results]
+    return Model(values.compute, storage, values.operands, getattr(values, "independent", False))
+
+
+def _outcomes(
+    results: Sequence[Bounded], inputs: Sequence[Array]
+) -> list[tuple[Array, ErrorBound]]:
+    sizes = (float(np.max(finite_abs(x), initial=0)) for x in inputs if x.dtype.kind == "f")
+    largest = max(sizes, default=0.0)
+    return [outcome(result, largest) for result in results]
+
+
+def _estimated(
+    function: Callable[..., Sequence[Any]],
+    framework: str,
+    inputs: Sequence[Array],
+) -> list[Bounded]:
+    """Treats the whole function as one op without a rule."""
+    plainly = partial(_front_end(framework).run_plainly, function)
+    return perturbed(WHOLE_FUNCTION, plainly, [exact(each) for each in inputs])

@@ -19,6 +19,10 @@ class UnusableReference(Exception):
     """A reference that no kernel can be compared with. The text tells its author what to do."""
 
 
+class Opaque(Exception):
+    """The function passes its values to code in which they cannot be followed."""
+
+
 def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
     context = model()
     unknown = ~np.isfinite(x.worst) | context.undecided

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,11 +15,11 @@ from workers.model.expressions import parse
 from workers.model.text import encodable
 from workers.ops.op import Attr, Domain, Op
 from workers.ops.signature import Signature
+from workers.ops.user.analysis import Analysis
 from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error
 from workers.ops.user.estimate import estimate_bounds
-from workers.system.imports import current_scope
+from workers.ops.user.functions import Function, UserFunction, in_its_scope
 
-Function = Callable[..., Any]
 RESERVED = ("compute", "operands", "dtypes", "seed", "offset")
 
 
@@ -37,7 +36,7 @@ def op(
     gradient: Function | None = None,
     flops: str | None = None,
 ) -> Callable[[Function], Op]:
-    """Declares an op, as a decorator on its NumPy reference.
+    """Declares an op, as a decorator on its reference in NumPy or torch.
 
     The reference takes the signature's inputs in order, and its parameters with defaults are the
     op's attrs. `attrs` gives further values to try, and `domain` the closed range of an input.
@@ -61,9 +60,9 @@ def op(
         plain = Op(
             name=encodable(name or getattr(function, "__name__", "op")),
             signature=signature,
-            reference=_in_any_precision(function),
+            reference=(reference := UserFunction(function)),
             summary=(inspect.getdoc(function) or "").partition("\n")[0],
-            bound="as declared" if error else "estimated from the reference",
+            bound="as declared" if error else "carried through the reference's steps",
             attrs=declared,
             where=conditions,
             domains={key: _domain(key, given) for key, given in (domain or {}).items()},
@@ -73,33 +72,36 @@ def op(
             flops=flops,
         )
         _require_distinct_names(plain)
-        return _completed(plain, error, gradient)
+        return _completed(plain, reference, error, gradient)
 
     return declare
 
 
-def _completed(plain: Op, error: Function | None, gradient: Function | None) -> Op:
+def _completed(
+    plain: Op, reference: UserFunction, error: Function | None, gradient: Function | None
+) -> Op:
+    """Adds the analysis, and the estimates that serve where it cannot follow the reference."""
     inputs = [tensor.name for tensor in plain.parsed.inputs]
     outputs = [tensor.name for tensor in plain.parsed.outputs]
     offered = [*inputs, *outputs, *plain.parsed.dims, *plain.attrs]
 
     def forward(known: Mapping[str, Any]) -> Any:
-        assert plain.reference is not None
         attrs = {name: known[name] for name in plain.attrs}
-        return plain.reference(*(known[name] for name in inputs), **attrs)
+        return reference(*(known[name] for name in inputs), **attrs)
 
-    declared = error and _by_name(error, "`error`", offered)
+    declared = error and _ByName(error, "`error`", offered)
     estimated = partial(estimate_bounds, plain, forward, inputs, outputs)
     plain = replace(plain, error=(lambda values: declared(vars(values))) if declared else estimated)
     if gradient is None:
         return replace(
             plain,
+            analyse=Analysis(plain, reference, bool(error), None, ()),
             gradient=partial(numeric_gradient, plain, forward),
             gradient_error=numeric_gradient_error,
             gradient_profiles=MODERATE_PROFILES,
         )
     upstream = [f"d{tensor.name}" for tensor in plain.upstream]
-    formula = _by_name(gradient, "`gradient`", offered + upstream)
+    formula = _ByName(gradient, "`gradient`", offered + upstream)
 
     def backward(known: Mapping[str, Any]) -> Any:
         returned = forward(known)
@@ -109,6 +111,7 @@ def _completed(plain: Op, error: Function | None, gradient: Function | None) -> 
     gradients = [f"d{name}" for name in plain.differentiable]
     return replace(
         plain,
+        analyse=Analysis(plain, reference, bool(error), formula.function, formula.names),
         gradient=lambda values: formula(vars(values)),
         gradient_error=partial(estimate_bounds, plain, backward, inputs + upstream, gradients),
     )
@@ -146,7 +149,7 @@ def _domain(name: str, given: Domain | tuple[float, float]) -> Domain:
         given = Domain(low, high, tuple(filter(math.isfinite, given)), nan=False)
     if not given.low <= given.high:
         raise ValueError(f"the domain {(given.low, given.high)} is empty")
-    return replace(given, make=given.make and _in_its_scope(given.make))
+    return replace(given, make=given.make and in_its_scope(given.make))
 
 
 def _differentiable(
@@ -172,46 +175,13 @@ def _require_distinct_names(declared: Op) -> None:
         raise ValueError(f"the name `{taken}` is taken in `{declared.signature}`; choose another")
 
 
-def _by_name(
-    function: Function, what: str, offered: Sequence[str]
-) -> Callable[[Mapping[str, Any]], Any]:
-    names = list(inspect.signature(function).parameters)
-    _require_known(what, names, offered)
-    tolerant = _in_any_precision(function)
-    return lambda known: tolerant(**{name: known[name] for name in names})
+class _ByName:
+    """A function that takes what its parameters name."""
 
+    def __init__(self, function: Function, what: str, offered: Sequence[str]) -> None:
+        self.names = list(inspect.signature(function).parameters)
+        _require_known(what, self.names, offered)
+        self.function = UserFunction(function)
 
-def _in_its_scope(function: Function) -> Function:
-    """Wraps a function of the file that is being imported, so that it can import when called."""
-    scope = current_scope()
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        with scope:
-            return function(*arguments, **keywords)
-
-    return call
-
-
-def _in_any_precision(function: Function) -> Function:
-    """Wraps a user's function: it gets copies, in float64 if it refuses long double like SciPy."""
-    function = _in_its_scope(function)
-
-    def call(narrow: bool, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        def own(value: Any) -> Any:
-            if not isinstance(value, np.ndarray):
-                return value
-            return value.astype(np.float64 if narrow and value.dtype.kind == "f" else value.dtype)
-
-        with warnings.catch_warnings(action="ignore"):  # Such as for the mean of no elements.
-            return function(*map(own, arguments), **{k: own(v) for k, v in keywords.items()})
-
-    def tolerant(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return call(False, arguments, keywords)
-        except TypeError:
-            given = (*arguments, *keywords.values())
-            if not any(getattr(value, "dtype", None) == np.longdouble for value in given):
-                raise
-            return call(True, arguments, keywords)
-
-    return tolerant
+    def __call__(self, known: Mapping[str, Any]) -> Any:
+        return self.function(**{name: known[name] for name in self.names})

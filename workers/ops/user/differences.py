@@ -1,4 +1,4 @@
-"""The gradient of an op that declares none, from finite differences of its float64 reference.
+"""The gradient of a reference that cannot be followed, from finite differences in float64.
 
 A probe moves one element, or one in every row if rows are independent. A large tensor gets a few
 probes, at its ends and spread between them, and its other elements are not judged. Any value
@@ -98,6 +98,7 @@ class _Differences:
             terms=terms.reshape(x.shape),
             unjudged=unjudged.reshape(x.shape),
             between=(np.fmin(above, below), np.fmax(above, below)),
+            estimated=("the gradient",),
         )
         return (above + below) / 2, bound
 

@@ -1,4 +1,4 @@
-"""Estimates the error bound of an op that declares none, by stochastic arithmetic.
+"""Estimates the error bound of a reference that cannot be followed, by stochastic arithmetic.
 
 The reference runs several times with noise (see `noise`). The largest change of an output, per unit
 of noise, estimates its error per unit roundoff. That is a sample and not a worst case, so it gets a
@@ -9,12 +9,14 @@ overflow and underflow that float64 hides.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array, round_to
+from workers.ops.graph import WHOLE_FUNCTION
 from workers.ops.op import Op, Values
 from workers.ops.user.noise import Computation, Noise, as_arrays, run_noisily
 
@@ -74,7 +76,7 @@ def estimate_bounds(
         stored = STORAGE_MARGIN * moved[:INTERMEDIATE_TRIALS].max(0) / size + magnitude
         terms = math.sqrt(max(count, 1)) * spread + magnitude
         bounds.append(ErrorBound(scale, stored=stored, terms=terms, unjudged=unjudged))
-    return tuple(bounds)
+    return tuple(replace(each, any_non_finite=True, estimated=(WHOLE_FUNCTION,)) for each in bounds)
 
 
 def in_float64(known: Mapping[str, Any]) -> dict[str, Any]:

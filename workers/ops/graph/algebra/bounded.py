@@ -35,6 +35,8 @@ class Model:
     operands: Dtype | None
     independent: bool
     """Whether the inputs are random enough for different elements to round differently."""
+    everywhere: Dtype | None = None
+    """A type to which any step may be rounded, for a reference that is written without types."""
     needs_positions: bool = False
     """Whether gradients will follow the positions that pooling picks. Those are slow to bound."""
     backward: bool = False
@@ -169,7 +171,7 @@ class Bounded:
         return Bounded(np.asarray(change(self.value)), errors, self.held, if_scaled)
 
     def reshaped(self, shape: Sequence[int]) -> "Bounded":
-        return self.rearranged(lambda part: np.reshape(part, shape))
+        return replace(self.rearranged(lambda part: np.reshape(part, shape)), rivals=self.rivals)
 
     def unknown_at(self, mask: Any) -> "Bounded":
         if not np.any(mask):

@@ -6,12 +6,21 @@ from typing import Any
 import numpy as np
 
 from workers.model.dtypes import Array
-from workers.ops.graph.algebra.bounded import Bounded
+from workers.ops.graph.algebra.bounded import Bounded, jump
+from workers.ops.graph.algebra.choices import in_doubt
 
 MAY_BE_ABSENT = 0.25
 """The `worst` of an index that a mask in doubt selected: it is this one, or not there at all."""
 MOST_TARGETS = 512
 """A scatter along a longer axis is not tried with every index, and is unknown throughout."""
+
+
+def members(mask: Bounded) -> list[Bounded]:
+    """The indices of all that a mask may select. Those in doubt are marked as perhaps absent."""
+    doubt = in_doubt(mask)
+    places = np.nonzero((mask.value != 0) | doubt)
+    errors = jump(doubt[places] * MAY_BE_ABSENT) if doubt.any() else None
+    return [Bounded(each, errors) for each in places]
 
 
 def reachable(

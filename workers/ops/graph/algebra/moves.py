@@ -1,5 +1,6 @@
 """Ops that only move elements, and ops for which there is no rule."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,9 +32,17 @@ def gathered(operands: Sequence[Bounded], numbers: Array) -> Bounded:
     result = Bounded(take([each.value for each in operands]))
     if any(each.errors for each in operands):
         result.errors = Errors(*map(take, zip(*(x.all_errors for x in operands), strict=True)))
+    if any(each.if_scaled is not None for each in operands):
+        pending = [np.zeros(x.shape) if x.if_scaled is None else x.if_scaled for x in operands]
+        result.if_scaled = take(pending)
     if all(each.held is operands[0].held for each in operands):
         result.held = operands[0].held
     return result
+
+
+def _widened(array: Array) -> Array:
+    kind = np.asarray(array).dtype.kind
+    return np.asarray(array, None if kind in "bc" else np.int64 if kind in "iu" else np.float64)
 
 
 def perturbed(
@@ -46,9 +55,10 @@ def perturbed(
     """
     context, rng = model(), np.random.default_rng(0)
     context.estimated.add(name)
-    results = [exact(each) for each in function(*(x.value for x in operands))]
+    results = [exact(_widened(each)) for each in function(*(x.value for x in operands))]
     unit = context.compute.unit
     gain = max(1.0, LEAST_NOISE / unit)
+    narrow = max((each.unit for each in (context.storage, context.operands) if each), default=0.0)
     reaches = [
         (np.nan_to_num(x.worst, posinf=0) + STEP * unit * finite_abs(x.real)) * gain
         for x in operands
@@ -79,7 +89,8 @@ def perturbed(
         if result.is_float:
             size = finite_abs(result.real)
             usual = np.sqrt(np.mean(size * size)) if size.size else 0.0
-            worst = 4 * move / gain + (LIBRARY_CALL + longest) * unit * (size + usual)
+            own = (LIBRARY_CALL + 4 * math.sqrt(longest)) * unit + 2 * narrow
+            worst = 4 * move / gain + own * (size + usual)
             sd = worst / (REACH / 2)
             result = result.with_errors(Errors(worst, sd * sd, np.copysign(sd, result.real)))
             move = ~np.isfinite(result.real)

@@ -14,6 +14,10 @@ from workers.model.dtypes import Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, exact, model
 from workers.ops.graph.aten.interception import Interception
 from workers.ops.graph.aten.memory import OURS, to_array, to_tensor
+from workers.ops.graph.outcome import Opaque
+
+Export = Callable[[Bounded], Any]
+"""Makes what `Tensor.numpy` returns."""
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
@@ -23,12 +27,8 @@ def _on_cpu(argument: Any) -> Any:
     return "cpu" if is_device and str(argument).partition(":")[0] == "cuda" else argument
 
 
-class _PythonCalls(TorchFunctionMode):  # type: ignore[misc]
-    """Handles what never reaches the dispatcher, or must not reach it as it is."""
-
-    def __init__(self, interception: Interception) -> None:
-        super().__init__()
-        self._interception = interception
+class OnCpu(TorchFunctionMode):  # type: ignore[misc]
+    """Treats a reference's `device="cuda"` as the CPU."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -40,22 +40,46 @@ class _PythonCalls(TorchFunctionMode):  # type: ignore[misc]
             return arguments[0]
         if function is torch.Tensor.to:
             arguments = [_on_cpu(each) for each in arguments]
-        elif function is torch.Tensor.tolist:
+        return function(*arguments, **keywords)
+
+
+class _PythonCalls(OnCpu):
+    """Handles what never reaches the dispatcher, or must not reach it as it is."""
+
+    def __init__(self, interception: Interception, export: Export | None) -> None:
+        super().__init__()
+        self._interception, self._export = interception, export
+
+    def _exported(self, tensor: Any, may_track: bool) -> Any:
+        if self._export and may_track:
+            return self._export(self._interception.memory.read(tensor))
+        if tensor.is_floating_point():
+            raise Opaque
+        return self._interception.escaped(tensor)
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if function is torch.Tensor.tolist:
             with _disable_current_modes():
                 return self._interception.escaped(arguments[0]).tolist()
+        elif function in (torch.Tensor.numpy, torch.Tensor.__array__):
+            with _disable_current_modes():
+                return self._exported(arguments[0], function is torch.Tensor.numpy)
         elif function in _RECURRENT:  # oneDNN runs a whole layer as one op.
             was, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
             try:
                 return function(*arguments, **keywords)
             finally:
                 torch.backends.mkldnn.enabled = was
-        return function(*arguments, **keywords)
+        return super().__torch_function__(function, types, arguments, keywords)
 
 
 @contextmanager
-def intercepting() -> Iterator[Interception]:
+def intercepting(export: Export | None = None) -> Iterator[Interception]:
     interception = Interception()
-    with sdpa_kernel(SDPBackend.MATH), _PythonCalls(interception), interception:
+    with sdpa_kernel(SDPBackend.MATH), _PythonCalls(interception, export), interception:
         yield interception
 
 
@@ -77,6 +101,20 @@ def run(
         if upstream is not None:
             results = _gradients(results, upstream, [tensors[position] for position in wanted])
     return [_result(interception, each) for each in results]
+
+
+def imported(interception: Interception, x: Bounded) -> Any:
+    """A tensor with this value and these errors."""
+    with _disable_current_modes():
+        tensor = to_tensor(x.value).clone()
+        interception.memory.write(tensor, x, True)
+    return tensor
+
+
+def run_plainly(function: Callable[..., Sequence[Any]], *arrays: Array) -> list[Array]:
+    with torch.no_grad(), OnCpu():
+        results = function(*(to_tensor(each).clone() for each in arrays))
+    return [to_array(torch.as_tensor(each)) for each in results]
 
 
 def _saving_narrowly(interception: Interception) -> Any:

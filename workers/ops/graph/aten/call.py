@@ -10,6 +10,7 @@ import torch
 from workers.model.dtypes import Dtype
 from workers.ops.graph.algebra.bounded import Bounded, constant
 from workers.ops.graph.aten.memory import OURS, to_tensor
+from workers.ops.graph.nested import mapped
 
 Rule = Callable[..., Bounded | Sequence[Bounded | None]]
 """Takes the `Call` and the op's arguments, with a `Bounded` for each tensor."""
@@ -29,23 +30,6 @@ def rule(*names: str, exact: bool = False) -> Callable[[SomeRule], SomeRule]:
         return function
 
     return register
-
-
-def mapped(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
-    """Applies `change` to each instance of `kind` in nested arguments."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, list | tuple):
-        return [mapped(change, kind, each) for each in value]
-    if isinstance(value, dict):
-        return {key: mapped(change, kind, each) for key, each in value.items()}
-    return value
-
-
-def found(kind: type, value: Any) -> list[Any]:
-    instances: list[Any] = []
-    mapped(instances.append, kind, value)
-    return instances
 
 
 @dataclass(slots=True)

@@ -7,13 +7,14 @@ import numpy as np
 
 from workers.model.dtypes import Array
 from workers.ops.graph.algebra.arithmetic import divide
-from workers.ops.graph.algebra.bounded import Bounded, exact, jump, spread
+from workers.ops.graph.algebra.bounded import Bounded, exact, spread
 from workers.ops.graph.algebra.choices import cast, floor_divide, in_doubt, monotone, where
-from workers.ops.graph.algebra.indices import MAY_BE_ABSENT, reachable
+from workers.ops.graph.algebra.indices import members, reachable
 from workers.ops.graph.algebra.moves import gathered, numbered, perturbed
 from workers.ops.graph.algebra.sums import summed
-from workers.ops.graph.aten.call import Call, found, mapped, rule
+from workers.ops.graph.aten.call import Call, rule
 from workers.ops.graph.aten.elementwise import scaled
+from workers.ops.graph.nested import found, mapped
 
 
 @rule(
@@ -69,19 +70,11 @@ def _embedding(call: Call, table: Bounded, index: Bounded, *hints: Any) -> Bound
     return _indexed([table], [index], table.shape[:1], lambda n, at: n[0][at[0]])
 
 
-def _places(mask: Bounded) -> list[Bounded]:
-    """The indices of a mask's elements. Those in doubt are marked as perhaps absent."""
-    places = np.nonzero(mask.value)
-    doubt = in_doubt(mask)[places]
-    errors = jump(doubt * MAY_BE_ABSENT) if doubt.any() else None
-    return [Bounded(each, errors) for each in places]
-
-
 @rule("nonzero", exact=True)
 def _nonzero(call: Call, x: Bounded) -> Bounded:
     if not x.shape:
         return exact(np.zeros(tuple(call.outputs[0].shape), np.int64))
-    places = _places(x)
+    places = members(x)
     return gathered(places, np.stack(numbered(places), 1))
 
 
@@ -89,7 +82,7 @@ def _without_masks(indices: Sequence[Bounded | None]) -> list[Bounded | None]:
     expanded: list[Bounded | None] = []
     for x in indices:
         if x is not None and x.value.dtype == bool and x.shape:
-            expanded += _places(Bounded(x.value | in_doubt(x), x.errors))
+            expanded += members(x)
         else:
             expanded.append(x)
     return expanded

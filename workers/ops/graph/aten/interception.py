@@ -15,11 +15,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workers.ops.graph.algebra.bounded import Bounded, exact, jump, model
-from workers.ops.graph.algebra.choices import in_doubt
+from workers.ops.graph.algebra.choices import in_doubt, truth
 from workers.ops.graph.algebra.moves import perturbed
 from workers.ops.graph.aten import elementwise, indexing, layers, reductions  # noqa: F401
-from workers.ops.graph.aten.call import EXACT_RULES, RULES, Call, found, mapped
+from workers.ops.graph.aten.call import EXACT_RULES, RULES, Call
 from workers.ops.graph.aten.memory import OURS, Memory, to_array, to_tensor
+from workers.ops.graph.nested import found, mapped
 from workers.ops.graph.outcome import UnusableReference
 
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -60,8 +61,7 @@ def _natively(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) ->
             raise
     wide = mapped(lambda t: t.float() if t.dtype == narrow else t, torch.Tensor, arguments)
     result = op(*wide, **keywords)
-    result = mapped(lambda t: t.to(narrow) if t.is_floating_point() else t, torch.Tensor, result)
-    return tuple(result) if isinstance(result, list) else result
+    return mapped(lambda t: t.to(narrow) if t.is_floating_point() else t, torch.Tensor, result)
 
 
 class Interception(TorchDispatchMode):  # type: ignore[misc]
@@ -134,7 +134,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         if tensor.is_complex():
             raise UnusableReference(f"{name} returns complex numbers, which are not supported")
         if dtype and dtype.kind == "float" and name not in EXACT_RULES:
-            x = x.rounded(dtype) if dtype.size > 1 else x
+            x = x.rounded(dtype).rounded(model().everywhere) if dtype.size > 1 else x
         self.memory.write(tensor, x, is_new)
 
     def _with_possible_members(self, name: str, arguments: Any, read: dict[int, Bounded]) -> Any:
@@ -142,8 +142,9 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
 
         def widened(mask: Any) -> Any:
             x = read[id(mask)]
-            if mask.dtype != torch.bool or x.errors is None:
+            if x.errors is None or (mask.dtype != torch.bool and name != "nonzero"):
                 return mask
+            x = truth(x)
             wider = to_tensor(x.value | in_doubt(x))
             read[id(wider)] = Bounded(to_array(wider), x.errors)
             return wider

@@ -70,7 +70,7 @@ class Memory:
         whole = Bounded(entry.value, entry.errors, held, entry.if_scaled)
         result = whole.rearranged(lambda flat: _view(flat, tensor))
         if entry.rivals and tensor.numel() == entry.value.size and tensor.is_contiguous():
-            result.rivals = lambda got: entry.rivals(got).reshape(got.shape)
+            result.rivals = entry.rivals
         if result.errors and 0 in tensor.stride():
             sizes = [n for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
             return result.shared(int(np.prod(sizes)))
@@ -80,7 +80,7 @@ class Memory:
         """Records the tensor's value. `is_new` says that nothing else lies in its storage."""
         storage, value = tensor.untyped_storage(), x.value
         if value.shape != tensor.shape and value.size == tensor.numel():
-            x = Bounded(**{**vars(x.reshaped(tuple(tensor.shape))), "rivals": x.rivals})
+            x = x.reshaped(tuple(tensor.shape))
         if not tensor.is_floating_point():
             # Python and the ops that follow must see the exact choice, not the rounded run's.
             tensor.data.copy_(to_tensor(x.value))

@@ -1,0 +1,98 @@
+"""Follows values into arrays and tensors that a reference creates.
+
+NumPy asks no argument of `zeros` or `asarray` how to proceed, and torch none of `from_numpy`. While
+a reference runs, these functions are therefore wrapped. Other threads get the originals' results.
+"""
+
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workers.ops.graph.algebra.bounded import Bounded
+from workers.ops.graph.arrays.tracked import Tracked, holds_tracked, lift, progress, result
+
+_FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace")
+_CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
+_TO_TORCH = ("from_numpy", "as_tensor", "tensor")
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    *(str(Path(file).parents[up]) for file, up in ((np.__file__, 0), (__file__, 3))),
+)
+
+Wrapper = Callable[[str, Any], Any]
+
+
+def _factory(name: str, original: Any) -> Any:
+    def make(*arguments: Any, **keywords: Any) -> Any:
+        if progress.get() is None or sys._getframe(1).f_code.co_filename.startswith(_LIBRARIES):
+            return original(*arguments, **keywords)
+        array = original(*arguments, **keywords)
+        return lift(np.zeros_like(array) if name == "empty" else array)
+
+    return make
+
+
+def _conversion(name: str, original: Any) -> Any:
+    def convert(given: Any, dtype: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        if type(given) is np.ndarray or not holds_tracked(given):
+            return original(given, dtype, *arguments, **keywords)
+        shares = isinstance(given, Tracked) and not keywords.get("copy", name == "array")
+        x = given if shares else lift(given)
+        return x if dtype is None or np.dtype(dtype) == x.dtype else x.astype(dtype)
+
+    return convert
+
+
+class Bridge:
+    """Carries values to torch and back, for a NumPy reference that calls it."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._interception: Any = None
+
+    def wrap(self, name: str, original: Any) -> Any:
+        def convert(given: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not isinstance(given, Tracked):
+                return original(given, *arguments, **keywords)
+            from workers.ops.graph import aten
+
+            if self._interception is None:
+                self._interception = self._stack.enter_context(aten.intercepting(self._export))
+            self._source = given.frozen() if given.node.needs_gradient else self._source
+            tensor = aten.imported(self._interception, given.x)
+            return tensor.to(keywords["dtype"]) if keywords.get("dtype") else tensor
+
+        return convert
+
+    _source: Tracked | None = None
+    """A value that went to torch and needs a gradient, which cannot come back."""
+
+    def _export(self, x: Bounded) -> Tracked:
+        sources = [self._source] if self._source is not None else []
+        return result(x, sources, [None] * len(sources), x.value.dtype, rounds=False)
+
+    def tracked(self, returned: Any) -> Tracked:
+        is_tensor = self._interception is not None and hasattr(returned, "numpy")
+        return lift(returned.detach().numpy() if is_tensor else returned)
+
+
+@contextmanager
+def following_creation() -> Iterator[Bridge]:
+    with ExitStack() as stack:
+        bridge = Bridge(stack)
+        plans: list[tuple[Any, tuple[str, ...], Wrapper]] = [
+            (np, _FACTORIES, _factory),
+            (np, _CONVERSIONS, _conversion),
+            (sys.modules.get("torch"), _TO_TORCH, bridge.wrap),
+        ]
+        for module, names, wrap in plans:
+            for name in names if module else ():
+                original = getattr(module, name)
+                stack.callback(setattr, module, name, original)
+                setattr(module, name, wrap(name, original))
+        yield bridge
