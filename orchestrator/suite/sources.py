@@ -27,7 +27,6 @@ from orchestrator.suite.mistakes import MistakeError, suggestion
 from orchestrator.suite.modules import Module, add_with_imports, local_module, module_at
 from orchestrator.suite.native_files import NativeFiles, library_files
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
-from workers.backends import find_backend
 from workers.backends.build.includes import Place
 from workers.backends.build.libraries import is_shared
 from workers.backends.build.macros import C_TYPES, CUDA_TYPES, OPENCL_TYPES
@@ -257,8 +256,7 @@ class _Build:
         elif flag.option in LIBRARY_FOLDER:
             self._library_folders.append(path := self._native.add_folder(path))
         elif is_file(path):
-            is_text = flag.option in INCLUDED_FILE or path.suffix in find_backend("c").suffixes
-            path = self._add(path, is_linked=not is_text or bool(BINARY_NAME.search(path.name)))
+            path = self._add(path, is_linked=flag.option not in INCLUDED_FILE)
         else:
             self._forced.append(flag.path)
             return flag.prefix + flag.path
