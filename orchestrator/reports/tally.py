@@ -153,6 +153,7 @@ def combine(rounds: Sequence[Timing]) -> Timing:
         low=min(timing.low for timing in rounds),
         high=max(timing.high for timing in rounds),
         repeats=sum(timing.repeats for timing in rounds),
+        includes_host=any(timing.includes_host for timing in rounds),
     )
 
 

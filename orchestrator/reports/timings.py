@@ -52,7 +52,8 @@ def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
             seconds = max(timing.median, 1e-12)
             name = " ".join(filter(None, (labelled(target.kernel, target), target.variant.mode)))
             slowdown = seconds / max(timings[0].timing.median, 1e-12)
-            remarks = timed.device.model if several else "", settings_text(target.variant.params)
+            remarks = [timed.device.model if several else "", settings_text(target.variant.params)]
+            remarks.append("(with host time)" if timing.includes_host else "")
             time = launch_time(timing.median), _spread(timing)
             rates = (figure(count / seconds / GIGA) for count in (timing.bytes_moved, timing.flops))
             ratio = f"{figure(slowdown)}x" if len(timings) > 1 else ""

@@ -47,6 +47,8 @@ class Number(NamedTuple):
     value: int | float
 
 
+GuardSide = Literal["padded", "end", "start"]
+"""The end of a tensor that touches an unreadable page; "padded" for neither."""
 Argument = Region | Number | None
 Arrays = Sequence[Any]
 """Arrays of a framework's own type."""
@@ -62,10 +64,20 @@ class NativeCall(NamedTuple):
     """The fewest threads for a launch with no `grid`: the elements of the largest tensor."""
     shapes: Mapping[str, tuple[int, ...]] = {}
     """The shapes of the op's tensors, as its signature writes them. Default grids follow them."""
+    guard_side: GuardSide = "padded"
 
 
 Timer = Callable[[int], float]
 """Launches that many times, and returns the seconds that took."""
+
+
+class GpuTimer(ABC):
+    """A `Timer` that leaves the host's time out where it can."""
+
+    includes_host: bool
+
+    @abstractmethod
+    def __call__(self, launches: int) -> float: ...
 
 
 def wall_timer(launch: Callable[[], object]) -> Timer:
@@ -99,7 +111,7 @@ class NativeProgram(ABC):
     alignment: int = 1
     """Bytes that `Region.start` and `Region.address` must be multiples of on this device."""
     copies: bool = False
-    """Whether it works on copies of the images, which guard pages cannot protect."""
+    """Whether it works on copies of the images that have no guard pages."""
 
     @abstractmethod
     def launch(self, call: NativeCall) -> None:

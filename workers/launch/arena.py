@@ -14,17 +14,14 @@ The gaps of a strided tensor hold canaries as well.
 import ctypes
 import mmap
 from functools import cache, lru_cache
-from typing import Literal
 
 import numpy as np
 
+from workers.backends.base import GuardSide
 from workers.cases.layouts import MemoryLayout
 from workers.model.dtypes import Array, Dtype
 from workers.model.result import Failed, Failure
 from workers.model.watchdog import TensorSpan
-
-GuardSide = Literal["padded", "end", "start"]
-"""The end of the tensor that touches an unreadable page; "padded" for neither."""
 
 GUARD = 2**24
 """Unreadable bytes on each side: enough for an access many rows off, and only address space."""

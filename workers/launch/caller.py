@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workers.backends.base import Launches, Timer
-from workers.launch.arena import Arenas, GuardedTensor, GuardSide, same_bits
+from workers.backends.base import GuardSide, Launches, Timer
+from workers.launch.arena import Arenas, GuardedTensor, same_bits
 from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel

@@ -103,7 +103,7 @@ class LaunchPlanner:
                 regions[name] = Region(each.image, each.start, each.address)
             scope[name] = self._views.facts(case, name, dtype.size, shape, guarded[name].layout)
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
-        call = self._call(case_data, scope, regions)
+        call = self._call(case_data, scope, regions)._replace(guard_side=conditions.guard_side)
         return LaunchPlan(call, guarded, distinct, [each.span for each in distinct])
 
     def _call(

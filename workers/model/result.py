@@ -189,6 +189,8 @@ class Timing(Struct, frozen=True):
     repeats: int
     bytes_moved: int
     flops: int
+    includes_host: bool = False
+    """A GPU's launch could be timed only by the host's clock, with the time to queue it."""
 
 
 class MachineError(Exception):
@@ -229,3 +231,14 @@ class DeviceLost(Failed):
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure, "crash")
+
+
+class DeviceAsserted(DeviceLost):
+    """An assertion failed on the device. It is how a kernel there refuses its inputs."""
+
+    refusal: str | None = None
+    """Set if the op lets it refuse them, which makes the case a skip."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict("skip", note=self.refusal) if self.refusal else super().verdict

@@ -24,6 +24,7 @@ from workers.model.job import Settings
 from workers.model.kernel import Kernel
 from workers.model.result import (
     CaseEnded,
+    DeviceAsserted,
     DeviceLost,
     Failed,
     Failure,
@@ -212,6 +213,10 @@ class Runner:
             finally:
                 if self._libraries:
                     self._libraries.check()
+        except DeviceAsserted as asserted:
+            if case_data.may_be_refused and not self._caller.is_native:
+                asserted.refusal = f"the op is not defined here, and {asserted}"
+            raise
         except Failed as failed:
             is_kernels = failed.failure.check not in (None, "custom")
             is_refusal = failed.status == "error" and is_kernels and not self._caller.is_native

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from workers.backends.base import Timer
+from workers.backends.base import GpuTimer, Timer
 from workers.model.case import Case
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import parse
@@ -43,7 +43,9 @@ def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: 
     samples, batch = take_samples(watched, seconds)
     watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
     low, high = median_interval(samples)
-    return Timing(statistics.median(samples), low, high, len(samples) * batch, *cost(runner, case))
+    spread = statistics.median(samples), low, high
+    includes_host = isinstance(timer, GpuTimer) and timer.includes_host
+    return Timing(*spread, len(samples) * batch, *cost(runner, case), includes_host)
 
 
 def take_samples(timer: Timer, seconds: float) -> tuple[list[float], int]:

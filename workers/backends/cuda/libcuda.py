@@ -43,7 +43,7 @@ def library() -> Any:
 def major_version() -> int:
     """The major version of the newest CUDA that the driver supports; 0 if there is no driver."""
     with suppress(DriverError):
-        return _integer("cuDriverGetVersion") // 1000 if library() else 0
+        return integer("cuDriverGetVersion") // 1000 if library() else 0
     return 0
 
 
@@ -56,17 +56,17 @@ def list_gpus() -> list[Gpu]:
     """Starts the driver, which makes a later fork unsafe. Raises `DriverError`."""
     if not library() or library().cuInit(0) in (STUB_LIBRARY, NO_DEVICE):
         return []
-    _call("cuInit", 0)  # Any other failure is a broken driver, which is worth its message.
-    return [_describe(_integer("cuDeviceGet", at)) for at in range(_integer("cuDeviceGetCount"))]
+    call("cuInit", 0)  # Any other failure is a broken driver, which is worth its message.
+    return [_describe(integer("cuDeviceGet", at)) for at in range(integer("cuDeviceGetCount"))]
 
 
 def _describe(gpu: int) -> Gpu:
     def attribute(key: int) -> int:
-        return _integer("cuDeviceGetAttribute", key, gpu)
+        return integer("cuDeviceGetAttribute", key, gpu)
 
     name, memory = ctypes.create_string_buffer(NAME_BYTES), ctypes.c_size_t()
-    _call("cuDeviceGetName", name, NAME_BYTES, gpu)
-    _call("cuDeviceTotalMem_v2", ctypes.byref(memory), gpu)
+    call("cuDeviceGetName", name, NAME_BYTES, gpu)
+    call("cuDeviceTotalMem_v2", ctypes.byref(memory), gpu)
     pci_bus = None
     with suppress(DriverError):
         pci_bus = attribute(PCI_DOMAIN), attribute(PCI_BUS)
@@ -74,18 +74,25 @@ def _describe(gpu: int) -> Gpu:
     return Gpu(name.value.decode(errors="replace"), memory.value, architecture, pci_bus)
 
 
-def _integer(function: str, *arguments: int) -> int:
+def integer(function: str, *arguments: int) -> int:
     answer = ctypes.c_int()
-    _call(function, ctypes.byref(answer), *arguments)
+    call(function, ctypes.byref(answer), *arguments)
     return answer.value
 
 
-def _call(function: str, *arguments: object) -> None:
+def call(function: str, *arguments: object) -> None:
     if status := getattr(library(), function)(*arguments):
-        text = ctypes.c_char_p()
-        library().cuGetErrorString(status, ctypes.byref(text))
-        reason = (text.value or b"no description").decode(errors="replace")
+        reason = describe_status(status)[1]
         raise DriverError(f"NVIDIA's driver fails in {function} with error {status} ({reason})")
+
+
+def describe_status(status: int) -> tuple[str, str]:
+    """Its name and its meaning."""
+    name, text = ctypes.c_char_p(), ctypes.c_char_p()
+    library().cuGetErrorName(status, ctypes.byref(name))
+    library().cuGetErrorString(status, ctypes.byref(text))
+    meaning = (text.value or b"no description").decode(errors="replace")
+    return name.value.decode() if name.value else f"error {status}", meaning
 
 
 if __name__ == "__main__":

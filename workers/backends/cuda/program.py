@@ -10,8 +10,9 @@ from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.build.cache import build_error
 from workers.backends.build.libraries import is_shared
 from workers.backends.cuda import driver, nvcc, nvrtc
-from workers.backends.cuda.driver import GpuAllocation, GpuKernel, HostFunction
-from workers.backends.device.program import DeviceProgram, check_unlaunched
+from workers.backends.cuda.driver import GpuKernel, HostFunction
+from workers.backends.cuda.memory import GpuProgram
+from workers.backends.device.program import check_unlaunched
 from workers.model.kernel import Kernel
 from workers.model.result import Skipped
 
@@ -76,7 +77,7 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
         direction: GpuKernel(gpu, module, name, built.symbols[name], built.parameters(name))
         for direction, name in entries_of(request.kernel).items()
     }
-    return DeviceProgram(request, entries, GpuAllocation, str(built.folder))
+    return GpuProgram(request, entries, gpu, str(built.folder))
 
 
 def _with_nvcc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:
@@ -87,4 +88,4 @@ def _with_nvcc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Native
     }
     if gpu is None:
         return BuiltOnly(library.folder)
-    return DeviceProgram(request, entries, GpuAllocation, str(library.folder))
+    return GpuProgram(request, entries, gpu, str(library.folder))

@@ -33,8 +33,7 @@ def load(case: Any, folder: Path) -> Any:
     def launch(how: Any, arguments: list[Any]) -> None:
         copies = {}
         for tensor in {each for each in arguments if each is not None and not np.isscalar(each)}:
-            copies[tensor] = copy = ctypes.c_uint64()
-            call("cuMemAlloc_v2", ctypes.byref(copy), ctypes.c_size_t(tensor.image.size + 1))
+            copies[tensor] = copy = allocate(device.value, tensor.image.size, how["spot"])
             call("cuMemcpyHtoD_v2", copy, *host_memory(tensor))
         run(how, [c_value(each, copies) for each in arguments])
         call("cuCtxSynchronize")
@@ -43,6 +42,27 @@ def load(case: Any, folder: Path) -> Any:
             call("cuMemcpyDtoH_v2", address, copy, size)
 
     return launch
+
+
+def allocate(device: int, count: int, guard_side: str) -> Any:
+    """Memory whose start or end touches addresses that are reserved but not mapped."""
+    address, size_t, wide = ctypes.c_uint64(), ctypes.c_size_t, ctypes.c_uint64
+    if guard_side == "padded":
+        call("cuMemAlloc_v2", ctypes.byref(address), size_t(count + 1))
+        return address
+    pinned, on_device, read_write = 1, 1, 3
+    kind = (ctypes.c_int * 8)(pinned, 0, on_device, device)  # A CUmemAllocationProp.
+    granule, memory = size_t(), wide()
+    call("cuMemGetAllocationGranularity", ctypes.byref(granule), kind, 0)
+    size, guard = (count // granule.value + 1) * granule.value, 8 * granule.value
+    reserved = size_t(size + 2 * guard)
+    call("cuMemAddressReserve", ctypes.byref(address), reserved, granule, wide(0), wide(0))
+    start = wide(address.value + guard)
+    call("cuMemCreate", ctypes.byref(memory), size_t(size), kind, wide(0))
+    call("cuMemMap", start, size_t(size), size_t(0), memory, wide(0))
+    access = (ctypes.c_int * 3)(on_device, device, read_write)  # A CUmemAccessDesc.
+    call("cuMemSetAccess", start, size_t(size), access, size_t(1))
+    return wide(start.value + (size - count if guard_side == "end" else 0))
 
 
 def global_function(case: Any, folder: Path) -> Any:

@@ -16,6 +16,7 @@ from workers.backends.arguments import RANDOM_ARGS, argument_expressions, as_num
 from workers.backends.base import (
     Argument,
     BuildRequest,
+    GuardSide,
     NativeCall,
     NativeProgram,
     Number,
@@ -119,8 +120,8 @@ class DeviceFunction(ABC):
         """Launch once, wait for the end, and check the status."""
 
     @abstractmethod
-    def time(self, arguments: Sequence[Any], extent: Extent, launches: int) -> float:
-        """The seconds that so many launches take, by the device's clock."""
+    def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
+        """Times launches by the device's clock."""
 
 
 class DeviceProgram(NativeProgram):
@@ -128,7 +129,7 @@ class DeviceProgram(NativeProgram):
         self,
         request: BuildRequest,
         entries: Mapping[Direction, DeviceFunction],
-        allocate: Callable[[Region], Allocation],
+        allocate: Callable[[Region, GuardSide], Allocation],
         build_dir: str,
         alignment: int = 1,
         copies: bool = True,
@@ -148,7 +149,7 @@ class DeviceProgram(NativeProgram):
         if extent.is_empty:  # Drivers refuse it, so callers launch nothing.
             return
         with ExitStack() as cleanup:
-            allocations, arguments = self._upload(call.args, cleanup)
+            allocations, arguments = self._upload(call, cleanup)
             entry.run(arguments, extent)
             for allocation in allocations:
                 allocation.download()
@@ -158,11 +159,8 @@ class DeviceProgram(NativeProgram):
         if extent.is_empty:
             return super().timer(call)
         with ExitStack() as cleanup:
-            _, arguments = self._upload(call.args, cleanup)
-
-            def timer(launches: int) -> float:
-                return entry.time(arguments, extent, launches)
-
+            _, arguments = self._upload(call, cleanup)
+            timer = entry.timer(arguments, extent)
             weakref.finalize(timer, cleanup.pop_all().close)
         return timer
 
@@ -181,17 +179,15 @@ class DeviceProgram(NativeProgram):
         planner = self._planners.get(call.direction)
         return entry, planner.extent(call) if planner else Extent((1,), (1,), 0)
 
-    def _upload(
-        self, args: Sequence[Argument], cleanup: ExitStack
-    ) -> tuple[list[Allocation], list[Any]]:
+    def _upload(self, call: NativeCall, cleanup: ExitStack) -> tuple[list[Allocation], list[Any]]:
         allocations: dict[int, Allocation] = {}
         arguments: list[Any] = []
-        for arg in args:
+        for arg in call.args:
             if not isinstance(arg, Region):
                 arguments.append(None if arg is None else np.dtype(arg.ctype).type(arg.value))
                 continue
             if id(arg) not in allocations:
-                allocation = allocations[id(arg)] = self._allocate(arg)
+                allocation = allocations[id(arg)] = self._allocate(arg, call.guard_side)
                 cleanup.callback(allocation.free)
                 allocation.upload()
             arguments.append(allocations[id(arg)].pointer)

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from workers.backends.base import Region
+from workers.backends.base import GuardSide, Region, Timer
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
@@ -19,6 +19,8 @@ from workers.model.device import Device, pci_card
 from workers.model.result import DeviceLost, Failure, Skipped
 from workers.model.watchdog import BUILD_SECONDS, Watchdog
 
+CACHE_BYTES = 2**28
+"""More than any GPU's last cache holds, whose size OpenCL does not reliably tell."""
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002
 NO_GRID_LIMIT = 2**63 - 1
@@ -79,6 +81,7 @@ class OpenclContext:
             self.handle, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
         self.extensions = frozenset(device.extensions.split())
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.is_pocl = device.platform.name == "Portable Computing Language"
 
 
@@ -99,7 +102,7 @@ def works_in_place(context: OpenclContext) -> bool:
 class HostAllocation(Allocation):
     """The host's image itself, so that its guard pages catch reads out of bounds too."""
 
-    def __init__(self, context: OpenclContext, region: Region) -> None:
+    def __init__(self, context: OpenclContext, region: Region, _: GuardSide) -> None:
         memory: Any = region.image[region.start :]
         if not memory.size:  # A buffer cannot be empty, so it takes a byte of the guard page.
             memory = (ctypes.c_char * 1).from_address(region.address)
@@ -119,7 +122,7 @@ class HostAllocation(Allocation):
 class CopiedAllocation(Allocation):
     """A copy of the image, shifted so that the tensor starts where a sub-buffer may."""
 
-    def __init__(self, context: OpenclContext, region: Region) -> None:
+    def __init__(self, context: OpenclContext, region: Region, _: GuardSide) -> None:
         self._queue, self._image = context.queue, region.image
         self._shift = -region.start % (context.device.mem_base_addr_align // 8)
         size = max(region.image.nbytes - region.start, 1)
@@ -196,9 +199,23 @@ class OpenclKernel(DeviceFunction):
     def run(self, arguments: Sequence[Any], extent: Extent) -> None:
         self._enqueue(arguments, extent, 1)
 
-    def time(self, arguments: Sequence[Any], extent: Extent, launches: int) -> float:
-        events = self._enqueue(arguments, extent, launches)
-        return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
+    def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
+        def warm(launches: int) -> float:
+            events = self._enqueue(arguments, extent, launches)
+            return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
+
+        if not self._context.is_gpu:
+            return warm
+        size = min(CACHE_BYTES, self._context.device.max_mem_alloc_size)
+        with _allocating():
+            scratch = cl.Buffer(self._context.handle, cl.mem_flags.READ_WRITE, size)
+
+        def cold() -> float:
+            with _allocating():
+                cl.enqueue_fill_buffer(self._context.queue, scratch, bytes(4), 0, size)
+            return warm(1)
+
+        return lambda launches: sum(cold() for _ in range(launches))
 
     def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
         """Launches that many times, and returns the events once all have ended."""

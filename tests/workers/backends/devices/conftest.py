@@ -51,7 +51,8 @@ def stand_in_folder(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("stand-in")
     includes = [pathfinder.find_nvidia_header_directory("cudart"), SUITES / "kernels"]
-    command = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    command = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread"]
+    command += ["-Wl,-soname,libcuda.so.1"]
     command += [*(f"-I{path}" for path in includes), KERNELS / "stand_in_driver.cpp"]
     subprocess.run([*command, "-o", folder / "libcuda.so.1"], check=True)
     return folder
@@ -62,6 +63,12 @@ def stand_in(stand_in_folder):
     """NVIDIA's real bindings over a driver library of our own. This is not hardware."""
     paths = filter(None, (str(stand_in_folder), os.environ.get("LD_LIBRARY_PATH")))
     return os.environ | {"LD_LIBRARY_PATH": ":".join(paths), "CUDA_VISIBLE_DEVICES": "0"}
+
+
+@pytest.fixture
+def stand_in_unmapped(stand_in):
+    """As a GPU without virtual memory management."""
+    return stand_in | {"STAND_IN_DRIVER_MAPS": "never"}
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ ENVIRONMENTS = [
     pytest.param("opencl", "opencl", marks=pytest.mark.extras),
     pytest.param("opencl", "opencl_copying", marks=pytest.mark.extras),
     pytest.param("cuda", "stand_in", marks=pytest.mark.extras),
+    pytest.param("cuda", "stand_in_unmapped", marks=pytest.mark.extras),
     pytest.param("cuda", "gpu", marks=pytest.mark.gpu),
 ]
 

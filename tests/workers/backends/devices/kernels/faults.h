@@ -35,6 +35,7 @@ KERNEL(reads_past_the_end, if (i < n) y[i] = RELU6(x[i]) + (i == n - 1 ? 0 * x[n
 KERNEL(reads_before_the_start, if (i < n) y[i] = RELU6(x[i]) + (i == 0 ? 0 * x[-1] : 0);)
 /* PoCL drops a read that is only cast to void, even a volatile one. */
 KERNEL(reads_and_discards, RIGHT if (i == 0) { volatile float unused = x[n]; (void)unused; })
+KERNEL(reads_before_and_discards, RIGHT if (i == 0) { volatile float unused = x[-1]; (void)unused; })
 KERNEL(changes_its_input, if (i < n) x[i] = y[i] = RELU6(x[i]);)
 KERNEL(adds_to_its_output, if (i < n) y[i] += RELU6(x[i]);)
 KERNEL(strays_at_17, RIGHT if (n == 17) y[1L << 44] = 0;)

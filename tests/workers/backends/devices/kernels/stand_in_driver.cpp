@@ -6,13 +6,17 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#include <chrono>
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <map>
 #include <string>
+#include <thread>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "stand_in_threads.h"
 
@@ -31,26 +35,28 @@
 #include "dynamic_shared.cu"
 
 constexpr int DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_ALLOCATIONS = 32;
-constexpr size_t MEMORY = 1 << 30;
+constexpr size_t MEMORY = 1 << 30, L2_BYTES = 1 << 20, GRANULE = 2 << 20;
 thread_local float dynamic_shared[MOST_SHARED / sizeof(float)];
 
 struct CUfunc_st {
-    std::function<void(void **)> call;
+    std::function<std::function<void()>(void **)> bind;
     bool has_barriers;
     int static_shared, dynamic_shared = DEFAULT_SHARED - static_shared;
 };
 struct CUevent_st {
-    std::chrono::steady_clock::time_point time;
+    double time;
+    bool is_reached;
 };
 
 template <typename... Types, size_t... At>
-static void unpack(void (*kernel)(Types...), void **values, std::index_sequence<At...>) {
-    kernel(*static_cast<Types *>(values[At])...);
+static std::function<void()> bound(void (*kernel)(Types...), void **values,
+                                   std::index_sequence<At...>) {
+    return [=, copies = std::tuple(*static_cast<Types *>(values[At])...)] { std::apply(kernel, copies); };
 }
 template <typename... Types>
 static CUfunc_st function(void (*kernel)(Types...), bool has_barriers, int static_shared) {
-    auto call = [=](void **values) { unpack(kernel, values, std::index_sequence_for<Types...>{}); };
-    return {call, has_barriers, static_shared};
+    auto bind = [=](void **values) { return bound(kernel, values, std::index_sequence_for<Types...>{}); };
+    return {bind, has_barriers, static_shared};
 }
 
 #define PLAIN(name) {#name, function(name, false, 0)}
@@ -59,6 +65,7 @@ static std::map<std::string, CUfunc_st> functions = {
     PLAIN(right), PLAIN(drops_the_tail), PLAIN(no_clamp_in_the_tail), PLAIN(has_no_guard),
     PLAIN(writes_past_the_end), PLAIN(writes_before_the_start), PLAIN(reads_past_the_end),
     PLAIN(reads_before_the_start), PLAIN(changes_its_input), PLAIN(adds_to_its_output),
+    PLAIN(reads_and_discards), PLAIN(reads_before_and_discards),
     PLAIN(strays_at_17), PLAIN(hangs_at_17), PLAIN(through_shared_memory),
     PLAIN(relu6), PLAIN(unclamped), PLAIN(gradient), PLAIN(ungated), PLAIN(rms_norm),
     PLAIN(dies_at_17), PLAIN(relu6_forward), PLAIN(relu6_backward),
@@ -79,10 +86,39 @@ static sigjmp_buf on_fault;
     if (sticky) return sticky
 #define GIVE(place, value) return *place = value, CUDA_SUCCESS
 
-static bool is_allocated(CUdeviceptr start, size_t bytes) {
-    auto after = allocations.upper_bound(start);
-    return after != allocations.begin() && (--after, start + bytes <= after->first + after->second);
+static bool is_within(std::map<CUdeviceptr, size_t> &ranges, CUdeviceptr start, size_t bytes) {
+    auto after = ranges.upper_bound(start);
+    return after != ranges.begin() && (--after, start + bytes <= after->first + after->second);
 }
+static bool is_allocated(CUdeviceptr at, size_t bytes) { return is_within(allocations, at, bytes); }
+
+// STAND_IN_DRIVER_MAPS is "never" for a GPU that cannot map memory, or "refused" if it only says so.
+static bool maps(std::string how) {
+    const char *chosen = getenv("STAND_IN_DRIVER_MAPS");
+    return chosen && how == chosen;
+}
+
+// The default stream, with a clock that is made up so that tests know what a timer must read. Work
+// runs at once, unless a host function holds the stream. Work that finds the stream idle was
+// waited for, and that takes the clock far longer than a kernel does.
+namespace stream {
+constexpr double IDLE = 1e-3, COLD_KERNEL = 5e-6, WARM_KERNEL = 2e-6;
+static double clock;
+static bool is_cold, other_is_busy;
+static std::thread *holder;
+static std::atomic<bool> is_held;
+static std::vector<std::function<void()>> queued;
+
+static void drain() {
+    if (holder) holder->join(), delete std::exchange(holder, nullptr);
+    for (auto &work : std::exchange(queued, {})) work();
+}
+static CUresult add(CUstream which, std::function<void()> work) {
+    if (which) return other_is_busy = true, CUDA_SUCCESS;
+    if (is_held) return queued.push_back(work), CUDA_SUCCESS;
+    return drain(), clock += IDLE, work(), CUDA_SUCCESS;
+}
+} // namespace stream
 
 CUresult cuInit(unsigned) {
     REQUIRE(!getenv("STAND_IN_DRIVER_MISMATCH"), SYSTEM_DRIVER_MISMATCH);
@@ -95,6 +131,13 @@ CUresult cuDriverGetVersion(int *version) {
     GIVE(version, chosen ? atoi(chosen) : CUDA_VERSION);
 }
 CUresult cuGetErrorString(CUresult, const char **text) { GIVE(text, "as the stand-in has it"); }
+CUresult cuGetErrorName(CUresult status, const char **name) {
+#define NAMED(error) case CUDA_ERROR_##error: GIVE(name, "CUDA_ERROR_" #error)
+    switch (status) {
+        NAMED(ILLEGAL_ADDRESS); NAMED(ASSERT); NAMED(INVALID_VALUE); NAMED(NOT_SUPPORTED);
+    default: return *name = nullptr, CUDA_ERROR_INVALID_VALUE;
+    }
+}
 CUresult cuDeviceGetCount(int *count) {
     REQUIRE(initialised, NOT_INITIALIZED);
     GIVE(count, 1);
@@ -120,6 +163,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice) {
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: GIVE(value, 65535);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: GIVE(value, MOST_SHARED);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: GIVE(value, L2_BYTES);
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: GIVE(value, !maps("never"));
     default: return CUDA_ERROR_INVALID_VALUE;
     }
 }
@@ -132,8 +177,10 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     return CUDA_SUCCESS;
 }
 CUresult cuCtxSynchronize() {
-    IN_CONTEXT;
-    return CUDA_SUCCESS;
+    REQUIRE(has_context, INVALID_CONTEXT);
+    stream::drain();
+    if (std::exchange(stream::other_is_busy, false)) usleep(20000);
+    return sticky;
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
@@ -192,35 +239,123 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
     return memcpy(to, reinterpret_cast<void *>(from), bytes), CUDA_SUCCESS;
 }
 
+static std::map<CUdeviceptr, size_t> reservations;
+static std::map<CUmemGenericAllocationHandle, size_t> handles;
+static bool is_this_gpu(CUmemLocation at) { return at.type == CU_MEM_LOCATION_TYPE_DEVICE && !at.id; }
+static bool has(std::map<CUdeviceptr, size_t> &ranges, CUdeviceptr start, size_t bytes) {
+    return ranges.count(start) && ranges[start] == bytes;
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *kind,
+                                       CUmemAllocationGranularity_flags) {
+    REQUIRE(!maps("never"), NOT_SUPPORTED);
+    REQUIRE(is_this_gpu(kind->location), INVALID_VALUE);
+    GIVE(bytes, GRANULE);
+}
+CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t alignment, CUdeviceptr,
+                             unsigned long long flags) {
+    REQUIRE(!maps("refused"), NOT_SUPPORTED);
+    REQUIRE(!flags && alignment == GRANULE && bytes % GRANULE == 0, INVALID_VALUE);
+    REQUIRE(reservations.size() < MOST_ALLOCATIONS, OUT_OF_MEMORY);
+    void *block = mmap(nullptr, bytes + GRANULE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    reservations[*start = (reinterpret_cast<CUdeviceptr>(block) / GRANULE + 1) * GRANULE] = bytes;
+    return CUDA_SUCCESS;
+}
+CUresult cuMemAddressFree(CUdeviceptr start, size_t bytes) {
+    REQUIRE(has(reservations, start, bytes), INVALID_VALUE);
+    auto inside = allocations.lower_bound(start);
+    REQUIRE(inside == allocations.end() || inside->first >= start + bytes, INVALID_VALUE);
+    return munmap(reinterpret_cast<void *>(start), bytes), reservations.erase(start), CUDA_SUCCESS;
+}
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                     const CUmemAllocationProp *kind, unsigned long long flags) {
+    static CUmemGenericAllocationHandle last;
+    REQUIRE(kind->type == CU_MEM_ALLOCATION_TYPE_PINNED && is_this_gpu(kind->location), INVALID_VALUE);
+    REQUIRE(!flags && bytes > 0 && bytes % GRANULE == 0, INVALID_VALUE);
+    REQUIRE(bytes <= MEMORY && handles.size() < MOST_ALLOCATIONS, OUT_OF_MEMORY);
+    return handles[*handle = ++last] = bytes, CUDA_SUCCESS;
+}
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+    REQUIRE(handles.erase(handle), INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    REQUIRE(!offset && !flags && start % GRANULE == 0 && has(handles, handle, bytes), INVALID_VALUE);
+    REQUIRE(is_within(reservations, start, bytes) && !is_allocated(start, 1), INVALID_VALUE);
+    return allocations[start] = bytes, CUDA_SUCCESS;
+}
+CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc *access, size_t count) {
+    REQUIRE(has(allocations, start, bytes) && count == 1 && is_this_gpu(access->location), INVALID_VALUE);
+    REQUIRE(access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, INVALID_VALUE);
+    return mprotect(reinterpret_cast<void *>(start), bytes, PROT_READ | PROT_WRITE), CUDA_SUCCESS;
+}
+CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) {
+    REQUIRE(has(allocations, start, bytes), INVALID_VALUE);
+    mprotect(reinterpret_cast<void *>(start), bytes, PROT_NONE);
+    return allocations.erase(start), CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr start, unsigned char, size_t bytes, CUstream which) {
+    IN_CONTEXT;
+    REQUIRE(is_allocated(start, bytes), INVALID_VALUE);
+    return stream::add(which, [=] { stream::is_cold |= bytes >= L2_BYTES; });
+}
+CUresult cuLaunchHostFunc(CUstream which, CUhostFn function, void *data) {
+    IN_CONTEXT;
+    REQUIRE(!which, INVALID_VALUE);
+    stream::drain(), stream::is_held = true;
+    stream::holder = new std::thread([=] { function(data), stream::is_held = false; });
+    return CUDA_SUCCESS;
+}
+
+// What a framework does to the GPU, for tests in which it really runs on the CPU.
+static void spend_a_kernels_time() {
+    stream::clock += std::exchange(stream::is_cold, false) ? stream::COLD_KERNEL : stream::WARM_KERNEL;
+}
+extern "C" void stand_in_launch(CUstream which) { stream::add(which, spend_a_kernels_time); }
+extern "C" void stand_in_fail(CUresult status) { sticky = status; }
+
 // A launch is asynchronous, so a fault in it is reported by later calls, and by all of them.
 CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                        CUstream, void **values, void **extra) {
+                        CUstream which, void **values, void **extra) {
     IN_CONTEXT;
     gridDim = {grid_x, grid_y, grid_z}, blockDim = {block_x, block_y, block_z};
     REQUIRE(gridDim.count() > 0 && grid_y <= 65535 && grid_z <= 65535, INVALID_VALUE);
     REQUIRE(blockDim.count() > 0 && blockDim.count() <= threads::MOST, INVALID_VALUE);
     REQUIRE(int(shared) <= kernel->dynamic_shared && values && !extra, INVALID_VALUE);
-    struct sigaction ours = {}, theirs;
-    ours.sa_handler = [](int) { siglongjmp(on_fault, 1); };
-    sigaction(SIGSEGV, &ours, &theirs);
-    threads::body = [=] { kernel->call(values); };
-    if (sigsetjmp(on_fault, 1)) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
-    for (unsigned block = 0; block < gridDim.count() && !sticky; block++) {
-        blockIdx = gridDim.at(block);
-        threads::run_block(kernel->has_barriers);
-    }
-    sigaction(SIGSEGV, &theirs, nullptr);
-    return CUDA_SUCCESS;
+    return stream::add(which, [=, body = kernel->bind(values)] {
+        struct sigaction ours = {}, theirs;
+        ours.sa_handler = [](int) { siglongjmp(on_fault, 1); };
+        sigaction(SIGSEGV, &ours, &theirs);
+        threads::body = body;
+        if (sigsetjmp(on_fault, 1)) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
+        for (unsigned block = 0; block < gridDim.count() && !sticky; block++) {
+            blockIdx = gridDim.at(block);
+            threads::run_block(kernel->has_barriers);
+        }
+        sigaction(SIGSEGV, &theirs, nullptr);
+        spend_a_kernels_time();
+    });
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) { GIVE(event, new CUevent_st); }
-CUresult cuEventRecord(CUevent event, CUstream) {
-    GIVE(&event->time, std::chrono::steady_clock::now());
+CUresult cuEventDestroy(CUevent event) { return delete event, CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent event, CUstream which) {
+    IN_CONTEXT;
+    event->is_reached = false;
+    return stream::add(which, [=] { *event = {stream::clock, true}; });
 }
-CUresult cuEventSynchronize(CUevent) { return cuCtxSynchronize(); }
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
-    GIVE(milliseconds, std::chrono::duration<float>(end->time - start->time).count() * 1000);
+CUresult cuEventQuery(CUevent event) {
+    if (!stream::is_held) stream::drain();
+    REQUIRE(event->is_reached, NOT_READY);
+    return sticky;
+}
+#undef cuEventElapsedTime // The driver exports every version, and the first is the one we call.
+extern "C" CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    REQUIRE(start->is_reached && end->is_reached, NOT_READY);
+    GIVE(milliseconds, (end->time - start->time) * 1000);
 }
 
 // By the names without the version suffix that cuda.h adds, which is how the bindings ask.
@@ -233,8 +368,9 @@ CUresult cuGetProcAddress(const char *name, void **found, int, cuuint64_t,
         API(cuDevicePrimaryCtxRetain), API(cuCtxSetCurrent), API(cuCtxSynchronize),
         API(cuModuleLoadData), API(cuModuleGetFunction), API(cuFuncGetAttribute),
         API(cuFuncSetAttribute), API(cuMemAlloc), API(cuMemFree), API(cuMemcpyHtoD),
-        API(cuMemcpyDtoH), API(cuLaunchKernel), API(cuEventCreate), API(cuEventRecord),
-        API(cuEventSynchronize), API(cuEventElapsedTime),
+        API(cuMemcpyDtoH), API(cuLaunchKernel), API(cuMemGetAllocationGranularity),
+        API(cuMemAddressReserve), API(cuMemAddressFree), API(cuMemCreate), API(cuMemRelease),
+        API(cuMemMap), API(cuMemSetAccess), API(cuMemUnmap),
     };
     GIVE(found, known[name]);
 }
