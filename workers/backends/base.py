@@ -133,6 +133,13 @@ class NativeProgram(ABC):
         return {}
 
 
+class ImageCopy(NamedTuple):
+    """A framework's array, inside a copy of its whole image."""
+
+    array: Any
+    read_image: Callable[[], Array]
+
+
 class ArrayProgram(ABC):
     """A function of a framework's own arrays. What its calls raise is the kernel's error."""
 
@@ -141,10 +148,19 @@ class ArrayProgram(ABC):
     """The byte to fill outputs with, if the back end allocates them. Set before each call."""
     launches: Launches
     """For a back end that sees the entry's kernels to fill in. Set before each call."""
+    copies: bool = False
+    """Whether inputs go through `copy_image`, so that their copies have canaries too."""
 
     @abstractmethod
     def to_device(self, array: Array) -> Any:
         """The framework's array with these values, and where it can, these strides."""
+
+    def copy_image(self, array: Array, region: Region) -> ImageCopy:
+        """Like `to_device`, for an `array` that is not empty and lies in `region`."""
+        raise NotImplementedError
+
+    def poison_free_memory(self, sizes: Sequence[int]) -> None:  # noqa: B027
+        """Leaves `poison` where the next arrays of these sizes in bytes are likely to lie."""
 
     @abstractmethod
     def to_host(self, array: Any) -> Array: ...

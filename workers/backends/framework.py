@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,8 +19,12 @@ from workers.backends.base import (
     Backend,
     BuildRequest,
     Launches,
+    Timer,
+    wall_timer,
 )
+from workers.backends.cuda.context import PrimaryContext
 from workers.backends.cuda.gpus import GPU, build_mismatch
+from workers.backends.cuda.timer import CudaTimer
 from workers.backends.python import Entry, load_entries
 from workers.model.case import Direction
 from workers.model.device import Device
@@ -111,6 +115,8 @@ class FrameworkProgram(ArrayProgram):
         self.request = request
         self.clock = CompileClock(request.watch)
         self.launches = Launches()
+        self.timing = False
+        self.gpu = PrimaryContext(request.device.index) if request.device.kind == GPU.name else None
         self.entries = load_entries(request.kernel, self.prepared, request.device.kind == "cpu")
         self.parameters = {
             direction: _parameter_names(entry) for direction, entry in self.entries.items()
@@ -119,6 +125,43 @@ class FrameworkProgram(ArrayProgram):
     def prepared(self, entry: Entry) -> Entry:
         """What to call in place of the user's function, in this build's mode."""
         return entry
+
+    @contextmanager
+    def waiting_for_gpu(self) -> Iterator[None]:
+        """Surrounds a call. A broken context outranks what the framework raised because of it."""
+        try:
+            yield
+        except Exception:
+            if self.gpu:
+                self.gpu.synchronize()
+            raise
+        if self.gpu and not self.timing:
+            self.gpu.synchronize()
+
+    def poison_free_memory(self, sizes: Sequence[int]) -> None:
+        """A GPU's allocator hands out what was just freed, such as the last right answer."""
+        import numpy as np
+
+        if self.gpu and self.copies:
+            with self.waiting_for_gpu():
+                held = [self.to_device(np.full(size, self.poison, np.uint8)) for size in sizes]
+            del held
+
+    def stream(self) -> int | None:
+        """The CUDA stream that the entry's work goes to, if the framework tells."""
+        return None
+
+    def timer(self, launch: Callable[[], object]) -> Timer:
+        def timed_launch() -> None:
+            self.timing = True
+            try:
+                launch()
+            finally:
+                self.timing = False
+
+        if self.gpu:
+            return CudaTimer(self.gpu, timed_launch, self.stream())
+        return wall_timer(timed_launch)
 
     def split_seed(
         self, direction: Direction, keywords: Mapping[str, Any]

@@ -113,6 +113,10 @@ class GuardedTensor:
         self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
         self._canary = 0
 
+    @property
+    def array(self) -> Array:
+        return self.bits.view(self.dtype.numpy)
+
     def surround(self, canary: int) -> None:
         self._canary = canary
         if self.layout.strides is None:

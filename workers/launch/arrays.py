@@ -8,9 +8,10 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import wraps
 from typing import Any, get_args
 
-from workers.backends.base import ArrayProgram, Launches, Timer
+from workers.backends.base import ArrayProgram, ImageCopy, Launches, Region, Timer
 from workers.backends.python import import_scopes
 from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor
@@ -41,8 +42,11 @@ def _poisoned_heap(byte: int) -> Iterator[None]:
 
 
 def _tensor_bytes(case_data: CaseData) -> int:
-    shapes = case_data.geometry.shapes
-    return sum(math.prod(shape) * case_data.dtypes[name].size for name, shape in shapes.items())
+    return sum(_bytes_of(case_data, name) for name in case_data.geometry.shapes)
+
+
+def _bytes_of(case_data: CaseData, name: str) -> int:
+    return math.prod(case_data.geometry.own_shapes[name]) * case_data.dtypes[name].size
 
 
 class ArrayCaller(Caller):
@@ -88,9 +92,12 @@ class ArrayCaller(Caller):
         case_data, conditions, direction, given, _ = request
         guarded = self._guard(request)
         with self._in_kernel(request):
-            arrays = self._on_device(guarded)
+            copies = self._copy_images(guarded)
+            arrays = self._on_device(guarded, copies)
+            self._program.poison = conditions.poison
+            written = self._op.read_and_written(direction)[1]
+            self._program.poison_free_memory([_bytes_of(case_data, name) for name in written])
         call = self._bind(request, arrays, guarded)
-        self._program.poison = conditions.poison
         seen = self._program.launches = Launches(self.stop_at_first)
         self._begin(case_data, [each.span for each in guarded.values()])
         try:
@@ -101,6 +108,9 @@ class ArrayCaller(Caller):
                 # A copy, since it may share its memory with an input.
                 produced = {name: self._program.to_host(a).copy() for name, a in named.items()}
                 after = {name: self._program.to_host(array) for name, array in arrays.items()}
+                for name, copy in copies.items():
+                    image = copy.read_image()
+                    guarded[name].image[: image.size] = image
         finally:
             self._end()
             is_better = seen.used or not (self.launches and self.launches.used)
@@ -117,17 +127,29 @@ class ArrayCaller(Caller):
     def _timer(self, request: LaunchRequest) -> Timer:
         guarded = self._guard(request)
         with self._in_kernel(request):
-            timer = self._program.timer(self._bind(request, self._on_device(guarded), guarded))
+            timer = self._program.timer(self._bind(request, self._on_device(guarded, {}), guarded))
 
+        @wraps(timer, assigned=(), updated=())
         def timed(launches: int) -> float:
             with self._in_kernel(request):
                 return timer(launches)
 
         return timed
 
-    def _on_device(self, guarded: dict[str, GuardedTensor]) -> dict[str, Any]:
-        to_device = self._program.to_device
-        return {name: to_device(each.bits.view(each.dtype.numpy)) for name, each in guarded.items()}
+    def _copy_images(self, guarded: dict[str, GuardedTensor]) -> dict[str, ImageCopy]:
+        return {
+            name: self._program.copy_image(each.array, Region(each.image, each.start, each.address))
+            for name, each in guarded.items()
+            if self._program.copies and each.bits.size
+        }
+
+    def _on_device(
+        self, guarded: dict[str, GuardedTensor], copies: dict[str, ImageCopy]
+    ) -> dict[str, Any]:
+        return {
+            name: copies[name].array if name in copies else self._program.to_device(each.array)
+            for name, each in guarded.items()
+        }
 
     def _guard(self, request: LaunchRequest) -> dict[str, GuardedTensor]:
         memory, conditions, guarded = self.kernel.memory, request.conditions, {}
@@ -142,7 +164,8 @@ class ArrayCaller(Caller):
                 name,
                 dtype,
                 layout,
-                conditions.guard_side,
+                # A copy has no unreadable page, so it needs canaries on both sides.
+                "padded" if self._program.copies else conditions.guard_side,
                 memory.align,
                 memory.overread,
             )

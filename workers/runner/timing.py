@@ -1,5 +1,6 @@
 """Timing a case: warm-up, then samples until their median is known well enough."""
 
+import inspect
 import math
 import statistics
 import time
@@ -44,7 +45,8 @@ def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: 
     watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
     low, high = median_interval(samples)
     spread = statistics.median(samples), low, high
-    includes_host = isinstance(timer, GpuTimer) and timer.includes_host
+    own = inspect.unwrap(timer)
+    includes_host = isinstance(own, GpuTimer) and own.includes_host
     return Timing(*spread, len(samples) * batch, *cost(runner, case), includes_host)
 
 

@@ -127,7 +127,7 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "id": runner.matrix.id(case),
         "seed": runner.settings.seed,
         "failure": failure and failure.message,
-        "checks_that_failure": failure is None or _is_checked(failure),
+        "checks_that_failure": failure is None or _is_checked(failure, runner.program),
         "backend": kernel.backend,
         "mode": runner.variant.mode,
         "device": {"kind": runner.device.kind, "model": runner.device.model},
@@ -145,7 +145,9 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     }
 
 
-def _is_checked(failure: Failure) -> bool:
+def _is_checked(failure: Failure, program: NativeProgram | ArrayProgram) -> bool:
+    if failure.check == "memory" and isinstance(program, ArrayProgram) and program.copies:
+        return False  # The launchers copy an array without its canaries.
     if failure.check in NOT_IN_THE_SCRIPT or failure.cause in NOT_IN_THE_SCRIPT:
         return False
     # An output can be too imprecise as a whole while even its worst element is within bounds.

@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from workers.backends.base import Arrays, BuildRequest
+from workers.backends.base import Arrays, BuildRequest, ImageCopy, Region
 from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
+from workers.backends.jax.views import view_into
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
 from workers.model.result import Skipped
@@ -24,6 +25,8 @@ NO_DERIVATIVE = re.compile(
 
 
 class JaxProgram(FrameworkProgram):
+    copies = True
+
     def __init__(self, request: BuildRequest) -> None:
         self._device = _open_device(request)
         # Only where it is needed: it also makes `jnp.zeros(n)` float64, which few expect.
@@ -34,7 +37,12 @@ class JaxProgram(FrameworkProgram):
     def to_device(self, array: Array) -> Any:
         with jax.enable_x64(self._wide):
             # A copy of its own, since JAX may share the memory of what it is given.
-            return jax.device_put(array.copy(), self._device)
+            return jax.device_put(array.copy(), self._device).block_until_ready()
+
+    def copy_image(self, array: Array, region: Region) -> ImageCopy:
+        image = self.to_device(region.image)
+        with jax.enable_x64(self._wide):
+            return ImageCopy(view_into(image, region.start, array), lambda: np.asarray(image))
 
     def to_host(self, array: Any) -> Array:
         require_array(array, jax.Array, "jax.Array")
@@ -88,7 +96,8 @@ class JaxProgram(FrameworkProgram):
         with jax.enable_x64(self._wide), jax.default_device(self._device), self._compile_hooks():
             takes_key = position is not None and "key" in self.parameters[direction]
             traced = {"key": _key(*position)} if position and takes_key else {}
-            return jax.block_until_ready(function(arrays, traced))
+            with self.waiting_for_gpu():
+                return jax.block_until_ready(function(arrays, traced))
 
     @contextmanager
     def _compile_hooks(self) -> Iterator[None]:

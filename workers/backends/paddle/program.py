@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from workers.backends.base import Arrays, BuildRequest
+from workers.backends.base import Arrays, BuildRequest, ImageCopy, Region
 from workers.backends.framework import (
     FrameworkProgram,
     flatten_view,
@@ -18,7 +18,7 @@ from workers.backends.framework import (
 )
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
-from workers.model.result import DeviceLost, Failure, Skipped
+from workers.model.result import Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(
     r"kernel `(\w+)` is not registered\. Selected wrong DataType `(\w+)`"
@@ -32,8 +32,8 @@ class PaddleProgram(FrameworkProgram):
     """The device, seeding and error handling that the dynamic and static graphs share."""
 
     def __init__(self, request: BuildRequest) -> None:
-        self.on_gpu = request.device.kind == "cuda"
-        self.place = _open_gpu(request) if self.on_gpu else paddle.set_device("cpu")
+        on_gpu = request.device.kind == "cuda"
+        self.place = _open_gpu(request) if on_gpu else paddle.set_device("cpu")
         for name in request.variant.dtypes.values():
             if not hasattr(paddle, name):
                 raise Skipped(f"Paddle {paddle.__version__} has no {name}")
@@ -43,7 +43,7 @@ class PaddleProgram(FrameworkProgram):
         position, keywords = self.split_seed(direction, keywords)
         if position is not None:
             paddle.seed(mixed_seed(*position))
-            if self.on_gpu:
+            if self.gpu:
                 generator = paddle.base.core.default_cuda_generator(self.place.gpu_device_id())
                 set_position(generator, *position)
         return keywords
@@ -51,19 +51,28 @@ class PaddleProgram(FrameworkProgram):
     @contextmanager
     def launching(self) -> Iterator[None]:
         try:
-            yield
+            with self.waiting_for_gpu():
+                yield
         except RuntimeError as error:
             found = NO_KERNEL_FOR_DTYPE.search(str(error))
             if not (found and self.may_lack(found[2])):
                 raise
             name, dtype = found.groups()
             raise Skipped(f"Paddle has no `{name}` kernel for {dtype} on this device") from None
-        finally:
-            if self.on_gpu:
-                _synchronize()
 
 
 class DynamicProgram(PaddleProgram):
+    copies = True
+
+    def copy_image(self, array: Array, region: Region) -> ImageCopy:
+        whole = region.image.size // array.itemsize * array.itemsize
+        image = _tensor(region.image[:whole].view(array.dtype), self.place)
+        tensor = paddle.as_strided(image, array.shape, flatten_view(array)[1], region.start)
+        return ImageCopy(tensor, lambda: image.numpy().view(np.uint8))
+
+    def stream(self) -> int | None:
+        return int(paddle.device.current_stream().stream_base.cuda_stream)
+
     def to_device(self, array: Array) -> Any:
         memory, strides = flatten_view(array)
         dense = array.flags.c_contiguous
@@ -139,14 +148,6 @@ def _open_gpu(request: BuildRequest) -> Any:
     with opening_gpu("Paddle"):
         paddle.zeros([1])
     return place
-
-
-def _synchronize() -> None:
-    try:
-        paddle.device.synchronize()
-    except (OSError, RuntimeError) as error:
-        message = "the launch left the GPU's context broken"
-        raise DeviceLost(Failure("launch", "device", message, output=str(error))) from None
 
 
 class StaticGraph(NamedTuple):

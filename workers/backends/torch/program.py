@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workers.backends.base import Arrays, BuildRequest, Timer, wall_timer
+from workers.backends.base import Arrays, BuildRequest, ImageCopy, Region
 from workers.backends.framework import (
     FrameworkProgram,
     flatten_view,
@@ -21,7 +21,7 @@ from workers.backends.framework import (
 )
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
-from workers.model.result import DeviceLost, Failure, Skipped
+from workers.model.result import Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '(\w+)'")
 """Torch's message for a missing dtype. The exception's type does not identify it."""
@@ -51,7 +51,7 @@ class TorchProgram(FrameworkProgram):
             if not hasattr(torch, name):
                 raise Skipped(f"torch {torch.__version__} has no {name}")
         super().__init__(request)
-        self.timing = False
+        self.copies = self.gpu is not None
         if request.variant.mode == "compiled":
             self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
 
@@ -62,6 +62,14 @@ class TorchProgram(FrameworkProgram):
         if self.device.type == "cpu":
             return shared_tensor(array)
         return copied_tensor(array, self._allocate)
+
+    def copy_image(self, array: Array, region: Region) -> ImageCopy:
+        image = torch.from_numpy(region.image).to(self.device, copy=True)
+        memory, strides = flatten_view(array)
+        # A storage of its own, so that its offset is 0, as that of a new tensor is.
+        storage = image.untyped_storage()[region.start : region.start + memory.nbytes]
+        tensor = torch.empty(0, dtype=getattr(torch, array.dtype.name), device=self.device)
+        return ImageCopy(tensor.set_(storage, 0, array.shape, strides), lambda: image.cpu().numpy())
 
     def _allocate(self, count: int, dtype: Any, lead: int) -> Any:
         return torch.empty(lead + count, dtype=dtype, device=self.device)[lead:]
@@ -110,13 +118,10 @@ class TorchProgram(FrameworkProgram):
     @contextmanager
     def launching(self) -> Iterator[None]:
         try:
-            with self._compile_hooks():
+            with self.waiting_for_gpu(), self._compile_hooks():
                 yield
-            if self.device.type == "cuda" and not self.timing:
-                torch.cuda.synchronize()
-        except Exception as error:
-            self._require_live_device()
-            if isinstance(error, RuntimeError) and self._lacks_our_dtype(str(error)):
+        except RuntimeError as error:
+            if self._lacks_our_dtype(str(error)):
                 raise Skipped(f"torch has no kernel for this dtype: {error}") from None
             raise
 
@@ -143,16 +148,6 @@ class TorchProgram(FrameworkProgram):
                     hooks.enter_context(swapped(owner, **{name: unhurried}))
             yield
 
-    def _require_live_device(self) -> None:
-        """Raises `DeviceLost` after a sticky error, which fails every later call on the context."""
-        if self.device.type != "cuda":
-            return
-        try:
-            torch.cuda.synchronize()
-        except RuntimeError as error:
-            first_line = str(error).partition("\n")[0]
-            raise DeviceLost(Failure("launch", "device", first_line, output=str(error))) from None
-
     def _seed(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
         position, keywords = self.split_seed(direction, keywords)
         if position is None or self.timing:
@@ -167,17 +162,8 @@ class TorchProgram(FrameworkProgram):
             generator.set_offset(offset)
         return keywords
 
-    def timer(self, launch: Callable[[], object]) -> Timer:
-        measure = _event_timer(launch) if self.device.type == "cuda" else wall_timer(launch)
-
-        def timer(launches: int) -> float:
-            self.timing = True
-            try:
-                return measure(launches)
-            finally:
-                self.timing = False
-
-        return timer
+    def stream(self) -> int | None:
+        return int(torch.cuda.current_stream(self.device).cuda_stream)
 
 
 def _unregister(handler: Any, clock: Any) -> None:
@@ -207,19 +193,6 @@ def _compiled(entry: Callable[..., Any]) -> Any:
     torch._dynamo.config.recompile_limit = sys.maxsize
     torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
     return torch.compile(entry, dynamic=False)
-
-
-def _event_timer(launch: Callable[[], object]) -> Timer:
-    def timer(launches: int) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        for _ in range(launches):
-            launch()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1000
-
-    return timer
 
 
 def shared_tensor(array: Array) -> Any:

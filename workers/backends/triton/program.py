@@ -30,6 +30,7 @@ class TritonProgram(TorchProgram):
         super().__init__(request)
         if not self.interpreted:
             triton.runtime.driver.active.get_current_target()  # This compiles its driver stub.
+        self.copies = False  # Its own guards surround the inputs.
         self.guards = GuardedAllocator(self.device, request.kernel.memory.overread)
 
     def to_device(self, array: Array) -> Any:
