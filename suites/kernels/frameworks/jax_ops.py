@@ -29,9 +29,10 @@ def swiglu(a, b):
 
 
 def attention(q, k, v, causal):
-    """JAX has the heads on axis 2."""
+    """JAX has the heads on axis 2. On a GPU its products are tf32 by default."""
     turned = (tensor.swapaxes(1, 2) for tensor in (q, k, v))
-    return jax.nn.dot_product_attention(*turned, is_causal=causal).swapaxes(1, 2)
+    with jax.default_matmul_precision("highest"):
+        return jax.nn.dot_product_attention(*turned, is_causal=causal).swapaxes(1, 2)
 
 
 def layer_norm(x, weight, bias, eps, algorithm):

@@ -1,5 +1,7 @@
 """Torch's own functions, where their parameters differ from those of the op."""
 
+from contextlib import contextmanager
+
 import torch
 import torch.nn.functional as F
 
@@ -88,6 +90,67 @@ def per_row(loss):
 
 cross_entropy = soft_cross_entropy = per_row(F.cross_entropy)
 nll_loss = per_row(F.nll_loss)
+
+
+@contextmanager
+def without_shortcuts():
+    """On a GPU, torch by default convolves float32 as tf32, and may add bfloat16 products in
+    bfloat16. The switches are put back, since other kernels may run in this process.
+    """
+    cudnn, cublas = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, cublas.allow_bf16_reduced_precision_reduction
+    cudnn.allow_tf32 = cublas.allow_bf16_reduced_precision_reduction = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, cublas.allow_bf16_reduced_precision_reduction = before
+
+
+class FullPrecision(torch.autograd.Function):
+    """Holds `without_shortcuts` over the backward pass too, which runs after the entry returns."""
+
+    @staticmethod
+    def forward(context, function, attrs, *tensors):
+        context.function, context.attrs = function, attrs
+        context.save_for_backward(*tensors)
+        with without_shortcuts():
+            return function(*tensors, **attrs)
+
+    @staticmethod
+    def backward(context, dy):
+        leaves = [tensor.detach().requires_grad_() for tensor in context.saved_tensors]
+        with without_shortcuts(), torch.enable_grad():
+            y = context.function(*leaves, **context.attrs)
+            return None, None, *torch.autograd.grad(y, leaves, dy, materialize_grads=True)
+
+
+def in_full_precision(function):
+    def entry(*tensors, **attrs):
+        if tensors[0].is_cuda:
+            return FullPrecision.apply(function, attrs, *tensors)
+        return function(*tensors, **attrs)
+
+    return entry
+
+
+matmul, batched_matmul = map(in_full_precision, (torch.matmul, torch.bmm))
+linear, conv2d = map(in_full_precision, (F.linear, F.conv2d))
+
+
+def padded_scaled_matmul(a, b, a_scale, b_scale):
+    """For a GPU, where k and n must be multiples of 16, and a float32 output may not have a scale
+    for each row and column.
+    """
+
+    def padded(rows, more_rows):
+        sizes = len(rows) + more_rows, rows.shape[1] + -rows.shape[1] % 16
+        zeros = torch.zeros(sizes, dtype=torch.uint8, device=rows.device)
+        zeros[: len(rows), : rows.shape[1]] = rows.view(torch.uint8)
+        return zeros.view(rows.dtype)
+
+    n, one = b.shape[1], a_scale.new_ones(())
+    y = torch._scaled_mm(padded(a, 0), padded(b.T, -n % 16).T, one, one, out_dtype=torch.float32)
+    return y[:, :n] * a_scale[:, None] * b_scale
 
 
 def scaled_matmul(a, b, a_scale, b_scale):
