@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
 
 from workers.model.dtypes import Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, exact, model
@@ -20,6 +19,12 @@ Export = Callable[[Bounded], Any]
 """Makes what `Tensor.numpy` returns."""
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def _on_cpu(argument: Any) -> Any:
@@ -62,10 +67,10 @@ class _PythonCalls(OnCpu):
     ) -> Any:
         keywords = keywords or {}
         if function is torch.Tensor.tolist:
-            with _disable_current_modes():
+            with _unobserved():
                 return self._interception.escaped(arguments[0]).tolist()
         elif function in (torch.Tensor.numpy, torch.Tensor.__array__):
-            with _disable_current_modes():
+            with _unobserved():
                 return self._exported(arguments[0], function is torch.Tensor.numpy)
         elif function in _RECURRENT:  # oneDNN runs a whole layer as one op.
             was, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
@@ -105,7 +110,7 @@ def run(
 
 def imported(interception: Interception, x: Bounded) -> Any:
     """A tensor with this value and these errors."""
-    with _disable_current_modes():
+    with _unobserved():
         tensor = to_tensor(x.value).clone()
         interception.memory.write(tensor, x, True)
     return tensor
@@ -124,7 +129,7 @@ def _saving_narrowly(interception: Interception) -> Any:
     def saved(tensor: Any) -> Any:
         if tensor.dtype != torch.float32 or not interception.memory.has(tensor):
             return tensor
-        with _disable_current_modes():
+        with _unobserved():
             x, copy = interception.memory.read(tensor), tensor.detach().clone()
             interception.memory.write(copy, x.rounded(storage), True)
         return copy
@@ -135,7 +140,7 @@ def _saving_narrowly(interception: Interception) -> Any:
 
 
 def _gradients(outputs: Sequence[Any], upstream: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
-    with _disable_current_modes():
+    with _unobserved():
         pairs = [
             (output, to_tensor(given, OURS[output.dtype]).reshape(output.shape))
             for output, given in zip(outputs, upstream, strict=True)

@@ -76,10 +76,14 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        facts, keywords = _facts(op), keywords or {}
+        with torch._C.DisableTorchFunction():
+            if _facts(op).is_view:
+                return op(*arguments, **keywords or {})
+            return self._run(op, arguments, keywords or {})
+
+    def _run(self, op: Any, arguments: Any, keywords: Any) -> Any:
+        facts = _facts(op)
         name, memory = facts.name, self.memory
-        if facts.is_view:
-            return op(*arguments, **keywords)
         if facts.is_random:
             raise UnusableReference(
                 f"it draws random numbers ({name}), so no kernel can match it. For dropout, call "
