@@ -141,8 +141,9 @@ def _grouped(v: Values) -> Values:
 
 
 def _ungrouped(bound: ErrorBound, like: Array) -> ErrorBound:
-    arrays = {f.name: getattr(bound, f.name) for f in fields(bound)}
-    shaped = {name: x.reshape(like.shape) for name, x in arrays.items() if np.ndim(x)}
+    parts = {f.name: getattr(bound, f.name) for f in fields(bound)}
+    arrays = {name: x for name, x in parts.items() if isinstance(x, np.ndarray) and x.ndim}
+    shaped: dict[str, Any] = {name: x.reshape(like.shape) for name, x in arrays.items()}
     return replace(bound, **shaped)
 
 
