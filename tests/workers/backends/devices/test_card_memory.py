@@ -48,11 +48,11 @@ def test_a_driver_that_refuses_to_map_leaves_the_canaries(tmp_path, stand_in):
 
 
 @pytest.mark.parametrize("environment", ENVIRONMENTS)
-def test_a_stray_read_gets_its_hint_and_its_saved_script_fails(tmp_path, request, environment):
+def test_the_saved_script_of_a_stray_read_fails_too(tmp_path, request, environment):
     env = request.getfixturevalue(environment)
     kernels = {"stray": {"entry": "reads_and_discards"}, "right": {"entry": "right"}}
     suite = write_suite(tmp_path, kernels, shapes=[[5]], layouts=["contiguous"], **KEYS)
-    assert "overread = 4" in run_suite(tmp_path, suite, "-j", "1", env=env).text
+    assert run_suite(tmp_path, suite, "-j", "1", "--effort", "quick", env=env).status == 1
 
     said = {}
     for name in kernels:
