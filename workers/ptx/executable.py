@@ -50,6 +50,8 @@ class Executable:
             register_bytes=program.register_bytes,
             local_bytes=program.local_bytes,
             frame_bytes=program.frame_bytes,
+            reserved_offset=program.reserved_shared.start,
+            reserved_bytes=len(program.reserved_shared),
             replicated=program.is_triton,
             may_doubt=program.may_read_undefined,
         )

@@ -52,7 +52,7 @@ class Request(Structure):
     _fields_ = (
         *_each(c_void_p, "steps presets parameters regions owners output"),
         *_each(c_uint64, "step_count entry preset_count region_count register_bytes local_bytes"),
-        *_each(c_uint64, "frame_bytes shared_bytes"),
+        *_each(c_uint64, "frame_bytes reserved_offset reserved_bytes shared_bytes"),
         *_each(c_uint64 * 3, "grid block"),
         *_each(c_uint64, "resident_blocks seed max_work output_capacity replicated may_doubt"),
         *_each(c_uint64, "work output_size"),

@@ -239,7 +239,10 @@ def _close(body: Body, scope: _Scope) -> None:
     renamed = scope.renamed
 
     def named(name: str) -> str:
-        return "!" + named(name[1:]) if name[0] == "!" else renamed.get(name, name)
+        if name[0] == "!":
+            return "!" + named(name[1:])
+        register, dot, part = name.partition(".")
+        return renamed.get(register, register) + dot + part
 
     def rename(operand: Operand) -> Operand:
         if isinstance(operand, tuple):

@@ -41,6 +41,7 @@ typedef struct {
     const s32 *owners;     /* For each origin of addresses, its region or -1. */
     char *output;
     u64 step_count, entry, preset_count, region_count, register_bytes, local_bytes, frame_bytes;
+    u64 reserved_offset, reserved_bytes; /* Shared memory that belongs to cooperative groups. */
     u64 shared_bytes, grid[3], block[3], resident_blocks, seed, max_work, output_capacity;
     u64 replicated; /* Threads repeat each other's loads and drop the values, as Triton's do. */
     u64 may_doubt;  /* The kernel can read an undefined value, so it may have to run again. */

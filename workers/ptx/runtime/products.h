@@ -33,3 +33,10 @@ DEFINE_PRODUCT(product_s32, s32, rows[g] += x * y)
 DEFINE_PRODUCT(product_double, double, BY_COLUMN(__builtin_fma(x, y[n], rows[g][n])))
 DEFINE_PRODUCT(product_and, s32, BY_COLUMN(rows[g][n] + __builtin_popcount(x & y[n])))
 DEFINE_PRODUCT(product_xor, s32, BY_COLUMN(rows[g][n] + __builtin_popcount(x ^ y[n])))
+
+INLINE void quad_products(float a[4][8][4], float b[4][8][4], float sum[4][8][8]) {
+    for (int q = 0; q < 4; q++)
+        for (int m = 0; m < 8; m++)
+            for (int n = 0; n < 8; n++)
+                for (int k = 0; k < 4; k++) sum[q][m][n] += a[q][m][k] * b[q][n][k];
+}

@@ -229,6 +229,7 @@ static void start_block(Launch *launch, Block *b, u64 serial) {
     b->live_warps = low_bits(launch->warps);
     memset(b->shared, 0, request->shared_bytes);
     memset(b->state, NEVER_WRITTEN, request->shared_bytes);
+    memset(b->state + request->reserved_offset, DEFINED, request->reserved_bytes);
     for (u32 i = 0; i < launch->warps; i++) {
         Warp *w = &b->warps[i];
         w->live = w->ready = low_bits(MIN(32u, launch->threads - 32 * i));

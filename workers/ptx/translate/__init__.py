@@ -13,6 +13,7 @@ from workers.ptx.translate import (
     memory,
     movement,
     synchronisation,
+    video,
 )
 from workers.ptx.translate.calls import CallGraph
 from workers.ptx.translate.emitter import Emitter, Handler
@@ -24,6 +25,7 @@ from workers.ptx.variables import Variables
 _HANDLERS: dict[str, Handler] = {
     **by_rule(integer.RULES, floating.RULES, comparison.RULES, conversion.RULES),
     **movement.HANDLERS,
+    **video.HANDLERS,
     **memory.HANDLERS,
     **synchronisation.HANDLERS,
     **matrix.HANDLERS,
@@ -49,14 +51,16 @@ def translate(source: Source, variables: Variables, kernel: str) -> Program:
 
 
 def _translate_one(emitter: Emitter, instruction: Instruction) -> None:
+    opcode = Opcode(instruction.opcode)
     try:
-        handler = _HANDLERS.get(instruction.name)
-        if handler is None:
-            raise Unsupported(f"`{instruction.opcode}`")
-        emitter.begin(instruction)
-        handler(emitter, Opcode(instruction.opcode), instruction.operands)
+        if opcode.name not in _HANDLERS:
+            raise opcode.unsupported()
+        try:
+            emitter.begin(instruction)
+            _HANDLERS[opcode.name](emitter, opcode, instruction.operands)
+        except ValueError as error:  # Too many operands or too few, or one of the wrong kind.
+            opcode.done()  # A form that we do not know may have other operands.
+            where = f"line {instruction.line} of the PTX"
+            raise InvalidPtx(f"`{opcode.text}` on {where} has wrong operands: {error}") from None
     except Unsupported as error:
         raise Unsupported(error.what, line_of(instruction, emitter.program.source.files)) from None
-    except ValueError as error:  # Too many operands or too few, or one of the wrong kind.
-        where = f"line {instruction.line} of the PTX"
-        raise InvalidPtx(f"`{instruction.opcode}` on {where} has wrong operands: {error}") from None

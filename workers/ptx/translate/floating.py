@@ -1,5 +1,6 @@
 """Arithmetic in float, double, half and bfloat16, single or in pairs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -89,6 +90,8 @@ def _approximate(opcode: Opcode, form: Format) -> Rule:
         formula = "power_of_two({})"
     elif opcode.name == "rsqrt":
         formula = "1 / __builtin_sqrt({})"
+    elif opcode.name in ("sin", "cos") and opcode.has("2pi"):  # The angle is in turns.
+        formula = f"__builtin_{opcode.name}({2 * math.pi} * __builtin_remainder({{}}, 1))"
     else:
         formula = form.call(_APPROXIMATE[opcode.name], "{}")
     found = form.each(1, lambda a: form.bits(formula.format(form.value(a))))

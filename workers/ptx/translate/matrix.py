@@ -14,6 +14,7 @@ from workers.ptx.translate.products import (
     Product,
     per_register,
     product_code,
+    quad_product_code,
 )
 from workers.ptx.translate.steps import Argument, Slot
 
@@ -65,9 +66,20 @@ def _fragments(emitter: Emitter, product: Product, operands: Operands) -> list[l
 
 def _mma(emitter: Emitter, opcode: Opcode, operands: Operands) -> None:
     m, n, k = _shape(opcode)
-    if (opcode.one_of(_LAYOUTS), opcode.one_of(_LAYOUTS), n) != ("row", "col", 8):
+    by_row = [opcode.one_of(_LAYOUTS) == "row" for _ in "ab"]
+    kinds = [opcode.one_of(_TYPES) for _ in "dabc"]
+    if (m, n, k, kinds[1]) == (8, 8, 4, "f16"):
+        opcode.done()
+        d, a, b, c = kinds
+        fragments = _fragments(emitter, Product(m, k, d, a, b, c), operands)
+        slots = [slot for fragment in fragments for slot in fragment]
+        if len(slots) != sum(4 if kind == "f16" else 8 for kind in (d, c)) + 4:
+            raise ValueError("its fragments have other sizes")
+        emitter.emit(quad_product_code(by_row[0], by_row[1], d, c), slots, fragments[0])
+        return
+    if by_row != [True, False] or n != 8:
         raise opcode.unsupported()
-    product = _product(opcode, m, k, [opcode.one_of(_TYPES) for _ in range(4)])
+    product = _product(opcode, m, k, kinds)
     _multiply(emitter, product, *_fragments(emitter, product, operands))
 
 

@@ -59,6 +59,43 @@ def _elements(kind: str, bits: str) -> list[str]:
 
 
 @cache
+def quad_product_code(a_by_row: bool, b_by_row: bool, d: str, c: str) -> str:
+    """Volta's m8n8k4 in half: four products, each by lanes 4q to 4q + 3 and the four 16 above."""
+    counts = [4 if kind == "f16" else 8 for kind in (d, c)]
+    lanes = [f"{register(4, index)}[l]" for index in range(sum(counts) + 4)]
+    a, b = (
+        [value for bits in lanes[counts[0] + at :][:2] for value in _elements("f16", bits)]
+        for at in (0, 2)
+    )
+    addends = [value for bits in lanes[-counts[1] :] for value in _elements(c, bits)]
+
+    def cell(kind: str, i: int) -> str:
+        return (
+            f"[high + t][{i}]" if kind == "f16" else f"[high + t % 2 + {i & 2}][{i & 5} + (t & 2)]"
+        )
+
+    reads = [f"sum[q]{cell(c, i)} = {value};" for i, value in enumerate(addends)]
+    for name, values, is_along in (("a", a, a_by_row), ("b", b, not b_by_row)):
+        for i, value in enumerate(values):
+            reads.append(
+                f"{name}[q]{f'[high + t][{i}]' if is_along else f'[high + {i}][t]'} = {value};"
+            )
+    results = [f"to_{d}(sum[q]{cell(d, i)})" for i in range(8)]
+    if d == "f16":
+        results = [f"{x} | {y} << 16" for x, y in zip(results[::2], results[1::2], strict=True)]
+    writes = (f"{lane} = {result};" for lane, result in zip(lanes, results, strict=False))
+    each_lane = "for (int l = 0; l < 32; l++) { int q = l / 4 % 4, t = l % 4, high = l / 16 * 4;"
+    return "\n".join(
+        [
+            "float a[4][8][4], b[4][8][4], sum[4][8][8];",
+            f"{each_lane} {' '.join(reads)} }}",
+            "quad_products(a, b, sum);",
+            f"{each_lane} {' '.join(writes)} }}",
+        ]
+    )
+
+
+@cache
 def product_code(product: Product) -> str:
     """The step's arguments are the registers of D, A, B and C."""
     number = {"f64": "double", "s32": "s32"}.get(product.d, "float")

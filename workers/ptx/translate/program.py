@@ -10,6 +10,7 @@ from workers.ptx.translate.origins import Origin
 from workers.ptx.translate.steps import Late, Slot, Step
 from workers.ptx.variables import Variables, plain_name
 
+_RESERVED_BYTES = 288
 LAUNCH_FACTS = struct.Struct("7I4x2Q")
 """After the parameters: the block, the grid, the dynamic shared bytes, and the addresses of the
 grid's barrier and of the parameters."""
@@ -44,6 +45,7 @@ class Program:
 
         self.static_shared_bytes = self._shared_end = 0
         self.dynamic_shared = Late()
+        self.reserved_shared = range(0)
         self._dynamic_alignment = 16
         self._shared: dict[str, Allocation] = {}
 
@@ -90,6 +92,14 @@ class Program:
             self._shared_end = offset + variable.size
             self.static_shared_bytes += variable.size
         return self._shared[key].address - SHARED_WINDOW
+
+    def reserve_shared(self) -> int:
+        """The scratch memory of cooperative groups, which a card keeps beside a kernel's own."""
+        if not self.reserved_shared:
+            start = aligned(self._shared_end, 16)
+            self._shared_end = start + _RESERVED_BYTES
+            self.reserved_shared = range(start, self._shared_end)
+        return self.reserved_shared.start
 
     def shared_regions(self, dynamic_bytes: int) -> list[Allocation]:
         dynamic = Allocation(SHARED_WINDOW + self.dynamic_shared.value, dynamic_bytes, "")

@@ -23,6 +23,7 @@ def by_rule(*tables: Mapping[str, RuleMaker]) -> dict[str, Handler]:
 
     def handle(emitter: Emitter, opcode: Opcode, operands: Operands) -> None:
         rule = rule_of(opcode.text)
+        opcode.left.clear()  # The rule has taken them.
         results, *sources = operands
         sources += [CARRY] * rule.reads_carry
         if len(sources) != len(rule.inputs):

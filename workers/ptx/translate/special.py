@@ -36,6 +36,8 @@ PARAMETERS_ADDRESS = 40
 
 
 def special_register(program: Program, name: str) -> Slot | None:
+    if name == "%reserved_smem_offset_1":
+        return program.constant(program.reserve_shared())
     if name in _LAUNCH_FACTS:
         return program.launch_fact(_LAUNCH_FACTS[name])
     return program.preset(*_PRESETS[name]) if name in _PRESETS else None
