@@ -3,8 +3,9 @@
 import struct
 
 import numpy as np
+import pytest
 
-from workers.ptx import Module
+from workers.ptx import Fault, Module
 
 REGISTERS = """
 .reg .pred p<8>; .reg .b16 h<16>; .reg .b32 r<64>; .reg .b64 x<16>;
@@ -58,3 +59,10 @@ def run(body, threads=32, blocks=1, a=None, b=None, before="", architecture=80, 
     module = Module(header(architecture) + before + entry(body))
     launch(module, "k", blocks, threads, a, b, **options)
     return b
+
+
+def fault(*arguments, **options):
+    """What `run` raises."""
+    with pytest.raises(Fault) as caught:
+        run(*arguments, **options)
+    return caught.value
