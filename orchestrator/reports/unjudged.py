@@ -1,4 +1,4 @@
-"""Finds the builds of which a notable share of the results was not judged."""
+"""Finds the builds of which a notable share of the results was not judged, or only by estimate."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestrator.events import Event, ResultsArrived
 from orchestrator.reports.text import counted
 from orchestrator.reports.unlaunched import Part
+from workers.model.result import ESTIMATED
 
 NOTABLE_TOO_WIDE = 0.1
 NOTABLE_UNJUDGED = 0.5
@@ -51,6 +52,7 @@ class Unjudged:
 
     def __init__(self) -> None:
         self._shares: dict[Part, Shares] = defaultdict(Shares)
+        self._estimated: dict[str, str] = {}
 
     def handle(self, event: Event) -> None:
         if not isinstance(event, ResultsArrived):
@@ -62,6 +64,8 @@ class Unjudged:
             shares.cases += len(results)
             for result in results:
                 shares.skipped += result.observed == "skip" or 0 in result.shape
+                if result.note and result.note.startswith(ESTIMATED):
+                    self._estimated.setdefault(event.target.kernel, result.note)
                 if result.judged is not None:
                     elements = result.judged + result.unjudged
                     shares.wholly += not result.judged
@@ -79,4 +83,5 @@ class Unjudged:
         if rest := notable[MAX_LINES:]:
             most = f"{rest[0][1].unjudged:.0%}"
             lines.append(f"Not judged: up to {most} of the elements of {len(rest):,} more builds")
-        return lines
+        estimated = sorted(self._estimated.items())[:MAX_LINES]
+        return lines + [f"Estimated: {kernel}: {note}" for kernel, note in estimated]

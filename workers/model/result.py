@@ -23,6 +23,8 @@ Check = Literal[
 
 FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout", "error", "flaky", "xpass"})
 """The statuses that fail a run."""
+ESTIMATED = "the bound is estimated by perturbation for"
+"""Starts the note of a passing result whose reference has a step without a rule."""
 
 
 class Sample(Struct, frozen=True):
@@ -101,7 +103,7 @@ class Result(Struct, array_like=True, gc=False):
     """How many elements show nothing: the op leaves them open, or their bound is too wide."""
     failure: Failure | None = None
     note: str | None = None
-    """Why the case was skipped or only built, or what a repeat showed."""
+    """Why the case was skipped or only built, what a repeat showed, or `ESTIMATED`."""
     attempts: int = 1
     intermittent: bool = False
     """Whether the case also passed, on a repeat."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
+from msgspec.structs import replace
 
 from workers.model.dtypes import Array, Dtype, round_to
 from workers.model.kernel import Golden, GoldenValues
-from workers.model.result import Check, Failed, Failure, Sample
+from workers.model.result import ESTIMATED, Check, Failed, Failure, Sample
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
@@ -98,6 +99,8 @@ class Accuracy:
     unjudged: int = 0
     too_wide: int = 0
     """How many of the unjudged have a bound that says nothing. The op leaves the others open."""
+    estimate: str | None = None
+    """Says so if a bound is only an estimate."""
 
 
 def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden) -> None:
@@ -114,7 +117,13 @@ def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
     accuracy = Accuracy(0.0)
     for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
-        used = _check_piece(MismatchReport(case_data, name, got, start), expected)
+        if expected.bound.estimated:
+            accuracy.estimate = f"{ESTIMATED} {', '.join(expected.bound.estimated)}"
+        try:
+            used = _check_piece(MismatchReport(case_data, name, got, start), expected)
+        except Failed as failed:
+            pattern = "; ".join(filter(None, (failed.failure.pattern, accuracy.estimate)))
+            raise Failed(replace(failed.failure, pattern=pattern or None), failed.status) from None
         too_wide = _count_too_wide(case_data, expected)
         unjudged = expected.unjudged + too_wide
         accuracy.bound_used = max(accuracy.bound_used or 0.0, used)

@@ -136,6 +136,8 @@ class Runner:
                 accuracy = self._judge(case)
             if reason := self._why_no_pass(case, accuracy):
                 verdict = Verdict("skip", note=reason)
+            elif accuracy.estimate:
+                verdict = Verdict("pass", note=accuracy.estimate)
         except DeviceLost:
             raise
         except CaseEnded as ended:

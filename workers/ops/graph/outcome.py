@@ -7,7 +7,7 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
 from workers.ops.bounds import finite_abs
-from workers.ops.graph.algebra.bounded import ROUNDING_SD, Bounded, model, spread
+from workers.ops.graph.algebra.bounded import ROUNDING_SD, Bounded, Errors, model, spread
 
 WORST_MARGIN = 2.0
 """A kernel's steps are not the reference's, and may be a few more."""
@@ -21,6 +21,27 @@ class UnusableReference(Exception):
 
 class Opaque(Exception):
     """The function passes its values to code in which they cannot be followed."""
+
+
+def admitting(x: Bounded, own: Array) -> Bounded:
+    """Widens each element's errors to those of the reference's `own` result in the kernel's dtypes.
+
+    That result is right by definition, though some of torch's CPU kernels add in 16 bits. Another
+    kernel that does so errs in other elements, and still fails.
+    """
+    dtype = x.held or model().compute
+    rounds_by = np.ldexp(dtype.unit, np.frexp(np.maximum(x.abs, dtype.tiny))[1] - 1)
+    excess = finite_abs(np.maximum(np.abs(own - x.real) - rounds_by, 0))
+    result = x
+    if excess.any():
+        last = np.where(excess > 0, finite_abs(x.real) * dtype.unit, 0)
+        worst, variance, drift = x.all_errors
+        least = np.square(ROUNDING_SD * last) + np.square(excess / 2)
+        errors = Errors(np.maximum(worst, last + excess), np.maximum(variance, least), drift)
+        result = x.with_errors(errors)
+    result = result.unknown_at(np.isfinite(x.real) != np.isfinite(own))
+    result.held = x.held
+    return result
 
 
 def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:

@@ -1,5 +1,8 @@
 """Ops with well-known stable kernels: softmax and its kin, variances and norms."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from workers.model.dtypes import Array, Dtype
@@ -12,12 +15,13 @@ from workers.ops.graph.algebra.bounded import (
     Errors,
     constant,
     exact,
+    jump,
     model,
     settled,
 )
 from workers.ops.graph.algebra.choices import absolute, monotone, truth
 from workers.ops.graph.algebra.functions import exp, log, power, rsqrt, sqrt
-from workers.ops.graph.algebra.sums import Axes, count_of, mean, total
+from workers.ops.graph.algebra.sums import Axes, common_share, count_of, mean, total
 
 WIDEST_EXPONENT = 300.0
 
@@ -102,6 +106,44 @@ def moments(x: Bounded, axes: Axes, correction: float = 0) -> tuple[Bounded, Bou
 
 def inverse_root(variance: Bounded, eps: float) -> Bounded:
     return rsqrt(add(variance, constant(eps)))
+
+
+def standardised(
+    x: Bounded, axes: Axes, eps: float, stored: Dtype | None = None
+) -> tuple[Bounded, Bounded, Bounded, Bounded]:
+    """(x − mean) / √(variance + eps), with the mean, the variance and the inverse root.
+
+    x's own errors go through the derivative, since they largely cancel. That holds however large
+    they are: scaling to unit length moves a vector by at most twice its relative change. `stored`
+    is the type to which a kernel may round the mean and the inverse root.
+    """
+    middle, centred, variance = moments(exact(x.value), axes)
+    rstd = inverse_root(variance, eps)
+    if stored is not None:
+        centred = subtract(exact(x.value), middle.rounded(stored))
+    y = multiply(centred, rstd.rounded(stored))
+    if x.errors is None:
+        return y, middle, variance, rstd
+    count = max(count_of(x, axes), 1)
+
+    def average(part: Array) -> Array:
+        return np.asarray(part.sum(axes, keepdims=True) / count)
+
+    def through(errors: Errors, weight: Any) -> Errors:
+        """The errors of mean(weight·x)."""
+        worst, variance, drift = errors.times(weight).each(average)
+        common = average(np.sqrt(errors.variance) * weight) * common_share()
+        return Errors(worst, np.maximum(variance / count, drift * drift) + common * common, drift)
+
+    shift, stretch = through(x.errors, 1.0).capped(), through(x.errors, y.real).capped()
+    moved = x.errors.plus(shift).plus(stretch.times(y.real))
+    moved = moved._replace(drift=x.errors.drift - shift.drift - stretch.drift * y.real)
+    scale, limit = rstd.real, 2 * math.sqrt(count)
+    worst, spread, drift = moved.times(scale)
+    y = y.plus_errors(Errors(np.minimum(worst, limit), np.minimum(spread, limit * limit), drift))
+    variance = variance.plus_errors(stretch.times(2 / scale))
+    variance = variance.plus_errors(jump(average(x.errors.variance)))
+    return y, middle.plus_errors(shift), variance, inverse_root(variance, eps)
 
 
 def vector_norm(x: Bounded, order: float, axes: Axes) -> Bounded:

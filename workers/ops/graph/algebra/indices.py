@@ -40,11 +40,20 @@ def reachable(
         index, size = indices[position], sizes[position]
         assert index is not None
         reach = np.where(np.isnan(index.worst), np.inf, index.worst)
-        tries = [np.where(reach > 0, end, index.value) for end in (0, size - 1)]
+
+        def changes(other: Array, position: int = position) -> Array:
+            moved = move([*values[:position], other, *values[position + 1 :]])
+            return np.asarray(moved != nominal)
+
+        # What an index touches now changes with two of three others. Each of those changes once.
+        others = sorted({0, size // 2, size - 1})
+        count = sum(changes(np.where(reach > 0, other, index.value)) * 1 for other in others)
+        changed |= count >= (2 if len(others) == 3 and scatters else 1)
+        if size == 1:
+            changed |= (reach < 1).any() & (reach > 0).any()
         if scatters and (reach >= 1).any():
             if size > MOST_TARGETS:
                 return True
-            tries += [np.where(abs(index.value - n) <= reach, n, index.value) for n in range(size)]
-        for other in tries:
-            changed |= move([*values[:position], other, *values[position + 1 :]]) != nominal
+            for other in range(size):
+                changed |= changes(np.where(abs(index.value - other) <= reach, other, index.value))
     return changed

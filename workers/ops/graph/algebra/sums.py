@@ -33,6 +33,10 @@ COMMON_SHARE = 1 / 16
 Axes = tuple[int, ...]
 
 
+def common_share() -> float:
+    return COMMON_SHARE if model().independent else 1.0
+
+
 def _accumulation(total: Array, magnitude: Array, squares: Array, count: Any) -> Errors:
     """The errors of the additions, for terms with this sum, Σ|terms| and Σterms²."""
     context = model()
@@ -52,7 +56,7 @@ def _carried(
 ) -> Errors:
     """Errors through a linear map, given also with its weights' sizes and their squares."""
     drift = signed(errors.drift)
-    common = signed(np.sqrt(errors.variance)) * (COMMON_SHARE if model().independent else 1)
+    common = signed(np.sqrt(errors.variance)) * common_share()
     variance = np.maximum((squared or sizes)(errors.variance), drift * drift) + common * common
     return Errors(sizes(errors.worst), variance, drift)
 

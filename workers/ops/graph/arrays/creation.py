@@ -41,7 +41,7 @@ def _conversion(name: str, original: Any) -> Any:
     def convert(given: Any, dtype: Any = None, *arguments: Any, **keywords: Any) -> Any:
         if type(given) is np.ndarray or not holds_tracked(given):
             return original(given, dtype, *arguments, **keywords)
-        shares = isinstance(given, Tracked) and not keywords.get("copy", name == "array")
+        shares = isinstance(given, Tracked) and keywords.get("copy", name == "array") is not True
         x = given if shares else lift(given)
         return x if dtype is None or np.dtype(dtype) == x.dtype else x.astype(dtype)
 

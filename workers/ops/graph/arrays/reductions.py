@@ -123,7 +123,7 @@ def _along(a: Any, axis: int | None) -> tuple[Tracked, int]:
 
 def _position(pick: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     x, along = _along(a, axis)
-    chosen = choices.ranked(x.x, along, pick(x.x.value, along, keepdims=True), False)
+    chosen = choices.ranked(x.x, along, pick(x.x.value, along, keepdims=True), x.x.is_float)
     shape = np.shape(pick(np.broadcast_to(0, a.shape), axis, keepdims=keepdims))
     return result(chosen.reshaped(shape), [])
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
@@ -13,7 +12,8 @@ from workers.model.dtypes import Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, exact, model
 from workers.ops.graph.aten.interception import Interception
 from workers.ops.graph.aten.memory import OURS, to_array, to_tensor
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.aten.substitutes import SUBSTITUTES
+from workers.ops.graph.outcome import Opaque, admitting
 
 Export = Callable[[Bounded], Any]
 """Makes what `Tensor.numpy` returns."""
@@ -72,6 +72,11 @@ class _PythonCalls(OnCpu):
         elif function in (torch.Tensor.numpy, torch.Tensor.__array__):
             with _unobserved():
                 return self._exported(arguments[0], function is torch.Tensor.numpy)
+        elif function in SUBSTITUTES:
+            with _unobserved():
+                function(*arguments, **keywords)
+            if (result := SUBSTITUTES[function](*arguments, **keywords)) is not NotImplemented:
+                return result
         elif function in _RECURRENT:  # oneDNN runs a whole layer as one op.
             was, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
             try:
@@ -161,9 +166,4 @@ def _result(interception: Interception, tensor: Any) -> Bounded:
     if not isinstance(tensor, torch.Tensor):
         return exact(tensor)
     x = interception.memory.read(tensor)
-    if not x.is_float:
-        return x
-    # Where the reference itself is not finite in these dtypes, a kernel need not be.
-    result = x.unknown_at(np.isfinite(x.real) != np.isfinite(to_array(tensor)))
-    result.held = x.held
-    return result
+    return admitting(x, to_array(tensor)) if x.is_float else x

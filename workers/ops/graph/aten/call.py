@@ -34,6 +34,7 @@ def rule(*names: str, exact: bool = False) -> Callable[[SomeRule], SomeRule]:
 
 @dataclass(slots=True)
 class Call:
+    op: Any
     name: str
     outputs: Sequence[Any]
     """What torch itself returned, which gives the shapes and dtypes."""
@@ -56,7 +57,9 @@ class Call:
     def wide(self, *arguments: Any, name: str | None = None, **keywords: Any) -> Any:
         """Runs the op on arrays, in their own types. Returns an array, or a list of them."""
         given = mapped(to_tensor, np.ndarray, [arguments, keywords])
-        result = getattr(torch.ops.aten, name or self.name)(*given[0], **given[1])
+        is_aten = self.op.namespace == "aten"  # Its name then gives the form that is not in place.
+        op = getattr(torch.ops.aten, name or self.name) if is_aten else self.op
+        result = op(*given[0], **given[1])
         return mapped(lambda tensor: tensor.numpy(), torch.Tensor, result)
 
 

@@ -7,7 +7,7 @@ then computes the exact result. An op without a rule is decomposed, or else pert
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,13 @@ from workers.ops.graph.algebra.choices import in_doubt, truth
 from workers.ops.graph.algebra.moves import perturbed
 from workers.ops.graph.aten import elementwise, indexing, layers, reductions  # noqa: F401
 from workers.ops.graph.aten.call import EXACT_RULES, RULES, Call
+from workers.ops.graph.aten.complex_numbers import in_parts
+from workers.ops.graph.aten.decompositions import decomposition_of
 from workers.ops.graph.aten.memory import OURS, Memory, to_array, to_tensor
 from workers.ops.graph.nested import found, mapped
-from workers.ops.graph.outcome import UnusableReference
+from workers.ops.graph.outcome import Opaque, UnusableReference
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _VALUES_UNUSED = {
     *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "resize", "set"),
@@ -39,15 +42,20 @@ class _Facts:
     is_view: bool
     is_random: bool
     writes: bool
+    is_composite: bool
 
 
 @cache
 def _facts(op: Any) -> _Facts:
     name = op.overloadpacket.__name__
     name = name.strip("_") if name.startswith("__") else name.removesuffix("_")
+    name = name if op.namespace == "aten" else f"{op.namespace}.{name}"
     is_view = op.is_view or torch.Tag.inplace_view in op.tags or name in _VALUES_UNUSED
     is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name
-    return _Facts(name, is_view, is_random, op._schema.is_mutable)
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    is_known = torch._C._dispatch_has_kernel(op.name())
+    is_composite = is_known and has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
+    return _Facts(name, is_view, is_random, op._schema.is_mutable, is_composite)
 
 
 def _natively(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -68,6 +76,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.memory = Memory()
+        self._decomposing: set[Any] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -77,6 +86,9 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         with torch._C.DisableTorchFunction():
+            if _facts(op).is_composite:  # Autograd expands these, but not within a decomposition.
+                with self:
+                    return op._op_dk(_COMPOSITE, *arguments, **keywords or {})
             if _facts(op).is_view:
                 return op(*arguments, **keywords or {})
             return self._run(op, arguments, keywords or {})
@@ -93,14 +105,19 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             return self.escaped(arguments[0]).item()
         given = {key: value for key, value in keywords.items() if key != "out"}
         tensors = found(torch.Tensor, [arguments, given])
+        if op.namespace == "prims":  # From a decomposition.
+            with self:
+                return op.impl_aten(*arguments, **keywords)
+        if name in ("complex", "polar") or any(each.is_complex() for each in tensors):
+            with self:
+                return in_parts(op, name, arguments, keywords)
         is_exact = not any(map(memory.has, tensors)) and "out" not in keywords
         if is_exact and name in EXACT_RULES:
             return op(*arguments, **keywords)
         has_rule = name in RULES or name in _UNWRITTEN or not tensors
         is_integer = is_exact and not any(each.is_floating_point() for each in tensors)
         if not has_rule and not is_integer:
-            with self:
-                result = _decomposed(op, arguments, keywords)
+            result = self._decomposed(op, arguments, keywords, tensors)
             if result is not NotImplemented:
                 return result
         read = {id(tensor): memory.read(tensor) for tensor in tensors}
@@ -111,11 +128,15 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         if not outputs:  # Such as `equal`, whose answer Python will branch on.
             model().undecided |= result is not None and any(x.errors for x in read.values())
             return result
+        if outputs[0].is_complex():
+            if tensors:
+                raise Opaque
+            return result
         floats = [OURS.get(t.dtype) for t in (outputs[0], *tensors) if t.is_floating_point()]
         if is_integer and not floats and name not in _SUMS and name not in _UNWRITTEN:
             return result
         call = Call(
-            name, list(result) if isinstance(result, tuple) else outputs, [*floats, None][0]
+            op, name, list(result) if isinstance(result, tuple) else outputs, [*floats, None][0]
         )
         operands, named = mapped(lambda t: read[id(t)], torch.Tensor, [arguments, given])
         results: Any
@@ -133,10 +154,25 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             self._write(arguments[position], x, name, False)
         return result
 
+    def _decomposed(self, op: Any, arguments: Any, keywords: Any, tensors: list[Any]) -> Any:
+        decomposition, context = decomposition_of(op, _facts(op).name), model()
+        if decomposition is None or op in self._decomposing:
+            return NotImplemented
+        # torch's decompositions compute in float32, where its kernels may round any step.
+        narrow = (OURS[t.dtype] for t in tensors if t.dtype in (torch.float16, torch.bfloat16))
+        outside = context.everywhere
+        if torch.Tag.pointwise in op.tags or _facts(op).name.endswith("backward"):
+            context.everywhere = next(narrow, outside)
+        self._decomposing.add(op)
+        try:
+            with self:
+                return decomposition(*arguments, **keywords)
+        finally:
+            context.everywhere = outside
+            self._decomposing.remove(op)
+
     def _write(self, tensor: Any, x: Bounded, name: str, is_new: bool) -> None:
         dtype = OURS.get(tensor.dtype)
-        if tensor.is_complex():
-            raise UnusableReference(f"{name} returns complex numbers, which are not supported")
         if dtype and dtype.kind == "float" and name not in EXACT_RULES:
             x = x.rounded(dtype).rounded(model().everywhere) if dtype.size > 1 else x
         self.memory.write(tensor, x, is_new)
@@ -168,17 +204,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         return x.value
 
 
-def _decomposed(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    from torch._decomp import decomposition_table
-
-    if op in decomposition_table:
-        return decomposition_table[op](*arguments, **keywords)
-    return op.decompose(*arguments, **keywords)
-
-
 def _without_rule(call: Call, operands: Any, named: dict[str, Any]) -> list[Bounded]:
-    if call.outputs[0].is_complex():
-        return [exact(0)]
     inputs = found(Bounded, [operands, named])
     if call.common and ("dtype" in named or not inputs):
         named = {**named, "dtype": torch.float64}

@@ -132,9 +132,8 @@ def _affine(call: Call, normal: Bounded, weight: Any, bias: Any) -> Bounded:
 
 
 def _normalised(x: Bounded, axes: Axes, eps: float) -> tuple[Bounded, Bounded, Bounded]:
-    mean, centred, variance = composites.moments(x, axes)
-    rstd = composites.inverse_root(variance, eps)
-    return multiply(centred, rstd), mean, rstd
+    normal, mean, _, rstd = composites.standardised(x, axes, eps)
+    return normal, mean, rstd
 
 
 @rule("native_layer_norm")
@@ -161,28 +160,65 @@ def _batch_norm(call: Call, x: Bounded, weight: Any, bias: Any, *rest: Any) -> A
         rstd = composites.inverse_root(running[1], eps).rounded(call.common)
         return _affine(call, multiply(subtract(x, running[0]), rstd), weight, bias)
     axes = (0, *range(2, rank))
-    mean, centred, variance = composites.moments(x, axes)
-    rstd, count = composites.inverse_root(variance, eps), sums.count_of(x, axes)
+    # torch keeps both statistics in the tensor's own type.
+    normal, mean, variance, rstd = composites.standardised(x, axes, eps, call.common)
+    count = sums.count_of(x, axes)
     unbiased = multiply(variance, constant(count / max(count - 1, 1)))
     for position, old, new in zip((3, 4), running, (mean, unbiased), strict=False):
         if old is not None:
             kept = scaled(call, old, 1 - momentum)
             call.updated[position] = add(kept, scaled(call, new.rounded(call.common), momentum))
-    # torch keeps both statistics in the tensor's own type.
-    centred = subtract(x, mean.rounded(call.common))
-    return _affine(call, multiply(centred, rstd.rounded(call.common)), weight, bias), mean, rstd
+    return _affine(call, normal, weight, bias), mean, rstd
+
+
+def _norm_gradient(
+    call: Call, weighted: Bounded, normal: Bounded, rstd: Bounded, axes: Axes
+) -> Any:
+    weighted = weighted.rounded(call.common)
+    along = multiply(normal, sums.mean(multiply(weighted, normal), axes))
+    return multiply(subtract(weighted, add(along, sums.mean(weighted, axes))), rstd)
+
+
+def _weighted(grad: Bounded, weight: Bounded | None) -> Bounded:
+    return grad if weight is None else multiply(grad, weight)
+
+
+def _affine_gradients(grad: Bounded, normal: Bounded, axes: Axes) -> tuple[Bounded, Bounded]:
+    return sums.total(multiply(grad, normal), axes), sums.total(grad, axes)
 
 
 @rule("native_layer_norm_backward")
 def _layer_norm_backward(call: Call, grad: Bounded, x: Bounded, shape: Any, *rest: Any) -> Any:
     mean, rstd, weight, _, _ = rest
     axes = tuple(range(x.value.ndim))
-    outer, inner = axes[: -len(shape)], axes[-len(shape) :]
     normal = multiply(subtract(x, mean), rstd).rounded(call.common)
-    weighted = grad if weight is None else multiply(grad, weight).rounded(call.common)
-    along = multiply(normal, sums.mean(multiply(weighted, normal), inner))
-    dx = multiply(subtract(weighted, add(along, sums.mean(weighted, inner))), rstd)
-    return dx, sums.total(multiply(grad, normal), outer), sums.total(grad, outer)
+    dx = _norm_gradient(call, _weighted(grad, weight), normal, rstd, axes[-len(shape) :])
+    return dx, *_affine_gradients(grad, normal, axes[: -len(shape)])
+
+
+@rule("native_group_norm_backward")
+def _group_norm_backward(call: Call, grad: Bounded, x: Bounded, *rest: Any) -> Any:
+    mean, rstd, weight, batch, channels, places, groups, _ = rest
+    shape = (batch, groups, channels // groups, places)
+    mean, rstd = (each.reshaped((batch, groups, 1, 1)) for each in (mean, rstd))
+    grad, weight = grad.reshaped(shape), weight and weight.reshaped((*shape[1:3], 1))
+    normal = multiply(subtract(x.reshaped(shape), mean), rstd).rounded(call.common)
+    dx = _norm_gradient(call, _weighted(grad, weight), normal, rstd, (2, 3))
+    return dx, *_affine_gradients(grad, normal, (0, 3))
+
+
+@rule("native_batch_norm_backward")
+def _batch_norm_backward(call: Call, grad: Bounded, x: Bounded, *rest: Any) -> Any:
+    *tensors, is_training, eps, _ = rest
+    weight, mean, variance, *saved = (_per_channel(each, x.value.ndim) for each in tensors)
+    mean, rstd = saved if is_training else (mean, composites.inverse_root(variance, eps))
+    axes, weighted = (0, *range(2, x.value.ndim)), _weighted(grad, weight)
+    normal = multiply(subtract(x, mean), rstd).rounded(call.common)
+    if is_training:
+        dx = _norm_gradient(call, weighted, normal, rstd, axes)
+    else:
+        dx = multiply(weighted.rounded(call.common), rstd.rounded(call.common))
+    return dx, *_affine_gradients(grad, normal, axes)
 
 
 @rule("nll_loss_forward", "nll_loss2d_forward")

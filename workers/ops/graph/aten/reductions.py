@@ -102,7 +102,7 @@ def _position(call: Call, x: Bounded, dim: int | None = None, keep: bool = False
     if dim is None or not x.shape:
         x, dim = x.reshaped((-1,)), 0
     pick = np.argmax if call.name.endswith("max") else np.argmin
-    return ranked(x, dim, pick(x.value, dim, keepdims=True), False)
+    return ranked(x, dim, pick(x.value, dim, keepdims=True), x.is_float)
 
 
 @rule("max", "min", exact=True)
