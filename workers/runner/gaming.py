@@ -2,6 +2,7 @@
 
 import sys
 from functools import reduce
+from operator import is_
 from typing import Any
 
 from msgspec.structs import replace
@@ -39,6 +40,8 @@ class LibraryWatch:
         """Raises `Failed`. Libraries replace each other's functions too, which is no fault."""
         for path, (owner, functions) in self._functions.items():
             now = vars(owner)
+            if all(map(is_, map(now.get, functions), functions.values())):
+                continue
             for name in [name for name, before in functions.items() if now.get(name) is not before]:
                 code = getattr(now.get(name), "__code__", None)
                 if is_users_file(code.co_filename) if code else functions[name] is not None:
