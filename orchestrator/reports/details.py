@@ -39,6 +39,8 @@ _BY_CAUSE = {
     "reads_outside": "reads out of bounds",
     "reads_output": "reads its output before writing it",
     "input_changed": "changes its input",
+    "patches": "tampers with the test",
+    "returned": "returns other outputs",
     "fp_mode": "changes the floating-point mode",
 }
 _BY_CHECK = {
@@ -84,7 +86,7 @@ def command(run: RunStarted | None, *words: str) -> str:
 
 def headline(result: Result) -> str:
     check, cause = (result.failure.check, result.failure.cause) if result.failure else ("", "")
-    found = _BY_CAUSE.get(cause) if check == "memory" else None
+    found = _BY_CAUSE.get(cause) if check in ("memory", "launch") else None
     words = _BY_STATUS.get(result.status) or found or _BY_CHECK.get(check or "", "fails")
     backward = result.direction == "backward" and check not in ("build", "gradient")
     return f"{words} (backward)" if backward else words

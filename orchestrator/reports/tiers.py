@@ -81,7 +81,9 @@ def _wrong(tally: Tally, cells: Sequence[Cell], tier: Tier) -> str:
                 return f"its reference fails {PLACES[tier]}"
             diagnosis = tally.group_of(cell.target, result).diagnosis
             pattern = diagnosis.pattern if diagnosis and tier != "example" else None
-            return f"wrong {PLACES[tier]}" + (f": {pattern}" if pattern else "")
+            return f"wrong {PLACES[tier]}" + (
+                f": {pattern.replace(' mod ', ' % ')}" if pattern else ""
+            )
     return f"known to be wrong {PLACES[tier]}"
 
 

@@ -22,6 +22,8 @@ SECONDS_PER_GROUP: dict[Effort, float] = {"quick": 1.0, "standard": 3.0, "thorou
 GROUPS_IN_BUDGET = 30
 """Triage takes at most as long as this many groups would, one after another."""
 CASES_PER_GROUP = 4096
+SLOWER_WITH_A_REFERENCE = 4
+"""Each trial then follows a graph, so a group gets this multiple of its time."""
 
 
 class _FailedCases:
@@ -92,7 +94,7 @@ class TriageQueue:
             target.kernel_index,
             target.variant,
             indices,
-            self._seconds,
+            self._seconds * (SLOWER_WITH_A_REFERENCE if target.has_example else 1),
             group.hangs,
             places,
             is_alone,

@@ -211,8 +211,9 @@ def _read_backend(draft: Draft, bundle: FileBundle, op: Op | None) -> Backend | 
     with draft.at("backend"):
         written = draft.table.backend
         if written is None:
-            name = "python" if draft.table.entry == ITSELF else _inferred_backend(draft, bundle)
-            if name == "python" and op and op.spec:  # It may use its tensors' methods alone.
+            plain = backends.backend_for_imports(())
+            name = plain if draft.table.entry == ITSELF else _inferred_backend(draft, bundle)
+            if name == plain and op and op.spec:  # It may use its tensors' methods alone.
                 name = backends.backend_for_imports([op.spec.framework])
         else:
             name = backends.backend_for_alias(folded(written))

@@ -12,6 +12,7 @@ from workers.model.dtypes import Array, Dtype
 from workers.ops.signature import ShapeError
 from workers.triage.fresh import generated, resized, spread
 from workers.triage.trials import Tensors, TrialRunner, admits, dtype_of, with_tensors
+from workers.triage.triggers import LARGE_FROM
 
 MAX_COMPARED = 1500
 MAX_CONDITIONS = 2
@@ -35,6 +36,12 @@ _SPECIAL: dict[str, Callable[[Array, Dtype], Array]] = {
     "NaN or infinite": lambda values, dtype: ~np.isfinite(values),
     "subnormal": lambda values, dtype: (values != 0) & (np.abs(values) < dtype.tiny),
 }
+_ORDINARY: dict[str, Callable[[Array, Dtype], Array]] = {
+    "large": lambda values, dtype: np.abs(values) > LARGE_FROM,
+    "zero": lambda values, dtype: values == 0,
+    "negative": lambda values, dtype: values < 0,
+}
+"""What an example often lacks, and a kernel that was tried only on that may get wrong."""
 
 
 @dataclass(frozen=True)
@@ -196,12 +203,15 @@ def _spot_checks(
         above = sorted((f for f in outside if f[axis] > most), key=lambda f: f[axis])
         below = sorted((f for f in outside if f[axis] < least), key=lambda f: -f[axis])
         checks += [*spread(above, SPOT_CHECKS), *below[:1]]
+        if condition.is_tail:  # The least multiple tells this width from twice that.
+            width = min(filter(None, (facts[axis] for facts in outside)), default=0)
+            checks = [*spread([f for f in outside if f[axis] == width], 2), *checks]
     return list({id(facts): facts for facts in checks}.values())
 
 
 def needed_values(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     """The special values without which the failures pass. Raises `OutOfTime`."""
-    candidates = list(_SPECIAL)
+    candidates = [*_SPECIAL, *(_ORDINARY if trials.op.spec else ())]
     for case in (trials.best, *spread(failed, SPOT_CHECKS)):
         if not case.is_from_suite and (tensors := trials.tensors_of(case)):
             while candidates and not _passes_without(trials, case, tensors, candidates[0]):
@@ -223,11 +233,13 @@ def _passes_without(trials: TrialRunner, case: Case, tensors: Tensors, kind: str
         if dtype.kind != "float" or not trials.is_free(name):
             continue
         with np.errstate(all="ignore"):
-            found = _SPECIAL[kind](array.astype(np.float64), dtype)
+            found = (_SPECIAL | _ORDINARY)[kind](array.astype(np.float64), dtype)
         domain = trials.allowed_values(case, name, array)
         if found.any() and (plain := [value for value in (1, 0) if admits(domain, value)]):
             cleaned[name] = array.copy()
-            cleaned[name][found] = plain[0]
+            # Equal values, such as a row of ones, would hide many other faults as well.
+            varied = 1 - np.flatnonzero(found) * 0.618 % 0.5 if kind in _ORDINARY else 1
+            cleaned[name][found] = plain[0] * varied
     if all(cleaned[name] is tensors[name] for name in tensors):
         return False
     return trials.run(with_tensors(case, cleaned)).held

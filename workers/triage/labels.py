@@ -9,11 +9,17 @@ from workers.triage.trials import as_tensors, dtype_of
 
 MAX_LISTED = 12
 MAX_EXCEPTIONS = 3
+MAX_TENSORS = 12
+"""A network has hundreds of parameters."""
 MAX_DIGITS = 17
 
 
 def describe(matrix: Matrix, case: Case) -> str:
     parts = [f"shape {list(case.shape.sizes)}"]
+    if matrix.op.spec:
+        parts = [
+            f"{dim} = {size}" for dim, size in zip(matrix.op.dims, case.shape.sizes, strict=True)
+        ]
     parts += (f"{name} {list(sizes)}" for name, sizes in (case.shape.operands or {}).items())
     for name, value in case.attrs.items():
         if value != matrix.op.default_attrs.get(name):
@@ -25,7 +31,7 @@ def describe(matrix: Matrix, case: Case) -> str:
     elif case.example is not None:
         parts.append(f"example {case.example}")
     elif case.values is not None:
-        for name, array in as_tensors(matrix, case, case.values).items():
+        for name, array in list(as_tensors(matrix, case, case.values).items())[:MAX_TENSORS]:
             parts.append(_tensor(name, array, dtype_of(matrix, name)))
     elif isinstance(case.inputs, str):
         parts.append(f"{case.inputs} inputs")

@@ -19,6 +19,7 @@ from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.model.expressions import ExpressionError
 from workers.model.kernel import MemoryContract, Numerics
 from workers.model.result import Failure, Observed, Result, Verdict
+from workers.ops.functions.op import FunctionOp
 from workers.ops.op import Domain
 from workers.sandbox.messages import TryCase
 from workers.sandbox.supervised_runner import SupervisedRunner
@@ -62,6 +63,8 @@ class TrialRunner:
         """Whether no other fault has a part in a case's failure."""
         for name in runner.variant.dtypes.values():
             _ = DTYPES[name].numpy  # Some take an import, which is no part of the budget.
+        if isinstance(self.op, FunctionOp) and self.op.spec.derived:
+            _ = self.op.loaded.reference  # So does the measuring of new shapes.
 
     def start(self, case: Case) -> bool:
         """Runs the case. If it fails, later candidates must fail in the same way to count."""

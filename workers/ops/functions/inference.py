@@ -186,6 +186,7 @@ class _Inference:
                     tuple(series[rows[sizes]] for series in fitter.derived),
                 )
                 for sizes, role in chosen.items()
+                if rows[sizes] not in fitter.misfits
             ),
         )
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workers.model.bound import ErrorBound
-from workers.model.case import Direction, Scalar, Variant
+from workers.model.case import Direction, Scalar, Shape, Variant
 from workers.model.dtypes import Array
 from workers.model.expressions import parse
 from workers.model.function import FunctionSource, FunctionSpec, PlannedShape
@@ -25,7 +25,7 @@ from workers.ops.functions.tensors import from_numpy
 from workers.ops.functions.work import TooMuchWork
 from workers.ops.graph import propagate
 from workers.ops.op import Attr, Domain, Draw, DtypeRefused, Op, Values
-from workers.ops.signature import Geometry, Signature, Sizes, Tensor
+from workers.ops.signature import Geometry, Sizes, Tensor
 from workers.system.tracebacks import RAISED, error_line
 
 FORMATS: dict[str, type[Reference]] = {
@@ -163,7 +163,7 @@ class FunctionOp(Op):
     loaded: LoadedReference
 
     @cached_property
-    def parsed(self) -> Signature:
+    def parsed(self) -> FunctionSignature:
         return FunctionSignature(self.spec, self.loaded.measure)
 
     @cached_property
@@ -173,6 +173,10 @@ class FunctionOp(Op):
     @cached_property
     def _planned(self) -> dict[Sizes, PlannedShape]:
         return {each.sizes: each for each in self.spec.shapes}
+
+    def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
+        self.parsed.measure(shape.sizes)
+        return super().geometry(shape, attrs)
 
     def cost(self, geometry: Geometry) -> tuple[int, int]:
         """The work and the largest tensor: as counted, or scaled from the most similar shape."""

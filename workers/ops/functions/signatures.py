@@ -46,6 +46,9 @@ class SizeFitter:
             self._terms[f"{a}*{b}"] = list(map(int.__mul__, first, second))
             self._terms[f"({a}+{b})"] = list(map(int.__add__, first, second))
         self._unused: Iterator[str] = (new_name(f"s{n}", (*taken, *names)) for n in count(1))
+        self._empty = {row for row, sizes in enumerate(shapes) if 0 in sizes}
+        self.misfits: set[int] = set()
+        """The empty shapes to which an expression does not apply, as `k-1` to k = 0."""
         self.derived: dict[Sizes, str] = {}
         """The name of each series of sizes that no expression fits."""
 
@@ -53,10 +56,12 @@ class SizeFitter:
         if len(set(series)) == 1:
             return str(series[0])
         for term, values in self._terms.items():
-            low, high = values.index(min(values)), values.index(max(values))
+            low, *_, high = sorted(set(range(len(values))) - self._empty, key=values.__getitem__) * 2
             factor = (series[high] - series[low]) // (values[high] - values[low] or 1)
             offset = series[low] - factor * values[low]
-            if all(size == factor * v + offset for size, v in zip(series, values, strict=True)):
+            misfits = {row for row, v in enumerate(values) if series[row] != factor * v + offset}
+            if factor and misfits <= self._empty:
+                self.misfits |= misfits
                 return linear(factor, term.strip("()") if factor == 1 else term, offset)
         if series not in self.derived:
             self.derived[series] = next(self._unused)
@@ -64,7 +69,11 @@ class SizeFitter:
 
 
 class FunctionSignature(Signature):
-    """Derived sizes come from the plan, or for another shape from a call of the reference."""
+    """Derived sizes come from the plan, or for another shape from a call of the reference.
+
+    Triage weighs hundreds of shapes by their dims alone, so that call is left to `measure`, and
+    until then such a size counts as 1.
+    """
 
     def __init__(self, spec: FunctionSpec, measure: Callable[[Sizes], Mapping[str, Sizes]]) -> None:
         super().__init__(spec.signature, (*spec.attrs, *spec.derived), spec.dims)
@@ -73,13 +82,13 @@ class FunctionSignature(Signature):
         self._known: dict[Sizes, Sizes | None] = {each.sizes: each.derived for each in spec.shapes}
 
     def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
-        if not self._derived or len(shape.sizes) != len(self.dims):
-            return super().geometry(shape, attrs)
-        if shape.sizes not in self._known:
-            self._known[shape.sizes] = self._measured(shape.sizes)
-        if (values := self._known[shape.sizes]) is None:
-            raise ShapeError(f"the reference refuses the shape {list(shape.sizes)}")
+        if (values := self._known.get(shape.sizes, (1,) * len(self._derived))) is None:
+            raise ShapeError("the reference refuses this shape")
         return super().geometry(shape, {**attrs, **dict(zip(self._derived, values, strict=True))})
+
+    def measure(self, sizes: Sizes) -> None:
+        if self._derived and len(sizes) == len(self.dims) and sizes not in self._known:
+            self._known[sizes] = self._measured(sizes)
 
     def _measured(self, sizes: Sizes) -> Sizes | None:
         shapes = self._measure(sizes)
