@@ -50,7 +50,9 @@ def make_kernel(subject: KernelSource, op: str | Op | None, keys: Mapping[str, A
         name = str(getattr(subject, "__name__", "kernel")).strip("<>")
         backend = backend_for_imports(_packages_of(subject))
         table = {"name": name, "entry": subject}
-        table |= {"backend": backend} if backend != backend_for_imports(()) or op is not None else {}
+        table |= (
+            {"backend": backend} if backend != backend_for_imports(()) or op is not None else {}
+        )
     else:
         table = {"source": subject}
     table |= {key: value for key, value in keys.items() if value is not None}

@@ -17,7 +17,7 @@ from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, suggestion
 from orchestrator.suite.paths import find_file
 from orchestrator.suite.sources import FileBundle, FileCollector, function_named
-from workers.model.function import ITSELF, FunctionSource, FunctionSpec
+from workers.model.function import FRAMEWORKS, ITSELF, FunctionSource, FunctionSpec
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
 from workers.ops import functions
@@ -97,7 +97,7 @@ def _spec(source: FunctionSource, written: str) -> FunctionSpec:
 def _versions() -> list[str]:
     """What else the findings depend on: the frameworks, and the code that makes them."""
     own = {path.name: path.read_bytes() for path in Path(functions.__file__).parent.glob("*.py")}
-    return [digest(own), *(d.version for n in ("torch", "numpy") for d in distributions(name=n))]
+    return [digest(own), *(d.version for n in FRAMEWORKS for d in distributions(name=n))]
 
 
 def _stored_or_inferred(source: FunctionSource, key: str, written: str) -> FunctionSpec:

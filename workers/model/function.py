@@ -5,7 +5,7 @@ the function or its framework.
 """
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ ITSELF = "<reference>"
 """The entry of a kernel that is its own reference."""
 
 Framework = Literal["torch", "numpy"]
+FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
 Axis = tuple[str, int]
 """A tensor's name, and a position in its shape."""
 Structure = Literal["lower", "upper", "symmetric", "halves", "pairs", "ascending", "descending"]

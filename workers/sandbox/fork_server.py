@@ -30,6 +30,7 @@ from workers.backends import find_backend
 from workers.cases.matrix import Matrix
 from workers.model.watchdog import BUILD_SECONDS
 from workers.ops import all_ops
+from workers.ops.functions import modules_for
 from workers.sandbox.messages import LoadBuild, ServerConfig, ServerReply, TaskRequest
 from workers.sandbox.signal_handler import warm_up
 from workers.sandbox.supervision import ChildProcess
@@ -38,11 +39,6 @@ from workers.system.environment import forget_heap_checks
 from workers.system.framing import Channel
 
 IDLE_POLL_MILLISECONDS = 500
-PRELOADS = {
-    "numpy": ("workers.cases.from_example",),
-    "torch": ("workers.cases.from_example", "workers.ops.functions.torch_modes"),
-}
-"""What every child would import for a `reference` in each framework."""
 
 
 class ForkServer:
@@ -101,7 +97,7 @@ class ForkServer:
         with _deadline(), suppress(Exception):  # The child hits the same error, and reports it.
             self._backend.prepare(build.kernel)
             if build.kernel.function and self._backend.forkable:
-                _import(PRELOADS[build.kernel.function.framework])
+                _import(modules_for(build.kernel.function))
             if ":" not in build.kernel.op:
                 self._matrix = Matrix(build.kernel, build.variant, self._config.settings.effort)
 

@@ -185,4 +185,10 @@ def test_no_back_end_is_named_outside_the_back_ends():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN
     }
-    assert named == {("workers/node.py", "python")}  # The key of the interpreter's version.
+    # There these words mean a reference's library, a C operand, a starter or the interpreter.
+    other_meanings = (
+        *("workers/ops/functions/", "workers/ops/graph/", "workers/ops/user/", "workers/ptx/"),
+        *("workers/model/function.py", "workers/runner/gaming.py", "workers/node.py"),
+        "orchestrator/cli/init.py",
+    )
+    assert {each for each in named if not each[0].startswith(other_meanings)} == set()

@@ -56,7 +56,9 @@ class SizeFitter:
         if len(set(series)) == 1:
             return str(series[0])
         for term, values in self._terms.items():
-            low, *_, high = sorted(set(range(len(values))) - self._empty, key=values.__getitem__) * 2
+            low, *_, high = (
+                sorted(set(range(len(values))) - self._empty, key=values.__getitem__) * 2
+            )
             factor = (series[high] - series[low]) // (values[high] - values[low] or 1)
             offset = series[low] - factor * values[low]
             misfits = {row for row, v in enumerate(values) if series[row] != factor * v + offset}
