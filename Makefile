@@ -7,7 +7,7 @@ JOBS ?= 2
 # The `xfail` rules of suites/frameworks.toml describe these releases.
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?= triton==3.9.0 jax==0.10.2 paddlepaddle==3.3.1 apache-tvm==0.27.0.post1
-EXTRAS ?= opencl,$(or $(CUDA),cuda),browser
+EXTRAS ?= opencl,$(or $(CUDA),cuda),browser,safetensors
 
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \

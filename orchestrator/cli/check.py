@@ -26,6 +26,7 @@ def check(
         Argument(metavar="[CANDIDATE]...", help="FILE, FILE:NAME, or a folder of files."),
     ] = None,
     example: options.Example = None,
+    workloads: options.Workloads = None,
     dtypes: Annotated[
         options.Texts,
         options.repeatable("--dtype", "DTYPE", "Cast the example's floats to this dtype."),
@@ -55,7 +56,7 @@ def check(
     directions = None if backward is None else ["forward", "backward"][: 1 + backward]
     names = [name for each in dtypes or () for name in each.split(",") if name.strip()]
     keys = {"dtypes": names, "backend": backend, "where": where, "directions": directions}
-    request = CheckRequest(reference, candidates or [], example, keys)
+    request = CheckRequest(reference, candidates or [], example, keys, workloads)
     suite, kernels = save_suite(request, write_suite, flags["store"])
     flags["no_ray"] = flags["no_ray"] or not flags["address"]
     try:

@@ -77,6 +77,7 @@ def ops(
         Argument(metavar="OP", help="An op's name, FILE.py:NAME for your own, or a reference."),
     ] = None,
     example: options.Example = None,
+    workloads: options.Workloads = None,
     markdown: Annotated[bool, Option("--markdown", help="The whole catalogue as a page.")] = False,
 ) -> None:
     """List the ops, or show one in full.
@@ -89,7 +90,7 @@ def ops(
     if markdown and name:
         raise UsageError("--markdown prints every op; leave out OP")
     if name:
-        print(catalogue.details(load_op(name, example)))
+        print(catalogue.details(load_op(name, example, workloads)))
     else:
         print(catalogue.page() if markdown else catalogue.listing())
 

@@ -67,6 +67,9 @@ Example = Annotated[
     str | None,
     Option("--example", metavar="FILE.py:NAME", help="Returns arguments for the reference."),
 ]
+Workloads = Annotated[
+    str | None, Option("--workloads", metavar="FILE.jsonl", help="A definition's workloads.")
+]
 EffortOption = Annotated[Effort, Option("--effort", case_sensitive=False, help="How hard to hunt.")]
 StoreOption = Annotated[Path, Option("--store", metavar="DIR", help="Where runs are kept.")]
 Jsonl = Annotated[Path | None, file_option("--jsonl", "Write a JSON object per case and device.")]

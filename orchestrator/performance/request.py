@@ -52,7 +52,8 @@ def timed_kernel(kernel: Kernel, shapes: Sequence[Shape] = ()) -> Kernel:
 
 
 def _given_shapes(op: Op) -> list[Shape]:
-    return [Shape(each.sizes) for each in op.spec.shapes if each.role == "given"] if op.spec else []
+    given = [each for each in op.spec.shapes if each.role == "given"] if op.spec else []
+    return list({each.sizes: Shape(each.sizes, attrs=each.attrs) for each in given}.values())
 
 
 def with_references(kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -68,7 +69,7 @@ def with_references(kernels: Sequence[Kernel]) -> list[Kernel]:
                 forward=Launch(ITSELF),
                 variants=(),
                 axes=kernel.axes,
-                memory=MemoryContract(inplace=spec.changed),
+                memory=MemoryContract(inplace=spec.changed, clobbers=spec.clobbered),
             )
             builds = (*own.variants, *(Variant(v.dtypes, v.dtype) for v in kernel.variants))
             added[spec.digest] = replace(own, variants=tuple({v.dtype: v for v in builds}.values()))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from orchestrator.reports.text import counted
 from workers.model.function import FunctionSpec, ValueRule
 
 STRUCTURES = {
@@ -17,16 +18,24 @@ MAX_NAMED = 6
 
 def inferred_facts(spec: FunctionSpec) -> Iterator[tuple[str, str]]:
     """Labelled lines."""
-    example = next(each.sizes for each in spec.shapes if each.role == "given")
-    free = ", ".join(f"{name} = {size}" for name, size in zip(spec.dims, example, strict=True))
+    given = [each for each in spec.shapes if each.role == "given"]
+    columns = zip(spec.dims, zip(*(each.sizes for each in given), strict=True), strict=True)
+    free = ", ".join(
+        f"{name} = {min(sizes)}" + f" to {max(sizes)}" * (min(sizes) < max(sizes))
+        for name, sizes in columns
+    )
+    source = counted(len(given), "workload") if given[0].profile else "the example"
     derived = f"; {', '.join(spec.derived)} follow from those" if spec.derived else ""
-    yield "free dims", f"{free} in the example{derived}" if free else "none"
+    yield "free dims", f"{free} in {source}{derived}" if free else "none"
     alike: dict[str, list[str]] = defaultdict(list)
     for name, rule in spec.rules.items():
         alike[_values(rule)].append(name)
     yield "values", "; ".join(f"{_some(names)}: {text}" for text, names in alike.items())
     if spec.changed:
         yield "in place", ", ".join(f"{old} becomes {new}" for new, old in spec.changed.items())
+    if spec.clobbered:
+        yield "clobbers", ", ".join(spec.clobbered)
+    yield from (("note", note) for note in spec.notes)
 
 
 def _some(names: list[str]) -> str:
@@ -35,7 +44,7 @@ def _some(names: list[str]) -> str:
 
 
 def _values(rule: ValueRule) -> str:
-    size = "{}.shape({})".format(*rule.axes[0]) if rule.axes else ""
+    size = "{}.shape({})".format(*rule.axes[0]) if rule.axes else rule.limit
     match rule.kind:
         case "parameter":
             return "the module's own, and drawn ones"

@@ -31,6 +31,6 @@ def print_sensitivity(kernel: Kernel, seed: int) -> bool:
 def _outcome(case: Case | None) -> Field:
     if case is None:
         return Field("passes", "fail")
-    if case.inputs == "example":
+    if case.tier == "example":
         return Field("fails on values like the example's", "pass")
     return Field(f"passes on values like the example's, and fails on `{case.inputs}` ones", "xfail")

@@ -16,7 +16,7 @@ from orchestrator.suite.draft import Draft, Layer, SuiteReader
 from orchestrator.suite.format import KernelTable
 from orchestrator.suite.kernels import read_kernel
 from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistakes
-from orchestrator.suite.paths import find_suite
+from orchestrator.suite.paths import find_file, find_suite
 from orchestrator.suite.user_ops import read_op
 from workers.model.kernel import Kernel
 from workers.model.text import encodable
@@ -43,7 +43,11 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
         raise UsageError(
             f"{', '.join(written)}: there is no [[kernel]] table; `orchestrate init` writes one"
         )
-    return [kernel for kernel in kernels if kernel is not None]
+    found = [kernel for kernel in kernels if kernel is not None]
+    unusable = [each.solution.mistake for each in found if each.solution and each.solution.mistake]
+    if len(unusable) == len(found):  # Among others, each is its own kernel's build error.
+        raise UsageError("\n".join(unusable))
+    return found
 
 
 def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Kernel:
@@ -56,10 +60,17 @@ def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Ke
     return kernel
 
 
-def load_op(name: str, example: str | None = None) -> Op:
+def load_op(name: str, example: str | None = None, workloads: str | None = None) -> Op:
     """An op of the catalogue, a user's `FILE.py:NAME`, or a reference. Raises `UsageError`."""
     try:
-        if example or name.endswith((".py", ".json")):
+        if name.lower().endswith(".json"):
+            from orchestrator.suite.references import find_definition
+
+            named = find_file(workloads, Path()) if workloads else None
+            return find_definition(find_file(name, Path()), named, {})
+        if workloads:
+            raise UsageError("--workloads goes with a definition's JSON")
+        if example or name.endswith(".py"):
             from orchestrator.suite.references import find_function
 
             return find_function(name, example, Path(), Path(), {})

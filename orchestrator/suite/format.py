@@ -101,6 +101,7 @@ class KernelTable(LaunchTable):
     example: (
         Annotated[Text, _doc("FILE.py:NAME that returns the reference's arguments.")] | None
     ) = None
+    workloads: Annotated[Text, _doc("FILE.jsonl with a definition's workloads.")] | None = None
     backend: Annotated[str, Meta(title="backend"), _doc("By default, by the source.")] | None = None
     backward: Annotated[Text | LaunchTable, _doc("The gradient's entry or launch.")] | None = None
 

@@ -113,6 +113,8 @@ def _has_reference(draft: Draft) -> bool:
     has_reference = is_named and (draft.is_own("reference") or not draft.is_own("op"))
     if not has_reference and draft.is_own("example"):
         draft.add("it goes with a `reference`; an `op` has its signature instead", "example")
+    if not has_reference and draft.is_own("workloads"):
+        draft.add("it goes with a `reference` that is a definition's JSON", "workloads")
     return has_reference
 
 
@@ -156,6 +158,7 @@ def _assemble(
     kernel = Kernel(
         name=name,
         op=relative(reference),
+        solution=bundle.solution,
         backend=backend.name,
         forward=launches["forward"],
         backward=launches.get("backward"),
@@ -241,6 +244,10 @@ def _load_backend(name: str) -> Backend:
 
 def _inferred_backend(draft: Draft, bundle: FileBundle) -> str | None:
     sources, entry = draft.table.source, draft.table.entry or ""
+    if sources and sources[0].lower().endswith(".json"):
+        if draft.has_mistakes:
+            return None
+        raise MistakeError(f"`{sources[0]}` can be a solution only if `reference` is a definition")
     if any(source.endswith(".py") for source in sources):
         texts = (bundle.collector.files[path] for path in bundle.sources)
         return backends.backend_for_imports(

@@ -47,6 +47,10 @@ def read_entry(
     if direction == "backward" and table.entry is None:
         draft.add("it is missing; name the function that computes the gradients", *keys)
     is_array = backend.convention == "array"
+    if bundle.entry and direction == "forward":
+        if not is_array:
+            draft.add(f"the {backend.name} back end cannot build a solution", "backend")
+        return bundle.entry
     if entry == ITSELF and is_array:
         return entry
     with draft.at(*keys):

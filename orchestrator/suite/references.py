@@ -13,14 +13,18 @@ from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from orchestrator.atomic import replace_file
+from orchestrator.suite.definitions import definition_name, definition_source
 from orchestrator.suite.draft import Draft
-from orchestrator.suite.mistakes import MistakeError, suggestion
+from orchestrator.suite.mistakes import MistakeError, shown, suggestion
 from orchestrator.suite.paths import find_file
+from orchestrator.suite.solutions import read_solution
 from orchestrator.suite.sources import FileBundle, FileCollector, function_named
 from workers.model.function import FRAMEWORKS, ITSELF, FunctionSource, FunctionSpec
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
 from workers.ops import functions
+from workers.ops.functions.definitions.findings import describe
+from workers.ops.functions.definitions.reference import DefinitionReference
 from workers.ops.functions.inference import infer
 from workers.ops.functions.op import FunctionOp, function_op, load_reference
 from workers.ops.functions.tensors import BadReference
@@ -37,11 +41,37 @@ _specs: dict[str, FunctionSpec | MistakeError] = {}
 def read_reference(draft: Draft, contents: dict[Path, bytes]) -> FunctionOp | None:
     """The op, or None after a mistake has been recorded."""
     table = draft.table
-    if not draft.broken & {"reference", "example"}:
+    if not draft.broken & {"reference", "example", "workloads"}:
+        if (table.reference or "").strip().lower().endswith(".json"):
+            return _read_definition(draft, contents)
+        if draft.is_own("workloads") or (table.workloads and not draft.is_own("reference")):
+            draft.add("it goes with a `reference` that is a definition's JSON", "workloads")
         with draft.at("reference"):
             folders = draft.location("reference").folder, draft.location("example").folder
             return find_function(table.reference or "", table.example, *folders, contents)
     return None
+
+
+def _read_definition(draft: Draft, contents: dict[Path, bytes]) -> FunctionOp | None:
+    table, workloads = draft.table, None
+    if table.example and (draft.is_own("example") or not draft.is_own("reference")):
+        draft.add("a definition has `workloads` in its place", "example")
+    with draft.at("workloads"):
+        if table.workloads:
+            workloads = find_file(table.workloads, draft.location("workloads").folder)
+        with draft.at("reference"):
+            path = find_file((table.reference or "").strip(), draft.location("reference").folder)
+            return find_definition(path, workloads, contents)
+    return None
+
+
+def find_definition(path: Path, workloads: Path | None, contents: dict[Path, bytes]) -> FunctionOp:
+    """Raises `MistakeError`. Its many solutions share one reading, which `contents` keeps."""
+    if (key := path / f"with {workloads}") not in contents:
+        contents[key] = _spec(definition_source(path, workloads), shown(path)).digest.encode()
+    spec = _specs[contents[key].decode()]
+    assert isinstance(spec, FunctionSpec)
+    return function_op(spec)
 
 
 def find_function(
@@ -96,7 +126,8 @@ def _spec(source: FunctionSource, written: str) -> FunctionSpec:
 @functools.cache
 def _versions() -> list[str]:
     """What else the findings depend on: the frameworks, and the code that makes them."""
-    own = {path.name: path.read_bytes() for path in Path(functions.__file__).parent.glob("*.py")}
+    folder = Path(functions.__file__).parent
+    own = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.py")}
     return [digest(own), *(d.version for n in FRAMEWORKS for d in distributions(name=n))]
 
 
@@ -109,7 +140,9 @@ def _stored_or_inferred(source: FunctionSource, key: str, written: str) -> Funct
             return msgpack.decode(path.read_bytes(), type=FunctionSpec)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output may be a list of ids.
-            spec = infer(load_reference(source), key)
+            loaded = load_reference(source)
+            is_declared = isinstance(loaded, DefinitionReference)
+            spec = describe(loaded, key) if is_declared else infer(loaded, key)  # type: ignore[arg-type]
     except BadReference as error:
         raise MistakeError(f"`{written}` cannot be a reference: {error}") from None
     except (KeyboardInterrupt, MachineError):
@@ -128,6 +161,14 @@ def _stored_or_inferred(source: FunctionSource, key: str, written: str) -> Funct
 def fill_in_candidate(draft: Draft, spec: FunctionSpec, bundle: FileBundle) -> None:
     """Gives `entry` and `name` the defaults that go with a reference."""
     table = draft.table
+    if spec.source.kind == "definition" and any(
+        p.suffix.lower() == ".json" for p in bundle.sources
+    ):
+        if len(bundle.sources) > 1:
+            draft.add("a solution has all of its sources; give each one a [[kernel]]", "source")
+        else:
+            read_solution(draft, bundle, definition_name(spec.source))
+        return
     texts = [bundle.collector.files[path] for path in bundle.sources if path.suffix == ".py"]
     named = (table.entry or "").rpartition(":")[2].strip()
     if not table.source and not table.entry:
@@ -138,8 +179,9 @@ def fill_in_candidate(draft: Draft, spec: FunctionSpec, bundle: FileBundle) -> N
         )
         table.entry = "Model" if is_problem else CANDIDATE_CLASS
     elif not table.entry and texts:
-        table.entry = named = _only_function(texts, spec.name, draft)
-    if named in ("", CANDIDATE_CLASS):
+        usual = "run" if spec.source.kind == "definition" else spec.name
+        table.entry = named = _only_function(texts, usual, draft)
+    if named in ("", CANDIDATE_CLASS) or (named, spec.source.kind) == ("run", "definition"):
         origin = table.source[0] if table.source else (table.entry or "").rpartition(":")[0]
         named = Path(origin).stem
     table.name = table.name or named
@@ -171,5 +213,9 @@ def with_function(draft: Draft, kernel: Kernel, spec: FunctionSpec) -> Kernel:
         function=spec,
         tier=draft.table.tier or "shapes",
         axes=axes,
-        memory=replace(kernel.memory, inplace=spec.changed | kernel.memory.inplace),
+        memory=replace(
+            kernel.memory,
+            inplace=spec.changed | kernel.memory.inplace,
+            clobbers=(*spec.clobbered, *kernel.memory.clobbers),
+        ),
     )

@@ -30,6 +30,7 @@ from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read
 from workers.backends.build.includes import Place
 from workers.backends.build.libraries import is_shared
 from workers.backends.build.macros import C_TYPES, CUDA_TYPES, OPENCL_TYPES
+from workers.model.function import Solution
 from workers.system.imports import IN_PACKAGE
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -89,6 +90,9 @@ class FileBundle:
     flags: list[LocalPath | str] = field(default_factory=list)
     checks: list[LocalPath | str] = field(default_factory=list)
     compiler: str | None = None
+    solution: Solution | None = None
+    entry: LocalPath | None = None
+    """A solution's own."""
 
     @cached_property
     def native(self) -> NativeFiles:
@@ -198,6 +202,9 @@ class _Build:
         path = find_file(name, folder)
         if path.suffix == ".py":
             self._bundle.collector.add_python(path)
+            return path
+        if path.suffix.lower() == ".json":  # A solution, which `references` opens.
+            self._bundle.collector.add(path)
             return path
         if path.suffix in DEVICE_SUFFIXES:  # Their compilers also look in the current folder.
             self._search.append(Place(self._bundle.home, travels=True))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from orchestrator.atomic import replace_file
 from orchestrator.errors import UsageError, file_error
 from orchestrator.suite import load_suites
+from orchestrator.suite.mistakes import MistakeError
 from workers.backends import backend_for_sources
 from workers.model.case import shell_safe
 from workers.model.kernel import Kernel
@@ -27,6 +28,7 @@ class CheckRequest(NamedTuple):
     example: str | None
     keys: Mapping[str, Any]
     """Further keys of every kernel. Empty ones are left out."""
+    workloads: str | None = None
 
 
 class _Named(NamedTuple):
@@ -92,6 +94,7 @@ def _suite_text(request: CheckRequest, folder: Path) -> str:
     defaults = {
         "reference": reference.written(folder),
         "example": example and _Named.parse(example).written(folder),
+        "workloads": request.workloads and _Named.parse(request.workloads).written(folder),
         **request.keys,
     }
     found = [each for text in request.candidates for each in _expanded(text, reference)]
@@ -118,9 +121,14 @@ def _expanded(text: str, reference: _Named) -> Iterator[_Named]:
         for path in sorted(named.path.rglob("*"))
         if not any(part.startswith((".", "_")) for part in path.relative_to(named.path).parts)
         and path.is_file()
-        and (path.suffix == ".py" or backend_for_sources([path.name]))
+        and (path.suffix in (".py", ".json") or backend_for_sources([path.name]))
         and not (reference.path and path.samefile(reference.path))
     ]
+    documents = [path for path in files if path.suffix == ".json"]
+    if solutions := _solutions(documents, reference):
+        yield from (_Named(path, named.name, text) for path in solutions)
+        return
+    files = [path for path in files if path not in documents]
     texts = {path: path.read_bytes() for path in files if path.suffix == ".py"}
     imported = {
         p.parent / f"{name}.py" for p in texts for name in imported_packages(texts[p]) - {p.stem}
@@ -129,6 +137,18 @@ def _expanded(text: str, reference: _Named) -> Iterator[_Named]:
     if not chosen:
         raise UsageError(f"the folder `{text}` holds no candidate")
     yield from (_Named(path, named.name, text) for path in chosen)
+
+
+def _solutions(documents: list[Path], reference: _Named) -> list[Path]:
+    if not (reference.path and reference.path.suffix.lower() == ".json"):
+        return []
+    from orchestrator.suite.definitions import read_definition
+    from orchestrator.suite.solutions import solutions_among
+
+    try:
+        return solutions_among(documents, read_definition(reference.path).name)
+    except MistakeError as mistake:
+        raise UsageError(str(mistake)) from None
 
 
 def _distinct_names(candidates: Sequence[_Named]) -> list[str]:

@@ -9,16 +9,17 @@ import pytest
 from tests.support import REPOSITORY, need, run_suite
 
 EXAMPLES = REPOSITORY / "examples"
+NEEDS = {"triton_layer_norm": "triton", "definition": "torch"}
 NAMES = [
-    pytest.param(folder.name, marks=[pytest.mark.extras] if "triton" in folder.name else [])
+    pytest.param(folder.name, marks=[pytest.mark.extras] if folder.name in NEEDS else [])
     for folder in sorted(EXAMPLES.glob("*/"))
 ]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_example_passes(tmp_path, name):
-    if "triton" in name:
-        need("triton")
+    if name in NEEDS:
+        need(NEEDS[name])
     folder = shutil.copytree(EXAMPLES / name, tmp_path / name)
     for command in re.findall(r"^#\s+(cc .*)", (folder / "suite.toml").read_text(), re.MULTILINE):
         subprocess.run(command.split(), cwd=folder, check=True)

@@ -25,9 +25,7 @@ class ExamplePlanner(GroupPlanner):
         self._left = BUDGET[self.effort]
         shapes = self.op.spec.shapes
         given = [each for each in shapes if each.role == "given"]
-        for each in given:
-            affordable = EXAMPLE_BUDGET[self.effort] // (each.work * len(given))
-            self._add_all(each, max(affordable, 2))
+        self._add_given(given)
         probes = [each for each in shapes if each.role == "probe"]
         for number, each in enumerate(probes):
             affordable = self._left // (2 * each.work * len(probes))
@@ -41,6 +39,15 @@ class ExamplePlanner(GroupPlanner):
         for each in sorted(given + probes, key=lambda each: each.work)[:STRIDED_PROBES]:
             self._add_cases(each, self._data([DEFAULT_PROFILE], self._other_layouts()))
         return list(self._planned.values())
+
+    def _add_given(self, given: Sequence[PlannedShape]) -> None:
+        """Every workload gets its own data, and at least the cheapest gets other values."""
+        cheapest = min(given, key=lambda each: (0 in each.sizes, each.work))
+        for each in given:
+            affordable = EXAMPLE_BUDGET[self.effort] // (each.work * len(given))
+            if each is cheapest:
+                affordable = max(affordable, EXAMPLE_BUDGET[self.effort] // (2 * each.work), 2)
+            self._add_all(each, max(affordable, 1))
 
     def _few_profiles(self, planned: PlannedShape) -> Sequence[str]:
         if self.effort == "thorough" and planned.role != "empty":
@@ -65,10 +72,11 @@ class ExamplePlanner(GroupPlanner):
         self, planned: PlannedShape, data: Sequence[tuple[Inputs, Layout]], draws: int = 1
     ) -> None:
         is_given = planned.role == "given"
-        for attrs in self._attrs(Shape(planned.sizes), [{}], [{}]):
-            shape = (
-                Shape(planned.sizes) if is_given else self.fitter.fit(Shape(planned.sizes), attrs)
-            )
+        own = Shape(planned.sizes, attrs=planned.attrs)
+        if planned.profile:
+            data = [(planned.profile if name == EXAMPLE else name, how) for name, how in data]
+        for attrs in self._attrs(own, [{}], [{}]):
+            shape = own if is_given else self.fitter.fit(own, attrs)
             if shape is None:
                 continue
             tried = self._tried.setdefault(key := f"{shape.label} {attrs}", [])

@@ -1,6 +1,7 @@
 """Sorts cases into tiers, by how far they are from the work that a kernel was written for."""
 
 from workers.model.case import Inputs, Layout, Shape, Tier
+from workers.model.function import WORKLOAD
 from workers.ops.op import Op
 
 ORDINARY_PROFILES = ("normal", "ties", "whole", "ones", "positive", "shifted")
@@ -9,6 +10,8 @@ ORDINARY_PROFILES = ("normal", "ties", "whole", "ones", "positive", "shifted")
 
 def tier_of(op: Op, shape: Shape, is_given: bool, inputs: Inputs, layout: Layout) -> Tier:
     """`is_given` says whether the shape is an example's or a suite's own, or stands in for one."""
+    if isinstance(inputs, str) and inputs.startswith(WORKLOAD) and layout == "contiguous":
+        return "example"
     is_usual = not isinstance(inputs, str) or inputs == (op.profiles or ORDINARY_PROFILES)[0]
     is_ordinary = is_usual or inputs in (op.ordinary_profiles or ORDINARY_PROFILES)
     if not is_ordinary or layout != "contiguous" or 0 in shape.sizes:

@@ -13,6 +13,8 @@ from workers.model.case import Scalar
 
 ITSELF = "<reference>"
 """The entry of a kernel that is its own reference."""
+WORKLOAD = "workload="
+"""Starts the name of the profile that is one workload of a definition."""
 
 Framework = Literal["torch", "numpy"]
 FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
@@ -24,7 +26,7 @@ Structure = Literal["lower", "upper", "symmetric", "halves", "pairs", "ascending
 class FunctionSource(Struct, frozen=True):
     """It has files of its own, so that all candidates of one problem have equal sources."""
 
-    kind: Literal["function", "kernelbench"]
+    kind: Literal["function", "kernelbench", "definition"]
     reference: str
     """`PATH:NAME` or `MODULE:NAME`."""
     example: str
@@ -50,6 +52,8 @@ class ValueRule(Struct, frozen=True, omit_defaults=True):
     """The value outside a triangle, or the one that marks an index as unused."""
     in_every_row: tuple[float, ...] = ()
     distinct: Literal["all", "row"] | None = None
+    limit: str = ""
+    """As `axes`, but an expression of the dims."""
 
 
 class PlannedShape(Struct, frozen=True, array_like=True):
@@ -65,6 +69,9 @@ class PlannedShape(Struct, frozen=True, array_like=True):
     """The multiplications in its matrix products and convolutions."""
     derived: tuple[int, ...]
     """The value of each of `FunctionSpec.derived`."""
+    attrs: dict[str, Scalar] = {}
+    profile: str = ""
+    """For a workload, the profile that has its data. It takes the place of `example`."""
 
 
 class FunctionSpec(Struct, frozen=True, kw_only=True):
@@ -86,6 +93,8 @@ class FunctionSpec(Struct, frozen=True, kw_only=True):
     """The name of each returned tensor, by its place in what is returned."""
     changed: dict[str, str]
     """Each further output, with the input that the reference changes into it."""
+    clobbered: tuple[str, ...] = ()
+    """The inputs that the reference changes, although they are no outputs."""
     differentiable: tuple[str, ...]
     """The inputs and the outputs that autograd connects."""
     wants_gradient: bool
@@ -94,3 +103,26 @@ class FunctionSpec(Struct, frozen=True, kw_only=True):
     """Every tensor's dtype under each usual cast, or why that fails. The key "" is no cast."""
     shapes: tuple[PlannedShape, ...]
     """The most telling first."""
+    notes: tuple[str, ...] = ()
+
+
+class Extension(Struct, frozen=True):
+    """How a solution in C++ or CUDA is built."""
+
+    binding: Literal["torch", "tvm-ffi"]
+    cflags: tuple[str, ...]
+    cuda_cflags: tuple[str, ...]
+    ld_flags: tuple[str, ...]
+    dependencies: tuple[str, ...]
+
+
+class Solution(Struct, frozen=True, omit_defaults=True):
+    """What the JSON of a definition's solution says, beside its files and its entry."""
+
+    passes_outputs: bool = True
+    """Whether the entry gets its outputs after its inputs, and returns nothing."""
+    gpu_language: str | None = None
+    """Its language, if that cannot run on a CPU."""
+    extension: Extension | None = None
+    mistake: str | None = None
+    """Why the file cannot be used, which is the kernel's build error."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Tier, Variant
-from workers.model.function import FunctionSpec
+from workers.model.function import FunctionSpec, Solution
 from workers.model.result import Check
 
 
@@ -120,6 +120,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A name in the catalogue, or `PATH:NAME` for a user's op or a `reference`."""
     function: FunctionSpec | None = None
     """Set for a `reference`."""
+    solution: Solution | None = None
     backend: str
     forward: Launch
     backward: Launch | None = None

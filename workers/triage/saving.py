@@ -18,6 +18,7 @@ from workers.backends import find_backend
 from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
 from workers.backends.build.cache import STAMP
 from workers.backends.python import import_scopes
+from workers.backends.python.candidates import call_plan
 from workers.launch.arena import GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
@@ -93,11 +94,11 @@ def _save_call(runner: Runner, case_data: CaseData, folder: Path) -> bool:
         or isinstance(runner.program, NativeProgram)
     ):
         return True
-    if launch.entry == ITSELF:
+    if launch.entry == ITSELF or (runner.kernel.solution and runner.kernel.solution.extension):
         return False
     try:
         (folder / CALL_FILE).write_bytes(
-            pickle.dumps(tuple(op.loaded.plan(case_data.geometry.dims)))
+            pickle.dumps(tuple(call_plan(runner.kernel, op, case_data.geometry.dims)))
         )
     except (
         pickle.PicklingError,

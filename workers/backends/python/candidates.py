@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, partial
 from typing import Any
 
 from workers.backends import find_backend
+from workers.backends.python.solutions import load_solution
 from workers.model.function import ITSELF
 from workers.model.kernel import Kernel
 from workers.model.result import Failed, Failure, Skipped
@@ -22,6 +24,8 @@ def load_candidate(
     op = op_of(kernel)
     assert isinstance(op, FunctionOp)
     setting = _off_the_gpu(kernel, op) if on_cpu else nullcontext
+    if kernel.solution:
+        load = partial(load_solution, kernel, load, on_cpu)
     with setting(), calls.seeded(calls.SEED):
         entry = None if kernel.forward.entry == ITSELF else load()
     if entry is not None and kernel.forward.args is not None:
@@ -30,7 +34,8 @@ def load_candidate(
     def entry_for(dims: Mapping[str, int]) -> Entry:
         return op.loaded.call(dims).function if entry is None else entry
 
-    candidate = calls.Candidate(entry_for, op.loaded.plan, wrap)
+    plan_at = lru_cache(maxsize=1)(lambda *dims: call_plan(kernel, op, dict(dims)))
+    candidate = calls.Candidate(entry_for, lambda dims: plan_at(*dims.items()), wrap)
 
     def call(*tensors: Any, **keywords: Any) -> tuple[Any, ...]:
         try:
@@ -42,6 +47,11 @@ def load_candidate(
             raise Skipped(str(error)) from None
 
     return call
+
+
+def call_plan(kernel: Kernel, op: FunctionOp, dims: Mapping[str, int]) -> calls.CallPlan:
+    plan = op.loaded.plan(dims)
+    return plan._replace(passes_outputs=kernel.solution.passes_outputs) if kernel.solution else plan
 
 
 def _off_the_gpu(kernel: Kernel, op: FunctionOp) -> Callable[[], AbstractContextManager[Any]]:

@@ -159,6 +159,49 @@ class StateSwap:
                 table[name] = own
 
 
+class Declared(NamedTuple):
+    """An output, as a definition declares it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    follows: int | None
+    """The place among the tensors of an input of the same dtype, with which it is cast."""
+
+    def dtype_with(self, tensors: Sequence[Any]) -> Any:
+        if self.follows is None:
+            return getattr(sys.modules["torch"], self.dtype)
+        return tensors[self.follows].dtype
+
+
+def as_declared(returned: Any, declared: Sequence[Declared], tensors: Sequence[Any]) -> list[Any]:
+    """The outputs of a definition, which may be returned in order or by name, and as numbers."""
+    names = [each.name for each in declared]
+    if isinstance(returned, Mapping):
+        returned = [returned.get(name) for name in names]
+    found = returned if isinstance(returned, list | tuple) else [returned]
+    found = [each for each in found if each is not None]
+    if len(found) != len(names):
+        count = _outline([f".{at}" for at in range(len(found))])
+        raise OtherOutputs(f"the kernel returns {count}, but the definition has {', '.join(names)}")
+    return [
+        tensors[0].new_tensor(value, dtype=each.dtype_with(tensors))
+        if isinstance(value, bool | int | float)
+        else value
+        for value, each in zip(found, declared, strict=True)
+    ]
+
+
+def _binds(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # A function written in C++ has no signature.
+        pass
+    return True
+
+
 class CallPlan(NamedTuple):
     """How the reference is called at one shape."""
 
@@ -178,6 +221,10 @@ class CallPlan(NamedTuple):
     main: tuple[str, Any] | None = None
     """The input that shows which dtype a module is cast to, and its dtype in the example."""
     training: bool = True
+    declared: Sequence[tuple[Any, ...]] = ()
+    """The fields of each `Declared` output of a definition."""
+    passes_outputs: bool | None = None
+    """Whether those are arguments too. If None, they are if the function needs them."""
 
 
 class Candidate:
@@ -202,6 +249,8 @@ class Candidate:
             self._instance = None
             self._instance = _Instance(self._entry_for(dims), plan, values, self._wrap)
         args, kwargs = filled(plan.template, values)
+        if plan.declared:
+            return tuple(self._instance.call_as_declared(args, keywords, tensors))
         returned = in_order(self._instance.call(args, kwargs | keywords, values), plan.outputs)
         return *(as_tensor(each, tensors[0]) for each in returned), *map(values.get, plan.changed)
 
@@ -225,6 +274,7 @@ class _Instance:
             if is_module(entry) and not plan.training:
                 entry.eval()
         self._plan, self._function = plan, wrap(entry)
+        self._passes_outputs = bool(plan.declared) and _passes_outputs(entry, plan)
         self._swap = StateSwap(entry) if is_module(entry) else None
         self._seen = [values[name] for name in plan.parameters]
         self._keys: dict[str, str] = {}
@@ -249,6 +299,15 @@ class _Instance:
         self._seen = given
         return all(new is old or new.equal(kept) for new, old, kept in triples)
 
+    def call_as_declared(self, args: Any, kwargs: dict[str, Any], tensors: Any) -> list[Any]:
+        declared = [Declared(*each) for each in self._plan.declared]
+        if not self._passes_outputs:
+            return as_declared(self._function(*args, **kwargs), declared, tensors)
+        # New memory is poisoned during a launch, so an element that is not written shows.
+        outputs = [tensors[0].new_empty(d.shape, dtype=d.dtype_with(tensors)) for d in declared]
+        self._function(*args, *outputs, **kwargs)
+        return outputs
+
     def call(self, args: Any, kwargs: dict[str, Any], values: Mapping[str, Any]) -> Any:
         if self._takes_parameters:
             return self._function(*args, *map(values.get, self._plan.parameters), **kwargs)
@@ -264,6 +323,20 @@ class _Instance:
         state |= {key: state[key].clone() for key in self._swap.buffers if "running_" in key}
         with self._swap.using(state):
             return self._function(*args, **kwargs)
+
+
+def _passes_outputs(function: Any, plan: CallPlan) -> bool:
+    count = len(plan.template[0])
+    fits = {False: _binds(function, count), True: _binds(function, count + len(plan.declared))}
+    if plan.passes_outputs is None:
+        return fits[True] and not fits[False]
+    if fits[not plan.passes_outputs] and not fits[plan.passes_outputs]:
+        takes = "does not take" if plan.passes_outputs else "takes"
+        raise OtherOutputs(
+            f"the kernel {takes} its outputs as arguments, so its `spec` needs "
+            f'"destination_passing_style": {str(not plan.passes_outputs).lower()}'
+        )
+    return plan.passes_outputs
 
 
 def _takes_more(function: Any, plan: CallPlan) -> bool:

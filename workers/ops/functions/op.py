@@ -16,6 +16,7 @@ from workers.model.expressions import parse
 from workers.model.function import FunctionSource, FunctionSpec, PlannedShape
 from workers.model.result import Skipped
 from workers.ops.functions import calls, profiles
+from workers.ops.functions.definitions.reference import DefinitionReference
 from workers.ops.functions.inference import cast_dtypes, output_dtypes
 from workers.ops.functions.kernelbench import KernelBenchProblem
 from workers.ops.functions.probing import observe, run_plainly
@@ -31,6 +32,7 @@ from workers.system.tracebacks import RAISED, error_line
 FORMATS: dict[str, type[Reference]] = {
     "function": FunctionReference,
     "kernelbench": KernelBenchProblem,
+    "definition": DefinitionReference,
 }
 MEASURED_WORK = 2**24
 """A shape that costs more is measured on meta tensors."""
@@ -104,6 +106,7 @@ class LoadedReference:
             list(held),
             call.main,
             getattr(call.function, "training", True),
+            list(map(tuple, self.reference.declared(self.variables(dict(dims))))),
         )
 
     def analyse(self, values: Values, direction: Direction) -> list[tuple[Array, ErrorBound]]:
@@ -118,7 +121,7 @@ class LoadedReference:
 
         def flat(*tensors: Any) -> list[Any]:
             given = dict(zip(names, tensors, strict=True))
-            given |= {name: _own(given[name]) for name in spec.changed.values()}
+            given |= {name: _own(given[name]) for name in (*spec.changed.values(), *spec.clobbered)}
             returned = calls.in_order(call.run(given | scalars, constants), list(spec.outputs))
             outputs = [calls.as_tensor(each, tensors[0]) for each in returned]
             return [*outputs, *(given[name] for name in spec.changed.values())]
@@ -245,6 +248,8 @@ def _new_op(spec: FunctionSpec) -> FunctionOp:
     has_reals = bool(kinds & {"real", "probabilities"})
     ordinary = (profiles.EXAMPLE, *(n for n in fills if has_reals or n in ("normal", "parameters")))
 
+    workloads = [each.profile for each in spec.shapes if each.profile]
+
     def domain(name: str) -> Domain:
         rule = spec.rules[name]
         if rule.kind == "real" and not rule.structure:
@@ -267,5 +272,5 @@ def _new_op(spec: FunctionSpec) -> FunctionOp:
         differentiable=tuple(name for name in spec.rules if name in spec.differentiable),
         profiles=(*ordinary, *(profiles.EXTREME if has_reals else ())),
         ordinary_profiles=ordinary,
-        own_profiles=dict.fromkeys((profiles.EXAMPLE, *profiles.FILLS), loaded.inputs),
+        own_profiles=dict.fromkeys((profiles.EXAMPLE, *workloads, *profiles.FILLS), loaded.inputs),
     )

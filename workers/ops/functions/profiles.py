@@ -85,7 +85,8 @@ def _chosen(profile: str, number: int, reals: list[str]) -> str:
 def make_inputs(reference: Reference, variables: Variables, request: Draw) -> dict[str, Array]:
     """All inputs of a case. Raises `Skipped` if its shape leaves no valid values."""
     rules, profile = reference.rules, request.profile
-    values = _like_example(reference, variables, request)
+    values = reference.case_inputs(variables, request)
+    values = values or _like_example(reference, variables, request)
     reals = [name for name, rule in rules.items() if rule.kind in ("real", "probabilities")]
     chosen = _chosen(profile, request.number, reals)
     for name in reals if profile in FILLS else ():

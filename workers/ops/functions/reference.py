@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from workers.model.dtypes import Array
 from workers.model.expressions import CONSTANTS
 from workers.model.function import Framework, FunctionSource, ValueRule
 from workers.ops.functions import calls
@@ -33,6 +34,7 @@ from workers.ops.functions.tensors import (
     to_numpy,
 )
 from workers.ops.functions.work import WorkCounter
+from workers.ops.op import Draw
 from workers.system.imports import find_object, scope_of
 
 RESERVED = {"compute", "operands", "dtypes", "saturates", "flushes", *CONSTANTS}
@@ -164,6 +166,14 @@ class Reference(ABC):
     def scalars(self, variables: Variables) -> dict[str, Any]:
         """The arguments that follow the sizes."""
         return {}
+
+    def declared(self, variables: Variables) -> list[calls.Declared]:
+        """The outputs, if its format declares them."""
+        return []
+
+    def case_inputs(self, variables: Variables, request: Draw) -> dict[str, Array] | None:
+        """Inputs like the example's, if its format says how to make them. Raises `Skipped`."""
+        return None
 
     @contextmanager
     def running(self, on_meta: bool = False, counter: WorkCounter | None = None) -> Iterator[None]:
