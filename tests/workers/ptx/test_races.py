@@ -83,6 +83,19 @@ def test_equal_values_are_benign_and_others_are_not(place, seed):
     assert fault(last_changes_it, seed=seed).kind == "race"
 
 
+def test_all_lanes_may_store_a_sum_that_they_round_differently(seed):
+    fold = "shfl.sync.bfly.b32 r3, r2, {}, 31, -1; add.f32 r2, r2, r3;"
+    body = f"""ld.global.f32 r1, [own_a]; mul.f32 r2, r1, r1;
+        shfl.sync.bfly.b32 r3, r2, 16, 31, -1; fma.rn.f32 r2, r1, r1, r3;
+        {"".join(map(fold.format, (8, 4, 2, 1)))} st.global.f32 [own_b], r2;
+        shr.u32 r4, tid, SHIFT; mad.wide.u32 x1, r4, 4, b; st.global.f32 [x1+4096], r2;"""
+    a, b = np.random.default_rng(0).normal(size=1024).astype("f4"), np.zeros(1056, "f4")
+    sums = run(body.replace("SHIFT", "5"), 1024, a=a, b=b, seed=seed)
+    assert len(set(sums)) > 32
+    np.testing.assert_allclose(sums[1024:], (a * a).reshape(32, 32).sum(1), rtol=1e-6)
+    assert fault(body.replace("SHIFT", "6"), 1024, a=a, b=b, seed=seed).cause == "global_race"
+
+
 def test_a_value_that_one_warp_agrees_on_still_needs_a_barrier_for_another(seed):
     body = f"{TILE} setp.lt.u32 p1, tid, 32; @p1 st.shared.u32 [tile], 7; ld.shared.u32 r1, [tile];"
     assert fault(body, 64, seed=seed).cause == "shared_race"

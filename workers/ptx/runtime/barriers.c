@@ -62,10 +62,11 @@ static void barriers_after_exit(Warp *w) {
 STEP(ptx_barrier) {
     Launch *launch = w->launch;
     u32 lane = LOWEST(mask), kind = s->arg[BAR_KIND];
-    u32 number = REGISTER(u32, BAR_NUMBER)[lane], count = REGISTER(u32, BAR_COUNT)[lane];
+    const u32 *numbers = REGISTER(u32, BAR_NUMBER), *votes = REGISTER(u32, BAR_VOTE);
+    u32 number = numbers[lane], count = REGISTER(u32, BAR_COUNT)[lane];
     if (number >= BARRIERS || count % 32)
         fail(launch, (Fault){"bad_barrier", party(w, s, lane), NOBODY, number, count});
-    u32 others = mask & LANES_WHERE(REGISTER(u32, BAR_NUMBER)[l] != number);
+    u32 others = mask & LANES_WHERE(numbers[l] != number);
     if (others) { /* They come to this step again, for their own barrier. */
         suspend(w, others, s);
         wake(w, others, 0);
@@ -85,7 +86,7 @@ STEP(ptx_barrier) {
     }
     if (kind >= BAR_POPC) {
         barrier->voters += __builtin_popcount(mask);
-        barrier->votes += __builtin_popcount(mask & LANES_WHERE(REGISTER(u32, BAR_VOTE)[l]));
+        barrier->votes += __builtin_popcount(mask & LANES_WHERE(votes[l]));
     }
     barrier->arrived[w->first_thread / 32] |= mask;
     if (kind == BAR_ARRIVE) {

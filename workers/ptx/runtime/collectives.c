@@ -15,17 +15,25 @@ typedef struct {
 static void shuffle(Warp *w, const Step *s, u32 group, const u32 *a, const u32 *b, const u32 *c,
                     Outcome *out) {
     u32 kind = s->arg[CO_KIND], source[32] ALIGNED;
-    EACH_LANE {
-        s32 segment = c[l] >> 8 & 31, by = b[l] & 31;
-        s32 first = l & segment, last = first | (c[l] & 31 & ~segment);
-        s32 from = kind == SHUFFLE_UP     ? l - by
-                   : kind == SHUFFLE_DOWN ? l + by
-                   : kind == SHUFFLE_BFLY ? l ^ by
-                                          : first | (by & ~segment);
-        out->flag[l] = kind == SHUFFLE_UP ? from >= last : from <= last;
-        source[l] = out->flag[l] ? from : l;
+#define SOURCES(choice, sign) \
+    EACH_LANE { \
+        s32 segment = c[l] >> 8 & 31, by = b[l] & 31, first = l & segment; \
+        s32 from = choice, is_valid = from sign(s32)(first | (c[l] & 31 & ~segment)); \
+        out->flag[l] = is_valid, source[l] = is_valid ? from : l; \
     }
+    if (kind == SHUFFLE_UP) SOURCES(l - by, >=)
+    if (kind == SHUFFLE_DOWN) SOURCES(l + by, <=)
+    if (kind == SHUFFLE_BFLY) SOURCES(l ^ by, <=)
+    if (kind == SHUFFLE_IDX) SOURCES(first | (by & ~segment), <=)
+#undef SOURCES
+#if defined(__AVX512F__) && !defined(__clang__)
+    typedef u32 Half __attribute__((vector_size(64)));
+    for (int i = 0; i < 2; i++)
+        ((Half *)out->result)[i] =
+            __builtin_shuffle(((Half *)a)[0], ((Half *)a)[1], ((Half *)source)[i]);
+#else
     EACH_LANE out->result[l] = a[source[l]];
+#endif
     if (group == ALL_LANES) return;
     EACH_OF(group & LANES_WHERE(!(group >> source[l] & 1)), l) {
         Fault fault = {"absent_lane", party(w, s, l), NOBODY, .detail = source[l]};
@@ -95,11 +103,13 @@ static void try_to_meet(Warp *w, u32 lane) {
 
 STEP(ptx_collective) {
     const u32 *members = REGISTER(u32, CO_MEMBERS);
-    if (!(mask & LANES_WHERE((members[l] & w->live) != mask))) {
+    u32 live = w->live;
+    if (!(mask & LANES_WHERE((members[l] & live) != mask))) {
         Outcome out;
         exchange(w, s, mask, REGISTER(u32, CO_A), REGISTER(u32, CO_B), REGISTER(u32, CO_C), &out);
-        EACH_LANE put_u32(REGISTER(u32, CO_RESULT), l, mask, out.result[l]);
-        EACH_LANE put_u32(REGISTER(u32, CO_FLAG), l, mask, out.flag[l]);
+        u32 *result = REGISTER(u32, CO_RESULT), *flag = REGISTER(u32, CO_FLAG);
+        EACH_LANE put_u32(result, l, mask, out.result[l]);
+        EACH_LANE put_u32(flag, l, mask, out.flag[l]);
         return s + 1;
     }
     EACH_OF(mask & LANES_WHERE(!(members[l] & BIT[l])), l)
@@ -114,7 +124,8 @@ STEP(ptx_collective) {
 
 /* Arguments: a register. */
 STEP(ptx_active_mask) {
-    EACH_LANE put_u32(REGISTER(u32, 0), l, mask, mask);
+    u32 *result = REGISTER(u32, 0);
+    EACH_LANE put_u32(result, l, mask, mask);
     return s + 1;
 }
 

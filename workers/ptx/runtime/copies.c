@@ -40,7 +40,7 @@ STEP(ptx_copy_async) {
     u8 before[32 * 16] ALIGNED;
     gather(&part, part.memory, size, before);
     Touch touch = touch_of(w, s, &part, size);
-    write_noted(&touch, mask, part.is_run, part.memory, copy->data);
+    write_noted(&touch, mask, part.memory, copy->data);
     EACH_OF(mask, l) copy_bytes(part.memory + part.offset[l], before + l * size, size);
     set_state(w->block, mask, part.offset, size, IN_FLIGHT);
     return s + 2;
@@ -62,7 +62,7 @@ static void land_copies(Warp *w, u32 mask, s32 pending) {
             Touch touch = {w, copy->step, &b->shadow, copy->offset, copy->size, -1};
             EACH_OF(due, l)
                 copy_bytes(b->shared + copy->offset[l], copy->data + l * copy->size, copy->size);
-            write_noted(&touch, due, 0, b->shared, copy->data);
+            write_noted(&touch, due, b->shared, copy->data);
             set_state(b, due, copy->offset, copy->size, DEFINED);
         }
         copy->lanes &= ~due;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "numbers.h"
+#include "shadow.h"
 
 enum { WRITABLE = 1, MAY_BE_WRITTEN = 2 };
 
@@ -58,28 +59,8 @@ enum {
     RELEASE = 8,
     BLOCK_SCOPE = 16,
     STRONG_IF_GLOBAL = 32,
+    LANES_AGREE = 64,  /* It stores a sum that each lane has a copy of, equal but for rounding. */
 };
-
-/* One access, as the shadow of memory remembers it. */
-typedef struct {
-    u32 time, tag;
-} Access;
-enum {
-    TAG_THREAD = 1023,
-    TAG_UPDATE = 1 << 10,        /* An atomic, which is kept among the reads. */
-    TAG_WARP_AGREES = 1 << 11,   /* Other lanes wrote the same value. */
-    TAG_OTHERS_AGREE = 1 << 12,  /* So did other warps. */
-    TAG_STEP_SHIFT = 13,
-};
-
-/* For each cell, its last write and two of its reads. A cell is as wide as the narrowest access. */
-enum { WIDEST_SHIFT = 5 };
-typedef struct {
-    Access *writes[WIDEST_SHIFT + 1], *reads[WIDEST_SHIFT + 1];
-    u64 size;
-    u32 shift;
-    u8 is_shared, has_writes, has_reads;
-} Shadow;
 
 typedef struct {
     Shadow shadow;
@@ -147,6 +128,7 @@ struct Block {
     Warp *warps;
     u8 *shared, *state; /* `state` says for each shared byte whether it is defined. */
     Shadow shadow;
+    ReadList list;
     u32 live_warps, rounds;
     u32 started, resumed, synced; /* Times. `synced` is that of the last barrier of all threads. */
     u32 fenced[SCOPES], fenced_warps;
@@ -169,6 +151,7 @@ struct Launch {
     const Step *steps;
     u64 work, max_work;
     u32 threads, warps;
+    int is_backwards; /* Blocks mostly start in falling order. */
     u32 now;     /* Goes up at each synchronisation. An access is stamped with it. */
     u64 changes; /* Counts what may end another thread's wait. */
     RegionState *regions;
@@ -195,7 +178,31 @@ struct Launch {
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define LANES_WHERE(condition) \
-    ({ u32 lanes_ = 0; for (int l = 0; l < 32; l++) lanes_ |= -(u32)(condition) & BIT[l]; lanes_; })
+    ({ \
+        s32 chosen_[32] ALIGNED; \
+        EACH_LANE chosen_[l] = -((condition) != 0); \
+        sign_bits(chosen_); \
+    })
+
+INLINE u32 sign_bits(const s32 *lanes) {
+    u32 bits = 0;
+#if defined(__AVX512DQ__)
+    typedef s32 Part __attribute__((vector_size(64)));
+    for (int i = 0; i < 2; i++) bits |= __builtin_ia32_cvtd2mask512(((Part *)lanes)[i]) << 16 * i;
+#elif defined(__AVX__)
+    typedef float Part __attribute__((vector_size(32)));
+    for (int i = 0; i < 4; i++) bits |= __builtin_ia32_movmskps256(((Part *)lanes)[i]) << 8 * i;
+#else
+    for (int l = 0; l < 32; l++) bits |= lanes[l] & BIT[l];
+#endif
+    return bits;
+}
+
+/* Warps run out of order, which defeats the processor's own prefetching. */
+INLINE void prefetch_ahead(const Launch *launch, const void *run, u32 bytes) {
+    const u8 *ahead = (const u8 *)run + (launch->is_backwards ? -16 : 16) * (s64)bytes;
+    for (u32 i = 0; i < bytes; i += 64) __builtin_prefetch(ahead + i);
+}
 
 INLINE u64 mix(u64 a, u64 b) {
     u64 x = (a ^ a >> 31) * 0x9e3779b97f4a7c15 + b;

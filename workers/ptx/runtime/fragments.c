@@ -2,7 +2,16 @@
 #include "engine.h"
 
 INLINE void transpose_halves(const u16 *from, u32 *to) {
+#if defined(__AVX512BW__) && !defined(__clang__)
+#define COLUMN(c) c, c + 8, c + 16, c + 24, c + 32, c + 40, c + 48, c + 56
+    typedef u16 Half __attribute__((vector_size(64)));
+    Half top = ((Half *)from)[0], bottom = ((Half *)from)[1];
+    for (int i = 0; i < 2; i++)
+        ((Half *)to)[i] = __builtin_shuffle(
+            top, bottom, (Half){COLUMN(0), COLUMN(1), COLUMN(2), COLUMN(3)} + (u16)(4 * i));
+#else
     EACH_LANE to[l] = from[16 * (l % 4) + l / 4] | (u32)from[16 * (l % 4) + 8 + l / 4] << 16;
+#endif
 }
 
 /* `ldmatrix`. Further arguments: whether to transpose, how many matrices, and their registers. */

@@ -59,7 +59,7 @@ static int run_once(Launch *launch) {
     launch->fault.cause = NULL;
     for (u64 i = 0; i < launch->request->region_count; i++) {
         const Region *region = &launch->request->regions[i];
-        launch->regions[i].shadow = (Shadow){.size = region->size + region->slack, WIDEST_SHIFT};
+        launch->regions[i].shadow = (Shadow){.size = region->size + region->slack, .shift = WIDEST_SHIFT};
     }
     if (!setjmp(launch->escape)) run_grid(launch);
     for (Chunk *next; launch->chunks; launch->chunks = next) {
@@ -118,6 +118,7 @@ static Fault judge_doubts(Launch *launch) {
 void ptx_launch(Request *request) {
     Launch launch = {.request = request, .steps = request->steps, .max_work = request->max_work};
     launch.threads = request->block[0] * request->block[1] * request->block[2];
+    launch.is_backwards = mix(request->seed, 1) & 1;
     launch.warps = (launch.threads + 31) / 32;
     launch.regions = calloc(request->region_count + 1, sizeof(RegionState));
     if (!launch.regions) {

@@ -82,6 +82,7 @@ static void locate(Warp *w, const Step *s, u32 mask, const u64 *address, u32 siz
         u32 misaligned = inside & LANES_WHERE(((u32)address[l] & (size - 1)) != 0);
         if (misaligned) fail_access(w, s, misaligned, address, size, "misaligned", region);
     }
+    if (space == GLOBAL && part->is_run) prefetch_ahead(w->launch, (void *)first, 32 * size);
     if (space == LOCAL) EACH_LANE part->offset[l] += l * length;
     part->is_run &= inside == ALL_LANES;
     part->lanes = inside, part->space = space, part->region = space == GLOBAL ? region : -1;
@@ -90,7 +91,7 @@ static void locate(Warp *w, const Step *s, u32 mask, const u64 *address, u32 siz
 INLINE Touch touch_of(Warp *w, const Step *s, const Part *part, u32 size) {
     Shadow *shadow =
         part->space == SHARED ? &w->block->shadow : &w->launch->regions[part->region].shadow;
-    return (Touch){w, s, shadow, part->offset, size, part->region};
+    return (Touch){w, s, shadow, part->offset, size, part->region, part->is_run};
 }
 
 INLINE int is_strong_here(const Step *s, const Part *part) {
@@ -119,11 +120,11 @@ static void set_state(Block *b, u32 lanes, const u64 *offset, u32 size, u8 state
 
 /* Doubts the shared bytes that nothing has written yet, or that a `cp.async` is on its way to. */
 static void check_defined(Warp *w, const Step *s, const Part *part, u32 size, u8 *data) {
-    u8 state[32 * 32] ALIGNED, any = 0;
+    u8 state[32 * 32] ALIGNED;
+    u64 any = 0;
     if (part->lanes != ALL_LANES) memset(state, DEFINED, 32 * size);
     gather(part, w->block->state, size, state);
-    for (u32 i = 0; i < size; i++)
-        for (int l = 0; l < 32; l++) any |= state[32 * i + l];
+    for (u32 i = 0; i < 4 * size; i++) any |= ((u64 *)state)[i];
     if (!any) return;
     u32 first = 0;
     while (!state[first]) first++;
@@ -158,7 +159,7 @@ static void load(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size,
         } else {
             w->trace += address[LOWEST(mask)]; /* A loop that moves through memory does not spin. */
             if (!(launch->request->regions[part.region].flags & MAY_BE_WRITTEN) &&
-                !launch->regions[part.region].shadow.has_writes)
+                !launch->regions[part.region].shadow.has[WRITES])
                 continue;
         }
         Touch touch = touch_of(w, s, &part, size);
@@ -173,8 +174,8 @@ static void begin_strong_write(Warp *w, const Step *s, u32 mask) {
     if (flags & (STRONG | STRONG_IF_GLOBAL)) tick(w->launch);
 }
 
-static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size, const void *data) {
-    const u8 *values = data;
+static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size, void *data) {
+    u8 *values = data;
     begin_strong_write(w, s, mask);
     for (Part part; mask; mask &= ~part.lanes) {
         locate(w, s, mask, address, size, 1, &part);
@@ -182,6 +183,10 @@ static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size
             EACH_OF(part.lanes, l) copy_bytes(part.memory + part.offset[l], values + l * size, size);
             continue;
         }
+        if (s->arg[ARG_FLAGS] & LANES_AGREE && !part.is_run)
+            EACH_OF(part.lanes & part.lanes << 1, l)
+                if (address[l] == address[l - 1])
+                    copy_bytes(values + l * size, values + (l - 1) * size, size);
         if (part.space == GLOBAL) {
             keep_original(w->launch, part.region);
             w->trace += address[LOWEST(mask)];
@@ -197,7 +202,7 @@ static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size
                 release_at(w, (u64)target);
             }
         Touch touch = touch_of(w, s, &part, size);
-        write_noted(&touch, part.lanes, part.is_run, part.memory, values);
+        write_noted(&touch, part.lanes, part.memory, values);
     }
 }
 
@@ -240,7 +245,9 @@ static void update(Warp *w, const Step *s, u32 mask, const u64 *address, u32 siz
 
 /* The addresses of a runtime step. Its address register has 64 bits. */
 INLINE void addresses_of(const Step *s, const u8 *r, u64 *address) {
-    EACH_LANE address[l] = REGISTER(u64, ARG_ADDRESS)[l] + (s32)s->arg[ARG_OFFSET];
+    const u64 *base = REGISTER(u64, ARG_ADDRESS);
+    s64 offset = (s32)s->arg[ARG_OFFSET];
+    EACH_LANE address[l] = base[l] + offset;
 }
 
 /* The stack, for calls. Its pointer is a 64-bit register. */

@@ -70,8 +70,8 @@ INLINE float odd_fma(float a, float b, float c) {
     double lost = (product - (sum - part)) + (c - part);
     float near = sum;
     double error = (sum - near) + lost;
-    u32 bits = bits_of(near), inexact = (error < 0) | (error > 0);
-    u32 too_large = inexact & ((error < 0) != (bits >> 31));
+    u32 bits = bits_of(near), side = (s32)__builtin_copysign(__builtin_fabs(error) > 0, error);
+    u32 inexact = side & 1, too_large = inexact & (side ^ bits) >> 31;
     return from_f32((bits - too_large) | inexact);
 }
 
@@ -146,6 +146,14 @@ INLINE u64 extract_bits(u64 x, u32 start, u32 length, int is_signed) {
     u64 moved = is_signed ? (u64)((s64)x >> (start < 63 ? start : 63)) : start < 64 ? x >> start : 0;
     u64 sign = is_signed && length ? moved >> (length < 64 ? length - 1 : 63) & 1 : 0;
     return (moved & low_bits(length)) | (-sign & ~low_bits(length));
+}
+
+/* The same for a word, which Triton's addresses use. */
+INLINE u32 extract_from_word(u32 x, u32 start, u32 length, int is_signed) {
+    u32 from = start < 31 ? start : 31, end = start + length < 32 ? start + length : 32;
+    u32 top = x << (32 - end) % 32, down = (32 - end + from) % 32;
+    u32 is_some = length > 0 && (is_signed || start < 32);
+    return (is_signed ? (u32)((s32)top >> down) : top >> down) & -is_some;
 }
 
 INLINE u64 insert_bits(u64 field, u64 x, u32 start, u32 length) {

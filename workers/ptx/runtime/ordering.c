@@ -30,7 +30,7 @@ static u32 known_until(const Warp *w, u32 lane, u32 other) {
 static int is_ordered(const Warp *w, u32 thread, Access earlier, int is_shared) {
     const Launch *launch = w->launch;
     const Block *b = w->block;
-    u32 other = earlier.tag & TAG_THREAD, time = earlier.time;
+    u32 other = earlier & TAG_THREAD, time = TIME_OF(earlier);
     if (!time) return 1;
     u64 serial = is_shared || time >= b->resumed ? b->serial : serial_at(launch, time);
     if (serial == b->serial &&
@@ -42,6 +42,14 @@ static int is_ordered(const Warp *w, u32 thread, Access earlier, int is_shared) 
     return published && (time < published->all[scope] || time < published->threads[other][scope]);
 }
 
+/* Raises each lane's time to the latest at which it met one of these lanes. */
+INLINE void join_pairs(const Warp *w, u32 lanes, u32 *times) {
+    EACH_OF(w->pair_synced ? lanes : 0, lane) {
+        const u32 *met = w->pair_synced[lane];
+        EACH_LANE times[l] = MAX(times[l], met[l]);
+    }
+}
+
 static void order_lanes(Warp *w, u32 lanes) {
     u32 now = tick(w->launch);
     if (lanes == w->live) {
@@ -50,7 +58,7 @@ static void order_lanes(Warp *w, u32 lanes) {
     }
     if (!w->pair_synced) w->pair_synced = allocate(w->launch, 32 * sizeof *w->pair_synced);
     u32 joined[32] ALIGNED = {0};
-    EACH_OF(lanes, member) EACH_LANE joined[l] = MAX(joined[l], w->pair_synced[member][l]);
+    join_pairs(w, lanes, joined);
     EACH_LANE put_u32(joined, l, lanes, now);
     EACH_OF(lanes, member) memcpy(w->pair_synced[member], joined, sizeof joined);
 }
@@ -62,7 +70,8 @@ static void order_block(Launch *launch, Block *b) {
     b->synced = tick(launch);
     /* All that the shadow holds is now harmless, so its cells can be wide again. */
     b->shadow.shift = WIDEST_SHIFT;
-    b->shadow.has_reads = b->shadow.has_writes = 0;
+    memset(b->shadow.has, 0, sizeof b->shadow.has);
+    b->shadow.has_updates = b->list.count = b->list.read_zones = b->list.written_zones = 0;
 }
 
 /* A clock has a time for each thread of the block, and then the latest `acquired`. */
@@ -74,14 +83,19 @@ static void join_clocks(const Launch *launch, u32 *restrict into, const u32 *res
     for (u32 i = 0, length = clock_length(launch); i < length; i++) into[i] = MAX(into[i], from[i]);
 }
 
+/* Raises the times of a warp's lanes to include all that is ordered before these lanes' present. */
+static void cover(Warp *w, u32 lanes, u32 *times) {
+    u32 now = tick(w->launch), synced = w->synced;
+    EACH_LANE times[l] = MAX(times[l], synced);
+    EACH_LANE put_u32(times, l, lanes, now);
+    if (lanes != ALL_LANES) join_pairs(w, lanes, times);
+}
+
 static void give_clock(Warp *w, u32 lanes, u32 **clock) {
     Launch *launch = w->launch;
     if (!*clock) *clock = new_clock(launch);
     if (w->known) join_clocks(launch, *clock, w->known);
-    u32 now = tick(launch), *own = *clock + w->first_thread;
-    EACH_LANE own[l] = lanes & BIT[l] ? now : MAX(own[l], w->synced);
-    if (w->pair_synced)
-        EACH_OF(lanes, giver) EACH_LANE own[l] = MAX(own[l], w->pair_synced[giver][l]);
+    cover(w, lanes, *clock + w->first_thread);
     u32 *acquired = *clock + clock_length(launch) - 1;
     *acquired = MAX(*acquired, w->acquired);
 }
@@ -97,13 +111,9 @@ static void take_clock(Warp *w, const u32 *clock) {
 /* A fence covers the lanes' own accesses, and all that are ordered before them. */
 static void fence(Warp *w, u32 lanes, int block_scope) {
     Block *b = w->block;
-    u32 now = tick(w->launch), covered[32] ALIGNED;
-    EACH_LANE covered[l] = lanes & BIT[l] ? now : w->synced;
-    if (w->pair_synced)
-        EACH_OF(lanes, lane) EACH_LANE covered[l] = MAX(covered[l], w->pair_synced[lane][l]);
     for (int scope = 0; scope <= (block_scope ? WITHIN_BLOCK : WITHIN_GRID); scope++) {
         b->fenced[scope] = b->synced;
-        EACH_LANE w->fenced[scope][l] = MAX(w->fenced[scope][l], covered[l]);
+        cover(w, lanes, w->fenced[scope]);
         for (u32 i = 0; w->known && i < w->launch->warps; i++) {
             u32 *fenced = b->warps[i].fenced[scope];
             EACH_LANE fenced[l] = MAX(fenced[l], w->known[32 * i + l]);

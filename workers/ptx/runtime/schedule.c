@@ -17,7 +17,7 @@ static u32 tick(Launch *launch) {
 
 /* Element `i` of a permutation of `count` numbers. The strides are primes above any count. */
 static u32 shuffled(u32 i, u32 count, u64 key) {
-    static const u32 strides[] = {109, 113, 127, 131, 137, 139, 149, 151, 157, 163, 167, 173};
+    static const u32 strides[] = {37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 97};
     return (i * strides[(key >> 32) % 12] + (u32)key % count) % count;
 }
 
@@ -28,7 +28,8 @@ static u64 block_count(const Launch *launch) {
 static u64 block_at(const Launch *launch, u64 serial) {
     u64 first = serial - serial % SHUFFLED_BLOCKS;
     u32 count = MIN((u64)SHUFFLED_BLOCKS, block_count(launch) - first);
-    return first + shuffled(serial - first, count, mix(launch->request->seed, first));
+    u32 place = (serial - first + (u32)mix(launch->request->seed, first)) % count;
+    return first + (launch->is_backwards ? count - 1 - place : place);
 }
 
 /* Lanes. */
@@ -164,7 +165,7 @@ STEP(ptx_trap) { fail(w->launch, (Fault){"trap", party(w, s, LOWEST(mask)), NOBO
 
 /* Arguments: a 64-bit register. Time is counted work, so that it is the same on every machine. */
 STEP(ptx_clock) {
-    EACH_LANE put_u64(REGISTER(u64, 0), l, mask, w->launch->work);
+    EACH_OF(mask, l) REGISTER(u64, 0)[l] = w->launch->work;
     return s + 1;
 }
 
@@ -194,9 +195,15 @@ static void apply_preset(Warp *w, const Preset *preset) {
         memcpy(&value, request->parameters + preset->value, preset->size);
         fill_register(w, preset, value);
         break;
-    case THREAD_INDEX:
-        EACH_LANE lanes[l] = coordinate(w->first_thread + l, request->block, preset->value);
+    case THREAD_INDEX: {
+        u32 extent = request->block[preset->value], first = w->first_thread, below = 1;
+        for (u64 axis = 0; axis < preset->value; axis++) below *= request->block[axis];
+        EACH_LANE { /* Floats divide such small numbers exactly, and are vectorised. */
+            s32 index = (float)(s32)(first + l) / below;
+            lanes[l] = index - extent * (s32)((float)index / extent);
+        }
         break;
+    }
     case LANE: EACH_LANE lanes[l] = l; break;
     case LANE_MASK: /* The value's bits ask for the lanes below, at and above this one. */
         EACH_LANE lanes[l] = (preset->value & 1 ? BIT[l] - 1 : 0) | (preset->value & 2 ? BIT[l] : 0) |
@@ -211,6 +218,8 @@ static Block *new_block(Launch *launch) {
     b->shared = allocate(launch, request->shared_bytes);
     b->state = allocate(launch, request->shared_bytes);
     b->shadow = (Shadow){.size = request->shared_bytes, .is_shared = 1};
+    for (b->list.zone_shift = WIDEST_SHIFT; request->shared_bytes > 64u << b->list.zone_shift;)
+        b->list.zone_shift++;
     for (u32 i = 0; i < launch->warps; i++) {
         Warp *w = &b->warps[i];
         *w = (Warp){{load, store, update}, launch, b, .first_thread = 32 * i};

@@ -31,7 +31,7 @@ typedef u64 Combine(u64 old, u64 b, u64 c);
    `data` holds `size` bytes for each lane. */
 typedef struct {
     void (*load)(Warp *, const Step *, u32 mask, const u64 *address, u32 size, void *data);
-    void (*store)(Warp *, const Step *, u32 mask, const u64 *address, u32 size, const void *data);
+    void (*store)(Warp *, const Step *, u32 mask, const u64 *address, u32 size, void *data);
     void (*update)(Warp *, const Step *, u32 mask, const u64 *address, u32 size, Combine *,
                    const u64 *b, const u64 *c, u64 *old);
 } Services;
@@ -65,10 +65,10 @@ static const u32 BIT[32] ALIGNED = {FOUR_BITS(0),  FOUR_BITS(4),  FOUR_BITS(8), 
 /* These write lane `l` if it is in `mask`, with no branch, so that the loop is vectorised. */
 INLINE void put_u32(u32 *lanes, int l, u32 mask, u32 value) {
     u32 chosen = -(u32)((mask & BIT[l]) != 0);
-    lanes[l] = (value & chosen) | (lanes[l] & ~chosen);
+    lanes[l] ^= (lanes[l] ^ value) & chosen;
 }
 
 INLINE void put_u64(u64 *lanes, int l, u32 mask, u64 value) {
     u64 chosen = (s64)(s32)-(u32)((mask & BIT[l]) != 0);
-    lanes[l] = (value & chosen) | (lanes[l] & ~chosen);
+    lanes[l] ^= (lanes[l] ^ value) & chosen;
 }

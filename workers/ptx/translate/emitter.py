@@ -60,6 +60,7 @@ class Emitter:
         instructions = [each for each in self.statements if isinstance(each, Instruction)]
         self.instruction = instructions[0]
         self.atomic_loads = idioms.atomic_loads(self.statements)
+        self.stores_of_sums = idioms.stores_of_sums(instructions)
         self.writes = Counter(name for each in instructions for name in names_in(each.operands[:1]))
         """At most how many instructions write each register."""
         self.return_step = Slot(4)

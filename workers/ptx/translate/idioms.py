@@ -1,11 +1,14 @@
-"""Loads that are written as plain or volatile, but that a right kernel uses as atomic ones."""
+"""Accesses that race by the letter, in ways that right kernels rely on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from workers.ptx.syntax import Instruction, names_in
 
 _WINDOW = 16
+_FLOAT_SUM = re.compile(r"(add|sub|fma)\..*f\d\d")
+_KEEPS_SUM = ("mov", "cvt", "selp", "mul", "div", "rcp", "sqrt", "rsqrt", "neg", "max", "lg2")
 
 
 def atomic_loads(statements: Sequence[Instruction | str]) -> set[int]:
@@ -24,6 +27,30 @@ def atomic_loads(statements: Sequence[Instruction | str]) -> set[int]:
         is_candidate = ".volatile" in each.opcode or retested.intersection(each.operands[1:2])
         if is_candidate and _decides_branch(each, statements[index + 1 : index + _WINDOW]):
             found.add(id(each))
+    return found
+
+
+def stores_of_sums(instructions: Sequence[Instruction]) -> set[int]:
+    """The `id` of each store of a float that comes from a butterfly sum.
+
+    All lanes get that sum, but where a product is fused into it, each rounds it in its own way.
+    """
+    shuffles = (each for each in instructions if each.opcode.startswith("shfl.sync.bfly"))
+    waiting = [(name, False) for each in shuffles for name in names_in(each.operands[:1])[:1]]
+    readers = defaultdict(list)
+    for each in instructions if waiting else ():
+        for name in names_in(each.operands[1:]):
+            readers[name].append(each)
+    found, seen = set(), set()
+    while waiting:
+        name, is_sum = waiting.pop()
+        for reader in () if (name, is_sum) in seen else readers[name]:
+            adds = _FLOAT_SUM.match(reader.opcode) is not None
+            if reader.name == "st" and is_sum:
+                found.add(id(reader))
+            elif adds or reader.name in _KEEPS_SUM:
+                waiting += [(result, is_sum or adds) for result in names_in(reader.operands[0])]
+        seen.add((name, is_sum))
     return found
 
 

@@ -98,6 +98,11 @@ def _find_bit(opcode: Opcode, kind: str) -> Rule:
     return rule("u32", f"{bits} ? {position} : -1", kind)
 
 
+def _extract(opcode: Opcode, kind: str) -> Rule:
+    function = "extract_from_word" if TYPE_BITS[kind] == 32 else "extract_bits"
+    return rule(kind, f"{function}(a, b & 255, c & 255, {kind[0] == 's':d})", kind, "u32", "u32")
+
+
 def _extend(opcode: Opcode, kind: str) -> Rule:
     return rule(
         kind, f"extract_bits(a, 0, {_limited(opcode, 'b')}, {kind[0] == 's':d})", kind, "u32"
@@ -141,7 +146,7 @@ def _plain(expression: str, *inputs: str, result: str = "") -> Callable[[Opcode,
     """An empty name stands for the opcode's type."""
 
     def make(_: Opcode, kind: str) -> Rule:
-        text = expression.format(bits=TYPE_BITS[kind], signed=int(kind[0] == "s"))
+        text = expression.format(bits=TYPE_BITS[kind])
         return rule(result or kind, text, *(each or kind for each in inputs))
 
     return make
@@ -173,7 +178,7 @@ _MAKERS: dict[str, Callable[[Opcode, str], Rule]] = {
     "clz": _plain("a ? __builtin_clzll(a) - 64 + {bits} : {bits}", "", result="u32"),
     "brev": _plain("reverse_bits(a) >> (64 - {bits})", ""),
     "fns": _plain("nth_set_bit(a, b, c)", "", "u32", "s32"),
-    "bfe": _plain("extract_bits(a, b & 255, c & 255, {signed})", "", "u32", "u32"),
+    "bfe": _extract,
     "bfi": _plain("insert_bits(a, b, c & 255, d & 255)", "", "", "u32", "u32"),
 }
 

@@ -61,7 +61,8 @@ def local_site(pointer: Pointer) -> list[Argument]:
 def _addresses(width: int) -> str:
     return (
         "u64 address[32] ALIGNED; s64 offset = (s32)s->arg[3];\n"
-        f"EACH_LANE address[l] = {register(width, 2)}[l] + offset;\n"
+        f"const u{8 * width} *base = {register(width, 2)};\n"
+        "EACH_LANE address[l] = base[l] + offset;\n"
     )
 
 
@@ -105,6 +106,8 @@ def _load_or_store(emitter: Emitter, opcode: Opcode, operands: Operands) -> None
         flags |= native.STRONG_IF_GLOBAL if is_load else native.STRONG
     if id(emitter.instruction) in emitter.atomic_loads:
         flags |= native.STRONG
+    if id(emitter.instruction) in emitter.stores_of_sums and flags & 3 != native.LOCAL:
+        flags |= native.LANES_AGREE
     is_parameter = opcode.maybe(("param", "param::entry", "param::func")) is not None
     count, kind = _VECTORS.get(opcode.maybe(_VECTORS) or "", 1), opcode.type()
     opcode.ignore("L1::", "L2::", "weak", "nc", "ca", "cg", "cs", "lu", "wb", "wt")

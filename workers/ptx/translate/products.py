@@ -101,7 +101,7 @@ def product_code(product: Product) -> str:
     number = {"f64": "double", "s32": "s32"}.get(product.d, "float")
     width = 8 if number == "double" else 4
     d_count, a_count, b_count, c_count = product.counts
-    lanes = [f"{register(width, index)}[l]" for index in range(sum(product.counts))]
+    lanes = [f"r{index}[l]" for index in range(sum(product.counts))]
     d, a = lanes[:d_count], lanes[d_count:][:a_count]
     b, c = lanes[d_count + a_count :][:b_count], lanes[-c_count:]
     halves, each = product.halves, len(_elements(product.a, ""))
@@ -133,6 +133,7 @@ def product_code(product: Product) -> str:
     parts = len(values)
     return "\n".join(
         [
+            *(f"u{8 * width} *r{i} = {register(width, i)};" for i in range(len(lanes))),
             f"ALIGNED {number} a[{32 * parts * halves}], b[{32 * parts}], sum[128];",
             f"EACH_LANE {{ {' '.join(reads)} }}",
             f"EACH_LANE {{ {firsts} }}",
