@@ -11,6 +11,7 @@ import pytest
 from scipy import special
 
 from tests.workers.ptx.launching import aligned, launch
+from tests.workers.ptx.nvrtc import compile_to_ptx
 from workers.ptx import Fault, Module, Unsupported
 
 pytestmark = pytest.mark.extras
@@ -20,18 +21,7 @@ THREADS, BLOCKS = 128, 8
 
 @cache
 def module(name):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    finder = pytest.importorskip("cuda.pathfinder")
-    options = ["-arch=compute_80", "-lineinfo", "-default-device", "-std=c++17", "--no-cache"]
-    options += [f"-I{finder.find_nvidia_header_directory(each)}" for each in ("cudart", "cccl")]
-    _, program = nvrtc.nvrtcCreateProgram((FOLDER / name).read_bytes(), name.encode(), 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [x.encode() for x in options])
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert not status, log.decode()
-    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
-    nvrtc.nvrtcGetPTX(program, ptx)
-    return Module(ptx.decode())
+    return Module(compile_to_ptx((FOLDER / name).read_text(), name))
 
 
 def kernels(name, prefix=""):
