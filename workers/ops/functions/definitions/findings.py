@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import combinations_with_replacement, cycle, islice, permutations, product
+from itertools import combinations_with_replacement, count, islice, permutations, product
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,11 +27,12 @@ from workers.ops.functions.work import TooMuchWork
 from workers.ops.signature import ShapeError, Sizes
 from workers.system.tracebacks import RAISED
 
-EXAMPLE_SIZES = (8, 16, 24, 40, 48, 56)
-"""They differ, so that the limit of an index shows which dim it is."""
+EXAMPLE_STEP = 8
+"""An example's dims are multiples of this, or of 2 if it would have more than `HEAVY` elements."""
+HEAVY = 2**22
 SCALES = (1, 4, 16, 64)
-LONG_SIZES = (3, 17, 67, 257, 1025)
-SHORT_SIZE = 2
+LONG_SIZES = (67, 257, 17, 1025)
+SHORT_SIZES = (1, 2)
 ORDERS = 24
 TRIED_EXAMPLES = 8
 MOST_ELEMENTS = 2**28
@@ -99,11 +100,19 @@ class _Findings:
         outputs = (each.shape for each in self._reference.declared(dims))
         return list(map(math.prod, (*self._reference.shapes(dims).values(), *outputs)))
 
+    def _distinct_sizes(self, step: int) -> list[int]:
+        """No two axes are equal, so that the limit of an index shows which axis it is."""
+        unused = (size for size in count(step, step) if str(size) not in self._axes.sizes.values())
+        return list(islice(unused, len(self._dims)))
+
     def _examples(self) -> Iterator[dict[str, int]]:
         """Small dims that meet the constraints, and then those of the smallest workloads."""
-        sizes = list(islice(cycle(EXAMPLE_SIZES), len(self._dims)))
+        sizes = self._distinct_sizes(EXAMPLE_STEP)
+        with suppress(ShapeError):
+            if sum(self._elements(dict(zip(self._dims, sizes, strict=True)))) > HEAVY:
+                sizes = self._distinct_sizes(2)
         for scale in SCALES:
-            orders = [*islice(permutations(sizes), ORDERS), [EXAMPLE_SIZES[1]] * len(sizes)]
+            orders = [*islice(permutations(sizes), ORDERS), [2 * EXAMPLE_STEP] * len(sizes)]
             for order in orders:
                 yield {dim: size * scale for dim, size in zip(self._dims, order, strict=True)}
             if scale == 1:
@@ -213,8 +222,8 @@ class _Findings:
 
     def _roomy_shapes(self, prober: Prober) -> Iterator[Sizes]:
         """Long dims that the search misses, since others must grow to leave valid integers."""
-        for size, dim in product(LONG_SIZES, self._dims):
-            wanted = dict.fromkeys(self._dims, SHORT_SIZE) | {dim: size}
+        for size, dim, short in product(LONG_SIZES, self._dims, SHORT_SIZES):
+            wanted = dict.fromkeys(self._dims, short) | {dim: size}
             with suppress(ShapeError, TooMuchWork):
                 dims = self._with_room(wanted)
                 seen = prober.accepts(dims, MOST_WORK) if dims != wanted else None
@@ -228,9 +237,9 @@ class _Findings:
             rule = reference.rules[self._axes.names[name]]
             if rule.limit in dims and (rule.kind != "integers" or rule.distinct):
                 shape = self._axes.shape(name, dims)
-                count = shape[-1] if rule.distinct == "row" else math.prod(shape)
+                needed = shape[-1] if rule.distinct == "row" else math.prod(shape)
                 is_keys = rule.kind == "offsets"  # They come after the queries, and cover them.
-                dims[rule.limit] = max(dims[rule.limit], count + count // 2, total * is_keys)
+                dims[rule.limit] = max(dims[rule.limit], needed + needed // 2, total * is_keys)
                 total = dims[rule.limit] if is_keys and not total else total
         return dims
 

@@ -141,7 +141,8 @@ class IntegerRules:
                 rule, low=max(int(data.min()), 0 if rule.fill else -most - 1), high=int(data.max())
             )
         high = min(HARNESS_LIMIT - 1, most)
-        is_signed = not (INDICES.search(name) or rule.low) and dtype.kind == "int" and admits(-1)
+        is_index = dtype.size > 1 and INDICES.search(name)  # Bytes are quantised data.
+        is_signed = not (is_index or rule.low) and dtype.kind == "int" and admits(-1)
         least = max(-high - 1, int(np.iinfo(dtype.numpy).min))
         return replace(rule, low=least if is_signed else rule.low, high=high)
 
