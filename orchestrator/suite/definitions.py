@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import io
 import json
 import os
 import re
@@ -21,11 +22,12 @@ from orchestrator.suite.mistakes import MistakeError, shown, suggestion
 from orchestrator.suite.paths import is_file, read_bytes
 from orchestrator.suite.sources import MAX_FILE_BYTES
 from workers.model.case import shell_safe
-from workers.model.dtypes import DTYPES
+from workers.model.dtypes import DTYPES, Array
 from workers.model.function import WORKLOAD, FunctionSource
 from workers.ops.functions.definitions import format as travelling
-from workers.ops.functions.definitions.axes import Axes
+from workers.ops.functions.definitions.axes import Axes, size_of
 from workers.ops.functions.definitions.format import Definition, Number, Problem, Size
+from workers.ops.functions.definitions.integers import stated
 from workers.ops.functions.tensors import BadReference
 from workers.ops.signature import ShapeError
 
@@ -84,7 +86,7 @@ def within(place: str) -> Iterator[None]:
 
 def text_of(data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError:
         raise MistakeError("this is not UTF-8 text; save it as UTF-8") from None
 
@@ -108,7 +110,7 @@ def converted(value: Any, kind: type[T], entries: dict[str, Any] = {}) -> T:  # 
 
 def _converted(value: Any, kind: Any, field: str) -> Any:
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         message, _, inner = str(error).partition(" - at `$")
         field = (field + inner.rstrip("`")).lstrip(".")
@@ -122,6 +124,7 @@ def read_definition(path: Path) -> Definition:
         written = parsed_json(text_of(data))
         if isinstance(written, dict) and "sources" in written and "axes" not in written:
             raise MistakeError("this is a solution; its definition goes first, as the reference")
+        _add_types(written, "axes", {"value": "const", "expression": "expr"}, "var")
         definition = converted(written, Definition, ENTRIES)
         for side in ("inputs", "outputs"):
             for name, tensor in getattr(definition, side).items():
@@ -131,11 +134,23 @@ def read_definition(path: Path) -> Definition:
                         f"the dtypes are {', '.join(DTYPES)}"
                     )
         try:
-            ast.parse(definition.reference)
+            statements = ast.parse(definition.reference).body
         except (SyntaxError, ValueError) as error:
             raise MistakeError(f"reference: it is not Python: {error}") from None
         Axes(definition)
+    for run in (s for s in statements if isinstance(s, ast.FunctionDef) and s.name == "run"):
+        order = [each.arg for each in (*run.args.posonlyargs, *run.args.args)]
+        if sorted(order) == sorted(definition.inputs):  # A tool may have sorted the JSON's keys.
+            definition.inputs = {name: definition.inputs[name] for name in order}
     return definition
+
+
+def _add_types(written: Any, field: str, by_key: dict[str, str], otherwise: str) -> None:
+    """Both harnesses let `type` be left out."""
+    table = written.get(field) if isinstance(written, dict) else None
+    for entry in table.values() if isinstance(table, dict) else ():
+        if isinstance(entry, dict):
+            entry.setdefault("type", next((by_key[k] for k in by_key if k in entry), otherwise))
 
 
 def definition_source(path: Path, workloads: Path | None) -> FunctionSource:
@@ -170,7 +185,9 @@ class _WorkloadReader:
         data, own, others = read_bytes(path, MAX_FILE_BYTES), self._definition.name, []
         with within(shown(path)):
             text = text_of(data)
-        for number, line in enumerate(text.split("\n"), 1):
+            is_list = text.lstrip().startswith("[")
+            lines = list(map(json.dumps, parsed_json(text))) if is_list else text.split("\n")
+        for number, line in enumerate(lines, 1):
             with within(f"{shown(path)}:{number}"):
                 if not line.strip():
                     continue
@@ -183,6 +200,7 @@ class _WorkloadReader:
                     written = written["workload"]
                 if isinstance(written, dict) and not written.keys() & {"axes", "inputs"}:
                     raise MistakeError("this is no workload, which has `axes` and `inputs`")
+                _add_types(written, "inputs", {"value": "scalar", "path": "safetensors"}, "random")
                 self._add(converted(written, WorkloadLine, {"axes": Size, "inputs": INPUT}), number)
         if not self.workloads:
             whose = f" of `{own}`, only of `{others[0]}`" if others else ""
@@ -240,6 +258,7 @@ class _WorkloadReader:
             if spec.shape is None:
                 number = np.frombuffer(data, DTYPES[spec.dtype].numpy).item()
                 return self._add_input(workload, name, ScalarInput(number))
+            self._check_end(workload, name, np.frombuffer(data, DTYPES[spec.dtype].numpy))
             file = workload.stored[name] = f"{hashlib.sha256(data).hexdigest()[:16]}.tensor"
             self.files[file] = data
             if sum(map(len, self.files.values())) > MAX_FILE_BYTES:
@@ -248,6 +267,14 @@ class _WorkloadReader:
                     "most that travels with a kernel; split the workloads into several files"
                 )
         return None
+
+    def _check_end(self, workload: travelling.Workload, name: str, values: Array) -> None:
+        axes = Axes(self._definition, [workload.axes])
+        for part, how, limit in stated(axes, name) if values.size else ():
+            if (part, how) == ("[-1]", "==") and values[-1] != size_of(
+                limit, axes.free(workload.axes)
+            ):
+                raise MistakeError(f"it ends at {values[-1]}, but a constraint says at `{limit}`")
 
     def _stored(self, given: StoredInput, dtype: str, shape: list[Any]) -> bytes:
         tensors = self._tensors_in(path := self._find(given.path))

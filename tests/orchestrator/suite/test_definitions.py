@@ -1,7 +1,9 @@
 """Reading definitions, workloads and solutions, which needs no framework."""
 
 import json
+import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,7 +53,7 @@ def test_a_malformed_definition_is_named_with_its_field(tmp_path, change, messag
     ("line", "message"),
     [
         (workload("a", {}), "axes: it lacks `rows`"),
-        (workload("a", {"rows": "3"}), "axes.rows: expected `int`, got `str`"),
+        (workload("a", {"rows": "few"}), "axes.rows: expected `int`, got `str`"),
         (workload("a", {"rows": 3, "hidden": 8}), "axes.hidden: it is 8, but by the definition"),
         (workload("a", {"rows": 99}), "the constraint `rows < 50` does not hold"),
         (workload("a", {"rows": 3}, esp=1), "inputs.esp: the definition has no such input"),
@@ -70,6 +72,27 @@ def test_a_malformed_workload_is_named_with_its_line_and_field(tmp_path, line, m
     assert f"w.jsonl:2: {message}" in str(raised.value)
 
 
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        ({"indptr": np.int32([0, 4])}, "it ends at 4, but a constraint says at `num_indices`"),
+        ({"indptr": np.int64([0, 5])}, "is int64[2], but the definition has int32[2]"),
+        ({"other": np.int32([0, 5])}, "has no tensor `indptr`, only other"),
+        (b"version https://git-lfs.github.com/spec/v1", "run `git lfs pull`"),
+        (b"", "is not a safetensors file"),
+    ],
+)
+def test_a_stored_tensor_must_be_what_the_definition_says(tmp_path, stored, message):
+    from safetensors.numpy import save
+
+    (tmp_path / "a.safetensors").write_bytes(stored if isinstance(stored, bytes) else save(stored))
+    indptr = {"type": "safetensors", "path": "data/moved/a.safetensors", "tensor_key": "indptr"}
+    line = workload("a", {"batch_size": 1, "num_pages": 9, "num_indices": 5}, indptr=indptr)
+    with pytest.raises(MistakeError, match=rf"w.jsonl:1: inputs.indptr: .*{re.escape(message)}"):
+        read(tmp_path, PAGED_SUM, [line])
+
+
 def test_files_as_windows_saves_them_read_like_clean_ones(tmp_path):
     lines = [ONE, workload("second", {"rows": 5})]
     clean = read(tmp_path, NORM, lines)
@@ -78,6 +101,16 @@ def test_files_as_windows_saves_them_read_like_clean_ones(tmp_path):
         text = "\n" + "\n \n".join(map(json.dumps, lines)) + "\n\n"
         (tmp_path / "w.jsonl").write_text(text, encoding, newline="\r\n")
         assert definition_source(tmp_path / "d.json", tmp_path / "w.jsonl") == clean
+
+
+def test_what_the_harnesses_read_leniently_reads_alike(tmp_path):
+    clean = read(tmp_path, NORM, [ONE])
+    loose = {
+        "axes": {"rows": {}, "hidden": {"value": 32.0}},
+        "inputs": dict(sorted(NORM["inputs"].items())),
+    }
+    line = workload("first", {"rows": "3"}, eps={"value": 1e-5})
+    assert read(tmp_path, NORM | loose, json.dumps([line], indent=1)) == clean
 
 
 def test_traces_give_each_workload_of_the_definition_once_under_a_name_of_its_own(tmp_path):
