@@ -213,7 +213,7 @@ def product(
 def _with_wild_operands(
     combine: Callable[[Array, Array], Array], result: Bounded, a: Bounded, b: Bounded
 ) -> Bounded:
-    """NaN or an infinity is certain if it meets a factor that is not 0. The rest is unknown."""
+    """NaN is certain if it meets a factor that is not 0. What else is not ordinary is unknown."""
 
     def reaches(test: Callable[[Bounded], Array], other: Callable[[Bounded], Array]) -> Array:
         hits = combine(test(a) * 1.0, other(b) * 1.0) + combine(other(a) * 1.0, test(b) * 1.0)
@@ -221,7 +221,7 @@ def _with_wild_operands(
 
     huge, finite = model().huge, np.isfinite(result.real)
     is_certain = reaches(
-        lambda x: ~np.isfinite(x.real) & (x.worst == 0),
+        lambda x: np.isnan(x.real) & (x.worst == 0),
         lambda x: ~(x.abs <= np.fmax(x.worst, 1 / huge)),
     )
     is_touched = reaches(lambda x: ~(x.abs < huge) | ~np.isfinite(x.worst), lambda x: x.abs != -1)

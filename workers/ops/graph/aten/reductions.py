@@ -59,7 +59,8 @@ def _softmax(call: Call, x: Bounded, dim: int, widens: Any = None) -> Bounded:
         return result
     # torch gives 0 for a row that is wholly masked, and kernels give 0 or NaN.
     is_empty = np.all(x.real == -np.inf, axes_of(x, dim), keepdims=True)
-    return Bounded(np.where(is_empty, 0, result.value), result.errors).unknown_at(is_empty)
+    zeroed = Bounded(np.where(is_empty, 0, result.value), result.errors)
+    return zeroed.unknown_at(np.isnan(result.real))
 
 
 @rule("_log_softmax")
