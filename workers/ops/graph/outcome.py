@@ -11,7 +11,7 @@ from workers.ops.graph.algebra.bounded import ROUNDING_SD, Bounded, Errors, mode
 
 WORST_MARGIN = 2.0
 """A kernel's steps are not the reference's, and may be a few more."""
-TYPICAL_MARGIN = 2.5
+TYPICAL_MARGIN = 2.0
 """The limit on an output's RMS error, in standard deviations."""
 
 
@@ -36,7 +36,7 @@ def admitting(x: Bounded, own: Array) -> Bounded:
     if excess.any():
         last = np.where(excess > 0, finite_abs(x.real) * dtype.unit, 0)
         worst, variance, drift = x.all_errors
-        least = np.square(ROUNDING_SD * last) + np.square(excess / 2)
+        least = np.square(ROUNDING_SD * last) + np.square(excess / 1.5)
         errors = Errors(np.maximum(worst, last + excess), np.maximum(variance, least), drift)
         result = x.with_errors(errors)
     result = result.unknown_at(np.isfinite(x.real) != np.isfinite(own))
@@ -51,9 +51,11 @@ def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
     if not x.is_float:
         return x.value, replace(_integer_bound(x, unknown), estimated=estimated)
     size, unit = finite_abs(x.real), context.compute.unit
-    worst, variance, _ = x.all_errors
+    worst, variance, _ = x.all_errors.capped()
     unknown = unknown | ((size > context.huge) & (worst != 0))
-    if x.held and x.held.unit > unit:  # The oracle allows for the last rounding itself.
+    if (
+        x.held and x.held.size == 2 and x.held.unit > unit
+    ):  # The oracle allows for the last rounding itself.
         last = np.minimum(size * x.held.unit, worst)
         own = np.minimum(worst, 16 * unit * size)
         worst = np.maximum(worst - last, own)

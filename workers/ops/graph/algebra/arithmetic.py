@@ -1,6 +1,8 @@
 """The four operations, elementwise."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,14 +48,24 @@ def _is_exact_step(a: Bounded, b: Bounded, value: Array) -> bool:
 
 def negative(x: Bounded) -> Bounded:
     errors = x.errors and x.errors._replace(drift=-x.errors.drift)
-    return Bounded(np.asarray(-x.value), errors, x.held, x.if_scaled)
+    return replace(x, value=np.asarray(-x.value), errors=errors, rivals=None)
+
+
+def _as_first_term(x: Bounded, terms: int) -> Errors:
+    """The errors of an accumulator that starts at x, as at a bias."""
+    size = x.abs * model().compute.unit
+    sd = size * max(math.sqrt(terms) / 2, 0 if model().independent else terms / REACH)
+    return Errors(np.minimum(size * terms, REACH * sd), sd * sd, np.zeros(()))
 
 
 def add(a: Bounded, b: Bounded) -> Bounded:
     """The rounding is charged on |a| + |b|, so it covers other ways to bracket or scale a sum."""
     value = np.asarray(a.value + b.value)
     parts, size = [inherited(a, value.shape), inherited(b, value.shape)], a.abs + b.abs
+    if value.dtype.kind == "f":
+        parts += [_as_first_term(x, other.terms) for x, other in ((a, b), (b, a)) if other.terms]
     result = step(value, parts, None if _is_exact_step(a, b, value) else STEP, size)
+    result.terms = max(a.terms, b.terms)
     pending = [each.if_scaled for each in (a, b) if each.if_scaled is not None]
     if value.dtype.kind == "i":
         pending.append(size * model().compute.unit)

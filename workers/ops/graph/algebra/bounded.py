@@ -122,6 +122,8 @@ class Bounded:
     """The further standard deviation if this sum is scaled, since a kernel may scale its terms."""
     rivals: Callable[[Array], Array] | None = None
     """For chosen indices: maps a kernel's to a mask of those that are as good."""
+    terms: int = 0
+    """The length of this sum. What is added to it may be its first term, and round as often."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -156,7 +158,7 @@ class Bounded:
     def with_errors(self, errors: Errors | None) -> "Bounded":
         if errors is not None:
             errors = errors.each(lambda part: spread(part, self.shape))
-        changed = Bounded(self.value, errors, None, self.if_scaled)
+        changed = Bounded(self.value, errors, None, self.if_scaled, terms=self.terms)
         known = vars(self)
         vars(changed).update({k: known[k] for k in ("real", "abs", "is_ordinary") if k in known})
         return changed
@@ -168,7 +170,9 @@ class Bounded:
         """Applies a function that only moves, repeats or drops elements."""
         errors = self.errors and self.errors.each(change)
         if_scaled = None if self.if_scaled is None else change(self.if_scaled)
-        return Bounded(np.asarray(change(self.value)), errors, self.held, if_scaled)
+        return Bounded(
+            np.asarray(change(self.value)), errors, self.held, if_scaled, terms=self.terms
+        )
 
     def reshaped(self, shape: Sequence[int]) -> "Bounded":
         return replace(self.rearranged(lambda part: np.reshape(part, shape)), rivals=self.rivals)

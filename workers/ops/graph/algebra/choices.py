@@ -105,7 +105,7 @@ def monotone(function: Callable[..., Any], operands: Sequence[Bounded]) -> Bound
     result = exact(function(*(each.value for each in operands)))
     if all(each.errors is None for each in operands):
         return result
-    errors = [each.all_errors for each in operands]
+    errors = [each.all_errors.capped() for each in operands]
     # Errors that are too small for float64 to add are measured magnified.
     gain = max(1.0, LEAST_STEP / model().compute.unit)
 

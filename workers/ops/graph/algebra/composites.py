@@ -60,7 +60,7 @@ def softmax(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
         return np.asarray(np.maximum(part.sum(axes, keepdims=True) - part, 0))
 
     # A probability is largest when its own score is at its highest, and all others at their lowest.
-    p, (worst, variance, drift) = result.real, x.errors
+    p, (worst, variance, drift) = result.real, x.errors.capped()
     logs = x.real - _logsumexp(x.real, axes)
     high = np.exp(np.minimum(logs + worst, WIDEST_EXPONENT))
     low = np.exp(logs - worst)

@@ -31,6 +31,7 @@ SMALL_POWER = 8
 
 def through(function: Callable[[Array], Any], x: Array, y: Array, errors: Errors) -> Errors:
     """The errors of y = function(x), from its steeper slope toward either end of x's interval."""
+    errors = errors.capped()
     reach = np.maximum(errors.worst, np.abs(x) * LEAST_STEP)
     above, below = function(x + reach) - y, y - function(x - reach)
     slope = np.copysign(np.maximum(np.abs(above), np.abs(below)), above + below) / reach

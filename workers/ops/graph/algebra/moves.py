@@ -30,6 +30,7 @@ def gathered(operands: Sequence[Bounded], numbers: Array) -> Bounded:
         return np.asarray(joined[numbers])
 
     result = Bounded(take([each.value for each in operands]))
+    result.terms = max(each.terms for each in operands)
     if any(each.errors for each in operands):
         result.errors = Errors(*map(take, zip(*(x.all_errors for x in operands), strict=True)))
     if any(each.if_scaled is not None for each in operands):

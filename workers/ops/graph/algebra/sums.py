@@ -108,6 +108,7 @@ def total(x: Bounded, axes: Axes) -> Bounded:
     if count == 1 and x.value.dtype != bool:
         return x
     result = summed(lambda part: np.sum(part, axes, keepdims=True), x, count)
+    result.terms = count
     if count < 256 or not result.is_float or result.errors is None or not x.is_ordinary:
         return result
     # A sum in the natural order rounds each of these partial sums, which may dwarf the total.
@@ -200,6 +201,7 @@ def product(
         )
     errors = combined([*parts, own if result.is_float else None])
     result = result.with_errors(errors and errors.capped())
+    result.terms = count
     pending = 0.0 if result.is_float else own.variance
     if (narrow := model().storage or model().operands) and not (left.errors and right.errors):
         pending = pending + (ROUNDING_SD * narrow.unit) ** 2 * np.maximum(squares, total * total)

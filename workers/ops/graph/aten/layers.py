@@ -42,10 +42,7 @@ def _convolution(call: Call, x: Bounded, weight: Bounded, bias: Any, *geometry: 
     result = product(lambda a, b: call.wide(a, b, None, *geometry), x, weight, count)
     if bias is None:
         return result
-    # The bias may start the sum, and is then rounded with every term.
-    bias = _per_channel(bias, x.value.ndim)
-    carried = rounding(bias.abs * (math.sqrt(count) * model().compute.unit), bias.real)
-    return add(result.rounded(call.common), bias.plus_errors(carried))
+    return add(result.rounded(call.common), _per_channel(bias, x.value.ndim))
 
 
 @rule("convolution_backward")

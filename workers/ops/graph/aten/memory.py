@@ -41,6 +41,7 @@ class _Entry:
     errors: Errors | None = None
     if_scaled: Array | None = None
     rivals: Any = None
+    terms: int = 0
 
 
 def _view(flat: Array, tensor: Any) -> Array:
@@ -67,7 +68,7 @@ class Memory:
             return Bounded(to_array(tensor), None, held)
         if entry.dtype != tensor.dtype:  # The bits of another type.
             return Bounded(to_array(tensor)).unknown_at(entry.errors is not None)
-        whole = Bounded(entry.value, entry.errors, held, entry.if_scaled)
+        whole = Bounded(entry.value, entry.errors, held, entry.if_scaled, terms=entry.terms)
         result = whole.rearranged(lambda flat: _view(flat, tensor))
         if entry.rivals and tensor.numel() == entry.value.size and tensor.is_contiguous():
             result.rivals = entry.rivals
@@ -104,4 +105,5 @@ class Memory:
             entry.if_scaled = np.zeros(count)
         if entry.if_scaled is not None:
             _view(entry.if_scaled, tensor)[...] = 0 if x.if_scaled is None else x.if_scaled
+        entry.terms = x.terms if tensor.numel() == count else max(entry.terms, x.terms)
         entry.rivals = x.rivals if is_new and tensor.is_contiguous() else None
