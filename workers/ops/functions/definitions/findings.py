@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from workers.model.dtypes import DTYPES
 from workers.model.function import FunctionSpec, PlannedShape, ValueRule
 from workers.ops.functions import calls
+from workers.ops.functions.definitions.floats import random_floats
 from workers.ops.functions.definitions.integers import IntegerRules, Samples
 from workers.ops.functions.definitions.reference import DefinitionReference
 from workers.ops.functions.dims import Dim
@@ -35,6 +36,8 @@ LONG_SIZES = (67, 257, 17, 1025)
 SHORT_SIZES = (1, 2)
 ORDERS = 24
 TRIED_EXAMPLES = 8
+META_FROM = 2**23
+"""With more elements, even the example runs on meta tensors if it can."""
 MOST_ELEMENTS = 2**28
 """The driver does not run a reference whose smallest inputs have more."""
 
@@ -70,6 +73,7 @@ class _Findings:
         self._workloads = [self._axes.free(each.axes) for each in reference.workloads]
         self._integers = IntegerRules(reference.definition, self._axes)
         self._observed: dict[Sizes, Observation] = {}
+        self._on_meta = False
         self._clobbered: tuple[str, ...] = ()
         if not reference.tensors:
             raise BadReference("none of its inputs is a tensor")
@@ -135,6 +139,7 @@ class _Findings:
                 if tried_scales.count(total := sum(dims.values())) > 1:
                     continue
                 reference.variables = dims
+                self._on_meta = self._runs_on_meta(dims)
                 self._check_run(dims)
                 return True
             except ShapeError as error:
@@ -150,13 +155,23 @@ class _Findings:
             raise errors[0]
         raise BadReference(f"no example can be made: {unmet}; give it `workloads`")
 
+    def _runs_on_meta(self, dims: Variables) -> bool:
+        reference = self._reference
+        needs_values = reference.custom or len(self._floats) < len(reference.tensors)
+        with suppress(*RAISED):
+            if sum(self._elements(dims)) > META_FROM and not needs_values:
+                return bool(observe(reference, dims, on_meta=True))
+        return False
+
     def _check_run(self, dims: Variables) -> None:
-        reference, runs = self._reference, []
-        given = reference.inputs(dims, np.random.default_rng(0))
+        reference, runs, on_meta = self._reference, [], self._on_meta
+        given = reference.inputs(dims, rng := np.random.default_rng(0), on_meta)
         for seed in (0, 1):
             with calls.seeded(seed):
-                outputs = run_plainly(reference, reference.call(dims), values := copies(given))
-            runs.append([to_numpy(each).tobytes() for each in outputs.values()])
+                outputs = run_plainly(
+                    reference, reference.call(dims), values := copies(given), on_meta
+                )
+            runs.append([to_numpy(each).tobytes() for each in outputs.values() if not each.is_meta])
         for tensor, wanted in zip(outputs.values(), reference.declared(dims), strict=True):
             if tuple(tensor.shape) != wanted.shape:
                 raise BadReference(
@@ -172,7 +187,15 @@ class _Findings:
         for name in self._floats:
             if not self._samples(name):
                 ours = self._axes.names[name]
-                reference.rules[ours] = self._float_rule(name, to_numpy(given[ours]))
+                few_rows = [min(size, EXAMPLE_STEP) for size in given[ours].shape[:-1]]
+                example = (
+                    random_floats(
+                        reference.problem, name, (*few_rows, *given[ours].shape[-1:]), rng
+                    )
+                    if on_meta
+                    else to_numpy(given[ours])
+                )
+                reference.rules[ours] = self._float_rule(name, example)
 
     def _complete_integers(self, is_runnable: bool) -> None:
         reference, dims = self._reference, self._reference.variables
@@ -201,15 +224,16 @@ class _Findings:
         """The shapes to try, by role."""
         reference = self._reference
         is_runnable = self._find_example()
-        self._complete_integers(is_runnable)
-        if is_runnable:
+        if len(self._floats) < len(reference.tensors):
+            self._complete_integers(is_runnable)
             self._find_example()  # Distinct indices may need other dims.
         example = reference.variables
         if not is_runnable:
             return {tuple(example.values()): "given"}
         prober = _DeclaredProber(reference, sum(self._elements(example)) > LARGE_EXAMPLE)
         search = ShapeSearch(prober, [Dim(size, {dim: (1, 0)}) for dim, size in example.items()])
-        correct_rules(reference, search)
+        if not self._on_meta:
+            correct_rules(reference, search)
         chosen: Mapping[Sizes, str] = search.choose()
         self._observed = search.observed
         first = {sizes: role for sizes, role in chosen.items() if role in ("given", "probe")}
