@@ -14,6 +14,8 @@ BY_WORTH = (EXAMPLE, DEFAULT_PROFILE, PARAMETERS, "thousands", "milli", "mean", 
 """The profiles that a costly shape gets first."""
 FEWEST_AT_A_PROBE = 6
 STRIDED_PROBES = 2
+FEWEST_OF_A_DEFINITION = 4
+"""Its profiles at a given shape, and its other shapes. Constant axes can make every case costly."""
 
 
 class ExamplePlanner(GroupPlanner):
@@ -25,28 +27,34 @@ class ExamplePlanner(GroupPlanner):
         self._left = BUDGET[self.effort]
         shapes = self.op.spec.shapes
         given = [each for each in shapes if each.role == "given"]
-        self._add_given(given)
+        is_definition = self.op.spec.source.kind == "definition"
+        self._add_given(given, FEWEST_OF_A_DEFINITION if is_definition else 2)
         probes = [each for each in shapes if each.role == "probe"]
         for number, each in enumerate(probes):
             affordable = self._left // (2 * each.work * len(probes))
-            self._add_all(each, max(affordable, 0 if number else FEWEST_AT_A_PROBE))
+            fewest = 0 if number else 1 if is_definition else FEWEST_AT_A_PROBE
+            self._add_all(each, max(affordable, fewest))
         least = min(each.work for each in shapes if each.role != "empty")
         most = max(MAX_WORK[self.effort], 4 * least)
         roles = ("quick", "empty") if self.effort == "quick" else ("quick", "empty", "edge")
         for each in shapes:
             if each.role in roles and each.work <= min(most, self._left):
                 self._add_cases(each, self._data(self._few_profiles(each)))
+        if is_definition:
+            others = sorted((each for each in shapes if each.role == "quick"), key=lambda s: s.work)
+            for each in others[:: -(len(others) // FEWEST_OF_A_DEFINITION or 1)]:
+                self._add_cases(each, self._data([DEFAULT_PROFILE]))
         for each in sorted(given + probes, key=lambda each: each.work)[:STRIDED_PROBES]:
             self._add_cases(each, self._data([DEFAULT_PROFILE], self._other_layouts()))
         return list(self._planned.values())
 
-    def _add_given(self, given: Sequence[PlannedShape]) -> None:
+    def _add_given(self, given: Sequence[PlannedShape], fewest: int) -> None:
         """Every workload gets its own data, and at least the cheapest gets other values."""
         cheapest = min(given, key=lambda each: (0 in each.sizes, each.work))
         for each in given:
             affordable = EXAMPLE_BUDGET[self.effort] // (each.work * len(given))
             if each is cheapest:
-                affordable = max(affordable, EXAMPLE_BUDGET[self.effort] // (2 * each.work), 2)
+                affordable = max(affordable, EXAMPLE_BUDGET[self.effort] // (2 * each.work), fewest)
             self._add_all(each, max(affordable, 1))
 
     def _few_profiles(self, planned: PlannedShape) -> Sequence[str]:

@@ -99,7 +99,7 @@ class Prober:
         """Raises what the reference raises on its example."""
         self._reference = reference
         self._seen: dict[tuple[Any, ...], Observation | None] = {}
-        self.uses_meta = False
+        self.uses_meta = self.stays_on_meta = False
         if is_large:
             with suppress(*RAISED):
                 self.example, self.uses_meta = observe(reference, reference.variables, True), True
@@ -108,7 +108,7 @@ class Prober:
 
     def accepts(self, variables: Variables, limit: float | None = None) -> Observation | None:
         """With a limit on its work the call is a real one. Raises `TooMuchWork`."""
-        on_meta = self.uses_meta and limit is None
+        on_meta = self.uses_meta and (limit is None or self.stays_on_meta)
         key = (on_meta, *sorted(variables.items()))
         if key not in self._seen:
             seen = None

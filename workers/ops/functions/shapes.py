@@ -60,7 +60,7 @@ class ShapeSearch:
         seen = self._prober.accepts(self.variables(sizes), self._limit if real else None)
         if seen:
             self.observed[sizes] = seen
-            self._spent += seen.work * real
+            self._spent += seen.work * (real and not self._prober.stays_on_meta)
         return seen
 
     def _halved(self) -> Sizes:

@@ -13,13 +13,17 @@ from workers.oracle.generator import InputGenerator
 pytestmark = pytest.mark.extras
 
 
-def cases(folder, lines=None, **definition):
-    """The dims and inputs of every case."""
+def kernel_of(folder, lines=None, **definition):
     need("torch")
     definition["reference"] = code(definition["reference"])
     write_json(folder, {"d.json": {"name": "d", **definition}, "w.jsonl": lines or ""})
     keys = {"workloads": str(folder / "w.jsonl")} if lines else {}
-    kernel = load_table({"reference": str(folder / "d.json"), **keys})
+    return load_table({"reference": str(folder / "d.json"), **keys})
+
+
+def cases(folder, lines=None, **definition):
+    """The dims and inputs of a case of every shape and tier."""
+    kernel = kernel_of(folder, lines, **definition)
     matrix = Matrix(kernel, kernel.variants[0], "quick")
     generator = InputGenerator(kernel, kernel.variants[0], matrix.op, 0)
     once = {(case.shape.label, case.tier): case for case in reversed(list(matrix))}
@@ -42,6 +46,23 @@ def test_indices_cover_the_axis_that_they_index_and_slots_are_distinct(tmp_path)
         assert given["b"].max() < dims["slots"] and len(set(given["b"])) == dims["n"]
     assert any(given["a"].max() == dims["rows"] - 1 > 2 for dims, given in found)
     assert max(dims["n"] for dims, _ in found) > 256
+
+
+def test_vast_constant_axes_leave_every_workload_and_some_cases_of_each_tier(tmp_path):
+    kernel = kernel_of(
+        tmp_path,
+        [workload(f"w{m}", {"m": m}) for m in (128, 256, 512)],
+        axes=axes(m=None, k=8192),
+        inputs=tensors(a="float16 m k", b="float16 k k"),
+        outputs=tensors(c="float16 m k"),
+        reference="def run(a, b): return a @ b",
+    )
+    found = list(Matrix(kernel, kernel.variants[0], "quick"))
+    tiers = {t: [case for case in found if case.tier == t] for t in ("example", "values", "shapes")}
+    assert [case.shape.sizes for case in tiers["example"]] == [(128,), (256,), (512,)]
+    assert len(tiers["values"]) >= 3
+    assert len({case.shape.sizes for case in tiers["shapes"]}) >= 3
+    assert len(found) < 16
 
 
 def test_no_causal_sequence_has_more_queries_than_keys(tmp_path):

@@ -55,12 +55,10 @@ class _DeclaredProber(Prober):
 
     def __init__(self, reference: DefinitionReference, is_large: bool) -> None:
         super().__init__(reference, is_large)
-        self._declared = reference.declared
+        self._declared, self.stays_on_meta = reference.declared, self.uses_meta
 
     def accepts(self, variables: Variables, limit: float | None = None) -> Observation | None:
-        seen = super().accepts(variables, None if self.uses_meta else limit)
-        if seen and limit and seen.work > limit:
-            raise TooMuchWork
+        seen = super().accepts(variables, limit)
         if seen and [*seen.outputs.values()] == [each.shape for each in self._declared(variables)]:
             return seen
         return None
