@@ -78,7 +78,7 @@ class CaseQueue:
         """Once set, the driver itself answers the cases that are not yet released."""
         self.repeats = True
         """Whether failures are retried."""
-        self.repeated_crashes = 0
+        self.repeated_crashes = self.repeated_failures = 0
         self.reference_key = self.build.reference_key
         self.workers = 0
         self._skip_device: Device | None = None

@@ -25,6 +25,8 @@ MORE_MEMORY = 1.25
 """A device of the same model differs if it has this many times the memory."""
 ENOUGH_CRASHES = 10
 """After so many crashes of a build have repeated, further ones are believed at once."""
+ENOUGH_FAILURES = 2
+"""After so many failures of a Python kernel have repeated in a new process, none is started."""
 
 RetryResults = Iterable[tuple[int, Result]]
 """Offsets into the batch, each with the result of its retry."""
@@ -96,6 +98,7 @@ class Retry:
             result = self._results[at]
             result.attempts += again.attempts
             self._queue.repeated_crashes += again.status == "crash"
+            self._queue.repeated_failures += again.failure is not None
             if again.held:
                 if passed_on is None and not same_hardware(device, first):
                     doubtful.append(at)
@@ -140,7 +143,10 @@ class Retry:
         target = self._queue.target
         indices = [self._results[at].index for at in offsets]
         # A new process costs milliseconds where it is a fork, and seconds where it is not.
-        fresh = find_backend(target.backend).forkable and next(iter(devices)).kind == "cpu"
+        backend = find_backend(target.backend)
+        fresh = backend.forkable and next(iter(devices)).kind == "cpu"
+        if backend.convention == "array":  # It also imports the kernel anew, which may be slow.
+            fresh &= self._queue.repeated_failures < ENOUGH_FAILURES
         job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)
         self._batch.repeats += 1
         self._ask(FollowUpJob(target, self._queue.group, job, answered, settle, devices))

@@ -185,3 +185,18 @@ def test_the_api_takes_functions_modules_and_a_written_backward():
         results = orchestrator.check(kernel, dtypes=["float16"], effort="quick", **keys)
         assert {result.status for result in results} == {"pass"}
     assert other.weight.equal(weight)
+
+
+def test_libdevice_in_the_interpreter_is_a_skip_and_is_cuda_holds(tmp_path):
+    need("triton")
+    assert orchestrate(tmp_path, "init", "--triton").status == 0
+    source = tmp_path / "kernel.py"
+    text = (
+        source.read_text()
+        .replace("tl.rsqrt", "rsqrt")
+        .replace("    y =", "    assert x.is_cuda\n    y =")
+    )
+    source.write_text("from triton.language.extra.libdevice import rsqrt\n" + text)
+    finished = run_suite(tmp_path, "suite.toml", "--tier", "example", "-j", "1")
+    assert (finished.status, finished.statuses) == (3, {"skip"})
+    assert "has no libdevice, whose `rsqrt`" in finished.text

@@ -1,16 +1,18 @@
 """Triton's interpreter, adapted: its accesses are checked, and it wastes less time per program."""
 
+import inspect
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
@@ -69,6 +71,18 @@ def interpreting(
             if isinstance(cause, CaseEnded):
                 raise cause from None
             raise
+
+
+@cache
+def skip_libdevice() -> None:
+    """Its functions are empty outside the compiler, and their None would be the kernel's error."""
+
+    def unavailable(name: str, *_: Any, **__: Any) -> None:
+        raise Skipped(f"Triton's interpreter has no libdevice, whose `{name}` the kernel calls")
+
+    for name, function in vars(libdevice).items():
+        if inspect.isfunction(function) and function.__module__ == libdevice.__name__:
+            setattr(libdevice, name, partial(unavailable, name))
 
 
 @cache

@@ -12,7 +12,7 @@ import triton
 from workers.backends.base import Arrays, BuildRequest
 from workers.backends.torch.guards import GuardedAllocator
 from workers.backends.torch.program import TorchProgram, copied_tensor
-from workers.backends.triton.interpreter import UNFAITHFUL_DTYPES, interpreting
+from workers.backends.triton.interpreter import UNFAITHFUL_DTYPES, interpreting, skip_libdevice
 from workers.backends.triton.launches import LaunchWatcher
 from workers.model.case import Direction
 from workers.model.dtypes import Array
@@ -118,3 +118,4 @@ def _require_interpreter(request: BuildRequest) -> None:
     # Triton's own library of kernels is made for one or the other when it is imported.
     if isinstance(triton.language.zeros, triton.JITFunction):
         raise Skipped("with no GPU, set TRITON_INTERPRET=1 before Triton is imported")
+    skip_libdevice()
