@@ -62,6 +62,7 @@ def _values(rule: ValueRule) -> str:
         case "integers":
             high = f"{size}{'' if rule.reaches_size else ' - 1'}" if size else rule.high
             text = f"{'distinct ' * bool(rule.distinct)}integers from {rule.low} to {high}"
+            text += f", at most {rule.most}" if rule.most and size else ""
             text += f", or {rule.fill:g}" if rule.fill is not None else ""
         case _:
             is_bounded = math.isfinite(rule.low) or math.isfinite(rule.high)

@@ -45,6 +45,10 @@ class ValueRule(Struct, frozen=True, omit_defaults=True):
     high: int | float = math.inf
     axes: tuple[Axis, ...] = ()
     """In place of `high`: integers stay below the least of these sizes, or add up to it."""
+    areas: tuple[tuple[Axis, Axis], ...] = ()
+    """Products of two sizes that limit them too, as a block table does a sequence's length."""
+    most: int | None = None
+    """A limit at every shape, as an argument `max_len` sets; for offsets, on their steps."""
     reaches_size: bool = False
     """Whether that size is itself a valid value."""
     structure: Structure | None = None

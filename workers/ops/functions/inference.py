@@ -33,10 +33,17 @@ SCATTERS = ("index_put", "scatter", "index_copy")
 
 def infer(reference: Reference, digest: str) -> FunctionSpec:
     """Raises `BadReference`, or what the user's code raises."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
     try:
+        if torch:  # On a busy machine its threads take milliseconds to meet, at every small op.
+            torch.set_num_threads(1)
         return _Inference(reference).spec(digest)
     except TooMuchWork:
         raise BadReference("its example is too large, and it accepts no smaller sizes") from None
+    finally:
+        if torch:
+            torch.set_num_threads(threads)
 
 
 def cast_dtypes(given: Mapping[str, str], cast: str) -> dict[str, str]:
@@ -110,13 +117,18 @@ class _Inference:
 
     def _read_rules(self, call: Call, scatters: bool) -> None:
         shapes = {name: tuple(tensor.shape) for name, tensor in call.tensors.items()}
-        lists = {
-            n for n, tensor in call.tensors.items() if tensor.ndim == 1 and not is_float(tensor)
-        }
+        ranks = {n: tensor.ndim for n, tensor in call.tensors.items() if not is_float(tensor)}
+        numbers = [value for value in call.scalars.values() if type(value) is int]
+
+        def around(name: str) -> Surroundings:
+            lists = [other for other in ranks if other != name and ranks[other] == 1]
+            tables = [other for other in ranks if other != name and ranks[other] == 2]
+            return Surroundings(shapes, lists, tables, numbers, scatters)
+
         self._reference.rules = {
             name: ValueRule("parameter")
             if name in call.keys
-            else read_rule(to_numpy(tensor), Surroundings(shapes, sorted(lists - {name}), scatters))
+            else read_rule(to_numpy(tensor), around(name))
             for name, tensor in call.tensors.items()
         }
 

@@ -92,7 +92,7 @@ def _index_range(
                     if doubled and other.admits(name, np.full(1, size)):
                         axes = doubled
                         break
-            return replace(rule, axes=tuple(axes), low=0, reaches_size=False)
+            return replace(rule, axes=tuple(axes), low=0, reaches_size=False, areas=(), most=None)
     largest = min(sizes[axis] for axis in rule.axes) - (not rule.reaches_size)
     if trial.admits(name, np.full(1, largest)):
         return rule

@@ -5,7 +5,7 @@ therefore keeps every such property that the example has, unless chance explains
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,10 @@ from workers.ops.signature import ShapeError, Sizes
 QUANTILES = 33
 SAMPLE = 2**18
 FEWEST_FOR_A_PATTERN = 8
-BY_CHANCE = 0.05
+BY_CHANCE = 0.3
 """A property that random values would have more often than this is no evidence."""
+FAR_BELOW = 4
+"""Integers that stay this many times below a size may have nothing to do with it."""
 UNUSED_SHARE = 0.2
 SUM_TOLERANCE = 0.02
 """How far from 1 a row of probabilities may add up in bfloat16."""
@@ -33,6 +35,9 @@ class Surroundings(NamedTuple):
     shapes: Shapes
     lists: Collection[str]
     """The other integer inputs with one axis, which offsets usually point into."""
+    tables: Collection[str]
+    """The other integer inputs with several axes, such as block tables."""
+    numbers: Collection[int]
     scatters: bool
     """Whether the reference writes at indices, so that a repeated one would be a race."""
 
@@ -108,7 +113,7 @@ def _structure(array: Array) -> tuple[Structure | None, float | None]:
 def _integer_rule(
     array: Array, surroundings: Surroundings, structure: Structure | None
 ) -> ValueRule:
-    shapes, lists, scatters = surroundings
+    shapes, lists, _, numbers, scatters = surroundings
     negative = np.unique(array[array < 0])
     unused = float(negative[0]) if negative.size == 1 and array.itemsize >= 4 else None
     used = array if unused is None else array[array >= 0]
@@ -121,25 +126,44 @@ def _integer_rule(
         return tuple(axis for axis in sizes if sizes[axis] == size)
 
     nearest = min((size for size in sizes.values() if size >= max(high, 2)), default=-1)
-    rule = ValueRule("integers", (), min(low, 1), high, axes_of(nearest), high == nearest)
+    rule = ValueRule(
+        "integers", (), min(low, 1), high, axes_of(nearest), reaches_size=high == nearest
+    )
+    most = high if high in numbers or high * FAR_BELOW < nearest else None
     steps = np.diff(array.reshape(-1))
     if array.ndim == 1 and array.size > 1 and unused is None:
         if array[0] == 0 and (steps >= 0).all() and steps.max() > 1:
             longer = tuple((name, 0) for name in lists if shapes[name][0] > high)
             rule = replace(rule, axes=longer) if longer and not rule.reaches_size else rule
-            return replace(rule, kind="offsets", low=min(int(steps.min()), 1))
+            most = min((n for n in numbers if steps.max() <= n < 2 * steps.max()), default=None)
+            return replace(rule, kind="offsets", low=min(int(steps.min()), 1), most=most)
         if (total := int(array.sum())) != array.size and axes_of(total):
             return replace(rule, kind="counts", axes=axes_of(total), reaches_size=True)
+    areas = {pair: sizes[pair[0]] * sizes[pair[1]] for pair in _areas(surroundings)}
+    areas = {pair: area for pair, area in areas.items() if high <= area <= high * FAR_BELOW}
+    reaches = high == nearest or high in areas.values()
+    rule = replace(rule, areas=tuple(areas), most=most, reaches_size=reaches)
     choices = high - low + 1
     for extent, rows in (("all", used.reshape(1, -1)), ("row", np.atleast_2d(array))):
         count = rows.shape[-1]
         if count > 1 and np.diff(np.sort(rows, axis=-1), axis=-1).all():
             chance = math.exp(-rows.size * (count - 1) / (2 * choices))
-            if chance < BY_CHANCE or scatters:
+            is_order = array.ndim == 1 and count == choices  # A permutation.
+            is_choice = extent == "row" and array.ndim > 1  # Such as a token's experts.
+            if scatters or (chance < BY_CHANCE and (is_order or is_choice)):
                 rule = replace(rule, distinct=extent)
                 break
     is_ordered = structure in ("ascending", "descending")
     return replace(rule, fill=unused, structure=structure if is_ordered else None)
+
+
+def _areas(surroundings: Surroundings) -> Iterator[tuple[Axis, Axis]]:
+    """The slots of a paged cache, and the positions that a row of a block table covers."""
+    for name, shape in surroundings.shapes.items():
+        if len(shape) > 2:
+            yield (name, 0), (name, 1)
+            for table in surroundings.tables:
+                yield from (((table, 1), (name, at)) for at in range(1, len(shape)))
 
 
 def typical_size(rule: ValueRule) -> float:
@@ -208,7 +232,13 @@ def _draw_integers(
             raise ShapeError(f"{high} elements cannot be split into {parts} parts")
         cuts = np.sort(rng.integers(0, spare, max(parts - 1, 0), endpoint=True))
         lengths = np.diff(cuts, prepend=0, append=spare) + low
+        if rule.most and parts and lengths.max() > rule.most:
+            if spare > parts * (rule.most - low):
+                raise ShapeError(f"{parts} parts of at most {rule.most} do not make {high}")
+            lengths = rng.multivariate_hypergeometric([rule.most - low] * parts, spare) + low
         return lengths if rule.kind == "counts" else np.cumsum([0, *lengths])[:count]
+    areas = (math.prod(shapes[name][at] for name, at in pair) for pair in rule.areas)
+    high = min(high, rule.most or high, *(area - (not rule.reaches_size) for area in areas))
     run = {"all": count, "row": (shape or (1,))[-1], None: 1}[rule.distinct]
     low = min(low, max(high, 0))
     if high - low + 1 < run:

@@ -105,6 +105,22 @@ def test_offsets_stay_sorted_and_end_at_their_list(tmp_path):
         assert (np.diff(each["o"]) > 0).all()
 
 
+def test_lengths_fit_their_block_table_and_steps_their_stated_limit(tmp_path):
+    function = """
+        def f(cache, table, lengths, x, offsets, max_len):
+            rows = [cache[row].reshape(-1)[:n].sum() for row, n in zip(table, lengths, strict=True)]
+            return np.stack(rows), np.add.reduceat(x, offsets[:-1])
+    """
+    paged = "r(12, 8, 1), rng.permutation(12).reshape(3, 4), np.array([5, 32, 17])"
+    drawn = drawn_inputs(
+        kernel_of(tmp_path, function, f"{paged}, r(20), np.array([0, 5, 6, 9, 11, 20]), 9")
+    )
+    assert len({len(each["table"]) for each in drawn}) > 3
+    for each in drawn:
+        assert each["lengths"].max() <= each["table"].shape[1] * each["cache"].shape[1]
+        assert np.diff(each["offsets"]).max() <= 9
+
+
 def test_only_what_the_reference_needs_stays_positive(tmp_path):
     function = "def f(m, v, p): return m / np.sqrt(v) + np.log(1 - p)"
     kernel = kernel_of(tmp_path, function, "abs(r(40)), abs(r(40)), rng.random(40, 'f')")

@@ -94,7 +94,7 @@ class _Findings:
         return ValueRule("real", (-1.0, 1.0)) if stored is None else self._float_rule(name, stored)
 
     def _float_rule(self, name: str, example: np.ndarray) -> ValueRule:
-        rule = read_rule(example, Surroundings({}, (), False))
+        rule = read_rule(example, Surroundings({}, (), (), (), False))
         is_constrained = any(name in re.findall(r"\w+", text) for text in self._axes.on_values)
         return replace(rule, kind="levels") if is_constrained else rule
 
