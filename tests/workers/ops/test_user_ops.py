@@ -1,11 +1,14 @@
 """An op with only a signature and a reference gets a bound and a gradient that discriminate."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.special import erf
 
 import orchestrator
 from tests.support import run_suite, write_files
+from workers.model.result import ESTIMATED
 
 VALUE, GRADIENT = {("value", "mismatch")}, {("gradient", "mismatch")}
 
@@ -65,13 +68,13 @@ def test_another_formula_passes_and_an_approximation_fails(causes, dtype):
     assert causes(in_float32(sigmoid_form), bias_gelu, **keys) == VALUE
 
 
-def test_the_estimate_tells_a_stable_variance_from_one_that_cancels(causes):
+def test_the_bound_tells_a_stable_variance_from_one_that_cancels(causes):
     keys = {"shapes": [[5, 1], [40, 3], [24, 300]], "layouts": "contiguous"}
     assert not causes(in_float32(two_pass), scaled_norm, **keys)
     assert causes(in_float32(one_pass), scaled_norm, inputs="shifted", **keys) == VALUE
 
 
-def test_a_gradient_is_judged_by_differences(causes):
+def test_a_gradient_is_derived_from_the_reference(causes):
     keys = {"shapes": [[5, 1], [6, 2], [9, 37]], "directions": "backward", "layouts": "contiguous"}
     right = in_float32(norm_gradient)
     wrong = in_float32(lambda x, w, dy, eps: norm_gradient(x, w, dy, eps, centre=0.99))
@@ -161,3 +164,118 @@ def test_an_op_next_to_a_suite_reaches_the_workers(tmp_path):
     assert run.status == 1 and {result["op"] for result in run.results} == {"power_sum"}
     assert run.statuses - {"skip"} == {"pass", "fail"}
     assert all("power=3" in result["id"] for result in run.with_status("fail"))
+
+
+SMALL = {"layouts": "contiguous", "directions": "forward"}
+
+
+def test_a_16_bit_kernel_may_round_an_intermediate_but_not_its_accumulator(causes):
+    op = orchestrator.op("q[n,d], k[n,d], v[n,e] -> y[n,e]")(lambda q, k, v: q @ (k.T @ v))
+
+    def kernel(q, k, v, step=2**20):
+        state = np.zeros((k.shape[1], v.shape[1]), q.dtype)
+        for rows in (slice(start, start + step) for start in range(0, len(k), step)):
+            state = (state + k[rows].T.astype("f4") @ v[rows].astype("f4")).astype(q.dtype)
+        return (q.astype("f4") @ state.astype("f4")).astype(q.dtype)
+
+    keys = {"dtypes": "bfloat16", "shapes": [[131, 5, 135]], **SMALL}
+    assert not causes(lambda q, k, v: kernel(q, k, v), op, **keys)
+    assert causes(lambda q, k, v: kernel(q, k, v, 1), op, **keys) == VALUE
+
+
+def test_a_sum_of_integers_that_is_scaled_may_be_done_in_floats(causes):
+    signature = "a[m,k]:int8, b[k]:int8, scale[m] -> y[m]"
+    op = orchestrator.op(signature, domain={"scale": (0.001, 1)})(lambda a, b, s: (a @ b) * s)
+
+    def dequantising(dtype):
+        return lambda a, b, scale: np.cumsum((a * scale[:, None]).astype(dtype) * b, 1, "f4")[:, -1]
+
+    keys = {"shapes": [[24, 5], [11, 37]], **SMALL}
+    assert not causes(dequantising("f4"), op, **keys)
+    assert causes(dequantising("f2"), op, **keys) == VALUE
+
+
+def test_overflow_in_another_order_is_excused_but_not_at_ordinary_sizes(causes):
+    op = orchestrator.op("gate, up -> y")(lambda gate, up: 0.5 * gate * (1 + np.tanh(gate)) * up)
+
+    def with_tanh(tanh):
+        return np.errstate(all="ignore")(lambda gate, up: up * gate * (1 + tanh(gate)) / 2)
+
+    keys = {"shapes": [[3000]], **SMALL}
+    assert not causes(with_tanh(np.tanh), op, **keys)
+    assert causes(with_tanh(lambda x: np.expm1(2 * x) / (np.exp(2 * x) + 1)), op, **keys) == VALUE
+
+
+def test_nan_matches_infinity_but_not_the_finite_answer_to_an_empty_set(causes):
+    @orchestrator.op("a, b -> total, share")
+    def merge(a, b):
+        total = np.logaddexp(a, b)
+        return total, np.where(np.isneginf(total), 0, np.exp(a - total))
+
+    def merging(guards):
+        @np.errstate(all="ignore")
+        def kernel(a, b):
+            top = np.maximum(a, b)
+            first, second, is_empty = np.exp(a - top), np.exp(b - top), guards & (top == -np.inf)
+            total = np.where(top == -np.inf, top, top + np.log1p(first * second))
+            return total, np.where(is_empty, 0, first / (first + second))
+
+        return kernel
+
+    keys = {"shapes": [[3000]], **SMALL}
+    assert not causes(merging(True), merge, **keys)
+    assert causes(merging(False), merge, **keys) == VALUE
+
+
+def test_every_element_of_a_gradient_is_judged(causes):
+    def one_column_off(x, w, dy, eps):
+        dx, dw = norm_gradient(x, w, dy, eps)
+        dx[:, 101] *= 1.01
+        return dx, dw
+
+    keys = {"shapes": [[4, 300]], "directions": "backward", "layouts": "contiguous"}
+    assert causes(two_pass, scaled_norm, backward=in_float32(one_column_off), **keys) == GRADIENT
+
+
+def test_a_reference_that_cannot_be_followed_is_estimated_and_says_so(runner_for):
+    op = orchestrator.op("x -> y", domain={"x": (-3, 3)})(lambda x: np.vectorize(math.erf)(x))
+    keys = {"shapes": [[50]], "inputs": "normal", "layouts": "contiguous"}
+
+    def results(scale):
+        runner = runner_for(
+            in_float32(lambda x: erf(x) * scale),
+            op,
+            backward=in_float32(lambda x, dy: dy * np.exp(-x * x) * (2 * scale / np.pi**0.5)),
+            **keys,
+        )
+        return {case.direction: runner.run(case) for case in runner.matrix}
+
+    right, wrong = results(1), results(1.001)
+    for direction, what in (("forward", "the whole reference"), ("backward", "the gradient")):
+        assert right[direction].status == "pass" and wrong[direction].status == "fail"
+        assert right[direction].reason == f"{ESTIMATED} {what}"
+        assert right[direction].reason in wrong[direction].failure.pattern
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("style", ["tensors", "methods", "converting"])
+def test_a_reference_in_torch_gets_the_same_verdicts(runner_for, causes, style):
+    torch = pytest.importorskip("torch")
+    reference = {
+        "tensors": lambda x: 1 + torch.tanh(x),
+        "methods": lambda x: 1 + x.tanh(),
+        "converting": lambda x: (1 + torch.tanh(torch.from_numpy(x))).numpy(),
+    }[style]
+    op = orchestrator.op("x -> y", domain={"x": (-8, 8)})(reference)
+
+    def right(x):
+        return 1 + np.nextafter(np.tanh(x), np.float32(0))
+
+    def slope(scale):
+        return lambda x, dy: dy * scale / np.cosh(x) ** 2
+
+    keys = {"shapes": [[1], [300]], "layouts": "contiguous"}
+    assert not causes(right, op, backward=slope(1), **keys)
+    assert causes(lambda x: right(x) + 1e-5, op, backward=slope(1.01), **keys) == VALUE | GRADIENT
+    runner = runner_for(right, op, **keys)
+    assert runner.run(runner.matrix[0]).reason is None

@@ -16,7 +16,8 @@ from workers.model.dtypes import Array, Dtype
 from workers.ops.bounds import finite_abs
 from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact
 from workers.ops.graph.algebra.moves import perturbed
-from workers.ops.graph.outcome import Opaque, UnusableReference, outcome
+from workers.ops.graph.outcome import outcome
+from workers.ops.graph.refusals import Opaque, UnusableReference
 from workers.ops.op import Values
 
 __all__ = ["WHOLE_FUNCTION", "Opaque", "UnusableReference", "follow", "propagate"]
@@ -47,8 +48,9 @@ def propagate(
                 f"{framework} or calls a function without a known derivative; "
                 'write it in torch, or set directions = ["forward"]'
             ) from None
+    plainly = partial(_front_end(framework).run_plainly, function, dtypes)
     with analysing(_model(dtypes, values)):
-        return _outcomes(_estimated(function, framework, inputs), inputs)
+        return _outcomes(perturbed(WHOLE_FUNCTION, plainly, list(map(exact, inputs))), inputs)
 
 
 def follow(
@@ -66,7 +68,7 @@ def follow(
     An `untyped` function gets the wide arrays, and a 16-bit kernel may round any of its steps.
     """
     chosen = _model(dtypes, values)
-    chosen.needs_positions = upstream is not None
+    chosen.will_differentiate = upstream is not None
     chosen.everywhere = chosen.storage if untyped else None
     with analysing(chosen):
         results = _front_end(framework).run(
@@ -91,13 +93,3 @@ def _outcomes(
     sizes = (float(np.max(finite_abs(x), initial=0)) for x in inputs if x.dtype.kind == "f")
     largest = max(sizes, default=0.0)
     return [outcome(result, largest) for result in results]
-
-
-def _estimated(
-    function: Callable[..., Sequence[Any]],
-    framework: str,
-    inputs: Sequence[Array],
-) -> list[Bounded]:
-    """Treats the whole function as one op without a rule."""
-    plainly = partial(_front_end(framework).run_plainly, function)
-    return perturbed(WHOLE_FUNCTION, plainly, [exact(each) for each in inputs])

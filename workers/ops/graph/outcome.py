@@ -15,14 +15,6 @@ TYPICAL_MARGIN = 2.0
 """The limit on an output's RMS error, in standard deviations."""
 
 
-class UnusableReference(Exception):
-    """A reference that no kernel can be compared with. The text tells its author what to do."""
-
-
-class Opaque(Exception):
-    """The function passes its values to code in which they cannot be followed."""
-
-
 def admitting(x: Bounded, own: Array) -> Bounded:
     """Widens each element's errors to those of the reference's `own` result in the kernel's dtypes.
 
@@ -45,6 +37,26 @@ def admitting(x: Bounded, own: Array) -> Bounded:
 
 
 def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
+    value, bound = _in_order(x, largest_input)
+    axis = model().unordered.get(x.shape)
+    if axis is None or model().backward:
+        return value, bound
+    # An output with the shape of an unordered result is taken to follow its order.
+    is_open = (~np.isfinite(x.worst)).any(axis, keepdims=True)
+    allowed = 0.0
+    if x.is_float:
+        last = finite_abs(x.real) * (x.held or model().compute).unit
+        allowed = np.max(WORST_MARGIN * x.worst + last, axis, keepdims=True, initial=0)
+
+    def is_permutation(got: Array) -> Array:
+        gaps = np.abs(np.sort(got.reshape(x.shape), axis) * 1.0 - np.sort(x.real, axis))
+        return spread((gaps <= allowed).all(axis, keepdims=True), x.shape)
+
+    unjudged = spread(is_open, x.shape) | bound.unjudged
+    return value, replace(bound, typical=None, also_right=is_permutation, unjudged=unjudged)
+
+
+def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
     context = model()
     unknown = ~np.isfinite(x.worst) | context.undecided
     estimated = tuple(sorted(context.estimated))
@@ -62,7 +74,7 @@ def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
         variance = np.maximum(variance - np.square(ROUNDING_SD * last), own * own)
     scale = np.where(unknown, 0, worst) * (WORST_MARGIN / unit)
     typical = None
-    if context.independent and x.errors:
+    if context.independent and context.has_variances and x.errors:
         floor = context.compute.tiny * max(largest_input, 1.0)
         typical = (np.sqrt(variance) + floor) * (TYPICAL_MARGIN / unit)
     return x.value, ErrorBound(

@@ -34,7 +34,7 @@ def passes(expected, got):
     with np.errstate(all="ignore"):
         wrong = compare(got, expected).wrong
         if wrong is not None and bound.also_right:
-            wrong = wrong[~bound.also_right(got.astype(np.int64))[wrong]]
+            wrong = wrong[~bound.also_right(widen(got, expected.dtype, np.float64))[wrong]]
         is_precise = bound.typical is None or rms_excess(got, expected) <= 1
     return is_precise and (wrong is None or not wrong.size)
 

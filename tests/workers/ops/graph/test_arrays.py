@@ -102,7 +102,7 @@ def test_gradients_agree_with_differences(expression):
     [
         ("special.i0(x * 0.3) * y", "i0"),
         ("np.linalg.inv(w + 9 * np.eye(8)) + 1", "inv"),
-        ("np.fft.irfft(np.fft.rfft(x)) * float(y[0, 0, 0])", WHOLE_FUNCTION),
+        ("np.tanh(x) * float(y[0, 0, 0])", WHOLE_FUNCTION),
     ],
 )
 def test_what_has_no_rule_is_estimated_and_named(expression, label):

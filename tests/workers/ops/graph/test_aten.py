@@ -79,6 +79,10 @@ FORWARD_ONLY = """
 F.one_hot(x.argmax(-1), 8) * y + torch.bincount(at, minlength=8) + torch.linspace(0, 1, 8)
 torch.nan_to_num(x.masked_fill(y > 1, torch.nan) * 3) + torch.full_like(x, 0.3)
 F.interpolate(x[None], scale_factor=2, mode="bicubic")
+torch._foreach_mul(torch._foreach_addcmul([x, y], [x, y], [y, x], 0.3), [0.3, 0.7])[1]
+torch._scaled_mm(x[0].to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn).T, torch.tensor(0.3), torch.tensor(0.7), out_dtype=x.dtype)
+torch.inference_mode()(lambda: F.linear(x, w).softmax(-1).var(0))()
+torch.autocast("cpu")(lambda: (x.float() @ w.float()).tanh())().bfloat16()
 x.float() / x.float().abs().max().item()
 x * torch.ones(8, device="cuda").cuda().to("cuda:0")
 """  # fmt: skip
@@ -86,7 +90,7 @@ x * torch.ones(8, device="cuda").cuda().to("cuda:0")
 
 def function_of(expression):
     at = torch.tensor([3, 1, 4, 1, 5, 7, 2, 6])
-    return lambda x, y, w: [eval(expression, globals(), {"x": x, "y": y, "w": w, "at": at})]
+    return lambda x, y, w: [eval(expression, globals() | {"x": x, "y": y, "w": w, "at": at})]
 
 
 def drawn(dtype, *shapes):
@@ -226,3 +230,56 @@ def test_masks_of_the_lowest_value_are_judged(dtype, lowest):
     (expected,) = expected_of(function, tensors)
     assert expected.bound.unjudged is False
     assert_discriminates(expected, *function(*tensors))
+
+
+def test_a_float64_kernel_is_held_to_float64():
+    function, tensors = function_of("(x * 90).softmax(-1) @ w"), drawn(torch.float64)
+    (expected,) = expected_of(function, tensors)
+    x, _, w = tensors
+    terms = torch.exp2((x - x.amax(-1, True)) * (90 / np.log(2)))
+    assert_discriminates(expected, terms.flip(-1) @ w.flip(0) / terms.sum(-1, True))
+
+
+def test_an_unsorted_topk_may_come_in_any_order():
+    tensors = drawn(torch.float32, (9, 16))
+    found = expected_of(lambda x: x.softmax(-1).topk(3, sorted=False), tensors)
+    for expected, top in zip(found, tensors[0].softmax(-1).topk(4), strict=True):
+        assert passes(expected, array(top[:, [1, 2, 0]]))
+        assert not passes(expected, array(top[:, [1, 3, 0]]))
+
+
+def test_any_of_the_tied_may_be_chosen_but_none_twice():
+    scores = torch.tensor([[1.0, 3.0, 3.0, 3.0, 2.0]])
+    (expected,) = expected_of(lambda x: [(x * 0.3).topk(2).indices], [scores])
+    assert [passes(expected, np.array([pair])) for pair in ([3, 1], [3, 3], [1, 4])] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("expression", ["x.relu()", "x.abs()", "x.clamp(min=0)", "x.amax(0, True)"])
+def test_either_side_of_a_kink_is_right(expression):
+    x = torch.tensor([0.0, 0.0, -1.0])
+    function = function_of(expression)
+    upstream = np.ones(function(x, x, x)[0].shape)
+    (expected,) = expected_of(function, [x, x, x], upstream=[upstream], wanted=(0,))
+    assert passes(expected, np.float32([1, 0, expected.value[2]]))
+    assert "amax" in expression or not passes(expected, np.float32([1, 0, 0.5]))
+
+
+def test_an_accumulator_may_start_at_the_bias():
+    a, b, bias = drawn(torch.float32, (8, 512), (512, 8), (8,))
+    a, b = a / 1000, b / 1000
+    (expected,) = expected_of(lambda a, b, bias: [a @ b + bias], [a, b, bias])
+    total = bias.expand(8, 8)
+    for column, row in zip(a.T, b, strict=True):
+        total = total + torch.outer(column, row)
+    assert passes(expected, array(total)) and not passes(expected, array(bias.expand(8, 8)))
+
+
+def test_a_deep_network_is_still_judged():
+    def network(x, *weights):
+        for weight in weights:
+            x = F.batch_norm(x @ weight, None, None, training=True).relu()
+        return [x]
+
+    tensors = drawn(torch.float32, (64, 32), *[(32, 32)] * 16)
+    (expected,), got = expected_of(network, tensors), array(*network(*tensors))
+    assert passes(expected, got) and not passes(expected, got * np.float32(1.01))

@@ -48,7 +48,8 @@ def _is_exact_step(a: Bounded, b: Bounded, value: Array) -> bool:
 
 def negative(x: Bounded) -> Bounded:
     errors = x.errors and x.errors._replace(drift=-x.errors.drift)
-    return replace(x, value=np.asarray(-x.value), errors=errors, rivals=None)
+    result = replace(x, value=np.asarray(-x.value), errors=errors, rivals=None)
+    return result if x.is_ordinary else settled(result, (x,))
 
 
 def _as_first_term(x: Bounded, terms: int) -> Errors:

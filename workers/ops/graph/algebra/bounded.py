@@ -37,21 +37,28 @@ class Model:
     """Whether the inputs are random enough for different elements to round differently."""
     everywhere: Dtype | None = None
     """A type to which any step may be rounded, for a reference that is written without types."""
-    needs_positions: bool = False
-    """Whether gradients will follow the positions that pooling picks. Those are slow to bound."""
+    will_differentiate: bool = False
+    """Whether a backward pass follows, for which pooling must bound the positions it picks."""
     backward: bool = False
     """Whether gradients are being computed, for which either side of a kink is right."""
     estimated: set[str] = field(default_factory=set)
     """The ops without a rule, whose errors were found by perturbation."""
     undecided: bool = False
     """Whether Python has branched on a value that rounding could change."""
+    unordered: dict[tuple[int, ...], int] = field(default_factory=dict)
+    """The shapes of results whose order is free, as for topk(sorted=False), with their axes."""
     scalar_error: float = 0.0
     """The largest relative error of a number that has left a tensor, as through `item()`."""
 
     @cached_property
     def huge(self) -> float:
         """From here on a product may overflow, if a kernel takes its factors in another order."""
-        return math.sqrt(max(self.compute.largest, 2.0**128))
+        return min(math.sqrt(max(self.compute.largest, 2.0**128)), self.compute.largest / 4)
+
+    @property
+    def has_variances(self) -> bool:
+        """The square of a float64's error may underflow. Its worst case is tight enough."""
+        return self.compute.size < 8
 
 
 _model: ContextVar[Model] = ContextVar("model")
@@ -88,8 +95,8 @@ class Errors(NamedTuple):
         return Errors(change(self.worst), change(self.variance), change(self.drift))
 
     def capped(self) -> "Errors":
-        """Cuts the worst case down to what is likely. float64's variances may underflow."""
-        if model().compute.size == 8 and not model().independent:
+        """Cuts the worst case down to what is likely."""
+        if not model().has_variances:
             return self
         return self._replace(worst=np.minimum(self.worst, REACH * np.sqrt(self.variance)))
 
@@ -275,6 +282,8 @@ def settled(result: Bounded, operands: Sequence[Bounded], masks: bool = False) -
     unknown = unknown | np.isnan(value) & (had_infinity | ~had_nan)
     at_pole = any_operand(lambda x: (x.real == 0) & (x.worst == 0))
     unknown = unknown | np.isinf(value) & ~(had_infinity | at_pole)
+    # Only −inf that was given as such is a mask.
+    unknown = unknown | (value == -np.inf) & any_operand(lambda x: x.real == np.inf)
     if not masks:
         unknown = unknown | (result.abs < huge) & any_operand(lambda x: ~(x.abs < huge))
     finite = np.isfinite(value)

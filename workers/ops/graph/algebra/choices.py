@@ -43,21 +43,25 @@ def truth(x: Bounded) -> Bounded:
 
 def compare(relation: Callable[[Array, Array], Any], a: Bounded, b: Bounded) -> Bounded:
     value = np.asarray(relation(a.value, b.value))
-    is_kink = model().backward and a.is_float and relation not in (np.equal, np.not_equal)
-    if a.errors is None and b.errors is None:
-        return _doubtful(value, is_kink and a.value == b.value)
+    is_gradient = model().backward and a.is_float
+    if a.errors is None and b.errors is None and not is_gradient:
+        return exact(value)
     reach, is_equal = a.worst + b.worst, a.value == b.value
     # The slack keeps a constant's own rounding in reach: float32(0.1) may equal 0.1.
     doubt = (reach != 0) & ~(np.abs(a.real - b.real) > reach * (1 + 2.0**-20))
     doubt &= np.isnan(reach) | (np.isfinite(a.real) & np.isfinite(b.real))
-    if a.is_float and b.is_float and a.errors and b.errors:
+    few = min(a, b, key=lambda each: each.value.size)
+    padded = (1,) * (value.ndim - few.value.ndim) + few.shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != value.shape[axis])
+    if a.is_float and b.is_float and a.errors and b.errors and (axes or a is b):
         # An element that is compared with a copy of itself, as in x == x.max(), has no rival.
-        few = min(a, b, key=lambda each: each.value.size).shape
-        few = (1,) * (value.ndim - len(few)) + few
-        axes = tuple(axis for axis, size in enumerate(few) if size != value.shape[axis])
         is_alone = np.sum(doubt, axes, keepdims=True) == 1
-        doubt = doubt & ~(is_equal & is_alone & ~np.isnan(reach) & (bool(axes) or a is b))
-    return _doubtful(value, doubt | (is_kink & is_equal))
+        doubt = doubt & ~(is_equal & is_alone & ~np.isnan(reach))
+    if is_gradient and relation not in (np.equal, np.not_equal):
+        doubt = doubt | is_equal
+    elif is_gradient and few.shape:  # The gradient of a maximum may go to any of the tied.
+        doubt = doubt | (is_equal & (np.sum(is_equal, axes, keepdims=True) > 1))
+    return _doubtful(value, doubt)
 
 
 def classify(test: Callable[[Array], Any], x: Bounded) -> Bounded:
@@ -277,8 +281,8 @@ def picked(function: Callable[[Array], Any], x: Bounded) -> tuple[Bounded, Bound
     # A position is in doubt if it changes when some elements rise and the others fall. Any two
     # places differ in some bit.
     places, doubt = np.arange(x.value.size).reshape(x.shape), np.isnan(values.worst)
-    for bit in range(int(np.prod(x.shape[-3:])).bit_length() if model().needs_positions else 0):
+    for bit in range(int(np.prod(x.shape[-3:])).bit_length() if model().will_differentiate else 0):
         shift = np.nan_to_num(x.worst) * ((places >> bit & 1) * 2 - 1)
         for moved in (x.real + shift, x.real - shift):
             doubt = doubt | (function(moved)[1] != positions)
-    return values, exact(positions).unknown_at(doubt if model().needs_positions else True)
+    return values, exact(positions).unknown_at(doubt if model().will_differentiate else True)

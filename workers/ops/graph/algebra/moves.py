@@ -10,6 +10,7 @@ from workers.model.dtypes import Array
 from workers.ops.bounds import finite_abs
 from workers.ops.bounds.inexact import LIBRARY_CALL, STEP
 from workers.ops.graph.algebra.bounded import REACH, Bounded, Errors, exact, model
+from workers.ops.graph.refusals import Opaque
 
 TRIALS = 6
 LEAST_NOISE = 2.0**-44
@@ -57,6 +58,8 @@ def perturbed(
     context, rng = model(), np.random.default_rng(0)
     context.estimated.add(name)
     results = [exact(_widened(each)) for each in function(*(x.value for x in operands))]
+    if any(each.value.dtype.kind == "c" for each in results):
+        raise Opaque
     unit = context.compute.unit
     gain = max(1.0, LEAST_NOISE / unit)
     narrow = max((each.unit for each in (context.storage, context.operands) if each), default=0.0)

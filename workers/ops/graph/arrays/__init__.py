@@ -8,9 +8,9 @@ import numpy as np
 from workers.model.dtypes import Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, model
 from workers.ops.graph.arrays import movement, reductions, ufuncs  # noqa: F401
-from workers.ops.graph.arrays.creation import following_creation
+from workers.ops.graph.arrays.creation import Bridge, following_creation
 from workers.ops.graph.arrays.tracked import Buffer, Node, Progress, Tracked, lift, progress
-from workers.ops.graph.outcome import Opaque, UnusableReference
+from workers.ops.graph.refusals import Opaque, UnusableReference
 
 
 def run(
@@ -27,21 +27,23 @@ def run(
         x = Bounded(array, None, dtype if dtype and dtype.kind == "float" else None)
         leaves.append(Node(x, needs_gradient=upstream is not None and position in wanted))
         arguments.append(Tracked(Buffer(leaves[-1]), dtype.numpy if dtype else array.dtype))
-    outputs = _followed(function, arguments)
-    if upstream is None:
-        return [each.x for each in outputs]
-    model().backward = True
-    gradients = _gradients(outputs, upstream)
+    with following_creation() as bridge:
+        outputs = _followed(function, arguments, bridge)
+        if upstream is None:
+            return [each.x for each in outputs]
+        model().backward = True
+        gradients = _gradients(outputs, upstream)
     found = [gradients.get(leaves[position]) for position in wanted]
     zeros = (Bounded(np.zeros(inputs[position].shape)) for position in wanted)
     return [zero if each is None else each.x for each, zero in zip(found, zeros, strict=True)]
 
 
-def _followed(function: Callable[..., Sequence[Any]], arguments: list[Tracked]) -> list[Tracked]:
+def _followed(
+    function: Callable[..., Sequence[Any]], arguments: list[Tracked], bridge: Bridge
+) -> list[Tracked]:
     token = progress.set(Progress())
     try:
-        with following_creation() as bridge:
-            return [bridge.tracked(each) for each in function(*arguments)]
+        return [bridge.tracked(each) for each in function(*arguments)]
     except (MemoryError, UnusableReference):
         raise
     except Exception as error:  # If the fault is the function's own, a plain run will show it.
@@ -75,7 +77,9 @@ def _gradients(outputs: Sequence[Tracked], upstream: Sequence[Array | None]) -> 
     return gradients
 
 
-def run_plainly(function: Callable[..., Sequence[Any]], *arrays: Array) -> list[Array]:
+def run_plainly(
+    function: Callable[..., Sequence[Any]], dtypes: Sequence[Dtype], *arrays: Array
+) -> list[Array]:
     return [np.asarray(each) for each in function(*(np.array(x, _plain(x)) for x in arrays))]
 
 

@@ -8,12 +8,12 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workers.ops.graph.algebra.bounded import Bounded
 from workers.ops.graph.arrays.tracked import Tracked, holds_tracked, lift, progress, result
 
 _FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace")
@@ -49,36 +49,45 @@ def _conversion(name: str, original: Any) -> Any:
 
 
 class Bridge:
-    """Carries values to torch and back, for a NumPy reference that calls it."""
+    """Carries values and gradients to torch and back, for a NumPy reference that calls it."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
-        self._interception: Any = None
+        self._torch: Any = None
+        self._leaves: list[tuple[Tracked, Any]] = []
+        """The arrays that need a gradient, with their tensors."""
 
     def wrap(self, name: str, original: Any) -> Any:
         def convert(given: Any, *arguments: Any, **keywords: Any) -> Any:
             if not isinstance(given, Tracked):
                 return original(given, *arguments, **keywords)
-            from workers.ops.graph import aten
+            from workers.ops.graph.aten import intercepting
 
-            if self._interception is None:
-                self._interception = self._stack.enter_context(aten.intercepting(self._export))
-            self._source = given.frozen() if given.node.needs_gradient else self._source
-            tensor = aten.imported(self._interception, given.x)
+            self._torch = self._torch or self._stack.enter_context(intercepting(self._export))
+            tensor = self._torch.imported(given.x)
+            if given.node.needs_gradient:
+                self._leaves.append((given.frozen(), tensor.requires_grad_()))
+                tensor = tensor.clone()
             return tensor.to(keywords["dtype"]) if keywords.get("dtype") else tensor
 
         return convert
 
-    _source: Tracked | None = None
-    """A value that went to torch and needs a gradient, which cannot come back."""
+    def _export(self, tensor: Any) -> Tracked:
+        def backward(leaf: Any, g: Tracked) -> Tracked:
+            seed = self._torch.imported(g.x).to(tensor.dtype)
+            (gradient,) = self._torch.gradients([tensor], [seed], [leaf])
+            return result(self._torch.read(gradient), [g], rounds=False)
 
-    def _export(self, x: Bounded) -> Tracked:
-        sources = [self._source] if self._source is not None else []
-        return result(x, sources, [None] * len(sources), x.value.dtype, rounds=False)
+        x = self._torch.read(tensor)
+        # A tensor that was detached before its conversion still depends on the inputs.
+        backwards = [
+            partial(backward, t) if tensor.requires_grad else None for _, t in self._leaves
+        ]
+        return result(x, [each for each, _ in self._leaves], backwards, x.value.dtype, rounds=False)
 
     def tracked(self, returned: Any) -> Tracked:
-        is_tensor = self._interception is not None and hasattr(returned, "numpy")
-        return lift(returned.detach().numpy() if is_tensor else returned)
+        is_tensor = self._torch is not None and hasattr(returned, "numpy")
+        return lift(returned.numpy() if is_tensor else returned)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from workers.ops.graph.algebra.moves import gathered, numbered, perturbed
 from workers.ops.graph.algebra.sums import summed
 from workers.ops.graph.arrays.tracked import RULES, Tracked, lift, result, rule
 from workers.ops.graph.nested import found, mapped
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.refusals import Opaque
 
 
 def added_at(terms: Any, places: Array, shape: tuple[int, ...]) -> Tracked:
@@ -234,8 +234,6 @@ def _without_rule(function: Any, *arguments: Any, **keywords: Any) -> Any:
     parts = iter(perturbed(name, run, [each.x for each in operands]))
 
     def tracked(array: Any) -> Tracked:
-        if array.dtype.kind == "c":
-            raise Opaque
         return result(next(parts), operands, [None] * len(operands))
 
     return mapped(tracked, np.ndarray | np.generic, structure[0])

@@ -14,7 +14,7 @@ from workers.ops.graph.algebra.bounded import Bounded
 from workers.ops.graph.arrays.movement import added_at, gather
 from workers.ops.graph.arrays.tracked import RULES, Tracked, lift, result, rule
 from workers.ops.graph.arrays.ufuncs import unbroadcast
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.refusals import Opaque
 
 
 def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:

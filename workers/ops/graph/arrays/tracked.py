@@ -19,7 +19,7 @@ from workers.model.dtypes import DTYPES, Array
 from workers.ops.bounds.inexact import STEP
 from workers.ops.graph.algebra.bounded import Bounded, constant, is_held_by, model, rounding
 from workers.ops.graph.algebra.choices import in_doubt
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.refusals import Opaque
 
 MOST_STEPS = 20_000
 MOST_SCALAR_STEPS = 1_000

@@ -12,7 +12,7 @@ from workers.ops.graph.algebra import arithmetic, choices, functions
 from workers.ops.graph.algebra.bounded import Bounded, model
 from workers.ops.graph.algebra.functions import FUNCTIONS, Function
 from workers.ops.graph.arrays.tracked import RULES, Tracked, lift, result, rule
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.refusals import Opaque
 
 Gradient = Callable[..., Any]
 """Takes the result's gradient, the result and the operands."""

@@ -1,30 +1,25 @@
 """The front end for PyTorch. Importing it imports torch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from workers.model.dtypes import Array, Dtype
+from workers.model.dtypes import FLOAT32, FLOAT64, Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, exact, model
-from workers.ops.graph.aten.interception import Interception
+from workers.ops.graph.aten.interception import Interception, unobserved
 from workers.ops.graph.aten.memory import OURS, to_array, to_tensor
 from workers.ops.graph.aten.substitutes import SUBSTITUTES
-from workers.ops.graph.outcome import Opaque, admitting
+from workers.ops.graph.outcome import admitting
+from workers.ops.graph.refusals import Opaque
 
-Export = Callable[[Bounded], Any]
+Export = Callable[[Any], Any]
 """Makes what `Tensor.numpy` returns."""
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
-
-
-@contextmanager
-def _unobserved() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
 
 
 def _on_cpu(argument: Any) -> Any:
@@ -57,23 +52,23 @@ class _PythonCalls(OnCpu):
 
     def _exported(self, tensor: Any, may_track: bool) -> Any:
         if self._export and may_track:
-            return self._export(self._interception.memory.read(tensor))
+            return self._export(tensor)
         if tensor.is_floating_point():
             raise Opaque
-        return self._interception.escaped(tensor)
+        with unobserved():
+            return self._interception.escaped(tensor)
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
         if function is torch.Tensor.tolist:
-            with _unobserved():
+            with unobserved():
                 return self._interception.escaped(arguments[0]).tolist()
         elif function in (torch.Tensor.numpy, torch.Tensor.__array__):
-            with _unobserved():
-                return self._exported(arguments[0], function is torch.Tensor.numpy)
+            return self._exported(arguments[0], function is torch.Tensor.numpy)
         elif function in SUBSTITUTES:
-            with _unobserved():
+            with unobserved():
                 function(*arguments, **keywords)
             if (result := SUBSTITUTES[function](*arguments, **keywords)) is not NotImplemented:
                 return result
@@ -109,22 +104,29 @@ def run(
             # Clones, since autograd refuses a function that changes a leaf in place.
             results = list(function(*(t.clone() if t.requires_grad else t for t in tensors)))
         if upstream is not None:
-            results = _gradients(results, upstream, [tensors[position] for position in wanted])
+            results = _gradients(
+                interception, results, upstream, [tensors[position] for position in wanted]
+            )
     return [_result(interception, each) for each in results]
 
 
-def imported(interception: Interception, x: Bounded) -> Any:
-    """A tensor with this value and these errors."""
-    with _unobserved():
-        tensor = to_tensor(x.value).clone()
-        interception.memory.write(tensor, x, True)
-    return tensor
+def run_plainly(
+    function: Callable[..., Sequence[Any]], dtypes: Sequence[Dtype], *arrays: Array
+) -> list[Array]:
+    """Runs the function in the widest float type that it takes."""
 
+    def attempt(wide: Dtype | None) -> list[Array]:
+        types = [
+            (wide or each) if each.kind == "float" and each.size > 1 else each for each in dtypes
+        ]
+        with torch.no_grad(), OnCpu():
+            results = function(*map(to_tensor, arrays, types))
+        return [to_array(torch.as_tensor(each)) for each in results]
 
-def run_plainly(function: Callable[..., Sequence[Any]], *arrays: Array) -> list[Array]:
-    with torch.no_grad(), OnCpu():
-        results = function(*(to_tensor(each).clone() for each in arrays))
-    return [to_array(torch.as_tensor(each)) for each in results]
+    for wide in (FLOAT64, FLOAT32):
+        with suppress(RuntimeError, TypeError):
+            return attempt(wide)
+    return attempt(None)
 
 
 def _saving_narrowly(interception: Interception) -> Any:
@@ -134,7 +136,7 @@ def _saving_narrowly(interception: Interception) -> Any:
     def saved(tensor: Any) -> Any:
         if tensor.dtype != torch.float32 or not interception.memory.has(tensor):
             return tensor
-        with _unobserved():
+        with unobserved():
             x, copy = interception.memory.read(tensor), tensor.detach().clone()
             interception.memory.write(copy, x.rounded(storage), True)
         return copy
@@ -144,8 +146,13 @@ def _saving_narrowly(interception: Interception) -> Any:
     return torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.detach(), saved)
 
 
-def _gradients(outputs: Sequence[Any], upstream: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
-    with _unobserved():
+def _gradients(
+    interception: Interception,
+    outputs: Sequence[Any],
+    upstream: Sequence[Any],
+    leaves: Sequence[Any],
+) -> list[Any]:
+    with unobserved():
         pairs = [
             (output, to_tensor(given, OURS[output.dtype]).reshape(output.shape))
             for output, given in zip(outputs, upstream, strict=True)
@@ -155,11 +162,7 @@ def _gradients(outputs: Sequence[Any], upstream: Sequence[Any], leaves: Sequence
         return [torch.zeros_like(leaf) for leaf in leaves]
     model().backward = True
     roots, seeds = zip(*pairs, strict=True)
-    # `torch.autograd.grad` spends a second on importing sympy, to compare the shapes.
-    found = torch.autograd.graph._engine_run_backward(
-        roots, seeds, False, False, tuple(leaves), True, accumulate_grad=False
-    )
-    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+    return interception.gradients(roots, seeds, leaves)
 
 
 def _result(interception: Interception, tensor: Any) -> Bounded:

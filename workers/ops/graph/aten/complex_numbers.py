@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from workers.ops.graph.nested import mapped
-from workers.ops.graph.outcome import Opaque
+from workers.ops.graph.refusals import Opaque
 
 Parts = tuple[Any, Any]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.ops.graph.algebra import choices
 from workers.ops.graph.algebra.arithmetic import add, divide, multiply, negative, subtract
-from workers.ops.graph.algebra.bounded import Bounded, constant, exact, model, spread
+from workers.ops.graph.algebra.bounded import Bounded, constant, exact, jump, model, spread
 from workers.ops.graph.algebra.choices import cast, clamp, compare, stepped, where
 from workers.ops.graph.algebra.functions import FUNCTIONS, Function, logaddexp, of_two, power
 from workers.ops.graph.aten.call import Call, rule
@@ -45,7 +45,6 @@ _plain("neg", negative, True)
 _plain("abs", choices.absolute, True)
 _plain("sign", choices.sign)
 _plain("sgn", choices.sign)
-_plain("relu", lambda x: choices.maximum(x, exact(0)), True)
 _plain("maximum", choices.maximum, True)
 _plain("minimum", choices.minimum, True)
 _plain("clamp_min", choices.maximum)
@@ -195,6 +194,16 @@ def _softplus(call: Call, x: Bounded, beta: float = 1, threshold: float = 20) ->
 @rule("log_sigmoid_forward")
 def _log_sigmoid(call: Call, x: Bounded) -> Bounded:
     return FUNCTIONS["log_sigmoid"](x)
+
+
+@rule("relu")
+def _relu(call: Call, x: Bounded) -> Bounded:
+    result = choices.maximum(x, exact(0))
+    if (
+        model().will_differentiate
+    ):  # The backward pass sees only the result, so mark the kink in it.
+        result = result.plus_errors(jump((x.value == 0) * model().compute.tiny))
+    return _selected(call, result)
 
 
 @rule("leaky_relu", "_prelu_kernel")

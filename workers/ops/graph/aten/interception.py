@@ -5,7 +5,8 @@ then computes the exact result. An op without a rule is decomposed, or else pert
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -23,7 +24,7 @@ from workers.ops.graph.aten.complex_numbers import in_parts
 from workers.ops.graph.aten.decompositions import decomposition_of
 from workers.ops.graph.aten.memory import OURS, Memory, to_array, to_tensor
 from workers.ops.graph.nested import found, mapped
-from workers.ops.graph.outcome import Opaque, UnusableReference
+from workers.ops.graph.refusals import Opaque, UnusableReference
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -72,6 +73,28 @@ def _natively(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) ->
     return mapped(lambda t: t.to(narrow) if t.is_floating_point() else t, torch.Tensor, result)
 
 
+@contextmanager
+def unobserved() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def _has_other_type(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() and tensor.dtype not in OURS)
+
+
+def _for_each(op: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Runs an op on lists of tensors, as optimisers use them, one tensor at a time."""
+    name = op.overloadpacket.__name__.removeprefix("_foreach_")
+    single = getattr(torch.ops.aten, name)
+    results = []
+    for position in range(len(arguments[0])):
+        given = [each[position] if isinstance(each, list) else each for each in arguments]
+        named = {**keywords, "value": given.pop()} if len(given) == 4 else keywords
+        results.append(single(*given, **named))
+    return None if name.endswith("_") else results
+
+
 class Interception(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
@@ -108,6 +131,9 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         if op.namespace == "prims":  # From a decomposition.
             with self:
                 return op.impl_aten(*arguments, **keywords)
+        if name.startswith("_foreach_"):
+            with self:
+                return _for_each(op, arguments, keywords)
         if name in ("complex", "polar") or any(each.is_complex() for each in tensors):
             with self:
                 return in_parts(op, name, arguments, keywords)
@@ -123,8 +149,13 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         read = {id(tensor): memory.read(tensor) for tensor in tensors}
         if name in _TAKE_MASKS:
             arguments = self._with_possible_members(name, arguments, read)
-        result = _natively(op, arguments, keywords)
+        is_unordered = name == "topk" and not all(arguments[4:])
+        result = _natively(op, arguments[:4] if is_unordered else arguments, keywords)
         outputs = found(torch.Tensor, result)
+        if is_unordered:
+            model().unordered[tuple(outputs[0].shape)] = arguments[2]
+        if (facts.writes and not outputs) or any(map(_has_other_type, [*outputs, *tensors])):
+            raise Opaque
         if not outputs:  # Such as `equal`, whose answer Python will branch on.
             model().undecided |= result is not None and any(x.errors for x in read.values())
             return result
@@ -192,6 +223,26 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         start = int(name != "nonzero")
         return [*arguments[:start], *mapped(widened, torch.Tensor, arguments[start:])]
 
+    def read(self, tensor: Any) -> Bounded:
+        with unobserved():
+            return self.memory.read(tensor).rearranged(np.array)
+
+    def imported(self, x: Bounded) -> Any:
+        """A tensor with this value and these errors."""
+        with unobserved():
+            tensor = to_tensor(x.value).clone()
+            self.memory.write(tensor, x, True)
+        return tensor
+
+    def gradients(
+        self, roots: Sequence[Any], seeds: Sequence[Any], leaves: Sequence[Any]
+    ) -> list[Any]:
+        # `torch.autograd.grad` would import sympy to compare the shapes, which takes a second.
+        found = torch.autograd.graph._engine_run_backward(
+            tuple(roots), tuple(seeds), True, False, tuple(leaves), True, accumulate_grad=False
+        )
+        return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+
     def escaped(self, tensor: Any) -> np.ndarray[Any, Any]:
         """The exact values of a tensor that Python reads, where their errors cannot follow."""
         x, context = self.memory.read(tensor), model()
@@ -212,7 +263,10 @@ def _without_rule(call: Call, operands: Any, named: dict[str, Any]) -> list[Boun
     def function(*arrays: Any) -> list[Any]:
         remaining = iter(arrays)
         positional, keywords = mapped(lambda x: next(remaining), Bounded, [operands, named])
-        return found(np.ndarray, call.wide(*positional, **keywords))
+        try:
+            return found(np.ndarray, call.wide(*positional, **keywords))
+        except RuntimeError as error:  # It takes no float64.
+            raise Opaque from error
 
     if inputs:
         return perturbed(call.name, function, inputs)

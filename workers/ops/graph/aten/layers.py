@@ -15,7 +15,7 @@ from workers.ops.bounds.inexact import STEP
 from workers.ops.graph.algebra import composites, sums
 from workers.ops.graph.algebra.arithmetic import add, divide, multiply, negative, subtract
 from workers.ops.graph.algebra.bounded import Bounded, constant, exact, model, rounding
-from workers.ops.graph.algebra.choices import compare, picked, where
+from workers.ops.graph.algebra.choices import cast, compare, picked, where
 from workers.ops.graph.algebra.moves import gathered, numbered
 from workers.ops.graph.algebra.sums import Axes, matmul, product, summed
 from workers.ops.graph.aten.call import Call, rule
@@ -30,6 +30,20 @@ def _biased_product(
 ) -> Bounded:
     result = scaled(call, matmul(a, b).rounded(call.common), alpha)
     return add(result, scaled(call, bias, beta)) if beta else result
+
+
+@rule("_scaled_mm")
+def _scaled_product(
+    call: Call,
+    a: Bounded,
+    b: Bounded,
+    scale_a: Bounded,
+    scale_b: Bounded,
+    bias: Any = None,
+    *rest: Any,
+) -> Bounded:
+    result = multiply(multiply(matmul(a, b), scale_a), scale_b)
+    return cast(result if bias is None else add(result, bias), call.dtype)
 
 
 def _per_channel(x: Bounded | None, rank: int) -> Any:
