@@ -11,7 +11,7 @@ from workers.backends.base import (
 )
 from workers.backends.build.cache import build_error
 from workers.backends.python import load_entries
-from workers.model.device import Device, DeviceKind
+from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.result import DeviceLost, Failed, Failure, MachineError, Skipped
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Device",
     "DeviceKind",
     "DeviceLost",
+    "Emulator",
     "Failed",
     "Failure",
     "MachineError",

@@ -30,7 +30,7 @@ class Target(Struct, frozen=True):
     cases: int
     """How many cases were selected."""
     note: str | None = None
-    """How it runs, if not on the hardware it is written for: `interpreted` or `built only`."""
+    """How it runs without its hardware: `emulated`, `interpreted` or `built only`."""
     family: str = ""
     """The op's family in the catalogue. Empty for a user's op."""
     has_example: bool = False

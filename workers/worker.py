@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workers.backends import find_backend
 from workers.backends.build.cache import read_stamp
 from workers.model.case import Variant
-from workers.model.device import Device
+from workers.model.device import Device, Emulator
 from workers.model.job import BuildReport, Diagnose, Job, Reply, RunCases, Settings, TimeCase
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
@@ -38,8 +38,8 @@ class Worker:
     ) -> None:
         self._new_client = InProcessClient if in_process else ServerClient
         self._device, self._kernels, self._settings = device, kernels, settings
-        self._clients: dict[str, Client] = {}
-        self._runners: dict[tuple[int, str], SupervisedRunner] = {}
+        self._clients: dict[tuple[str, Emulator | None], Client] = {}
+        self._runners: dict[tuple[int, str, Emulator | None], SupervisedRunner] = {}
         self._lock = threading.Lock()
         self._closed = False
         self._reported: set[tuple[str, str]] = set()
@@ -47,7 +47,7 @@ class Worker:
         self._builds_by_references = Counter(
             reference_key(k, v) for k in kernels for v in k.variants
         )
-        backends = dict.fromkeys(kernel.backend for kernel in kernels)
+        backends = dict.fromkeys(kernel.backend for kernel in kernels if not kernel.emulate)
         for name in backends:
             if device.kind in find_backend(name).runs_on:
                 self._client(name)  # It starts up while the driver plans.
@@ -60,7 +60,7 @@ class Worker:
 
     def run(self, job: Job) -> Reply:
         """Raises `WorkerLost`."""
-        runner = self._runner(job.kernel, job.variant)
+        runner = self._runner(job.kernel, job.variant, job.emulator)
         try:
             return replace(_perform(runner, job), build=self._report(runner))
         except OpUnavailable as error:
@@ -85,26 +85,28 @@ class Worker:
         self._reported.update((path, state.content) for path, state in new.items())
         return BuildReport(runner.kernel.name, stamp.tools, new, stamp.missed)
 
-    def _client(self, backend: str) -> Client:
+    def _client(self, backend: str, emulator: Emulator | None = None) -> Client:
         with self._lock:
             if self._closed:
                 raise WorkerLost("the worker is closed")
-            if backend not in self._clients:
-                config = ServerConfig(backend, self._device, self._settings)
-                self._clients[backend] = self._new_client(config, self._references)
-            return self._clients[backend]
+            if (key := (backend, emulator)) not in self._clients:
+                config = ServerConfig(backend, self._device.emulating(emulator), self._settings)
+                self._clients[key] = self._new_client(config, self._references)
+            return self._clients[key]
 
-    def _runner(self, index: int, variant: Variant) -> SupervisedRunner:
-        key, kernel = (index, repr(variant)), self._kernels[index]
+    def _runner(self, index: int, variant: Variant, emulator: Emulator | None) -> SupervisedRunner:
+        key, kernel = (index, repr(variant), emulator), self._kernels[index]
         runner = self._runners.pop(key, None)
         if runner is None:
             is_shared = (
                 kernel.tune or self._builds_by_references[reference_key(kernel, variant)] > 1
             )
             build = LoadBuild(kernel, variant, bool(is_shared))
-            runner = SupervisedRunner(
-                self._client(kernel.backend), build, self._device, self._settings
+            client, device = (
+                self._client(kernel.backend, emulator),
+                self._device.emulating(emulator),
             )
+            runner = SupervisedRunner(client, build, device, self._settings)
         self._runners[key] = runner
         if len(self._runners) > KEPT_RUNNERS:
             del self._runners[next(iter(self._runners))]

@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from orchestrator.api.checking import CheckFailed
-from orchestrator.api.kernels import KernelSource, documented_errors, find_device, make_kernel
+from orchestrator.api.kernels import KernelSource, device_for, documented_errors, make_kernel
 from orchestrator.errors import UsageError
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import from_inputs
+from workers.backends import emulators_of
 from workers.model.case import Case, Scalar
 from workers.model.dtypes import DTYPES, Array, round_to
 from workers.model.job import Settings
@@ -72,7 +73,10 @@ class BuiltKernel:
     def time(self, seconds: float = 1.0) -> Timing:
         """Seconds per launch on `inputs`, as `orchestrate bench` takes them, after a `check`."""
         self.check()
-        return time_case(self._runner, self._case, seconds, 0.0, Watchdog())
+        try:
+            return time_case(self._runner, self._case, seconds, 0.0, Watchdog())
+        except CaseEnded as ended:
+            raise _failure(ended) from None
 
 
 @documented_errors()
@@ -96,7 +100,7 @@ def build(
     described = make_kernel(kernel, op, {"layouts": ["contiguous"], **keys, **one})
     if len(described.variants) > 1:
         raise UsageError("`build` makes one build: give it one mode")
-    chosen = find_device(described.backend, device)
+    chosen = device_for(described, device).emulating(next(iter(emulators_of(described)), None))
     try:
         runner = Runner(described, described.variants[0], chosen, Settings(seed))
         return BuiltKernel(runner, runner.matrix[0])

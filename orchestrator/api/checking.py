@@ -9,8 +9,8 @@ from rich.console import Console
 
 from orchestrator.api.kernels import (
     KernelSource,
+    device_for,
     documented_errors,
-    find_device,
     function_keys,
     is_live,
     make_kernel,
@@ -66,7 +66,7 @@ def check(
     results: list[CaseResult] = []
     tally, triage = Tally(), TriageQueue(effort)
     listeners: list[Listener] = [tally, triage, ResultReader(results.extend)]
-    pool = SingleWorkerPool(find_device(described.backend, device), is_live(described))
+    pool = SingleWorkerPool(device_for(described, device), is_live(described))
     builds = select([described], Selection(), effort, keep_empty=True)
     record = RunRecord.unstored([described], settings_for(builds, seed, effort))
     with (

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.suite import load_table
-from workers.backends import backend_for_imports, find_backend
+from workers.backends import backend_for_imports, emulators_of, find_backend
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
@@ -141,6 +141,15 @@ def _has_backward(function: Callable[..., Any]) -> bool:
     """Whether it names an autograd function."""
     classes = (each for each in _named_by(function) if isinstance(each, type))
     return any("backward" in vars(each) and hasattr(each, "apply") for each in classes)
+
+
+def device_for(kernel: Kernel, kind: str | None) -> Device:
+    """As `find_device`, but a core if the kernel is to be emulated."""
+    if not emulators_of(kernel):
+        return find_device(kernel.backend, kind)
+    if missing := find_backend(kernel.backend).missing():
+        raise OrchestrateError(f"the {kernel.backend} back end {missing}")
+    return cpu_devices(platform.node())[0]
 
 
 @cache

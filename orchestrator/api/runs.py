@@ -13,6 +13,7 @@ from orchestrator.pools.opening import open_pool
 from orchestrator.run.execute import Run
 from orchestrator.run.request import Resources, RunRequest
 from orchestrator.run.selection import Selection
+from orchestrator.suite.emulation import parse_emulate
 from workers.model.case import Effort, Tier
 
 Names = str | Sequence[str]
@@ -71,6 +72,7 @@ def run_suite(
     address: str | None = None,
     strict: bool = False,
     tier: Tier | None = None,
+    emulate: Names = (),
 ) -> SuiteRun:
     """The keywords are the flags of `orchestrate run`. Raises `UsageError` for a wrong suite.
 
@@ -86,6 +88,7 @@ def run_suite(
         resources=Resources(workers),
         store=Path(store),
         strict=strict,
+        emulate=parse_emulate([emulate] if isinstance(emulate, str) else emulate),
     )
     with documented_errors():
         return SuiteRun(Run(request), address, ray or address is not None)

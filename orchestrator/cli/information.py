@@ -24,6 +24,7 @@ def list_cases(
     shard: Shard = None,
     tier: options.TierOption = None,
     effort: EffortOption = "standard",
+    emulate: options.Emulate = None,
     count: Annotated[
         bool, Option("--count", help="Only the number of cases of each kernel and dtype.")
     ] = False,
@@ -33,11 +34,13 @@ def list_cases(
     from orchestrator.reports.text import counted
     from orchestrator.run.selection import Selection, select
     from orchestrator.suite import load_suites
+    from orchestrator.suite.emulation import parse_emulate, with_emulation
 
     if count and as_json:
         raise UsageError("give either --count or --json")
     selection = Selection.parse(patterns, ops, backends, dtypes, shard, tier)
-    builds = select(selection.at_tier(load_suites(suites)), selection, effort)
+    kernels = with_emulation(selection.at_tier(load_suites(suites)), parse_emulate(emulate))
+    builds = select(kernels, selection, effort)
     cases = counted(sum(len(build.indices) for build in builds), "case")
     total = f"{cases} of {counted(len({build.kernel_index for build in builds}), 'kernel')}"
     if count:

@@ -106,6 +106,9 @@ Require = Annotated[
         "--require", "BACKEND[:MODEL[:COUNT]]", "Such devices missing is an error, not a skip."
     ),
 ]
+Emulate = Annotated[
+    Texts, repeatable("--emulate", "NAME", "Run on an emulator: `cuda` for CUDA and Triton.")
+]
 Wait = Annotated[float, time_option("--wait", "SECONDS", "Wait for the required devices.")]
 MaxTime = Annotated[
     float | None,

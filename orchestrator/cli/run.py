@@ -65,6 +65,7 @@ def run(
     ] = None,
     spread: options.SpreadOption = None,
     require: options.Require = None,
+    emulate: options.Emulate = None,
     wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
@@ -104,6 +105,7 @@ def run(
         from orchestrator.run.request import Requirement, Resources, RunRequest
         from orchestrator.run.selection import Selection
         from orchestrator.run.tuned import Tuned
+        from orchestrator.suite.emulation import parse_emulate
 
         required = tuple(map(Requirement.parse, require or ()))
         request = RunRequest(
@@ -121,6 +123,7 @@ def run(
             build_only=build_only,
             fail_fast=fail_fast,
             strict=strict,
+            emulate=parse_emulate(emulate),
         )
         prepared = Run(request)
         previous = prepared.comparable() if html or markdown else None

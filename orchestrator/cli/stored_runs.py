@@ -134,6 +134,7 @@ def repro(
         str | None,
         Option("--device", metavar="DEVICE", help="Such as cuda:1. The default is like the run's."),
     ] = None,
+    emulate: options.Emulate = None,
     deadline: Annotated[
         bool, Option("--deadline/--no-deadline", help="End a launch that outlasts its timeout.")
     ] = True,
@@ -143,8 +144,9 @@ def repro(
     from orchestrator.repro.replay import adopt_environment, replay
     from orchestrator.repro.stored_case import choose_case, find_stored_case
     from orchestrator.store import Store
+    from orchestrator.suite.emulation import parse_emulate
 
-    stored_case = find_stored_case(Store(store), case_id, run, device)
+    stored_case = find_stored_case(Store(store), case_id, run, device, parse_emulate(emulate))
     adopt_environment(stored_case)
     replay(stored_case, choose_case(stored_case, smallest, current), save, deadline)
 

@@ -48,6 +48,7 @@ _BY_CHECK = {
     "launch": "does not launch",
     "value": "gives wrong values",
     "memory": "misuses memory",
+    "race": "has a race, or misuses a barrier",
     "gradient": "gives wrong gradients",
     "distribution": "draws from the wrong distribution",
     "golden": "misses its golden values",

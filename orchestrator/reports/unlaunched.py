@@ -24,6 +24,8 @@ class Unlaunched:
     def __init__(self) -> None:
         self._targets: dict[int, Target] = {}
         self._answered: Counter[int] = Counter()
+        self.with_skips: set[int] = set()
+        """The targets of which a case was left out."""
         self._launched: set[Part] = set()
         self._passed_empty: set[Part] = set()
         """The parts that passed on empty tensors, which makes up for no unjudged case."""
@@ -35,6 +37,8 @@ class Unlaunched:
             self._targets |= {target.number: target for target in event.targets}
         elif isinstance(event, ResultsArrived):
             self._answered[event.target.number] += len(event.results)
+            if any(result.observed == "skip" and not result.held for result in event.results):
+                self.with_skips.add(event.target.number)
             for direction in {result.direction for result in event.results}:
                 self._add(Part(event.target.label, direction), event.results)
 

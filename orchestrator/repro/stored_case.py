@@ -1,6 +1,7 @@
 """Looks a case up in the store, with all that it takes to run it: kernel, build and device."""
 
 import socket
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +14,11 @@ from orchestrator.reports.tally import FailureGroup, group_key
 from orchestrator.run.placement import device_needs
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import Found
-from workers.backends import find_backend
+from orchestrator.suite.emulation import with_emulation
+from workers.backends import emulators_of, find_backend
 from workers.cases.matrix import Matrix
 from workers.model.case import Case, Variant
-from workers.model.device import Device
+from workers.model.device import CPU, Device, Emulator
 from workers.model.job import Diagnose
 from workers.model.kernel import Kernel
 from workers.model.result import Diagnosis, Result
@@ -38,12 +40,22 @@ class StoredCase:
 
 
 def find_stored_case(
-    store: Store, case_id: str, run_name: str | None, device_name: str | None
+    store: Store,
+    case_id: str,
+    run_name: str | None,
+    device_name: str | None,
+    emulate: Sequence[str] = (),
 ) -> StoredCase:
     """Loads none of the user's code, so that `adopt_environment` can still take effect."""
     run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
     kernel = run.kernels()[target.kernel_index]
-    device = _choose_device(kernel, ran_on, device_name)
+    emulator = ran_on.emulator if ran_on else None
+    if emulate:
+        offered = emulators_of(with_emulation([replace(kernel, emulate=())], emulate)[0])
+        if not offered:
+            raise UsageError(f"--emulate {emulate[0]} cannot run the kernel `{kernel.name}`")
+        emulator = emulator if emulator in offered else offered[0]
+    device = _choose_device(kernel, ran_on, device_name, emulator)
     stored_case = StoredCase(run, target, stored, kernel, target.variant, device)
     if ran_on and ran_on.model != device.model:
         stored_case.notes.append(("note", f"it ran on {ran_on.model}, and this is {device.model}"))
@@ -98,11 +110,16 @@ def _index_of(matrix: Matrix, stored: Result) -> int:
     raise UsageError(f"{stored.id} is not among the cases that this version makes for its kernel")
 
 
-def _choose_device(kernel: Kernel, ran_on: Device | None, name: str | None) -> Device:
+def _choose_device(
+    kernel: Kernel, ran_on: Device | None, name: str | None, emulator: Emulator | None
+) -> Device:
     backend = find_backend(kernel.backend)
     report = describe_node(socket.gethostname(), device_needs(kernel).probes)
     if fault := next(iter((report.missing | report.broken).values()), None):
         raise OrchestrateError(f"the {backend.name} back end does not work here: {fault}")
+    for core in report.devices if emulator else ():
+        if core.kind == CPU.name and name in (None, core.name):
+            return core.emulating(emulator)
     fallback = () if backend.without_device == "skip" else ("cpu",)
     able = [device for device in report.devices if device.kind in (*backend.runs_on, *fallback)]
     if not able:

@@ -229,9 +229,14 @@ class CaseQueue:
         if batch.moved:
             offsets = range(len(batch.results))
             for device, run in groupby(offsets, lambda at: batch.moved.get(at, batch.device)):
-                yield ResultsArrived(self.target, device, [batch.results[at] for at in run])
+                yield self._arrived(device, [batch.results[at] for at in run])
         elif batch.results:
-            yield ResultsArrived(self.target, batch.device, batch.results)
+            yield self._arrived(batch.device, batch.results)
+
+    def _arrived(self, device: Device | None, results: list[Result]) -> ResultsArrived:
+        """Listeners and the store see the emulated device, and only the scheduler the core."""
+        shown = device and device.emulating(self.group.needs.emulator)
+        return ResultsArrived(self.target, shown, results)
 
 
 def is_costly(result: Result) -> bool:

@@ -29,7 +29,7 @@ class DeviceUse:
         """The reason for the first skip."""
 
     def handle(self, event: Event) -> None:
-        if isinstance(event, ResultsArrived) and event.device:
+        if isinstance(event, ResultsArrived) and event.device and not event.device.emulator:
             use = Use(event.target.backend, event.device.kind, event.device.model)
             if use in self._launched:
                 return

@@ -1,18 +1,19 @@
 """`orchestrate run`, from top to bottom."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.events import Listener, RunEnded
+from orchestrator.events import Listener, Notice, RunEnded
 from orchestrator.pools.base import Pool
 from orchestrator.reports.files import check_writable
 from orchestrator.reports.unlaunched import Unlaunched
 from orchestrator.run.baseline import Baseline, BaselineWriter
 from orchestrator.run.failed import plan_rerun
 from orchestrator.run.journal import RunRecord, settings_for
+from orchestrator.run.placement import BUILT_ONLY, INTERPRETED
 from orchestrator.run.planner import RunOrder
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.resuming import as_resumed, find_run, last_run, refuse_if_changed
@@ -23,6 +24,8 @@ from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
 from orchestrator.store.previous import comparable_run, run_before
 from orchestrator.suite import load_suites
+from orchestrator.suite.emulation import with_emulation
+from workers.backends import emulators_of, find_backend
 
 DEFAULT_SUITE = "suite.toml"
 
@@ -55,7 +58,7 @@ class Run:
                 self.store, named, request, self.kernels
             )
         self.request = request
-        self.kernels = request.selection.at_tier(self.kernels)
+        self.kernels = with_emulation(request.selection.at_tier(self.kernels), request.emulate)
         self.previous = last_run(self.store, request.suites)
         if self.resumed:
             self.previous = run_before(self.store, self.resumed)
@@ -114,6 +117,9 @@ class Run:
                 session.incomplete.append(
                     "--strict, and some kernels, dtypes or directions were never launched or judged"
                 )
+            if not request.build_only:
+                for text in _emulation_advice(session, unlaunched):
+                    session.emit(Notice(text, closing=True))
             diagnoses.run(session)
         if self._baseline_writer:
             self._baseline_writer.write()
@@ -133,6 +139,7 @@ class Run:
             resources.require,
             request.strict,
             tuple(self._left_out),
+            request.emulate,
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
@@ -154,3 +161,16 @@ class Run:
         what = "was skipped, or only built" if counts["built"] else "was skipped"
         what += ", or is known not to build" if counts["xfail"] else ""
         return [f"nothing ran: every case {what}"]
+
+
+def _emulation_advice(session: Session, unlaunched: Unlaunched) -> Iterator[str]:
+    """Names each emulator that would launch cases which were only built, or not interpreted."""
+    backends: dict[str, set[str]] = {}
+    for target, build, _ in session.planned.values():
+        is_skipped = target.note == INTERPRETED and target.number in unlaunched.with_skips
+        if target.cases and (target.note == BUILT_ONLY or is_skipped):
+            offered = find_backend(target.backend).emulates
+            for emulator in emulators_of(replace(build.kernel, emulate=offered)):
+                backends.setdefault(emulator.name, set()).add(target.backend)
+    for name, found in backends.items():
+        yield f"`--emulate {name}` launches {' and '.join(sorted(found))} kernels without a device"

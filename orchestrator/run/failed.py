@@ -3,12 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.reports.text import counted, listed
+from orchestrator.run.placement import EMULATED
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.selection import Selection, existing_ids
 from orchestrator.store import Store, StoredRun
@@ -58,6 +60,8 @@ def plan_rerun(
             tuned = request.tuned or cases[min(ids)].scope(RunScope).tuned
             selection = replace(request.selection, ids=ids)
             chosen = replace(request, selection=selection, seed=seed, effort=effort, tuned=tuned)
+            names = set(request.emulate).union(*map(_emulated, {cases[each] for each in ids}))
+            chosen = replace(chosen, emulate=tuple(sorted(names)))
     latest = history.runs[-1]
     if chosen is None and left_out:
         raise OrchestrateError("; ".join(left_out))
@@ -114,7 +118,9 @@ class _History:
         if not run.targets or run.scope(RunScope).build_only:
             return
         for _, case_id, status in run.statuses(self.failing):
-            if status in ("pass", "xfail"):
+            # Only an emulator sees a race, so a pass without it does not show that one is mended.
+            failed_in = self.failing.get(case_id, run)
+            if status in ("pass", "xfail") and _emulated(failed_in) <= _emulated(run):
                 self.failing.pop(case_id, None)
         for target, case_id in run.failed_cases():  # A failure on any device outweighs a pass.
             if everything or target.kernel in self._kernels:
@@ -124,6 +130,12 @@ class _History:
         has_verdicts = counts.total() > counts["skip"] + counts["built"]
         if covers and is_finished and has_verdicts and run.scope(RunScope).selection == Selection():
             self.whole = run.name
+
+
+@lru_cache(maxsize=16)
+def _emulated(run: StoredRun) -> frozenset[str]:
+    is_used = any(target.note == EMULATED for target in run.targets.values())
+    return frozenset(run.scope(RunScope).emulate if is_used else ())
 
 
 def _files_of(run: StoredRun) -> set[str]:

@@ -4,14 +4,15 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from workers.backends import find_backend, find_kind
-from workers.model.device import Device, NodeReport
+from workers.backends import emulators_of, find_backend, find_kind
+from workers.model.device import Device, Emulator, NodeReport
 from workers.model.kernel import Kernel
 
 Spread = Literal["model", "any", "each"]
 ANY_SLOT = "any"
 BUILT_ONLY = "built only"
 INTERPRETED = "interpreted"
+EMULATED = "emulated"
 
 
 class DeviceNeeds(NamedTuple):
@@ -21,6 +22,8 @@ class DeviceNeeds(NamedTuple):
     kinds: tuple[str, ...]
     features: frozenset[str] = frozenset()
     tools: tuple[str | None, ...] = (None,)
+    emulator: Emulator | None = None
+    """What the cores that meet these needs stand in for."""
 
     @property
     def probes(self) -> list[str]:
@@ -35,12 +38,14 @@ class DeviceGroup(NamedTuple):
     slot: str
 
 
-def device_needs(kernel: Kernel, note: str | None = None) -> DeviceNeeds:
-    """What a kernel needs. With a `note`, what a CPU needs to only build or interpret it."""
+def device_needs(kernel: Kernel, note: str | None = None, slot: str = "") -> DeviceNeeds:
+    """What a kernel needs. With a `note`, what a CPU needs to build, interpret or emulate it."""
     kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
-    features = () if note == BUILT_ONLY else kernel.requires
+    emulator = next((each for each in emulators_of(kernel) if each.model == slot), None)
+    features = () if note in (BUILT_ONLY, EMULATED) else kernel.requires
     tools = find_backend(kernel.backend).tools(kernel)
-    return DeviceNeeds(kernel.backend, kinds, frozenset(name.lower() for name in features), tools)
+    required = frozenset(name.lower() for name in features)
+    return DeviceNeeds(kernel.backend, kinds, required, tools, emulator)
 
 
 def device_label(device: Device) -> str:
@@ -92,12 +97,18 @@ class Hardware:
         if needs not in self._slots:
             slots: dict[str, list[Device]] = {}
             for device in self.devices(needs):
-                slots.setdefault(self._slot_of(device), []).append(device)
+                slot = needs.emulator.model if needs.emulator else self._slot_of(device)
+                slots.setdefault(slot, []).append(device)
             self._slots[needs] = dict(sorted(slots.items()))
         return self._slots[needs]
 
     def at(self, group: DeviceGroup) -> list[Device]:
         return self.slots(group.needs).get(group.slot, [])
+
+    def emulated_slots(self, kernel: Kernel) -> list[str]:
+        """One for each emulator that is asked for, whatever `--spread` says."""
+        every = (device_needs(kernel, EMULATED, each.model) for each in emulators_of(kernel))
+        return [slot for needs in every for slot in self.slots(needs)]
 
     def cpu_fallback(self, kernel: Kernel) -> str | None:
         """`BUILT_ONLY` or `INTERPRETED`, if a CPU must take over for a kind of device that is

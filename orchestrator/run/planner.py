@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError
 from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded
 from orchestrator.run.case_queue import CaseQueue, PlannedTarget, is_costly
-from orchestrator.run.placement import DeviceGroup, Hardware, device_needs
+from orchestrator.run.placement import EMULATED, DeviceGroup, Hardware, device_needs
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
+from workers.backends import emulators_of
 from workers.model.case import Variant
+from workers.model.device import CPU
 from workers.ops import family_names
 
 NOWHERE = ""
@@ -58,9 +60,8 @@ class TargetTable:
         planned = []
         for (slot, note, number), target in known.items():
             part = self._parts_of(build, key, slot)[number]
-            planned.append(
-                PlannedTarget(target, part, DeviceGroup(device_needs(build.kernel, note), slot))
-            )
+            group = DeviceGroup(device_needs(build.kernel, note, slot), slot)
+            planned.append(PlannedTarget(target, part, group))
         return planned
 
     def _parts_of(self, build: Build, key: bytes, slot: str) -> list[Build]:
@@ -74,6 +75,12 @@ class TargetTable:
         hardware, kernel = self._hardware, build.kernel
         found: list[tuple[str, str | None]]
         found = [(slot, None) for slot in hardware.slots(device_needs(kernel))]
+        if emulated := hardware.emulated_slots(kernel):
+            if any(each.kind != CPU.name for each in emulators_of(kernel)):
+                # It is written for another kind of device, so a core's own verdict is of no use.
+                slots = hardware.slots(device_needs(kernel))
+                found = [each for each in found if any(d.kind != CPU.name for d in slots[each[0]])]
+            return [*found, *((slot, EMULATED) for slot in emulated)]
         if placed:
             return found
         note = hardware.cpu_fallback(kernel)

@@ -48,7 +48,7 @@ class Requirement(Struct, frozen=True):
         return kind in find_backend(self.backend).runs_on and self.model.lower() in model.lower()
 
     def shortfall(self, hardware: Hardware, backends: Collection[str]) -> str | None:
-        """What is missing, if anything. Building or interpreting on a CPU does not count.
+        """What is missing, if anything. Building, interpreting or emulating does not count.
 
         A name that is also a kind of device asks only for the devices, unless it is among the
         `backends` of the run's kernels.
@@ -95,6 +95,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     build_only: bool = False
     fail_fast: bool = False
     strict: bool = False
+    emulate: tuple[str, ...] = ()
 
 
 class RunScope(Struct, frozen=True):
@@ -110,3 +111,4 @@ class RunScope(Struct, frozen=True):
     strict: bool = False
     left_out: tuple[str, ...] = ()
     """Why `--failed` does not run every failure."""
+    emulate: tuple[str, ...] = ()

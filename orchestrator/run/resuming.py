@@ -59,6 +59,10 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
             given,
             _as_typed(scope.selection, request.selection),
         ),
+        " ".join(f"--emulate {name}" for name in scope.emulate) or "no --emulate": (
+            request.emulate or None,
+            scope.emulate,
+        ),
         "no --build-only": (request.build_only or None, scope.build_only),
         "other --tuned winners, or none": (request.tuned, scope.tuned),
     }
@@ -77,6 +81,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         build_only=scope.build_only,
         strict=request.strict or scope.strict,
         tuned=scope.tuned,
+        emulate=scope.emulate,
         resources=replace(
             resources, spread=scope.spread, require=resources.require or scope.require
         ),

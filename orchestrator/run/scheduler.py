@@ -17,6 +17,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import count
 
+from msgspec.structs import replace
+
 from orchestrator.events import Event, Notice, ResultsArrived, Target, WorkerChanged
 from orchestrator.run.case_queue import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Batch, CaseQueue
 from orchestrator.run.placement import BUILT_ONLY, DeviceGroup, Hardware
@@ -214,7 +216,7 @@ class Scheduler:
             del self._follow_ups[follow_up]
             self._table.occupy(worker, follow_up)
             self._show(worker, follow_up.target, _DOING[type(follow_up.job)])
-            return follow_up.job
+            return replace(follow_up.job, emulator=follow_up.group.needs.emulator)
         queue = choose_queue(worker, exhausted)
         self._table.move(worker, queue)
         if queue is None:
@@ -225,7 +227,8 @@ class Scheduler:
         self._show(worker, target)
         indices = list(queue.indices[span.start : span.stop])
         build_only = self._build_only or target.note == BUILT_ONLY
-        return RunCases(target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only)
+        about = target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only
+        return RunCases(*about, emulator=queue.group.needs.emulator)
 
     def _retry(self, queue: CaseQueue, batch: Batch | None, device: Device) -> None:
         self._touched[queue] = None

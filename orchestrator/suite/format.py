@@ -157,6 +157,7 @@ class KernelTable(LaunchTable):
     checks: Annotated[list[Text], _doc("Your own checks, each FILE.py:FUNCTION.")] = []
     timeout: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT), _doc("Seconds per launch.")] | None = None
     requires: Annotated[list[Text], _doc("Device features, such as `avx2` or `sm_90`.")] = []
+    emulate: Annotated[list[Text], _doc("Emulators to run it on, such as `cuda`.")] = []
     xfail: Annotated[list[Text | XfailTable], _doc("Known failures.")] = []
     skip: Annotated[list[Text | RuleTable], _doc("Cases not to run.")] = []
 

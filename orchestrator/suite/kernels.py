@@ -24,6 +24,7 @@ from orchestrator.suite.conditions import (
 )
 from orchestrator.suite.contracts import read_buffers, read_memory, read_numerics
 from orchestrator.suite.draft import Draft
+from orchestrator.suite.emulation import read_emulate
 from orchestrator.suite.features import read_requires
 from orchestrator.suite.goldens import read_goldens
 from orchestrator.suite.launches import check_buffers, launch_tables, read_entry, read_launch
@@ -184,6 +185,7 @@ def _assemble(
         checks=tuple(map(relative, bundle.checks)),
         timeout=table.timeout,
         requires=read_requires(draft, backend),
+        emulate=read_emulate(draft, backend),
     )
     if op.spec:
         from orchestrator.suite.references import with_function

@@ -12,7 +12,8 @@ from importlib import import_module
 from typing import cast
 
 from workers.backends.base import Backend
-from workers.model.device import CPU, Device, DeviceKind
+from workers.model.device import CPU, Device, DeviceKind, Emulator
+from workers.model.kernel import Kernel
 from workers.system.environment import NO_GPU
 from workers.system.imports import SHARED
 
@@ -83,6 +84,16 @@ def find_kind(name: str) -> DeviceKind:
         return CPU
     declared = (kind for backend in all_backends().values() for kind in backend.device_kinds)
     return next((kind for kind in declared if kind.name == name), DeviceKind(name))
+
+
+def emulator_names() -> list[str]:
+    return sorted({name for backend in all_backends().values() for name in backend.emulates})
+
+
+def emulators_of(kernel: Kernel) -> list[Emulator]:
+    """Those that are asked for, and have all that the kernel requires."""
+    offered = (find_backend(kernel.backend).emulator(name, kernel) for name in kernel.emulate)
+    return [each for each in offered if each and each.features.issuperset(kernel.requires)]
 
 
 def kernel_environment(backend: Backend, device: Device) -> dict[str, str]:

@@ -4,15 +4,15 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from workers.model.case import Direction, Layout, Variant
-from workers.model.device import Device, DeviceKind
+from workers.model.case import Direction, Effort, Layout, Variant
+from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
-from workers.model.watchdog import Watchdog
+from workers.model.watchdog import TensorSpan, Watchdog
 from workers.ops.op import Op
 
 GRID_KEYS = ("grid", "block", "shared_memory")
@@ -26,6 +26,7 @@ class BuildRequest:
     op: Op
     device: Device
     watch: Watchdog
+    effort: Effort = "standard"
 
 
 class Region(NamedTuple):
@@ -65,6 +66,12 @@ class NativeCall(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]] = {}
     """The shapes of the op's tensors, as its signature writes them. Default grids follow them."""
     guard_side: GuardSide = "padded"
+    tensors: Sequence[TensorSpan] = ()
+    """The memory that the kernel may touch, on the host."""
+    overread: int = 0
+    """Bytes that it may read past the end of each."""
+    turn: int = 0
+    """Differs between the launches of a case."""
 
 
 Timer = Callable[[int], float]
@@ -102,6 +109,17 @@ class Launches:
     """Those that did not raise."""
     used: bool = False
     """Whether an output comes from them."""
+
+
+@dataclass(slots=True)
+class Configurations:
+    """Lets the runner choose for a kernel's autotuner."""
+
+    index: int = 0
+    count: int = 1
+    """The most that any autotuner has had to choose from, since the runner last reset it."""
+    used: dict[str, str] = field(default_factory=dict)
+    """The settings of each tuned kernel in the latest calls, in words."""
 
 
 class NativeProgram(ABC):
@@ -150,6 +168,8 @@ class ArrayProgram(ABC):
     """For a back end that sees the entry's kernels to fill in. Set before each call."""
     copies: bool = False
     """Whether inputs go through `copy_image`, so that their copies have canaries too."""
+    configurations: Configurations | None = None
+    """Set by a back end that can be told which configuration to run."""
 
     @abstractmethod
     def to_device(self, array: Array) -> Any:
@@ -206,6 +226,8 @@ class Backend(ABC):
     """The kinds of device that it brings. A kind that nobody declares gets the defaults."""
     without_device: Literal["skip", "build", "interpret"] = "skip"
     """What a CPU worker does in a run that has no such device."""
+    emulates: tuple[str, ...] = ()
+    """The names that `--emulate` has for its emulators."""
     modes: tuple[str, ...] = ()
     """Ways to run a kernel, such as eager or compiled. The first is the default."""
     layouts: tuple[Layout, ...] = get_args(Layout)
@@ -248,6 +270,13 @@ class Backend(ABC):
     def find_devices(self, node: str) -> list[Device]:
         """The devices that it adds to the CPUs. Called in a process that is thrown away."""
         return []
+
+    def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
+        """The device that one of `emulates` is for this kernel. None if it has no use for it.
+
+        `build` then gets a core whose `emulator` this is.
+        """
+        return None
 
     def cannot_use(self, kind: str) -> str | None:
         """Why this installation cannot use a kind of device in `runs_on`, and what to install."""

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -30,7 +29,7 @@ from workers.model.case import Direction
 from workers.model.device import Device
 from workers.model.dtypes import Array
 from workers.model.result import Skipped
-from workers.model.watchdog import BUILD_SECONDS, Watchdog
+from workers.model.watchdog import CompileClock
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -74,42 +73,6 @@ def version_in(package: str, file: str, name: str) -> int | None:
     return None
 
 
-class CompileClock:
-    """Stops a launch's deadline while the framework compiles, so that a hang still ends soon.
-
-    `start` and `stop` take any arguments, to serve as a framework's hooks. They may nest.
-    """
-
-    def __init__(self, watchdog: Watchdog) -> None:
-        self._watchdog = watchdog
-        self._depth = 0
-        self._started = 0.0
-
-    def start(self, *_: Any, **__: Any) -> None:
-        self._depth += 1
-        if self._depth == 1:
-            self._started = time.monotonic()
-            self._watchdog.extend(BUILD_SECONDS)
-
-    def stop(self, *_: Any, **__: Any) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            self._watchdog.extend(time.monotonic() - self._started - BUILD_SECONDS)
-
-    def stop_all(self) -> None:
-        """Ends any compilation whose `stop` never came, because it raised."""
-        while self._depth:
-            self.stop()
-
-    @contextmanager
-    def compiling(self) -> Iterator[None]:
-        self.start()
-        try:
-            yield
-        finally:
-            self.stop()
-
-
 class FrameworkProgram(ArrayProgram):
     def __init__(self, request: BuildRequest) -> None:
         self.request = request
@@ -117,7 +80,8 @@ class FrameworkProgram(ArrayProgram):
         self.launches = Launches()
         self.timing = False
         self.gpu = PrimaryContext(request.device.index) if request.device.kind == GPU.name else None
-        self.entries = load_entries(request.kernel, self.prepared, request.device.kind == "cpu")
+        on_cpu = request.device.apparent_kind == "cpu"
+        self.entries = load_entries(request.kernel, self.prepared, on_cpu)
         self.parameters = {
             direction: _parameter_names(entry) for direction, entry in self.entries.items()
         }

@@ -57,7 +57,7 @@ def case_scope(
         "mode": variant.mode or next(iter(find_backend(kernel.backend).modes), ""),
         "backend": kernel.backend,
         "device_model": device.model if device else "",
-        "device_kind": device.kind if device else "",
+        "device_kind": device.apparent_kind if device else "",
         "rank": len(case.shape.sizes),
         "shape": case.shape.sizes,
         **kernel.constants(variant),

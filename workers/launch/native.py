@@ -103,8 +103,11 @@ class LaunchPlanner:
                 regions[name] = Region(each.image, each.start, each.address)
             scope[name] = self._views.facts(case, name, dtype.size, shape, guarded[name].layout)
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
-        call = self._call(case_data, scope, regions)._replace(guard_side=conditions.guard_side)
-        return LaunchPlan(call, guarded, distinct, [each.span for each in distinct])
+        spans = [each.span for each in distinct]
+        call = self._call(case_data, scope, regions)._replace(
+            guard_side=conditions.guard_side, tensors=spans, overread=overread, turn=conditions.turn
+        )
+        return LaunchPlan(call, guarded, distinct, spans)
 
     def _call(
         self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]

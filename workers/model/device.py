@@ -1,6 +1,7 @@
 """Descriptions of hardware, as a node reports it to the driver."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.model.cpu_features import CPU_FEATURES
 
@@ -34,6 +35,18 @@ CPU = DeviceKind(
 )
 
 
+class Emulator(Struct, frozen=True):
+    """A device that a CPU core stands in for. The back end that can do so declares it."""
+
+    name: str
+    """As `--emulate` has it."""
+    kind: str
+    """The kind of device that it stands in for."""
+    model: str
+    """Begins with `emulated`."""
+    features: frozenset[str] = frozenset()
+
+
 class Device(Struct, frozen=True):
     """One CPU core or one card. Each has one worker."""
 
@@ -52,6 +65,18 @@ class Device(Struct, frozen=True):
     """Bytes of the node's memory that one case may use, if that is not `memory`."""
     flushes: frozenset[str] = frozenset()
     """The dtypes whose subnormals it may flush to zero, whatever the kernel."""
+    emulator: Emulator | None = None
+    """Set while a core stands in for another device, whose model and features it then has."""
+
+    def emulating(self, emulator: Emulator | None) -> "Device":
+        if emulator is None:
+            return self
+        return replace(self, model=emulator.model, features=emulator.features, emulator=emulator)
+
+    @property
+    def apparent_kind(self) -> str:
+        """The kind of device that a kernel finds itself on."""
+        return self.emulator.kind if self.emulator else self.kind
 
     @property
     def host_share(self) -> int:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from workers.model.case import Case, Effort, Variant
+from workers.model.device import Emulator
 from workers.model.result import Diagnosis, Failure, Fault, Result, Timing
 
 
@@ -31,6 +32,7 @@ class RunCases(Struct, frozen=True, tag=True):
     build_only: bool = False
     fresh: bool = False
     """Start a new child process first, so that no earlier case can affect these."""
+    emulator: Emulator | None = None
 
 
 class Diagnose(Struct, frozen=True, tag=True):
@@ -46,6 +48,7 @@ class Diagnose(Struct, frozen=True, tag=True):
     """For crashes, the source line of each."""
     is_alone: bool = True
     """Whether the kernel has no other group of failures."""
+    emulator: Emulator | None = None
 
 
 class TimeCase(Struct, frozen=True, tag=True):
@@ -55,6 +58,7 @@ class TimeCase(Struct, frozen=True, tag=True):
     variant: Variant
     case: Case
     seconds: float = 1.0
+    emulator: Emulator | None = None
 
 
 Job = RunCases | Diagnose | TimeCase

@@ -158,6 +158,8 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     timeout: float | None = None
     """Seconds per launch. None scales with the size of the case."""
     requires: tuple[str, ...] = ()
+    emulate: tuple[str, ...] = ()
+    """Those of its back end's emulators that the suite or the flag asks for."""
     xfail: tuple[Rule, ...] = ()
     skip: tuple[Rule, ...] = ()
 

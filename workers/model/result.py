@@ -18,7 +18,7 @@ Status = Literal[
     "pass", "fail", "crash", "timeout", "error", "flaky", "xfail", "xpass", "built", "skip"
 ]
 Check = Literal[
-    "build", "launch", "value", "memory", "gradient", "distribution", "golden", "custom"
+    "build", "launch", "value", "memory", "race", "gradient", "distribution", "golden", "custom"
 ]
 
 FAILING: frozenset[Status] = frozenset({"fail", "crash", "timeout", "error", "flaky", "xpass"})

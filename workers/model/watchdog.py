@@ -1,8 +1,10 @@
 """How a running case tells its supervisor what it is doing, and by when it will be done."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 BUILD_SECONDS = 600.0
 REFERENCE_SECONDS = 600.0
@@ -36,3 +38,39 @@ class Watchdog:
 
     def placed(self, tensors: Sequence[TensorSpan]) -> None:
         """Announces the tensors of the next launch."""
+
+
+class CompileClock:
+    """Stops a launch's deadline while the framework compiles, so that a hang still ends soon.
+
+    `start` and `stop` take any arguments, to serve as a framework's hooks. They may nest.
+    """
+
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
+        self._depth = 0
+        self._started = 0.0
+
+    def start(self, *_: Any, **__: Any) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._started = time.monotonic()
+            self._watchdog.extend(BUILD_SECONDS)
+
+    def stop(self, *_: Any, **__: Any) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self._watchdog.extend(time.monotonic() - self._started - BUILD_SECONDS)
+
+    def stop_all(self) -> None:
+        """Ends any compilation whose `stop` never came, because it raised."""
+        while self._depth:
+            self.stop()
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.start()
+        try:
+            yield
+        finally:
+            self.stop()

@@ -44,6 +44,11 @@ class Module:
     def static_shared_bytes(self, name: str) -> int:
         return self._executable(name).program.static_shared_bytes
 
+    def max_threads(self, name: str) -> int:
+        """The most threads in a block that the kernel's launch bounds allow."""
+        bounds = self._source.functions[name].directives.get("maxntid", (limits.MAX_THREADS,))
+        return math.prod(bounds)
+
     def resident_blocks(self, name: str, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks the emulated card holds at once: the most for a cooperative launch."""
         shared_bytes += self.static_shared_bytes(name)

@@ -40,6 +40,7 @@ from workers.oracle.custom_checks import CustomCheck
 from workers.oracle.generator import InputGenerator, ReferenceCache
 from workers.oracle.outputs import Accuracy
 from workers.runner.case_run import PADDED, CaseRun
+from workers.runner.configurations import ConfigurationSweep
 from workers.runner.gaming import LibraryWatch
 from workers.runner.known_elements import KnownElements, KnownFailure
 from workers.runner.unlaunched import Unlaunched
@@ -84,8 +85,11 @@ class Runner:
                 self._apart = ReferenceProcess(kernel, variant, self.op, settings.seed, references)
             self._libraries = LibraryWatch()
         self._checks = [CustomCheck(kernel.files, name, self.op) for name in kernel.checks]
-        request = BuildRequest(self._checked(kernel, settings), variant, self.op, device, watch)
+        checked = self._checked(kernel, settings)
+        request = BuildRequest(checked, variant, self.op, device, watch, settings.effort)
         self.program = self._backend.build(request)
+        state = None if isinstance(self.program, NativeProgram) else self.program.configurations
+        self._sweep = state and ConfigurationSweep(self.matrix, state, self._is_supported)
         self._shaped: tuple[Case, Geometry] | None = None
         self._adopt(kernel, references)
 
@@ -133,7 +137,7 @@ class Runner:
         self._caller.launches = None
         try:
             with np.errstate(all="ignore"):
-                accuracy = self._judge(case)
+                accuracy = self._judge(case, index)
             if reason := self._why_no_pass(case, accuracy):
                 verdict = Verdict("skip", note=reason)
             elif accuracy.estimate:
@@ -172,6 +176,8 @@ class Runner:
         )
 
     def timer(self, case: Case) -> Timer:
+        if self.device.emulator:
+            raise Skipped("an emulated kernel is never timed")
         case_run = self._case_run(self.case_data(case))
         case_run.prepare()
         return self._caller.timer(case_run.case_data, case_run.given)
@@ -206,12 +212,13 @@ class Runner:
         covering = xfail_rules(self.kernel, self.op, case_data.case, scope)
         return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
 
-    def _judge(self, case: Case) -> Accuracy:
+    def _judge(self, case: Case, index: int) -> Accuracy:
         self._require_support(case)
         case_data = self._generate(case)
         try:
             try:
-                verdict = self._case_run(case_data).run()
+                run = self._case_run(case_data).run
+                verdict = self._sweep.judge(index, run) if self._sweep else run()
             finally:
                 if self._libraries:
                     self._libraries.check()
@@ -263,6 +270,13 @@ class Runner:
             pass
         seen = caller.launches
         return bool(seen and (seen.used or (seen.begun and is_conclusive)))
+
+    def _is_supported(self, case: Case) -> bool:
+        try:
+            self._require_support(case)
+        except (Skipped, ExpressionError, ShapeError):
+            return False
+        return True
 
     def _require_support(self, case: Case) -> None:
         kernel = self.kernel

@@ -137,7 +137,7 @@ def _conventions(trials: TrialRunner) -> Iterator[Convention]:
     """The conventions that might explain this failure, the most specific first."""
     yield from _memory_conventions(trials)
     check = trials.failure.check
-    if check == "memory" and trials.failure.cause != "out_of_memory":
+    if check in ("memory", "race") and trials.failure.cause != "out_of_memory":
         return
     read = trials.op.read_and_written(trials.best.direction)[0]
     floats = [name for name in read if dtype_of(trials.matrix, name).kind == "float"]
@@ -167,10 +167,12 @@ def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Conve
 def _memory_conventions(trials: TrialRunner) -> Iterator[Convention]:
     failure, memory = trials.failure, trials.kernel.memory
     read, written = trials.op.read_and_written(trials.best.direction)
-    if failure.cause == "overread":
+    if failure.cause in ("overread", "out_of_bounds"):
         steps = [{"overread": size} for size in OVERREADS if size > memory.overread]
         yield Convention("may read past the end of a tensor", steps)
-    elif failure.check == "launch" and failure.cause != "timeout":
+    elif failure.cause == "misaligned" or (
+        failure.check == "launch" and failure.cause != "timeout"
+    ):
         steps = [{"align": size} for size in ALIGNMENTS if size > memory.align]
         yield Convention("needs aligned tensors", steps)
     elif failure.cause == "input_changed":

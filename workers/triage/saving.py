@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+from msgspec.structs import replace
 
 from workers.backends import find_backend
 from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
@@ -123,16 +124,21 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     shapes, dtypes = case_data.geometry.own_shapes, runner.variant.dtypes
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
     scope = import_scopes(kernel)[case.direction] if backend.convention == "array" else None
+    # The script has no emulator, so it is for the device that one stood in for.
+    device = replace(runner.device, kind=runner.device.apparent_kind, emulator=None)
+    is_checked = failure is None or _is_checked(failure, runner.program)
+    if failure and runner.device.emulator and failure.check in ("race", "memory"):
+        is_checked = False
     return {
         "format": FORMAT,
         "id": runner.matrix.id(case),
         "seed": runner.settings.seed,
         "failure": failure and failure.message,
-        "checks_that_failure": failure is None or _is_checked(failure, runner.program),
+        "checks_that_failure": is_checked,
         "backend": kernel.backend,
         "mode": runner.variant.mode,
-        "device": {"kind": runner.device.kind, "model": runner.device.model},
-        "environment": backend.environment(runner.device),
+        "device": {"kind": device.kind, "model": device.model},
+        "environment": backend.environment(device),
         "allocator": HEAP_CHECKS if backend.checks_heap and aborted else {},
         "entry": launch.entry,
         "modules": scope and {"own": sorted(scope.names), "installed": sorted(scope.installed)},

@@ -1,4 +1,4 @@
-"""CUDA kernels, through NVIDIA's bindings. A CPU worker compiles them and launches nothing."""
+"""CUDA kernels, through NVIDIA's bindings. A CPU worker only compiles them, or emulates."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,7 +7,9 @@ from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
 from workers.backends.build import libc_names
 from workers.backends.cuda import libcuda
+from workers.backends.cuda.emulation import emulator_for
 from workers.backends.cuda.gpus import GPU
+from workers.model.device import Emulator
 from workers.model.kernel import Kernel
 
 PARTS = ("nvrtc", "cudart", "cccl")
@@ -24,6 +26,7 @@ class CudaBackend(Backend):
     device_kinds = (GPU,)
     declared_parameters = staticmethod(c_parameters)
     without_device = "build"
+    emulates = (GPU.name,)
     preload = ("workers.backends.cuda.program",)  # The driver loads only at its first call.
 
     def missing(self) -> str | None:
@@ -40,6 +43,9 @@ class CudaBackend(Backend):
         from workers.backends.cuda import nvrtc
 
         return nvrtc.self_test() or (nvrtc.driver_mismatch() if libcuda.list_gpus() else None)
+
+    def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
+        return None if any(self.tools(kernel)) else emulator_for(kernel)
 
     def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
         return (None,) if kernel.compiler in (None, "nvrtc") else (None, kernel.compiler)

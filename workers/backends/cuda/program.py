@@ -11,6 +11,9 @@ from workers.backends.build.cache import build_error
 from workers.backends.build.libraries import is_shared
 from workers.backends.cuda import driver, nvcc, nvrtc
 from workers.backends.cuda.driver import GpuKernel, HostFunction
+from workers.backends.cuda.emulated_gpu import EmulatedGpu
+from workers.backends.cuda.emulated_program import EmulatedKernel, EmulatedProgram
+from workers.backends.cuda.emulation import architecture_of
 from workers.backends.cuda.memory import GpuProgram
 from workers.backends.device.program import check_unlaunched
 from workers.model.kernel import Kernel
@@ -32,6 +35,8 @@ def build_program(request: BuildRequest) -> NativeProgram:
     kernel = request.kernel
     gpu = driver.open_gpu(request.device.index) if request.device.kind == "cuda" else None
     architecture = _required(kernel) if gpu is None else driver.architecture(gpu)
+    if request.device.emulator:
+        architecture = architecture_of(request.device.emulator)
     target = _target_flags(kernel, architecture)
     _refuse_binaries(kernel)
     if kernel.compiler not in (None, "nvrtc"):
@@ -66,6 +71,8 @@ def _target_flags(kernel: Kernel, architecture: int) -> list[str]:
 
 def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:
     built = nvrtc.build(request, target)
+    if request.device.emulator:
+        return _emulated(request, built)
     if gpu is None:
         for direction, name in entries_of(request.kernel).items():
             check_unlaunched(request, direction, name, built.parameters(name))
@@ -78,6 +85,16 @@ def _with_nvrtc(request: BuildRequest, target: Sequence[str], gpu: Any) -> Nativ
         for direction, name in entries_of(request.kernel).items()
     }
     return GpuProgram(request, entries, gpu, str(built.folder))
+
+
+def _emulated(request: BuildRequest, built: nvrtc.NvrtcModule) -> NativeProgram:
+    gpu = EmulatedGpu(request)
+    module = gpu.load((built.folder / nvrtc.PTX).read_text("utf-8"))
+    entries = {
+        direction: EmulatedKernel(gpu, module, name, built.symbols[name], built.parameters(name))
+        for direction, name in entries_of(request.kernel).items()
+    }
+    return EmulatedProgram(request, entries, gpu, str(built.folder))
 
 
 def _with_nvcc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:

@@ -4,7 +4,7 @@ A Triton kernel works on raw pointers, so it needs the checks that a native kern
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from workers.model.dtypes import Array
 from workers.model.result import Failed, Failure
+from workers.ptx.allocations import Allocation
 
 MARGIN_BYTES = 2**15
 """On each side of a tensor: more than a block of 4,096 float64 values overshoots by."""
@@ -105,6 +106,18 @@ class GuardedAllocator(TorchFunctionMode):  # type: ignore[misc]
             outside = near[(near < block.start) | (near >= block.end + slack)]
             if outside.size:
                 raise block.violation(verb, int(outside.max()))
+
+    def allocations(self, named: Mapping[str, Any]) -> list[Allocation]:
+        """What an emulated kernel may touch: these tensors' memory, and every guarded tensor's."""
+        found = {
+            storage: Allocation(block.start, block.end - block.start, block.label, self._overread)
+            for block, storage in self._alive()
+        }
+        for name, tensor in reversed(list(named.items())):
+            storage = tensor.untyped_storage()
+            whole = Allocation(storage.data_ptr(), storage.nbytes(), name, self._overread)
+            found[storage] = found.get(storage, whole)._replace(label=name)
+        return list(found.values())
 
     def _alive(self) -> Iterator[tuple[GuardedBlock, Any]]:
         alive = [(block, block.storage()) for block in self._blocks]

@@ -1,8 +1,11 @@
-"""Wrappers around Triton kernels: on a CUDA GPU, or in Triton's interpreter without one."""
+"""Wrappers around Triton kernels: on a CUDA GPU, emulated, or in Triton's interpreter."""
 
 from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.cuda.emulation import emulator_for
+from workers.backends.cuda.gpus import GPU
 from workers.backends.torch import TorchBackend
-from workers.model.device import Device
+from workers.model.device import Device, Emulator
+from workers.model.kernel import Kernel
 
 
 class TritonBackend(TorchBackend):
@@ -14,14 +17,22 @@ class TritonBackend(TorchBackend):
     runs_on = ("cuda",)
     without_device = "interpret"
     modes = ()
+    emulates = (GPU.name,)
+
+    def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
+        return emulator_for(kernel)
 
     def environment(self, device: Device) -> dict[str, str]:
-        interpret = "0" if device.kind == "cuda" else "1"
+        interpret = "0" if device.apparent_kind == "cuda" else "1"
         return super().environment(device) | {"TRITON_INTERPRET": interpret}
 
     def build(self, request: BuildRequest) -> ArrayProgram:
         from workers.backends.triton.program import TritonProgram
 
+        if request.device.emulator:
+            from workers.backends.triton.emulated_program import EmulatedTritonProgram
+
+            return EmulatedTritonProgram(request)
         return TritonProgram(request)
 
 

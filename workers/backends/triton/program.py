@@ -24,7 +24,7 @@ INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 
 class TritonProgram(TorchProgram):
     def __init__(self, request: BuildRequest) -> None:
-        self.interpreted = request.device.kind != "cuda"
+        self.interpreted = request.device.apparent_kind != "cuda"
         if self.interpreted:
             _require_interpreter(request)
         super().__init__(request)

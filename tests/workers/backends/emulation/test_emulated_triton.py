@@ -1,0 +1,100 @@
+"""Triton's own compiler, and wrappers that were written for a GPU, under `--emulate cuda`."""
+
+import pytest
+
+from tests.support import need, with_results, write_files
+
+pytestmark = pytest.mark.extras
+
+REFERENCE = """
+    import torch
+
+    def scaled_tanh(x, scale):
+        return torch.tanh(x) * scale
+
+    def inputs():
+        return [torch.randn(3, 40), 1.5]
+"""
+KERNELS = """
+    import torch
+    import triton
+    import triton.language as tl
+    from triton.language.extra import libdevice
+
+    DEVICE = triton.runtime.driver.active.get_active_torch_device()
+    assert torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
+
+    @triton.jit
+    def kernel(x, dy, y, scale, n, BACKWARD: tl.constexpr, MASKED: tl.constexpr = True):
+        i = tl.program_id(0) * 128 + tl.arange(0, 128)
+        t = libdevice.tanh((tl.load(x + i, i < n) if MASKED else tl.load(x + i)).to(tl.float32))
+        if BACKWARD:
+            t = (1 - t * t) * tl.load(dy + i, i < n).to(tl.float32)
+        t = tl.inline_asm_elementwise(
+            "mul.f32 $0, $1, $2;", "=f,f,f", [t, scale], tl.float32, is_pure=True, pack=1
+        )
+        tl.store(y + i, t, i < n)
+
+    def launch(x, dy, scale, **more):
+        assert x.is_cuda and x.device == DEVICE and x.device.type == "cuda"
+        assert torch.cuda.get_device_properties(x.device).multi_processor_count > 1
+        y = torch.empty(x.shape, dtype=x.dtype, device=torch.cuda.current_device()).cuda()
+        with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):
+            n = x.numel()
+            kernel[(triton.cdiv(n, 128),)](x, dy, y, scale, n, dy is not None, **more)
+        torch.cuda.synchronize()
+        return y.to("cuda")
+
+    class ScaledTanh(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, scale):
+            context.save_for_backward(x)
+            context.scale = scale
+            return launch(x, None, scale)
+
+        @staticmethod
+        def backward(context, dy):
+            return launch(*context.saved_tensors, dy.contiguous(), context.scale), None
+
+    def right(x, scale):
+        return ScaledTanh.apply(x, scale)
+
+    def hides_a_stray_read(x, scale):
+        try:
+            return launch(x, None, scale, MASKED=False)
+        except Exception:
+            return launch(x, None, scale)
+
+    def falls_back(x, scale):
+        return torch.tanh(x) * scale
+"""
+
+
+def test_check_judges_a_wrapper_for_a_gpu_unchanged(tmp_path):
+    need("triton")
+    write_files(tmp_path, {"reference.py": REFERENCE, "kernel.py": KERNELS})
+    names = ("right", "hides_a_stray_read", "falls_back")
+    flags = [
+        "--emulate",
+        "cuda",
+        "--dtype",
+        "bf16",
+        "--tier",
+        "example",
+        "--effort",
+        "quick",
+        "-j",
+        "1",
+    ]
+    results = with_results(
+        tmp_path,
+        *("check", "reference.py:scaled_tanh", *(f"kernel.py:{name}" for name in names)),
+        *("--example", "reference.py:inputs", *flags),
+    ).by_kernel()
+    ends = {(r["direction"], r["status"], r["launches"], r["note"]) for r in results["right"]}
+    assert ends == {(each, "pass", 1, "emulated") for each in ("forward", "backward")}, results
+    stray = results["hides_a_stray_read"][0]
+    assert (stray["check"], stray["cause"]) == ("memory", "out_of_bounds")
+    assert "kernel.py:14" in stray["message"]
+    assert "`x`" in stray["message"]
+    assert results["falls_back"][0]["cause"] == "never_launched"

@@ -1,0 +1,121 @@
+"""Launches PTX on the CPU, however it arrived, and turns what the engine finds into a verdict."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from workers import ptx
+from workers.backends.base import BuildRequest
+from workers.backends.cuda.emulation import architecture_of
+from workers.backends.device import launch_error
+from workers.model.result import (
+    CaseEnded,
+    Check,
+    DeviceAsserted,
+    Failed,
+    Failure,
+    MachineError,
+    Skipped,
+)
+from workers.model.watchdog import CompileClock
+
+MAX_WORK = {"quick": 2**21, "standard": 2**23, "thorough": 2**28}
+"""Warp instructions for one call of an entry. Counted work skips the same cases everywhere."""
+FOR_OWN_SHAPES = 16
+"""So much more for a kernel with `shapes` or an example: its user asked for those sizes."""
+TINY_BYTES, ENDLESS_WORK = 2**13, 2**25
+"""A kernel that does so much work on so few bytes hangs. A larger case may just be large."""
+_CHECKS: dict[str, Check] = {"race": "race", "barrier": "race", "memory": "memory"}
+
+
+class EmulatedGpu:
+    def __init__(self, request: BuildRequest) -> None:
+        assert request.device.emulator
+        self.architecture = architecture_of(request.device.emulator)
+        self._effort = request.effort
+        self._clock = CompileClock(request.watch)
+        has_shapes = request.kernel.function or request.kernel.axes.shapes is not None
+        self._limit = MAX_WORK[request.effort] * (FOR_OWN_SHAPES if has_shapes else 1)
+        self._seed = self._work = self.launches = 0
+        self._ended: CaseEnded | MachineError | None = None
+
+    @contextmanager
+    def calling(self, seed: int) -> Iterator[None]:
+        """Surrounds a call of the entry. `seed` decides the order of its threads and blocks.
+
+        What the engine found outranks what the entry made of it, since that may catch errors.
+        """
+        self._seed, self._work, self.launches, self._ended = seed << 16, 0, 0, None
+        try:
+            yield
+        except Exception:
+            if not self._ended:
+                raise
+        if self._ended:
+            raise self._ended from None
+
+    def load(self, text: str) -> ptx.Module:
+        with self.engine():
+            return ptx.Module(text)
+
+    def launch(
+        self,
+        module: ptx.Module,
+        name: str,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_bytes: int,
+        parameters: bytes | Sequence[bytes],
+        memory: Sequence[ptx.Allocation],
+        **options: Any,
+    ) -> None:
+        """Raises `CaseEnded`."""
+        if self._ended:
+            raise self._ended
+        is_tiny = sum(each.size for each in memory) <= TINY_BYTES
+        left = ENDLESS_WORK if is_tiny else max(self._limit - self._work, 1)
+        options |= {"seed": self._seed + self.launches, "max_work": left}
+        self.launches += 1
+        with self.engine():
+            try:
+                self._work += module.launch(
+                    name, grid, block, shared_bytes, parameters, memory, **options
+                )
+            except ptx.Fault as fault:
+                if fault.kind != "work" or is_tiny:
+                    raise
+                raise Skipped(
+                    f"it takes over {self._limit:,} warp instructions, "
+                    f"too many to emulate at {self._effort} effort"
+                ) from None
+
+    @contextmanager
+    def engine(self) -> Iterator[None]:
+        """Stops the deadline, since counted work limits the engine and its time means nothing."""
+        try:
+            with self._clock.compiling():
+                yield
+            return
+        except (CaseEnded, MachineError) as ended:
+            self._ended = ended
+        except ptx.Fault as fault:
+            self._ended = _verdict(fault)
+        except ptx.Unsupported as error:
+            self._ended = Skipped(str(error))
+        except ptx.InvalidPtx as error:  # NVIDIA's assembler took it, so the gap is the engine's.
+            self._ended = Skipped(f"the emulator cannot read the kernel's PTX: {error}")
+        except ptx.InvalidLaunch as error:
+            self._ended = launch_error(error.cause, f"a card would refuse the launch: {error}")
+        raise self._ended
+
+
+def _verdict(fault: ptx.Fault) -> CaseEnded:
+    if fault.kind in ("deadlock", "work"):
+        what = "hangs" if fault.kind == "deadlock" else "seems to hang on a tiny case"
+        return Failed(
+            Failure("launch", "timeout", f"the kernel {what}: {fault.message}"), "timeout"
+        )
+    failure = Failure(_CHECKS.get(fault.kind, "launch"), fault.cause, fault.message)
+    if fault.kind == "trap":  # As on a card.
+        return DeviceAsserted(failure) if fault.cause == "assert" else Failed(failure, "crash")
+    return Failed(failure)

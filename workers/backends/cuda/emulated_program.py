@@ -1,0 +1,88 @@
+"""A native CUDA kernel on the emulated GPU, which works on the host's tensors where they lie."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workers import ptx
+from workers.backends.base import BuildRequest, GuardSide, NativeCall, Region, Timer
+from workers.backends.cuda.emulated_gpu import EmulatedGpu
+from workers.backends.device.extent import Extent, LaunchLimits
+from workers.backends.device.program import Allocation, DeviceFunction, DeviceProgram, Parameter
+from workers.model.case import Direction
+from workers.ptx import limits
+
+
+class InPlace(Allocation):
+    def __init__(self, region: Region, _: GuardSide) -> None:
+        self.pointer = region.address
+
+    def upload(self) -> None: ...
+
+    def download(self) -> None: ...
+
+    def free(self) -> None: ...
+
+
+class EmulatedFunction(DeviceFunction):
+    memory: Sequence[ptx.Allocation] = ()
+    """The tensors of the launch. Set before each."""
+
+    def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
+        raise NotImplementedError("the runner times no emulated kernel")
+
+
+class EmulatedKernel(EmulatedFunction):
+    """A `__global__` function."""
+
+    def __init__(
+        self,
+        gpu: EmulatedGpu,
+        module: ptx.Module,
+        name: str,
+        symbol: str,
+        parameters: Sequence[Parameter],
+    ) -> None:
+        self.name, self.parameters = name, parameters
+        self._gpu, self._module, self._symbol = gpu, module, symbol
+        with gpu.engine():
+            declared = module.static_shared_bytes(symbol)
+        self.limits = LaunchLimits(
+            threads=module.max_threads(symbol),
+            block=limits.MAX_BLOCK,
+            grid=limits.MAX_GRID,
+            shared_memory=limits.max_shared_bytes(module.architecture) - declared,
+            declares_shared_memory=declared > 0,
+        )
+
+    def run(self, arguments: Sequence[Any], extent: Extent) -> None:
+        values = [
+            each.tobytes() if isinstance(each, np.generic) else struct.pack("Q", each or 0)
+            for each in arguments
+        ]
+        self._gpu.launch(self._module, self._symbol, *extent, values, self.memory)
+
+
+class EmulatedProgram(DeviceProgram):
+    def __init__(
+        self,
+        request: BuildRequest,
+        entries: Mapping[Direction, EmulatedFunction],
+        gpu: EmulatedGpu,
+        build_dir: str,
+    ) -> None:
+        super().__init__(request, entries, InPlace, build_dir, copies=False)
+        self._functions, self._gpu = entries, gpu
+
+    def launch(self, call: NativeCall) -> None:
+        self._functions[call.direction].memory = [
+            ptx.Allocation(each.address, each.nbytes, each.name, call.overread)
+            for each in call.tensors
+        ]
+        with self._gpu.calling(call.turn):
+            super().launch(call)
+
+    def count_launches(self, call: NativeCall) -> int | None:
+        return self._gpu.launches
