@@ -26,13 +26,14 @@ def emulated(folder, suite, *flags):
 
 
 def test_the_planted_faults_are_found(tmp_path):
-    results = emulated(tmp_path, "gpu_faults", "-k", "*/wide")
+    results = emulated(tmp_path, "gpu_faults", "-k", "*/wide", "-k", "neg-second")
     found = {
         name: {(r["check"], r["cause"]) for r in of_kernel if r["status"] == "fail"}
         for name, of_kernel in results.items()
     }
     assert found == {name: {end} for name, end in EXPECTED.items()}
-    assert "_neg with BLOCK=256" in results["neg-second-configuration"][-1]["message"]
+    (tuned,) = (each for each in results["neg-second-configuration"] if each["status"] == "fail")
+    assert "_neg with BLOCK=256" in tuned["message"]
 
 
 @pytest.mark.parametrize(

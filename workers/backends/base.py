@@ -70,8 +70,8 @@ class NativeCall(NamedTuple):
     """The memory that the kernel may touch, on the host."""
     overread: int = 0
     """Bytes that it may read past the end of each."""
-    turn: int = 0
-    """Differs between the launches of a case."""
+    poison: int = 0xFF
+    """The byte that fills its outputs. It differs between the launches of a case."""
 
 
 Timer = Callable[[int], float]

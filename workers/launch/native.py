@@ -105,7 +105,7 @@ class LaunchPlanner:
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
         spans = [each.span for each in distinct]
         call = self._call(case_data, scope, regions)._replace(
-            guard_side=conditions.guard_side, tensors=spans, overread=overread, turn=conditions.turn
+            guard_side=conditions.guard_side, tensors=spans, overread=overread
         )
         return LaunchPlan(call, guarded, distinct, spans)
 
@@ -159,7 +159,7 @@ class NativeCaller(Caller):
         planner, plan = self._planners[direction], self._filled(request)
         self._begin(case_data, plan.spans)
         try:
-            self._program.launch(plan.call)
+            self._program.launch(plan.call._replace(poison=request.conditions.poison))
         finally:
             self._end()
         if (count := self._program.count_launches(plan.call)) is not None:

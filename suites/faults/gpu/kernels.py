@@ -14,7 +14,7 @@ def _sum_in_parts(x, y, k, BLOCK: tl.constexpr):
 
 def sum_without_atomic(x, axis):
     """Programs add to one output. The interpreter runs them in turn, and so sees nothing."""
-    m, k = x.shape
+    x, (m, k) = x.contiguous(), x.shape
     y = torch.zeros(m, dtype=x.dtype, device=x.device)
     _sum_in_parts[m, triton.cdiv(k, 64)](x, y, k, BLOCK=64)
     return y
@@ -29,6 +29,7 @@ def _neg(x, y, n, BLOCK: tl.constexpr):
 
 def neg_second_configuration(x):
     """Right only if the autotuner picks its first configuration."""
+    x = x.contiguous()
     y = torch.empty_like(x)
     _neg[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
     return y

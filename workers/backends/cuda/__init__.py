@@ -45,7 +45,7 @@ class CudaBackend(Backend):
         return nvrtc.self_test() or (nvrtc.driver_mismatch() if libcuda.list_gpus() else None)
 
     def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
-        return None if any(self.tools(kernel)) else emulator_for(kernel)
+        return emulator_for(kernel)
 
     def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
         return (None,) if kernel.compiler in (None, "nvrtc") else (None, kernel.compiler)

@@ -46,7 +46,7 @@ def architecture(gpu: Any) -> int:
     return 10 * major + minor
 
 
-def _c_values(arguments: Sequence[Any]) -> list[Any]:
+def c_values(arguments: Sequence[Any]) -> list[Any]:
     return [
         np.ctypeslib.as_ctypes_type(argument.dtype.name)(argument.item())
         if isinstance(argument, np.generic)
@@ -92,7 +92,7 @@ class GpuKernel(DeviceFunction):
             call("cuFuncSetAttribute", self._function, key, shared)
             self._shared_allowed = shared
         sizes = (*(*extent.grid, 1, 1)[:3], *(*extent.block, 1, 1)[:3])
-        values = _c_values(arguments)
+        values = c_values(arguments)
 
         def enqueue() -> None:
             addresses = np.array([ctypes.addressof(value) for value in values], np.uintp)
@@ -112,11 +112,11 @@ class HostFunction(DeviceFunction):
         self._take_error = take_error
 
     def run(self, arguments: Sequence[Any], extent: Extent) -> None:
-        self._enqueue(_c_values(arguments))
+        self._enqueue(c_values(arguments))
         call("cuCtxSynchronize")
 
     def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
-        return CudaTimer(_context, partial(self._enqueue, _c_values(arguments)), DEFAULT_STREAM)
+        return CudaTimer(_context, partial(self._enqueue, c_values(arguments)), DEFAULT_STREAM)
 
     def _enqueue(self, values: Sequence[Any]) -> None:
         self._function(*values)

@@ -1,6 +1,6 @@
 """Launches PTX on the CPU, however it arrived, and turns what the engine finds into a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,6 @@ from workers.model.result import (
     DeviceAsserted,
     Failed,
     Failure,
-    MachineError,
     Skipped,
 )
 from workers.model.watchdog import CompileClock
@@ -36,16 +35,21 @@ class EmulatedGpu:
         self._clock = CompileClock(request.watch)
         has_shapes = request.kernel.function or request.kernel.axes.shapes is not None
         self._limit = MAX_WORK[request.effort] * (FOR_OWN_SHAPES if has_shapes else 1)
-        self._seed = self._work = self.launches = 0
-        self._ended: CaseEnded | MachineError | None = None
+        self._work = self.launches = 0
+        self.poison = 0xFF
+        """What new memory holds in this call."""
+        self.tensors: Callable[[], Sequence[ptx.Allocation]] = tuple
+        """Gives the memory that the caller of the entry owns just now."""
+        self._ended: Exception | None = None
 
     @contextmanager
-    def calling(self, seed: int) -> Iterator[None]:
-        """Surrounds a call of the entry. `seed` decides the order of its threads and blocks.
+    def calling(self, poison: int) -> Iterator[None]:
+        """Surrounds a call of the entry. `poison` differs between the launches of a case, so it
+        also decides the order of threads and blocks.
 
         What the engine found outranks what the entry made of it, since that may catch errors.
         """
-        self._seed, self._work, self.launches, self._ended = seed << 16, 0, 0, None
+        self.poison, self._work, self.launches, self._ended = poison, 0, 0, None
         try:
             yield
         except Exception:
@@ -74,7 +78,7 @@ class EmulatedGpu:
             raise self._ended
         is_tiny = sum(each.size for each in memory) <= TINY_BYTES
         left = ENDLESS_WORK if is_tiny else max(self._limit - self._work, 1)
-        options |= {"seed": self._seed + self.launches, "max_work": left}
+        options |= {"seed": (self.poison << 16) + self.launches, "max_work": left}
         self.launches += 1
         with self.engine():
             try:
@@ -96,17 +100,22 @@ class EmulatedGpu:
             with self._clock.compiling():
                 yield
             return
-        except (CaseEnded, MachineError) as ended:
-            self._ended = ended
-        except ptx.Fault as fault:
-            self._ended = _verdict(fault)
-        except ptx.Unsupported as error:
-            self._ended = Skipped(str(error))
-        except ptx.InvalidPtx as error:  # NVIDIA's assembler took it, so the gap is the engine's.
-            self._ended = Skipped(f"the emulator cannot read the kernel's PTX: {error}")
-        except ptx.InvalidLaunch as error:
-            self._ended = launch_error(error.cause, f"a card would refuse the launch: {error}")
+        except Exception as error:
+            self._ended = self._ended or _translated(error)
         raise self._ended
+
+
+def _translated(error: Exception) -> Exception:
+    match error:
+        case ptx.Fault():
+            return _verdict(error)
+        case ptx.Unsupported():
+            return Skipped(str(error))
+        case ptx.InvalidPtx():  # NVIDIA's assembler took it, so the gap is the engine's.
+            return Skipped(f"the emulator cannot read the kernel's PTX: {error}")
+        case ptx.InvalidLaunch():
+            return launch_error(error.cause, f"a card would refuse the launch: {error}")
+    return error
 
 
 def _verdict(fault: ptx.Fault) -> CaseEnded:

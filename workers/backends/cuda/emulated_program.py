@@ -1,13 +1,11 @@
 """A native CUDA kernel on the emulated GPU, which works on the host's tensors where they lie."""
 
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from workers import ptx
 from workers.backends.base import BuildRequest, GuardSide, NativeCall, Region, Timer
+from workers.backends.cuda.driver import c_values
 from workers.backends.cuda.emulated_gpu import EmulatedGpu
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, DeviceProgram, Parameter
@@ -27,9 +25,6 @@ class InPlace(Allocation):
 
 
 class EmulatedFunction(DeviceFunction):
-    memory: Sequence[ptx.Allocation] = ()
-    """The tensors of the launch. Set before each."""
-
     def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
         raise NotImplementedError("the runner times no emulated kernel")
 
@@ -58,11 +53,18 @@ class EmulatedKernel(EmulatedFunction):
         )
 
     def run(self, arguments: Sequence[Any], extent: Extent) -> None:
-        values = [
-            each.tobytes() if isinstance(each, np.generic) else struct.pack("Q", each or 0)
-            for each in arguments
-        ]
-        self._gpu.launch(self._module, self._symbol, *extent, values, self.memory)
+        values = list(map(bytes, c_values(arguments)))
+        self._gpu.launch(self._module, self._symbol, *extent, values, self._gpu.tensors())
+
+
+class EmulatedHostFunction(EmulatedFunction):
+    """A host function, which launches through the stand-in runtime."""
+
+    def __init__(self, name: str, function: Callable[..., None]) -> None:
+        self.name, self._function = name, function
+
+    def run(self, arguments: Sequence[Any], extent: Extent) -> None:
+        self._function(*c_values(arguments))
 
 
 class EmulatedProgram(DeviceProgram):
@@ -74,14 +76,14 @@ class EmulatedProgram(DeviceProgram):
         build_dir: str,
     ) -> None:
         super().__init__(request, entries, InPlace, build_dir, copies=False)
-        self._functions, self._gpu = entries, gpu
+        self._gpu = gpu
 
     def launch(self, call: NativeCall) -> None:
-        self._functions[call.direction].memory = [
+        self._gpu.tensors = lambda: [
             ptx.Allocation(each.address, each.nbytes, each.name, call.overread)
             for each in call.tensors
         ]
-        with self._gpu.calling(call.turn):
+        with self._gpu.calling(call.poison):
             super().launch(call)
 
     def count_launches(self, call: NativeCall) -> int | None:

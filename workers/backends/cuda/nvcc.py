@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names, libraries
@@ -12,7 +15,7 @@ from workers.backends.build.cache import Inputs, cached_build
 from workers.backends.build.compiler import IDENTITIES, run, run_commands
 from workers.backends.build.inputs import ASK_LINKER, InputList
 from workers.backends.build.symbols import exported_functions, own_function
-from workers.backends.cuda import headers
+from workers.backends.cuda import headers, stand_in_runtime
 from workers.backends.device import no_entry
 from workers.model.kernel import Kernel
 
@@ -20,6 +23,8 @@ LIBRARY = "kernel.so"
 COMPILED_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 STATUS_SOURCE = "orchestrate_status.cpp"
 STATUS_FUNCTION = "orchestrate_take_error"
+_OURS = ("take_error", "set_hook")
+_RUNTIMES = re.compile(r"_|cuda[A-Z]")
 # The runtime is linked into the library, so only code in there can ask it for its last error.
 _STATUS = f"""\
 #include <cuda_runtime_api.h>
@@ -43,8 +48,13 @@ class NvccLibrary:
             return ctypes.CFUNCTYPE(None)(address)
         exported = exported_functions([self.folder / LIBRARY])
         names = {name.removeprefix(libc_names.PREFIX) for name in exported if name.isidentifier()}
-        others = (name for name in names if name not in ("take_error", entry) and name[0] != "_")
+        others = (
+            name for name in names if name not in (*_OURS, entry) and not _RUNTIMES.match(name)
+        )
         raise no_entry('extern "C" host function', entry, others, self.folder)
+
+    def serve_with(self, runtime: stand_in_runtime.StandInRuntime) -> None:
+        runtime.serve(self._loaded)
 
     def take_error(self) -> str | None:
         """The name of the runtime's last error, which this clears."""
@@ -63,7 +73,11 @@ def identity(kernel: Kernel, keep: bool = False) -> str:
 
 
 def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
-    kernel = request.kernel
+    kernel, own = request.kernel, {STATUS_SOURCE: _STATUS}
+    if request.device.emulator:
+        flags, linked = map(stand_in_runtime.without_card, (kernel.flags, kernel.libraries))
+        kernel = replace(kernel, flags=tuple(flags), libraries=tuple(linked))
+        own |= stand_in_runtime.FILES
     nvcc = find_nvcc(kernel.compiler or "") or str(kernel.compiler)
     common = [nvcc, *target, "-Xcompiler=-fPIC", "-O2", "-lineinfo"]
     common += [f"-I{folder}" for folder in kernel.include_dirs]
@@ -77,7 +91,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
     objects = [f"{path}.o" for path in compiled]
     objects += [f"./{path}" for path in kernel.sources if path.endswith((".o", ".a"))]
     shared = list(filter(libraries.is_shared, (*kernel.libraries, *kernel.sources)))
-    link = [*kernel.flags, "-shared", *objects, STATUS_SOURCE, *libraries.shared_arguments(shared)]
+    link = [*kernel.flags, "-shared", *objects, *own, *libraries.shared_arguments(shared)]
     link += [libraries.library_argument(name) for name in kernel.libraries if name not in shared]
     link += _linker(["-Bsymbolic", *libraries.run_path(link)])
     commands.append([*common, *link, "-o", LIBRARY])
@@ -95,8 +109,10 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
         libraries.note_definitions(kernel, objects, folder)
         return inputs.result()
 
-    files = headers.files_with_prelude(request) | {STATUS_SOURCE: _STATUS}
-    folder = cached_build(files, [repr(commands)], make, kernel.folders, identity(kernel))
+    files = headers.files_with_prelude(request) | own
+    folder = cached_build(files, [repr(commands)], make, kernel.folders, identity(request.kernel))
+    if request.device.emulator:
+        stand_in_runtime.require_stand_ins([folder / name for name in loaded])
     return NvccLibrary(kernel, folder, loaded)
 
 

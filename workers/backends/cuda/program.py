@@ -9,10 +9,14 @@ from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest, NativeCall, NativeProgram
 from workers.backends.build.cache import build_error
 from workers.backends.build.libraries import is_shared
-from workers.backends.cuda import driver, nvcc, nvrtc
+from workers.backends.cuda import driver, nvcc, nvrtc, stand_in_runtime
 from workers.backends.cuda.driver import GpuKernel, HostFunction
 from workers.backends.cuda.emulated_gpu import EmulatedGpu
-from workers.backends.cuda.emulated_program import EmulatedKernel, EmulatedProgram
+from workers.backends.cuda.emulated_program import (
+    EmulatedHostFunction,
+    EmulatedKernel,
+    EmulatedProgram,
+)
 from workers.backends.cuda.emulation import architecture_of
 from workers.backends.cuda.memory import GpuProgram
 from workers.backends.device.program import check_unlaunched
@@ -40,6 +44,8 @@ def build_program(request: BuildRequest) -> NativeProgram:
     target = _target_flags(kernel, architecture)
     _refuse_binaries(kernel)
     if kernel.compiler not in (None, "nvrtc"):
+        if request.device.emulator:
+            return _emulated_host(request)
         return _with_nvcc(request, target, gpu)
     if architecture not in nvrtc.architectures():
         raise Skipped(f"the installed NVRTC does not compile for sm_{architecture}")
@@ -95,6 +101,18 @@ def _emulated(request: BuildRequest, built: nvrtc.NvrtcModule) -> NativeProgram:
         for direction, name in entries_of(request.kernel).items()
     }
     return EmulatedProgram(request, entries, gpu, str(built.folder))
+
+
+def _emulated_host(request: BuildRequest) -> NativeProgram:
+    gpu = EmulatedGpu(request)
+    library = nvcc.build(request, stand_in_runtime.nvcc_flags(gpu.architecture))
+    runtime = stand_in_runtime.StandInRuntime(gpu)
+    library.serve_with(runtime)
+    entries = {
+        direction: EmulatedHostFunction(name, library.function(name))
+        for direction, name in entries_of(request.kernel).items()
+    }
+    return EmulatedProgram(request, entries, gpu, str(library.folder))
 
 
 def _with_nvcc(request: BuildRequest, target: Sequence[str], gpu: Any) -> NativeProgram:

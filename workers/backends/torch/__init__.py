@@ -3,8 +3,12 @@
 import os
 
 from workers.backends.base import ArrayProgram, BuildRequest
+from workers.backends.cuda.emulation import emulator_for
+from workers.backends.cuda.gpus import GPU
 from workers.backends.framework import Framework, version_in
-from workers.model.device import Device
+from workers.backends.torch.extensions import builds_cuda_extension
+from workers.model.device import Device, Emulator
+from workers.model.kernel import Kernel
 from workers.system.files import cache_dir
 
 
@@ -19,6 +23,7 @@ class TorchBackend(Framework):
     modes: tuple[str, ...] = ("eager", "compiled")
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
     autodiff = True
+    emulates = (GPU.name,)
     # Autograd imports the second at its first use, which would count against that launch.
     preload = ("torch", "torch.fx.experimental.symbolic_shapes")
     gpu_install = "install torch's build for CUDA {}, from pytorch.org/get-started"
@@ -33,12 +38,19 @@ class TorchBackend(Framework):
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # Otherwise each worker starts a process pool.
         }
 
+    def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
+        return emulator_for(kernel) if builds_cuda_extension(kernel) else None
+
     def compiles_per_shape(self, mode: str | None) -> bool:
         return mode == "compiled"
 
     def build(self, request: BuildRequest) -> ArrayProgram:
         from workers.backends.torch.program import TorchProgram
 
+        if request.device.emulator:
+            from workers.backends.torch.emulated_program import EmulatedTorchProgram
+
+            return EmulatedTorchProgram(request)
         return TorchProgram(request)
 
 

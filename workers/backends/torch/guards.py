@@ -4,7 +4,7 @@ A Triton kernel works on raw pointers, so it needs the checks that a native kern
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,17 +107,21 @@ class GuardedAllocator(TorchFunctionMode):  # type: ignore[misc]
             if outside.size:
                 raise block.violation(verb, int(outside.max()))
 
-    def allocations(self, named: Mapping[str, Any]) -> list[Allocation]:
-        """What an emulated kernel may touch: these tensors' memory, and every guarded tensor's."""
+    def allocations(self, named: Iterable[tuple[str, Any]]) -> list[Allocation]:
+        """What an emulated kernel may touch: these storages, and every guarded tensor."""
         found = {
             storage: Allocation(block.start, block.end - block.start, block.label, self._overread)
             for block, storage in self._alive()
         }
-        for name, tensor in reversed(list(named.items())):
-            storage = tensor.untyped_storage()
-            whole = Allocation(storage.data_ptr(), storage.nbytes(), name, self._overread)
-            found[storage] = found.get(storage, whole)._replace(label=name)
+        for name, storage in named:
+            size = storage.nbytes()
+            whole = Allocation(storage.data_ptr(), size, "a tensor", self._overread)
+            known = found.get(storage, whole)
+            found[storage] = known._replace(label=name or known.label)
         return list(found.values())
+
+    def storages(self) -> list[Any]:
+        return [storage for _, storage in self._alive()]
 
     def _alive(self) -> Iterator[tuple[GuardedBlock, Any]]:
         alive = [(block, block.storage()) for block in self._blocks]

@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from workers.backends.framework import (
     require_array,
     swapped,
 )
+from workers.backends.torch.extensions import builds_cuda_extension, without_gpu
 from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
 from workers.model.result import Skipped
@@ -50,7 +51,10 @@ class TorchProgram(FrameworkProgram):
         for name in request.variant.dtypes.values():
             if not hasattr(torch, name):
                 raise Skipped(f"torch {torch.__version__} has no {name}")
-        super().__init__(request)
+        lacks_gpu = request.device.apparent_kind == "cpu" and builds_cuda_extension(request.kernel)
+        self._extensions = without_gpu if lacks_gpu else nullcontext
+        with self._extensions():
+            super().__init__(request)
         self.copies = self.gpu is not None
         if request.variant.mode == "compiled":
             self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
@@ -118,7 +122,7 @@ class TorchProgram(FrameworkProgram):
     @contextmanager
     def launching(self) -> Iterator[None]:
         try:
-            with self.waiting_for_gpu(), self._compile_hooks():
+            with self.waiting_for_gpu(), self._compile_hooks(), self._extensions():
                 yield
         except RuntimeError as error:
             if self._lacks_our_dtype(str(error)):

@@ -2,7 +2,6 @@
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.cuda.emulation import emulator_for
-from workers.backends.cuda.gpus import GPU
 from workers.backends.torch import TorchBackend
 from workers.model.device import Device, Emulator
 from workers.model.kernel import Kernel
@@ -17,7 +16,6 @@ class TritonBackend(TorchBackend):
     runs_on = ("cuda",)
     without_device = "interpret"
     modes = ()
-    emulates = (GPU.name,)
 
     def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
         return emulator_for(kernel)

@@ -1,6 +1,6 @@
 """A Triton driver whose launches go to the emulated GPU. The compiler is Triton's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -21,7 +21,7 @@ from workers.backends.base import Configurations
 from workers.backends.cuda.emulated_gpu import EmulatedGpu
 from workers.backends.framework import swapped
 from workers.backends.torch.emulated_cuda import DEVICE
-from workers.backends.torch.guards import GuardedAllocator
+from workers.backends.torch.launches import storages
 from workers.model.dtypes import DTYPES
 from workers.model.result import Skipped
 from workers.ptx import limits
@@ -37,10 +37,14 @@ class EmulatedDriver:
     """It is its own `utils` too."""
 
     def __init__(
-        self, gpu: EmulatedGpu, guards: GuardedAllocator, configurations: Configurations
+        self,
+        gpu: EmulatedGpu,
+        memory_with: Callable[[Mapping[str, Any]], Sequence[ptx.Allocation]],
+        configurations: Configurations,
     ) -> None:
+        """`memory_with` gives what a kernel may touch, from its arguments' storages by name."""
         self.utils = self
-        self._gpu, self._guards, self._configurations = gpu, guards, configurations
+        self._gpu, self._memory_with, self._configurations = gpu, memory_with, configurations
         self._texts: dict[bytes, str] = {}
         """The PTX of each cubin. Triton gives a driver only the cubin."""
         self._modules: dict[str, ptx.Module] = {}
@@ -123,8 +127,8 @@ class EmulatedDriver:
         sizes = module.kernels[metadata.name].sizes
         with torch._C.DisableTorchFunction():
             values = [_bytes(*each[1:], size) for each, size in zip(flat, sizes, strict=False)]
-            tensors = {n: getattr(v, "base", v) for n, _, v in flat if hasattr(v, "data_ptr")}
-            memory = self._guards.allocations(tensors)
+            tensors = {name: found for name, _, value in flat for found in storages(value)}
+            memory = self._memory_with(tensors)
         values += map(bytes, sizes[len(values) :])  # Scratch that the kernel does not use.
         how = grid, (WARP * metadata.num_warps,), metadata.shared, values, memory
         is_cooperative = metadata.launch_cooperative_grid

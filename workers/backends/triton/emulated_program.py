@@ -1,54 +1,35 @@
 """A Triton wrapper on the emulated GPU: the path of a real one, with CPU tensors."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 
-import torch
 import triton
 
-from workers.backends.base import Arrays, BuildRequest, Configurations, ImageCopy, Region
-from workers.backends.cuda.emulated_gpu import EmulatedGpu
-from workers.backends.torch.emulated_cuda import EmulatedCuda
-from workers.backends.torch.guards import GuardedAllocator
+from workers.backends.base import BuildRequest, Configurations
+from workers.backends.torch.emulated_program import EmulatedTorchProgram
 from workers.backends.triton.emulated_driver import EmulatedDriver
-from workers.backends.triton.program import TritonProgram
-from workers.model.dtypes import Array
+from workers.backends.triton.program import compiled_launches
 from workers.model.result import Skipped
 
 
-class EmulatedTritonProgram(TritonProgram):
+class EmulatedTritonProgram(EmulatedTorchProgram):
+    configurations: Configurations
+
     def __init__(self, request: BuildRequest) -> None:
         if not isinstance(triton.language.zeros, triton.JITFunction):
             raise Skipped("to emulate, TRITON_INTERPRET must be unset when Triton is imported")
-        self._emulated = EmulatedGpu(request)
-        self._cuda = EmulatedCuda(request.device, self._emulated.architecture)
         self.configurations = Configurations()
-        guards = GuardedAllocator(torch.device("cpu"), request.kernel.memory.overread)
-        self._driver = EmulatedDriver(self._emulated, guards, self.configurations)
-        with self._driver.active(), self._cuda.shown():
-            super().__init__(request)
-        self.guards = guards
-        # The engine checks every access, so inputs need not be misaligned to touch a guard page.
-        self.copies = True
+        super().__init__(request)
 
-    def copy_image(self, array: Array, region: Region) -> ImageCopy:
-        return ImageCopy(self.to_device(array), lambda: region.image)
+    @cached_property
+    def _driver(self) -> EmulatedDriver:
+        return EmulatedDriver(self.emulated, self.memory_with, self.configurations)
 
     @contextmanager
-    def launching(self) -> Iterator[None]:
-        with (
-            self._driver.active(),
-            self._emulated.calling(self.poison),
-            super().launching(),
-            self._cuda.shown(),
-        ):
+    def standing_in(self) -> Iterator[None]:
+        with self._driver.active(), super().standing_in():
             yield
 
-    def _enter_node(self, *_: Any) -> None:
-        super()._enter_node()
-        self._cuda.mode.__enter__()
-
-    def _leave_node(self, gradients: Arrays, others: Arrays) -> None:
-        self._cuda.mode.__exit__(None, None, None)
-        super()._leave_node(gradients, others)
+    def reporting_launches(self) -> AbstractContextManager[object]:
+        return compiled_launches(self.watcher)

@@ -19,7 +19,7 @@ from triton.runtime.errors import InterpreterError
 
 from workers.backends.framework import swapped
 from workers.backends.torch.guards import GuardedAllocator
-from workers.backends.triton.launches import LaunchWatcher
+from workers.backends.torch.launches import LaunchWatcher
 from workers.model.result import CaseEnded, Skipped
 from workers.model.watchdog import Watchdog
 

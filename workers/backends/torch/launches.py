@@ -1,21 +1,17 @@
-"""Sees whether a wrapper launches Triton kernels, and whether what it returns comes from them.
+"""Sees whether a wrapper launches kernels of its own, and whether what it returns comes from them.
 
 It keeps the memory that is known to owe nothing to a kernel: the inputs, and what torch computes
 from them. Memory of unknown origin counts as a kernel's, so a right wrapper is never accused.
 """
 
-import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from triton.compiler import CompiledKernel
 
 from workers.backends.base import Launches
-from workers.backends.framework import swapped
 from workers.model.result import Skipped
 
 TO_HOST = {"item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__"}
@@ -78,25 +74,15 @@ class LaunchWatcher(TorchFunctionMode):  # type: ignore[misc]
         if self.launches.stop_at_first:
             raise Skipped("it was stopped at its first launch")
 
+    def launched(self, given: Iterable[Any]) -> None:
+        """A kernel starts, with the addresses of this memory."""
+        self.begin()
+        self.launches.count += 1
+        self.addressed(given)
+
     def returned(self, outputs: Any) -> None:
         derived = self._lost_track or not self._is_plain(storages(outputs))
         self.launches.used |= derived and self.launches.count > 0
-
-    @contextmanager
-    def on_gpu(self) -> Iterator[None]:
-        """Triton asks a compiled kernel for this just before each launch, however that is made."""
-        describe = CompiledKernel.launch_metadata
-
-        def launch_metadata(kernel: Any, grid: Any, stream: Any, *args: Any) -> Any:
-            kernel._init_handles()  # Raises if the kernel does not fit the GPU.
-            if math.prod(grid):
-                self.begin()
-                self.launches.count += 1
-                self.addressed(storages(args))
-            return describe(kernel, grid, stream, *args)
-
-        with swapped(CompiledKernel, launch_metadata=launch_metadata):
-            yield
 
 
 def storages(value: Any) -> list[Any]:

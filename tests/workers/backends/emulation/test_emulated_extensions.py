@@ -1,0 +1,110 @@
+"""A KernelBench answer with a CUDA extension, on a torch that has no GPU."""
+
+import pytest
+
+from tests.support import need, with_results, write_files
+from workers.backends.cuda.nvcc import find_nvcc
+
+pytestmark = pytest.mark.extras
+
+PROBLEM = """
+    import torch
+    import torch.nn as nn
+
+    class Model(nn.Module):
+        def forward(self, x):
+            return torch.relu(x).sum(dim=1)
+
+    batch_size = 16
+    dim = 200
+
+    def get_inputs():
+        return [torch.randn(batch_size, dim)]
+
+    def get_init_inputs():
+        return []
+"""
+ANSWER = '''
+    import torch
+    import torch.nn as nn
+    from torch.utils.cpp_extension import load_inline
+
+    source = r"""
+    #include <torch/extension.h>
+    #include <ATen/cuda/CUDAContext.h>
+    #include <c10/cuda/CUDAGuard.h>
+
+    template <class T> __global__ void row_sums(const T *x, T *y, int k) {
+        __shared__ T partial[64];
+        T sum = 0;
+        for (int j = threadIdx.x; j < k; j += 64) sum += max(x[blockIdx.x * k + j], T(0));
+        partial[threadIdx.x] = sum;
+        for (int step = 32; step > 0; step /= 2) {
+            __syncthreads();
+            if (threadIdx.x < step) partial[threadIdx.x] += partial[threadIdx.x + step];
+        }
+        if (threadIdx.x == 0) y[blockIdx.x] = partial[0];
+    }
+
+    torch::Tensor relu_sum(torch::Tensor x, int extra) {
+        TORCH_CHECK(x.is_cuda() && x.device().is_cuda() && x.type().is_cuda(), "not on a GPU");
+        TORCH_CHECK(x.device().type() == torch::kCUDA);
+        const at::cuda::OptionalCUDAGuard guard(device_of(x));
+        auto y = torch::empty({x.size(0)}, torch::dtype(x.dtype()).device(torch::kCUDA)).cuda();
+        AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "relu_sum", [&] {
+            row_sums<<<x.size(0) + extra, 64, 0, at::cuda::getCurrentCUDAStream()>>>(
+                x.contiguous().data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), x.size(1));
+        });
+        C10_CUDA_KERNEL_LAUNCH_CHECK();
+        return torch::clone(y);
+    }
+    """
+    extension = load_inline(
+        name="relu_sum", cpp_sources="torch::Tensor relu_sum(torch::Tensor x, int extra);",
+        cuda_sources=source, functions=["relu_sum"], extra_cuda_cflags=["-O3", "-arch=sm_80"],
+    )
+
+    class ModelNew(nn.Module):
+        def forward(self, x):
+            return extension.relu_sum(x.cuda(), EXTRA_BLOCKS)
+'''
+FALLS_BACK = """
+    import torch
+    from torch.utils.cpp_extension import load_inline
+
+    class ModelNew(torch.nn.Module):
+        def forward(self, x):
+            try:
+                return load_inline("k", "", "__global__ void k() {}").relu_sum(x)
+            except Exception:
+                return torch.relu(x).sum(dim=1)
+"""
+
+
+def check(folder, answers, *flags):
+    need("torch")
+    write_files(folder, {"problem.py": PROBLEM, **answers})
+    flags = (*flags, "--effort", "quick", "-j", "1")
+    return with_results(folder, "check", "problem.py", *answers, *flags).by_kernel()
+
+
+def test_with_no_gpu_it_is_a_skip_that_says_what_it_needs(tmp_path):
+    answers = {"answer.py": ANSWER, "falls_back.py": FALLS_BACK}
+    for results in check(tmp_path, answers, "--tier", "example").values():
+        on_cpu = [each for each in results if each["device"].startswith("cpu")]
+        assert {each["status"] for each in on_cpu} == {"skip"}
+        assert "--emulate cuda" in on_cpu[0]["message"]
+
+
+def test_emulated_it_is_judged_unchanged(tmp_path):
+    if not find_nvcc("nvcc"):
+        pytest.skip("optional: there is no nvcc")
+    # Both have one source, which takes minutes to build.
+    extras = {"right.py": "0", "overruns.py": "1"}
+    answers = {name: ANSWER.replace("EXTRA_BLOCKS", extra) for name, extra in extras.items()}
+    results = check(tmp_path, answers, "--emulate", "cuda")
+    right = [each for each in results["right"] if each.get("note") == "emulated"]
+    assert {(each["status"], each["launches"]) for each in right} == {("pass", 1)}, right
+    wrong = [each for each in results["overruns"] if each.get("note") == "emulated"]
+    assert {(each["check"], each["cause"]) for each in wrong} == {("memory", "out_of_bounds")}
+    assert "cuda.cu:" in wrong[0]["message"]
