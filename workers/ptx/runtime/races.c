@@ -224,6 +224,11 @@ static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
         stamp_run(t, LATEST_READS);
         return 0;
     }
+    /* If all lanes read one place, the first and the last stand for them all. */
+    u32 ends = BIT[LOWEST(mask)] | BIT[31 - __builtin_clz(mask)], spread = 0;
+    const u64 *offset = t->offset, first = offset[LOWEST(mask)];
+    if (!tag && !t->warp->pair_synced && !(mask & LANES_WHERE(offset[l] != first)))
+        spread = mask, mask = ends;
     u32 shift = shadow->shift, count = t->size >> shift, poisoned = 0;
     const Access *writes = layer_to_read(shadow, WRITES);
     const Access *latest = layer_to_write(launch, shadow, LATEST_READS);
@@ -245,7 +250,7 @@ static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
             }
             add_read(launch, shadow, h, i, now | l);
         }
-    return poisoned;
+    return poisoned ? poisoned | spread : 0;
 }
 
 enum { AGREES = TAG_WARP_AGREES | TAG_OTHERS_AGREE };
