@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -81,6 +82,8 @@ def _open(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
+        with suppress(OSError):
+            path.unlink()  # If it is damaged, the next try builds it again.
         raise MachineError(f"cannot load the emulator from its cache: {error}") from None
 
 

@@ -47,6 +47,12 @@ def test_each_lane_of_a_generic_access_goes_to_its_own_space():
     assert run(body).tolist() == [t + 100 * (1 + t % 3) for t in range(32)]
 
 
+def test_an_address_may_be_either_a_tensors_or_a_local_arrays():
+    body = """.local .u32 own; cvta.local.u64 x2, own; setp.lt.u32 p1, tid, 9;
+        selp.b64 x3, x2, own_b, p1; st.u32 [x3], 1;"""
+    assert run(body).tolist() == [0] * 9 + [1] * 23
+
+
 def test_variables_of_the_module_last_and_the_host_reaches_them():
     variables = """.const .align 4 .f32 scale[2] = {0f40000000, 1.5};
         .global .align 4 .u32 counts[3] = {5, -1}; .global .u64 last = generic(counts)+8;

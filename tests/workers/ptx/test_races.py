@@ -149,6 +149,12 @@ def test_a_chain_with_a_link_missing_does_not(release, seed):
     assert fault(handover(release, ACQUIRE), 1, 2, seed=seed).cause == "global_race"
 
 
+@pytest.mark.parametrize("load", ["membar.gl; ld.global", "ld.global.cg"])
+def test_a_plain_flag_is_a_race_and_not_a_hang(load, seed):
+    body = handover("membar.gl; st.global.u32 [b+4], 1;", f"{load}.u32 r1, [b+4];")
+    assert fault(body, 1, 2, seed=seed, max_work=10**5).cause == "global_race"
+
+
 def test_a_fence_covers_other_threads_only_after_a_barrier(seed):
     body = """setp.eq.u32 p1, bid, 0; @p1 bra wait;
         st.global.u32 [own_a], 42; BARRIER

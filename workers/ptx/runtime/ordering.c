@@ -159,5 +159,6 @@ static void acquire_at(Warp *w, u64 address) {
 /* Arguments: whether it reaches only the block. */
 STEP(ptx_fence) {
     fence(w, mask, s->arg[0]);
+    if (!w->poll) w->poll = s; /* A loop with a fence may be waiting on a plain load. */
     return s + 1;
 }

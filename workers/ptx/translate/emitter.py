@@ -22,7 +22,7 @@ from workers.ptx.translate import idioms, layout, special
 from workers.ptx.translate.calls import CallGraph
 from workers.ptx.translate.lanewise import Rule, lanewise_code, rule
 from workers.ptx.translate.opcode import Opcode
-from workers.ptx.translate.origins import Origin, Root, find_origins
+from workers.ptx.translate.origins import UNKNOWN, Origin, Root, find_origins
 from workers.ptx.translate.program import Program
 from workers.ptx.translate.steps import Argument, Late, Slot, Step, assign_offsets
 
@@ -260,7 +260,9 @@ class Emitter:
         return f"{name}@{self.function.name}" if name in self.body.variables else name
 
     def _root_of(self, name: str) -> Root | None:
-        if name in self._types or name in self.frame:
+        if name in self.frame or name in self.kernel_parameters or name.startswith("%reserved"):
+            return UNKNOWN
+        if name in self._types:
             return None
         is_variable = name in self.body.variables or name in self.program.source.declarations
         return self._key(name) if is_variable else None

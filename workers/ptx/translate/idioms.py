@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from workers.ptx.syntax import Instruction, names_in
 
 _WINDOW = 16
+_UNCACHED = re.compile(r"\.(volatile|cg)\.")
 _FLOAT_SUM = re.compile(r"(add|sub|fma)\..*f\d\d")
 _KEEPS_SUM = ("mov", "cvt", "selp", "mul", "div", "rcp", "sqrt", "rsqrt", "neg", "max", "lg2")
 
@@ -24,7 +25,7 @@ def atomic_loads(statements: Sequence[Instruction | str]) -> set[int]:
     for index, each in enumerate(statements):
         if not isinstance(each, Instruction) or not each.opcode.startswith("ld."):
             continue
-        is_candidate = ".volatile" in each.opcode or retested.intersection(each.operands[1:2])
+        is_candidate = _UNCACHED.search(each.opcode) or retested.intersection(each.operands[1:2])
         if is_candidate and _decides_branch(each, statements[index + 1 : index + _WINDOW]):
             found.add(id(each))
     return found
