@@ -17,7 +17,7 @@ from msgspec import msgpack
 from workers.backends.build.cache import LOCK_SECONDS, build_error
 from workers.model.function import Extension
 from workers.model.kernel import Kernel
-from workers.model.result import MachineError, Skipped
+from workers.model.result import CaseEnded, MachineError, Skipped
 from workers.system.files import cache_dir, cache_error, digest, unpack
 from workers.system.tracebacks import RAISED, error_line
 
@@ -94,6 +94,8 @@ def _loaded(name: str, is_torch: bool, with_cuda: bool, options: dict[str, Any],
         from tvm_ffi import cpp
 
         return cpp.load(name, **options)
+    except (CaseEnded, MachineError):
+        raise
     except RAISED as error:
         log = str(error).replace(f"{root}/", "")
         first = re.search(r"^\S+[:(]\d+.*\berror\b.*", log, re.MULTILINE)
