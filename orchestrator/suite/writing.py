@@ -113,6 +113,8 @@ def _suite_text(request: CheckRequest, folder: Path) -> str:
 def _expanded(text: str, reference: _Named) -> Iterator[_Named]:
     """A folder's candidates: its source files, but for the reference and what others import."""
     named = _Named.parse(text)
+    if text.endswith(".jsonl"):
+        raise UsageError(f"`{text}` is no candidate; give workloads as --workloads {text}")
     if not (named.path and named.path.is_dir()):
         yield named
         return

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from orchestrator.suite import load_table
 from tests.definition_files import (
     NORM,
     PAGED_SUM,
@@ -19,6 +20,7 @@ from tests.definition_files import (
     write_json,
 )
 from tests.support import need, orchestrate, with_results
+from workers.backends.torch.extensions import builds_cuda_extension
 
 pytestmark = pytest.mark.extras
 
@@ -118,6 +120,17 @@ def test_a_solution_that_cannot_run_says_why_and_stops_no_other(norm, name, stat
 def test_a_lone_malformed_solution_is_a_usage_error(norm):
     done = orchestrate(norm[0], "check", "norm.json", "all/other.json", "--workloads", "w.jsonl")
     assert (done.status, done.text.count("\n")) == (2, 1), done.text
+
+
+def test_a_cuda_solution_of_the_torch_binding_is_one_to_emulate(norm):
+    cuda = solution(NORM, {"k.cu": "// empty"}, "k.cu::run", languages=["cuda_cpp"])
+    write_json(norm[0], {"bound.json": cuda})
+    named = {"reference": "norm.json", "workloads": "w.jsonl"}
+    keys = {key: str(norm[0] / name) for key, name in named.items()}
+    found = [
+        load_table({**keys, "source": [str(norm[0] / n)]}) for n in ("bound.json", "all/cuda.json")
+    ]
+    assert list(map(builds_cuda_extension, found)) == [True, False]
 
 
 def test_stored_indices_reach_the_kernel_and_other_shapes_get_valid_ones(tmp_path):

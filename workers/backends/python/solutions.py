@@ -33,7 +33,9 @@ def load_solution(kernel: Kernel, load_python: Callable[[], Entry], on_cpu: bool
     if solution.mistake:
         raise build_error("solution", solution.mistake)
     if solution.gpu_language and on_cpu:
-        raise Skipped(f"a {solution.gpu_language} solution needs a CUDA GPU")
+        can_emulate = solution.extension and solution.extension.binding == "torch"
+        other = ", or `--emulate cuda` and nvcc" if can_emulate else ""
+        raise Skipped(f"a {solution.gpu_language} solution needs a CUDA GPU{other}")
     if not solution.extension:
         return load_python()
     if not on_cpu and not any(re.search(rb"(?i)cuda", text) for text in kernel.files.values()):

@@ -21,6 +21,8 @@ BuildExtension = Callable[[Mapping[str, Any]], Any]
 
 def builds_cuda_extension(kernel: Kernel) -> bool:
     """Whether its text suggests so. Only running it can tell for certain."""
+    if kernel.solution and (extension := kernel.solution.extension):
+        return extension.binding == "torch" and bool(kernel.solution.gpu_language)
     texts = kernel.files.values()
     return any(b"cpp_extension" in text for text in texts) and any(map(_NAMES_CUDA.search, texts))
 
