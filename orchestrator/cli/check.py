@@ -10,7 +10,7 @@ from orchestrator.cli import options
 from orchestrator.cli.run import run
 from orchestrator.errors import ExitStatus
 
-_NOT_FOR_CHECK = ("suites", "ops", "backends", "dtypes")
+_NOT_FOR_CHECK = ("suites", "backends", "dtypes")
 
 
 def check(

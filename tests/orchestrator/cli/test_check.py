@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from tests.support import orchestrate, output_of, read_results, with_results, write_files
+from tests.support import orchestrate, output_of, read_results, run_suite, with_results, write_files
 
 FILES = {
     "model.py": """
@@ -188,3 +188,19 @@ def test_a_mistake_gets_one_message(folder, arguments, message):
     assert (finished.status, finished.text.count("error: ")) == (2, 1), finished.text
     assert message in finished.text
     assert ".toml" not in finished.text and "workers/" not in finished.text
+
+
+def test_many_candidates_on_ray_share_the_references_of_their_problem(folder):
+    calls = folder / "calls.txt"
+    model = folder / "model.py"
+    counting = f"    open({str(calls)!r}, 'a').write('.')\n    return np.maximum"
+    model.write_text(model.read_text().replace("    return np.maximum", counting))
+    right = "def f(x, w, scale):\n    return (x @ w * scale).clip(0)\n"
+    write_files(folder, {f"answers/a{n}.py": right for n in range(12)})
+    output_of(
+        folder, *CHECK, "answers", "--write-suite", "suite.toml", "--tier", "example", "-k", "a0/"
+    )
+    calls.write_text("")
+    finished = run_suite(folder, "suite.toml", "--tier", "values", "--effort", "quick", ray=True)
+    assert (len(finished.by_kernel()), finished.statuses) == (12, {"pass"})
+    assert 0 < len(calls.read_text()) <= len(finished.results) / 3

@@ -1,0 +1,26 @@
+"""The fused corpus at one seed. benchmarks/fused.py takes the right kernels to other shapes too."""
+
+from collections import defaultdict
+
+import pytest
+from msgspec.structs import replace
+
+from benchmarks.fused import by_reference, verdicts
+from tests.support import need
+
+pytestmark = pytest.mark.extras
+
+
+def test_every_wrong_build_fails_and_no_right_one():
+    need("torch")
+    import torch
+
+    torch.set_num_threads(1)
+    groups, found = by_reference(), defaultdict(list)
+    for group in groups.values():
+        kernels = [(right, replace(k, tier="values") if right else k) for right, k in group]
+        for outcome, text in verdicts(kernels, seed=0):
+            found[outcome].append(text)
+    assert (found["missed"], found["false alarm"]) == ([], [])
+    assert len(groups) >= 32 and len(found["caught"]) > 220
+    assert len(found["pass"]) > 20 * len(found["skip"])
