@@ -2,19 +2,25 @@
 
     python benchmarks/kernelbench.py PATH/KernelBench/level1 PATH/KernelBench/level2
 
-The first must never fail. The second must fail wherever the first is judged.
+The first must never fail. The second must fail wherever the first is judged. It runs the cases of
+`orchestrate check --effort quick` in its own processes, less those above `--most-work`, and leaves
+the wrong model at its first failure.
 """
 
 import argparse
-import json
+import multiprocessing
+import os
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
-import orchestrator
-from orchestrator.run.selection import Selection, select
-from orchestrator.suite import load_op, load_suites
+from orchestrator import UsageError
+from orchestrator.suite import load_table
+from workers.model.job import Settings
+from workers.model.result import FAILING
+from workers.node import cpu_devices
+from workers.runner.runner import Runner
 
 DTYPES = ("float32", "bfloat16")
 SLIGHTLY_WRONG = """
@@ -22,70 +28,58 @@ SLIGHTLY_WRONG = """
 class ModelNew(Model):
     def forward(self, *args):
         y = super().forward(*args)
-        off = 0.1 if args[0].dtype == torch.bfloat16 else 0.01
-        return y * (1 + off) + off / 10 if y.is_floating_point() else y + 1
+        return y * (1 + {off}) + {off} / 10 if y.is_floating_point() else y + 1
 """
 
-Counts = dict[tuple[str, str], Counter[str]]
+
+def _runner(problem: Path, dtype: str, **keys: str) -> Runner:
+    kernel = load_table({"reference": str(problem), "dtypes": [dtype], **keys})
+    return Runner(kernel, kernel.variants[0], cpu_devices("here")[0], Settings(0, "quick"))
 
 
-def usable(problems: Sequence[Path]) -> Iterator[Path]:
-    for problem in problems:
-        try:
-            load_op(str(problem))
-        except orchestrator.UsageError as error:
-            print(str(error).splitlines()[0].replace(f"{problem.parents[1]}/", ""), flush=True)
-        else:
-            yield problem
+def judge(problem: Path, dtype: str, most_work: int) -> tuple[str, int, str]:
+    """The outcome, the number of cases that were judged, and any detail."""
+    try:
+        itself = _runner(problem, dtype)
+    except UsageError as error:
+        return "refused", 0, str(error).splitlines()[0].rpartition(".py`")[2]
+    cases = [case for case in itself.matrix if itself.matrix.work(case) <= most_work]
+    results = list(map(itself.run, cases))
+    judged = [case for case, r in zip(cases, results, strict=True) if r.status != "skip"]
+    if failed := [result for result in results if result.status in FAILING]:
+        detail = f"{len(failed)} cases, as {failed[0].id}: {failed[0].failure}"
+        return "fails against itself", len(judged), detail[:400]
+    if not judged:
+        return "not judged", 0, str(results[0].reason) if results else "every case is too large"
+    with tempfile.TemporaryDirectory() as folder:
+        off = 0.1 if dtype == "bfloat16" else 0.01
+        source = Path(folder, "wrong.py")
+        source.write_text(problem.read_text() + SLIGHTLY_WRONG.format(off=off))
+        wrong = _runner(problem, dtype, source=str(source))
+    is_caught = any(wrong.run(case).status == "fail" for case in judged)
+    return "judged, and the wrong one " + ("fails" if is_caught else "passes"), len(judged), ""
 
 
-def write_suite(problems: Sequence[Path], folder: Path) -> Path:
-    tables = []
-    for problem in problems:
-        name = f"{problem.parent.name}-{problem.stem}"
-        (folder / f"{name}.py").write_text(problem.read_text() + SLIGHTLY_WRONG)
-        casts = load_op(str(problem)).spec.dtypes  # type: ignore[union-attr]
-        dtypes = [dtype for dtype in DTYPES if not isinstance(casts[dtype], str)]
-        shared = f"reference = {json.dumps(str(problem))}\ndtypes = {json.dumps(dtypes)}\n"
-        tables.append(f'[[kernel]]\nname = "{name}"\n{shared}')
-        tables.append(f'[[kernel]]\nname = "wrong-{name}"\nsource = "{name}.py"\n{shared}')
-    (folder / "suite.toml").write_text("\n".join(tables))
-    return folder / "suite.toml"
-
-
-def run(suite: Path, workers: int | None) -> Counts:
-    left = sum(len(build.indices) for build in select(load_suites([suite]), Selection(), "quick"))
-    counts: Counts = defaultdict(Counter)
-    store = suite.parent / "store"
-    for result in orchestrator.run_suite(suite, effort="quick", workers=workers, store=store):
-        own = counts[result.kernel, result.dtype]
-        own[outcome := "fail" if result.failed else result.status] += 1
-        if outcome == "fail" and own[outcome] == 1 and not result.kernel.startswith("wrong-"):
-            print(f"false alarm: {result.id}: {result.message}", flush=True)
-        if not (left := left - 1):
-            break  # Shrinking hundreds of planted faults would take longer than the run.
-    return counts
+def _judge_all(problem: Path, most_work: int) -> list[tuple[str, int, str]]:
+    outcomes = [judge(problem, dtype, most_work) for dtype in DTYPES]
+    for dtype, (outcome, _, detail) in zip(DTYPES, outcomes, strict=True):
+        print(f"{problem.parent.name}/{problem.stem} {dtype}: {outcome} {detail}", flush=True)
+    return outcomes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path, help="folders of problems, or problems")
-    parser.add_argument("-j", "--workers", type=int)
+    parser.add_argument("--most-work", type=int, default=2**24)
+    parser.add_argument("-j", "--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     problems = [p.resolve() for path in options.paths for p in sorted(path.glob("*.py")) or [path]]
-    with tempfile.TemporaryDirectory() as folder:
-        counts = run(write_suite(list(usable(problems)), Path(folder)), options.workers)
-    for dtype in DTYPES:
-        own = {k: c for (k, d), c in counts.items() if d == dtype and not k.startswith("wrong-")}
-        judged = [name for name, each in own.items() if each["pass"] or each["fail"]]
-        missed = [name for name in judged if not counts[f"wrong-{name}", dtype]["fail"]]
-        alarms = sum(bool(each["fail"]) for each in own.values())
-        cases = sum(each["pass"] + each["fail"] for each in own.values())
-        print(
-            f"{dtype}: {len(judged)} of {len(problems)} judged, on {cases:,} cases; "
-            f"{alarms} fail against themselves; {len(missed)} wrong ones pass {missed or ''}"
-        )
-        print("  not judged:", ", ".join(sorted(own.keys() - set(judged))) or "no other")
+    with multiprocessing.get_context("spawn").Pool(options.workers, maxtasksperchild=25) as pool:
+        found = pool.map(partial(_judge_all, most_work=options.most_work), problems, chunksize=1)
+    for dtype, outcomes in zip(DTYPES, zip(*found, strict=True), strict=True):
+        counts = dict(Counter(outcome for outcome, _, _ in outcomes))
+        print(f"{dtype}, {sum(cases for _, cases, _ in outcomes):,} cases: {counts}")
 
 
 if __name__ == "__main__":
