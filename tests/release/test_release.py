@@ -67,6 +67,9 @@ def assert_same_verdicts(old, new):
     for each in old:
         keys = ("status", "seed", "shape", "check", "cause", "tensor", "samples")
         wanted = {key: each[key] for key in keys if each.get(key) is not None}
+        if each["id"].startswith("own/"):  # Its bound was an estimate, and is now derived.
+            for sample in wanted.get("samples", ()):
+                del sample["allowed"]
         if each["status"] == "flaky":
             wanted = {"status": "pass"}
         assert within(wanted, now[each["id"]]) == wanted, each["id"]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.special import erf
+from scipy.special import erf, logsumexp
 
 import orchestrator
 from tests.support import run_suite, write_files
@@ -110,6 +110,8 @@ def test_a_value_at_a_computed_threshold_may_fall_on_either_side(causes):
     assert not causes(
         lambda x, scale: np.rint(x * np.float32(1 / scale)).astype(np.int8), quantise, **keys
     )
+    halves = {"shapes": [[4000]], "inputs": "ties", "attrs": {"scale": 1 / 3}}
+    assert not causes(lambda x, scale: np.floor(x / scale + 0.5).astype("i1"), quantise, **halves)
     assert causes(lambda x, scale: (x / scale).astype(np.int8), quantise, **keys) == VALUE
 
 
@@ -225,6 +227,17 @@ def test_nan_matches_infinity_but_not_the_finite_answer_to_an_empty_set(causes):
     keys = {"shapes": [[3000]], **SMALL}
     assert not causes(merging(True), merge, **keys)
     assert causes(merging(False), merge, **keys) == VALUE
+
+
+def test_a_function_imported_from_scipy_is_followed(runner_for):
+    op = orchestrator.op("x[m,k] -> y[m]")(lambda x: logsumexp(x, axis=-1))
+
+    def kernel(x):
+        top = x.max(-1)
+        return top + np.log(np.exp(x - top[:, None]).sum(-1))
+
+    runner = runner_for(kernel, op, shapes=[[999, 5]], inputs="wide", **SMALL)
+    assert {(r.status, r.reason) for r in map(runner.run, runner.matrix)} == {("pass", None)}
 
 
 def test_every_element_of_a_gradient_is_judged(causes):

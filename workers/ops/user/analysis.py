@@ -59,15 +59,27 @@ class Analysis:
         framework = self.reference.framework or "numpy"
         inputs, dtypes = [getattr(values, n) for n in names], [values.dtypes[n] for n in names]
         untyped = framework == "numpy"
-        return follow(function, framework, inputs, dtypes, values, untyped=untyped, **rest)
+        with self.reference.scope:  # Its modules are searched for what they import from SciPy.
+            return follow(function, framework, inputs, dtypes, values, untyped=untyped, **rest)
 
     def _outputs(self, values: Values) -> Any:
-        return lambda *inputs: _listed(self.reference.as_written(*inputs, **self._attrs(values)))
+        return lambda *inputs: self._as_declared(
+            self.reference.as_written(*inputs, **self._attrs(values)), values
+        )
+
+    def _as_declared(self, returned: Any, values: Values) -> list[Any]:
+        """Converts floats that are returned for an integer output, as from `np.rint`."""
+        results = _listed(returned)
+        for position, out in enumerate(self.op.parsed.outputs[: len(results)]):
+            x = results[position]
+            if values.dtypes[out.name].kind == "int" and "float" in str(getattr(x, "dtype", "")):
+                results[position] = x.long() if hasattr(x, "long") else x.astype(np.int64)
+        return results
 
     def _forward(self, values: Values) -> Analysed:
         if self.reference.framework == "torch":
             return self._follow(self._outputs(values), self._names(), values)
-        plain = self._plainly(values)
+        plain = self._as_declared(self._plainly(values), values)
         found = self._follow(self._outputs(values), self._names(), values)
         # A stand-in for an array can mislead code that asks for its type.
         is_misled = len(plain) != len(found) or not all(

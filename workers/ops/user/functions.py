@@ -31,6 +31,7 @@ class UserFunction:
 
     def __init__(self, function: Function) -> None:
         self.as_written = in_its_scope(function)
+        self.scope = current_scope()
         self._function = function
         self.framework: str | None = None
         """None until a call has succeeded."""

@@ -33,7 +33,7 @@ np.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=0.3) + np.pad(y, ((0, 0), (2
 np.lib.stride_tricks.sliding_window_view(x * 3, 3, -1) @ w[0, :3] + np.repeat(y, 2, 1)[:, :6, :6]
 (w * 3)[y.argmax(-1)] + (x * 3)[y > 0].sum() + np.take(w, [1, 1, 3], 0).sum(0)
 np.array([x[0] * 3, y[1]]) + np.asarray(x)[:2] * np.arange(8) / 7 + np.ones_like(y)[:2]
-special.softmax(x, axis=-1)
+special.softmax(x, axis=-1) + special.log_softmax(y, 1) + special.logsumexp(x, -1, keepdims=True)
 written(x, y, w)
 """
 FORWARD_ONLY = """

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from workers.ops.graph.arrays.exponentials import SCIPY_RULES
 from workers.ops.graph.arrays.tracked import Tracked, holds_tracked, lift, progress, result
 
 _FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace")
@@ -46,6 +48,25 @@ def _conversion(name: str, original: Any) -> Any:
         return x if dtype is None or np.dtype(dtype) == x.dtype else x.astype(dtype)
 
     return convert
+
+
+def _from_scipy(name: str, original: Any) -> Any:
+    def call(x: Any, *arguments: Any, **keywords: Any) -> Any:
+        function = SCIPY_RULES[name] if isinstance(x, Tracked) else original
+        return function(x, *arguments, **keywords)
+
+    return call
+
+
+def _scipy_users() -> Iterator[tuple[Any, tuple[str, ...], Wrapper]]:
+    """`scipy.special`, and the modules that have imported one of these functions from it."""
+    special = sys.modules.get("scipy.special")
+    originals = {name: getattr(special, name) for name in SCIPY_RULES} if special else {}
+    for module in list(sys.modules.values()) if special else ():
+        known = vars(module) if type(module) is ModuleType else {}
+        if not known.keys().isdisjoint(originals):
+            names = tuple(name for name, each in originals.items() if known.get(name) is each)
+            yield module, names, _from_scipy
 
 
 class Bridge:
@@ -98,6 +119,7 @@ def following_creation() -> Iterator[Bridge]:
             (np, _FACTORIES, _factory),
             (np, _CONVERSIONS, _conversion),
             (sys.modules.get("torch"), _TO_TORCH, bridge.wrap),
+            *_scipy_users(),
         ]
         for module, names, wrap in plans:
             for name in names if module else ():

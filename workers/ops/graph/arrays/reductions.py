@@ -17,11 +17,11 @@ from workers.ops.graph.arrays.ufuncs import unbroadcast
 from workers.ops.graph.refusals import Opaque
 
 
-def _axes(x: Tracked, axis: Any) -> tuple[int, ...]:
+def axes_of(x: Tracked, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
-def _reduced(
+def reduced(
     reduction: Callable[[Bounded, tuple[int, ...]], Bounded],
     gradient: Callable[..., Any] | None,
     x: Tracked,
@@ -30,7 +30,7 @@ def _reduced(
     rounds: bool = True,
 ) -> Tracked:
     """`gradient` takes the result's gradient and the result, both with x's rank, x and the axes."""
-    axes = _axes(x, axis)
+    axes = axes_of(x, axis)
     kept = reduction(x.x, axes)
 
     def backward(g: Tracked) -> Any:
@@ -50,7 +50,7 @@ def _as(a: Any, dtype: Any) -> Tracked:
 
 
 def _count(x: Tracked, axis: Any) -> int:
-    return math.prod(x.shape[each] for each in _axes(x, axis))
+    return math.prod(x.shape[each] for each in axes_of(x, axis))
 
 
 @rule(np.sum)
@@ -58,13 +58,13 @@ def _sum(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = 0, where: Any = None
 ) -> Any:
     x = _as(a if where is None else np.where(where, a, 0), dtype)
-    return _reduced(sums.total, lambda g, *rest: g, x, axis, keepdims)
+    return reduced(sums.total, lambda g, *rest: g, x, axis, keepdims)
 
 
 @rule(np.mean)
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     x = _as(a, dtype)
-    return _reduced(sums.mean, lambda g, y, x, axes: g / _count(x, axes), x, axis, keepdims)
+    return reduced(sums.mean, lambda g, y, x, axes: g / _count(x, axes), x, axis, keepdims)
 
 
 @rule(np.var)
@@ -77,7 +77,7 @@ def _var(
     def variance(x: Bounded, axes: tuple[int, ...]) -> Bounded:
         return composites.moments(x, axes, ddof)[2]
 
-    return _reduced(variance, gradient, _as(a, dtype), axis, keepdims)
+    return reduced(variance, gradient, _as(a, dtype), axis, keepdims)
 
 
 rule(np.std)(lambda *given, **named: np.sqrt(_var(*given, **named)))
@@ -88,7 +88,7 @@ rule(np.trace)(lambda a, *given, **named: np.diagonal(a, *given, **named).sum(-1
 @rule(np.prod)
 def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     multiplied = partial(sums.multiplied, running=False)
-    return _reduced(multiplied, lambda g, y, x, axes: g * y / x, _as(a, dtype), axis, keepdims)
+    return reduced(multiplied, lambda g, y, x, axes: g * y / x, _as(a, dtype), axis, keepdims)
 
 
 def _extreme(
@@ -109,16 +109,16 @@ def _extreme(
         return np.where(x == y, g, 0) / np.maximum((x == y).sum(axes, keepdims=True), 1)
 
     x = lift(a if where is None else np.where(where, a, initial))
-    return _reduced(extreme, gradient, x, axis, keepdims, rounds=False)
+    return reduced(extreme, gradient, x, axis, keepdims, rounds=False)
 
 
 def _quantified(test: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _reduced(partial(choices.quantified, test), None, lift(a), axis, keepdims, rounds=False)
+    return reduced(partial(choices.quantified, test), None, lift(a), axis, keepdims, rounds=False)
 
 
 def _along(a: Any, axis: int | None) -> tuple[Tracked, int]:
     x = lift(a)
-    return (lift(x.ravel()), 0) if axis is None else (x, _axes(x, axis)[0])
+    return (lift(x.ravel()), 0) if axis is None else (x, axes_of(x, axis)[0])
 
 
 def _position(pick: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
@@ -191,18 +191,11 @@ for _ufunc in (np.maximum, np.minimum):
     rule(f"{_ufunc.__name__}.accumulate")(partial(_running_extreme, _ufunc))
 
 
-@rule("logaddexp.reduce")
-def _logsumexp(a: Any, axis: Any = 0, keepdims: bool = False) -> Any:
-    return _reduced(
-        composites.logsumexp, lambda g, y, x, axes: g * np.exp(x - y), lift(a), axis, keepdims
-    )
-
-
 @rule(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord in (None, "fro") or (ord == 2 and len(_axes(x, axis)) == 1):
+    if ord in (None, "fro") or (ord == 2 and len(axes_of(x, axis)) == 1):
         return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
-    if len(_axes(x, axis)) != 1 or ord not in (1, np.inf):
+    if len(axes_of(x, axis)) != 1 or ord not in (1, np.inf):
         return RULES[None](np.linalg.norm, x, ord, axis, keepdims)
     return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
 
@@ -235,7 +228,7 @@ def _tensordot(first: Any, second: Any, axes: Any = 2) -> Any:
     b: Any = lift(second)
     if isinstance(axes, int):
         axes = tuple(range(-axes, 0)), tuple(range(axes))
-    inner_a, inner_b = _axes(a, axes[0]), _axes(b, axes[1])
+    inner_a, inner_b = axes_of(a, axes[0]), axes_of(b, axes[1])
     count, size = len(inner_a), _count(a, inner_a)
     left = np.moveaxis(a, inner_a, range(-count, 0))
     right = np.moveaxis(b, inner_b, range(count))
