@@ -64,7 +64,9 @@ def _verdict(tally: Tally, cells: Sequence[Cell]) -> Field:
     if not right and not first_wrong:
         return Field("")
     is_whole = all(tally.unlaunched.is_finished(cell.target) for cell in cells)
-    parts = [f"right {'' if is_whole else 'so far '}{_joined(right)}"] if right else []
+    is_emulated = all(cell.target.note == "emulated" for cell in cells if cell.counts["pass"])
+    how = f"{'emulated, ' * is_emulated}right {'' if is_whole else 'so far '}"
+    parts = [how + _joined(right)] if right else []
     parts += [f"not judged {_joined(untried)}"] if untried else []
     if first_wrong is None:
         return Field("; ".join(parts), "pass")

@@ -61,7 +61,7 @@ def require_stand_ins(libraries: Sequence[Path]) -> None:
 
 class StandInRuntime:
     def __init__(self, gpu: EmulatedGpu) -> None:
-        self._gpu = gpu
+        self.gpu = gpu
         self._modules: dict[int, ptx.Module] = {}
         self._allocated: dict[int, tuple[ptx.Allocation, Array]] = {}
         self._variables: dict[int, ptx.Allocation] = {}
@@ -74,7 +74,7 @@ class StandInRuntime:
 
     def _answer(self, what: bytes, words: Any, count: int) -> int:
         """No exception can pass through C, so the GPU keeps it until the entry returns."""
-        with suppress(Exception), self._gpu.engine():
+        with suppress(Exception), self.gpu.engine():
             return int(getattr(self, f"_{what.decode()}")(*words[:count]) or 0)
         return 0
 
@@ -82,11 +82,11 @@ class StandInRuntime:
         if not fatbin:
             raise launch_error("no_kernel", "a CUDA call names no kernel or device variable")
         if fatbin not in self._modules:
-            self._modules[fatbin] = self._gpu.load(_ptx_in(fatbin))
+            self._modules[fatbin] = self.gpu.load(_ptx_in(fatbin))
         return self._modules[fatbin], ctypes.string_at(name).decode()
 
     def _memory(self) -> list[ptx.Allocation]:
-        return [*self._gpu.tensors(), *(each for each, _ in self._allocated.values())]
+        return [*self.gpu.tensors(), *(each for each, _ in self._allocated.values())]
 
     def _launch(self, fatbin: int, name: int, arguments: int, *how: int) -> None:
         shared, allowed, is_cooperative, *extent = how
@@ -99,12 +99,12 @@ class StandInRuntime:
             allowed = limits.MAX_STATIC_SHARED - module.static_shared_bytes(symbol)
         self.on_launch(parameters)
         options = {"cooperative": bool(is_cooperative), "max_shared_bytes": allowed}
-        self._gpu.launch(
+        self.gpu.launch(
             module, symbol, extent[:3], extent[3:], shared, parameters, memory, **options
         )
 
     def _allocate(self, size: int) -> int:
-        memory = np.full(size + ALIGNMENT, self._gpu.poison, np.uint8)
+        memory = np.full(size + ALIGNMENT, self.gpu.poison, np.uint8)
         address = int(memory.ctypes.data + -memory.ctypes.data % ALIGNMENT)
         self._allocated[address] = ptx.Allocation(address, size, "cudaMalloc"), memory
         return address
@@ -139,13 +139,13 @@ class StandInRuntime:
         return module.resident_blocks(symbol, threads, shared) // limits.MULTIPROCESSORS
 
     def _architecture(self) -> int:
-        return self._gpu.architecture
+        return self.gpu.architecture
 
     def _multiprocessors(self) -> int:
         return limits.MULTIPROCESSORS
 
     def _max_shared(self) -> int:
-        return limits.max_shared_bytes(self._gpu.architecture)
+        return limits.max_shared_bytes(self.gpu.architecture)
 
     def _unknown_attribute(self, number: int) -> None:
         raise Skipped(f"the emulator does not implement the device attribute {number}")

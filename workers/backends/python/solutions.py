@@ -38,7 +38,8 @@ def load_solution(kernel: Kernel, load_python: Callable[[], Entry], on_cpu: bool
         raise Skipped(f"a {solution.gpu_language} solution needs a CUDA GPU{other}")
     if not solution.extension:
         return load_python()
-    if not on_cpu and not any(re.search(rb"(?i)cuda", text) for text in kernel.files.values()):
+    names_cuda = any(re.search(rb"(?i)cuda", text) for text in kernel.files.values())
+    if not (on_cpu or solution.gpu_language or names_cuda):
         raise Skipped("a cpp solution without CUDA runs on the CPU only")
     module = _built(kernel, solution.extension, bool(solution.gpu_language))
     name = kernel.forward.entry.rpartition(":")[2]

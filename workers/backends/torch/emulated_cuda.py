@@ -113,6 +113,11 @@ def _stand_ins(device: Device, architecture: int) -> dict[str, Any]:
     return functions | dict.fromkeys(guards, _InOrder)
 
 
+def _empty_strided(sizes: Any, strides: Any, dtype: Any) -> Any:
+    """Wrappers that began as `torch.compile`'s output allocate in this way."""
+    return torch.empty_strided(sizes, strides, dtype=dtype)
+
+
 class EmulatedCuda:
     def __init__(self, device: Device, architecture: int) -> None:
         stand_ins = _stand_ins(device, architecture)
@@ -131,6 +136,7 @@ class EmulatedCuda:
         with (
             swapped(torch.cuda, __class__=self._module_type),
             swapped(torch, set_default_device=lambda device: None),
+            swapped(torch._C._dynamo.guards, _empty_strided_cuda=_empty_strided),
             self.mode,
         ):
             # Not left to the mode, which is off inside a custom op.

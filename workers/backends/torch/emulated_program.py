@@ -21,6 +21,7 @@ from workers.model.dtypes import Array
 from workers.model.result import Skipped
 from workers.system.tracebacks import own_line
 
+DEFINES_OPS = re.compile(rb"torch\.library|custom_op|triton_op")
 NEEDS_REAL_CUDA = re.compile(
     r"Could not run '\S+' with arguments from the '(CPU|CUDA)' backend|Torch not compiled with CUDA"
     r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|No CUDA GPUs are"
@@ -30,13 +31,19 @@ NEEDS_REAL_CUDA = re.compile(
 
 
 class EmulatedTorchProgram(WatchedProgram):
+    # An extension is loaded once in a process, and with its memory it outlives the first build.
+    _runtime: StandInRuntime
+    _tracker = TensorTracker()
+
     def __init__(self, request: BuildRequest) -> None:
         self.emulated = EmulatedGpu(request)
         self.emulated.tensors = lambda: self.memory_with({})
         self._cuda = EmulatedCuda(request.device, self.emulated.architecture)
         self._has_extension = builds_cuda_extension(request.kernel)
-        self._tracker = TensorTracker()
-        self._runtime = StandInRuntime(self.emulated)
+        has_ops = any(map(DEFINES_OPS.search, request.kernel.files.values()))
+        self._is_tracked = self._has_extension or has_ops  # Tracking slows every op.
+        if not hasattr(self, "_runtime"):
+            EmulatedTorchProgram._runtime = StandInRuntime(self.emulated)
         # Importing the kernel may already launch, as a warm-up does.
         self.guards = GuardedAllocator(torch.device("cpu"), 0)
         with (
@@ -46,7 +53,6 @@ class EmulatedTorchProgram(WatchedProgram):
             self._cuda.shown(),
         ):
             super().__init__(request)
-        self._runtime.on_launch = self._report_launch
         # The engine checks every access, so inputs need not be misaligned to touch a guard page.
         self.copies = True
 
@@ -63,7 +69,10 @@ class EmulatedTorchProgram(WatchedProgram):
         """Takes the place of whatever would build for a card, or launch on one."""
         with ExitStack() as stack:
             if self._has_extension:
+                self._runtime.gpu, self._runtime.on_launch = self.emulated, self._report_launch
                 stack.enter_context(building_with(self._load_extension))
+            if self._is_tracked:
+                self._tracker.poison = self.poison
                 stack.enter_context(self._tracker)
             yield
 
@@ -88,6 +97,8 @@ class EmulatedTorchProgram(WatchedProgram):
 
     def _report_launch(self, parameters: list[bytes]) -> None:
         """Any eight bytes of a parameter may be a pointer, since it may be a struct."""
+        if not hasattr(self, "watcher"):  # The kernel is being imported.
+            return
         words = [w for p in parameters for (w,) in struct.iter_unpack("Q", p[: len(p) // 8 * 8])]
         self.watcher.launched(
             storage

@@ -57,6 +57,7 @@ def test_a_race_is_scheduled_over_ray_shrunk_stored_and_replayed(folder):
     failed = results["races"][0]
     assert failed["message"].count("k.cu:5") == 2
     assert "smallest" in finished.text
+    assert "emulated, right" in finished.text
 
     replayed = orchestrate(folder, "repro", failed["id"])
     assert replayed.status == 1

@@ -1,7 +1,8 @@
-"""A KernelBench answer with a CUDA extension, on a torch that has no GPU."""
+"""Candidates with a CUDA extension, on a torch that has no GPU."""
 
 import pytest
 
+from tests.definition_files import axes, code, solution, tensors, workload, write_json
 from tests.support import need, with_results, write_files
 from workers.backends.cuda.nvcc import find_nvcc
 
@@ -108,3 +109,38 @@ def test_emulated_it_is_judged_unchanged(tmp_path):
     wrong = [each for each in results["overruns"] if each.get("note") == "emulated"]
     assert {(each["check"], each["cause"]) for each in wrong} == {("memory", "out_of_bounds")}
     assert "cuda.cu:" in wrong[0]["message"]
+
+
+def test_a_solution_in_cuda_is_emulated(tmp_path):
+    need("torch")
+    if not find_nvcc("nvcc"):
+        pytest.skip("optional: there is no nvcc")
+    definition = {
+        "name": "neg",
+        "axes": axes(n=None),
+        "inputs": tensors(x="float32 n"),
+        "outputs": tensors(y="float32 n"),
+        "reference": code("def run(x): return -x"),
+    }
+    sources = {
+        "kernel.cu": """
+            __global__ void neg(const float *x, float *y) { y[blockIdx.x] = -x[blockIdx.x]; }
+            void launch(const float *x, float *y, int n) { neg<<<n, 1>>>(x, y); }
+        """,
+        "main.cpp": """
+            #include <torch/extension.h>
+            void launch(const float *x, float *y, int n);
+            void run(torch::Tensor x, torch::Tensor y) {
+                launch(x.data_ptr<float>(), y.data_ptr<float>(), x.numel());
+            }
+            PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }
+        """,
+    }
+    answer = solution(definition, sources, "main.cpp::run", language="cuda", binding="torch")
+    write_json(
+        tmp_path, {"d.json": definition, "s.json": answer, "w.jsonl": [workload("a", {"n": 9})]}
+    )
+    flags = "--workloads", "w.jsonl", "--emulate", "cuda", "--tier", "values", "-j", "1"
+    finished = with_results(tmp_path, "check", "d.json", "s.json", *flags)
+    emulated = [each for each in finished.results if each.get("note") == "emulated"]
+    assert {(each["status"], each.get("launches")) for each in emulated} == {("pass", 1)}, emulated

@@ -39,6 +39,7 @@ KERNELS = """
         assert x.is_cuda and x.device == DEVICE and x.device.type == "cuda"
         assert torch.cuda.get_device_properties(x.device).multi_processor_count > 1
         y = torch.empty(x.shape, dtype=x.dtype, device=torch.cuda.current_device()).cuda()
+        y = torch._C._dynamo.guards._empty_strided_cuda(y.shape, y.stride(), y.dtype)
         with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):
             n = x.numel()
             kernel[(triton.cdiv(n, 128),)](x, dy, y, scale, n, dy is not None, **more)
@@ -65,6 +66,13 @@ KERNELS = """
         except Exception:
             return launch(x, None, scale)
 
+    @torch.library.custom_op("tests::scaled_tanh", mutates_args=(), device_types="cuda")
+    def only_for_cuda(x: torch.Tensor, scale: float) -> torch.Tensor:
+        return launch(x, None, scale)
+
+    def custom_op(x, scale):
+        return only_for_cuda(x, scale)
+
     def falls_back(x, scale):
         return torch.tanh(x) * scale
 """
@@ -73,7 +81,7 @@ KERNELS = """
 def test_check_judges_a_wrapper_for_a_gpu_unchanged(tmp_path):
     need("triton")
     write_files(tmp_path, {"reference.py": REFERENCE, "kernel.py": KERNELS})
-    names = ("right", "hides_a_stray_read", "falls_back")
+    names = ("right", "hides_a_stray_read", "custom_op", "falls_back")
     flags = [
         "--emulate",
         "cuda",
@@ -97,4 +105,6 @@ def test_check_judges_a_wrapper_for_a_gpu_unchanged(tmp_path):
     assert (stray["check"], stray["cause"]) == ("memory", "out_of_bounds")
     assert "kernel.py:14" in stray["message"]
     assert "`x`" in stray["message"]
+    custom = results["custom_op"][0]
+    assert (custom["status"], custom["launches"]) == ("pass", 1), custom
     assert results["falls_back"][0]["cause"] == "never_launched"
