@@ -52,8 +52,7 @@ class Executable:
             frame_bytes=program.frame_bytes,
             reserved_offset=program.reserved_shared.start,
             reserved_bytes=len(program.reserved_shared),
-            replicated=program.is_triton,
-            may_doubt=program.may_read_undefined,
+            is_triton=program.is_triton,
         )
         self._launch = build.runtime().ptx_launch
         self._launch.restype = None
@@ -83,16 +82,23 @@ class Executable:
         if cooperative:
             own.append(Allocation(workspace, _WORKSPACE, "the grid's barrier"))
         regions = merged([*allocations, *own]) + program.shared_regions(shared_bytes)
-        owners, written = self._owners(regions, parameters)
+        targets = self._targets(regions, parameters)
+        owners = array("i", [min(found) if len(found) == 1 else -1 for found in targets.values()])
+        # Reads of a region that nothing writes cannot race, so they are not noted.
+        read, written = (
+            {index for origin in origins for index in targets[origin]}
+            for origins in (program.read_origins, program.written_origins)
+        )
         table = array("Q")
         for index, (address, size, _, slack, writable) in enumerate(regions):
-            watched = writable and (written is None or index in written)
+            watched = writable and index in written
             flags = native.WRITABLE * writable | native.MAY_BE_WRITTEN * watched
             table.extend((address, size, slack, flags))
 
         request = native.Request.from_buffer_copy(self._template)
         request.parameters, request.owners = base, owners.buffer_info()[0]
         request.regions, request.region_count = table.buffer_info()[0], len(regions)
+        request.may_doubt = program.may_read_undefined or not read.isdisjoint(written)
         request.grid, request.block = grid, block
         request.shared_bytes = program.dynamic_shared.value + shared_bytes
         request.resident_blocks, request.seed, request.max_work = resident_blocks, seed, max_work
@@ -110,18 +116,13 @@ class Executable:
             raise Scene(request, instructions, sources, program.source.files, regions).fault()
         return int(request.work)
 
-    def _owners(
-        self, regions: Sequence[Allocation], parameters: bytes
-    ) -> tuple["array[int]", set[int] | None]:
-        """The region that each origin's addresses must lie in, or -1; and those written to.
-
-        Reads of the others cannot race, so they are not recorded. None stands for all.
-        """
+    def _targets(self, regions: Sequence[Allocation], parameters: bytes) -> dict[Origin, set[int]]:
+        """The regions that the addresses of each origin may lie in."""
         starts = [region.address for region in regions]
-
-        def pointed_to(origin: Origin) -> set[int]:
+        targets = {}
+        for origin in self.program.origins:
             found = set()
-            for root in origin - {UNKNOWN}:
+            for root in () if UNKNOWN in origin else origin:
                 if isinstance(root, int):
                     (address,) = struct.unpack_from("Q", parameters, root)
                 else:
@@ -129,13 +130,5 @@ class Executable:
                 index = bisect_right(starts, address) - 1
                 if index >= 0 and address <= starts[index] + regions[index].size:
                     found.add(index)
-            return found
-
-        owners = array("i")
-        written: set[int] | None = set()
-        for origin in self.program.origins:
-            found = pointed_to(origin)
-            if origin in self.program.written_origins and written is not None:
-                written = written | found if found and UNKNOWN not in origin else None
-            owners.append(found.pop() if len(found) == 1 and UNKNOWN not in origin else -1)
-        return owners, written
+            targets[origin] = found or set(range(len(regions)))
+        return targets

@@ -11,7 +11,7 @@ MAX_STEPS = 1 << 19
 WRITABLE, MAY_BE_WRITTEN = 1, 2
 
 GENERIC, GLOBAL, SHARED, LOCAL = range(4)
-STRONG, RELEASE, BLOCK_SCOPE, STRONG_IF_GLOBAL, LANES_AGREE = 4, 8, 16, 32, 64
+STRONG, RELEASE, BLOCK_SCOPE, STRONG_IF_GLOBAL, LANES_AGREE, STORES = 4, 8, 16, 32, 64, 128
 
 STEP = np.dtype([("run", "u8"), ("arg", "u8"), ("guard", "u4"), ("negate", "u4")])
 PRESET = np.dtype(
@@ -54,7 +54,7 @@ class Request(Structure):
         *_each(c_uint64, "step_count entry preset_count region_count register_bytes local_bytes"),
         *_each(c_uint64, "frame_bytes reserved_offset reserved_bytes shared_bytes"),
         *_each(c_uint64 * 3, "grid block"),
-        *_each(c_uint64, "resident_blocks seed max_work output_capacity replicated may_doubt"),
+        *_each(c_uint64, "resident_blocks seed max_work output_capacity is_triton may_doubt"),
         *_each(c_uint64, "work output_size"),
         ("fault", FaultRecord),
         ("assertion", c_char * 512),

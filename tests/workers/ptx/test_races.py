@@ -102,12 +102,19 @@ def test_a_value_that_one_warp_agrees_on_still_needs_a_barrier_for_another(seed)
 
 
 def test_a_write_meets_any_of_many_readers(seed):
-    body = """ld.global.u32 r1, [b]; bar.sync 0;
+    body = """ld.global.u32 r1, [b]; st.global.u32 [own_a], r1; bar.sync 0;
         setp.eq.u32 p1, r0, 70; @p1 st.global.u32 [b], 5;"""
     found = fault(body, 64, 2, seed=seed)
     assert (found.cause, found.label) == ("global_race", "b")
     assert "of block 0" in found.message and "thread 6 of block 1" in found.message
     run(body.replace("70", "40"), 64, seed=seed)
+
+
+def test_a_clamped_load_is_a_race_only_if_its_value_is_kept(seed):
+    body = """min.u32 r2, r0, 69; mad.wide.u32 x1, r2, 4, b; ld.global.u32 r1, [x1];
+        add.u32 r1, r1, 1; setp.le.u32 p1, r0, LAST; @p1 st.global.u32 [own_b], r1;"""
+    assert run(body.replace("LAST", "69"), 64, 3, seed=seed).tolist() == [1] * 70 + [0] * 122
+    assert fault(body.replace("LAST", "191"), 64, 3, seed=seed).cause == "global_race"
 
 
 def handover(release, acquire):
@@ -160,7 +167,7 @@ def test_a_fence_covers_other_threads_only_after_a_barrier(seed):
         st.global.u32 [own_a], 42; BARRIER
         setp.eq.u32 p1, tid, 0; @p1 st.release.gpu.global.u32 [b], 1; ret;
         wait: ld.acquire.gpu.global.u32 r1, [b]; setp.eq.u32 p1, r1, 0; @p1 bra wait;
-        ld.global.u32 r1, [own_a+256];"""
+        ld.global.u32 r1, [own_a+256]; st.global.u32 [own_a], r1;"""
     run(body.replace("BARRIER", "bar.sync 0;"), 64, 2, seed=seed)
     assert fault(body.replace("BARRIER", ""), 64, 2, seed=seed).cause == "global_race"
 

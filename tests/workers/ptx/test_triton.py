@@ -77,3 +77,11 @@ def test_a_program_reads_its_own_stores_only_after_a_barrier(kernels):
         assert launch(True, seed) == list(range(511, -1, -1))
         with pytest.raises(Fault, match="race on byte"):
             launch(False, seed)
+
+
+def test_a_scalar_that_one_warp_replaces_while_others_need_it_is_a_race_in_any_order(kernels):
+    example = kernels.Example(kernels.take_number, (1,), [ones(512), ones(4)], {"BLOCK": 512}, None)
+    launch = example.compile()
+    for seed in range(12):
+        with pytest.raises(Fault, match="race on byte 0 of `b`"):
+            launch(seed)

@@ -192,6 +192,13 @@ def sum_without_lock(total, lock, x, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def take_number(y, counter, BLOCK: tl.constexpr):
+    number = tl.load(counter)
+    tl.store(counter, number + 1)
+    tl.store(y + tl.arange(0, BLOCK), number)
+
+
+@triton.jit
 def reverse_through_memory(y, scratch, x, BLOCK: tl.constexpr, WAITS: tl.constexpr):
     at = tl.arange(0, BLOCK)
     tl.store(scratch + at, tl.load(x + at))

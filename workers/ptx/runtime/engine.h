@@ -44,7 +44,7 @@ typedef struct {
     u64 step_count, entry, preset_count, region_count, register_bytes, local_bytes, frame_bytes;
     u64 reserved_offset, reserved_bytes; /* Shared memory that belongs to cooperative groups. */
     u64 shared_bytes, grid[3], block[3], resident_blocks, seed, max_work, output_capacity;
-    u64 replicated; /* Threads repeat each other's loads and drop the values, as Triton's do. */
+    u64 is_triton;
     u64 may_doubt;  /* The kernel can read an undefined value, so it may have to run again. */
     u64 work, output_size;
     Fault fault;
@@ -60,6 +60,7 @@ enum {
     BLOCK_SCOPE = 16,
     STRONG_IF_GLOBAL = 32,
     LANES_AGREE = 64,  /* It stores a sum that each lane has a copy of, equal but for rounding. */
+    STORES = 128,
 };
 
 typedef struct {
@@ -143,7 +144,7 @@ typedef struct {
     u64 serial;
 } Turn;
 
-enum { MAX_DOUBTS = 16, RELEASE_SLOTS = 1 << 14, EVERY_DOUBT = -1 };
+enum { MAX_DOUBTS = 64, RELEASE_SLOTS = 1 << 14, EVERY_DOUBT = -1 };
 typedef struct Chunk Chunk;
 
 struct Launch {
@@ -167,6 +168,7 @@ struct Launch {
     u32 doubt_count;
     int probing, probed_step;
     u8 poison;
+    u64 *overtaken; /* A set of hashes: the loads whose memory an unordered write then changed. */
 
     Chunk *chunks;
     Fault fault;
@@ -217,6 +219,8 @@ INLINE Party party(const Warp *w, const Step *s, u32 lane) {
 /* launch.c */
 static _Noreturn void fail(Launch *, Fault);
 static int doubt(Launch *, Fault);
+static void doubt_earlier_load(Launch *, Fault);
+static int is_overtaken(Launch *, Party, u64 address, u32 size);
 static void *allocate(Launch *, u64 bytes);
 static void *enlarge(Launch *, void *old, u64 old_bytes, u64 bytes);
 static void keep_original(Launch *, u32 region);

@@ -51,6 +51,36 @@ static int doubt(Launch *launch, Fault fault) {
     return 0;
 }
 
+/* The set has a fixed size. A load that finds no room in it is taken to be harmless. */
+enum { OVERTAKEN_SLOTS = 1 << 16, OVERTAKEN_TRIES = 8 };
+
+static u64 *overtaken_slot(Launch *launch, Party reader, u64 address, u64 *key) {
+    *key = mix(mix(mix(reader.block, reader.thread), reader.step), address) | 1;
+    for (u64 i = 0; i < OVERTAKEN_TRIES; i++) {
+        u64 *slot = &launch->overtaken[((*key >> 8) + i) % OVERTAKEN_SLOTS];
+        if (!*slot || *slot == *key) return slot;
+    }
+    return NULL;
+}
+
+/* The fault's first party is a load that is over, so only a later run can give it another value. */
+static void doubt_earlier_load(Launch *launch, Fault fault) {
+    if (launch->probing) return;
+    doubt(launch, fault);
+    if (!launch->overtaken && !(launch->overtaken = calloc(OVERTAKEN_SLOTS, sizeof(u64))))
+        fail_for_memory(launch);
+    u64 key, *slot = overtaken_slot(launch, fault.first, fault.address, &key);
+    if (slot) *slot = key;
+}
+
+static int is_overtaken(Launch *launch, Party reader, u64 address, u32 size) {
+    for (u32 i = 0; i < size; i++) {
+        u64 key, *slot = overtaken_slot(launch, reader, address + i, &key);
+        if (slot && *slot) return doubt(launch, (Fault){.first = reader});
+    }
+    return 0;
+}
+
 /* Runs the grid once. Returns whether it ended without a fault. */
 static int run_once(Launch *launch) {
     launch->work = launch->now = launch->turn_count = launch->turn_capacity = 0;
@@ -137,4 +167,5 @@ void ptx_launch(Request *request) {
         free(launch.regions[i].result);
     }
     free(launch.regions);
+    free(launch.overtaken);
 }

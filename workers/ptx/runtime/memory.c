@@ -163,8 +163,11 @@ static void load(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size,
                 continue;
         }
         Touch touch = touch_of(w, s, &part, size);
-        EACH_OF(note_reads(&touch, part.lanes, 0), l)
-            memset((u8 *)data + l * size, launch->poison, size);
+        u32 poisoned = note_reads(&touch, part.lanes, 0);
+        if (launch->probing && launch->overtaken && part.space == GLOBAL)
+            EACH_OF(part.lanes, l)
+                if (is_overtaken(launch, party(w, s, l), address[l], size)) poisoned |= BIT[l];
+        EACH_OF(poisoned, l) memset((u8 *)data + l * size, launch->poison, size);
     }
 }
 

@@ -51,10 +51,8 @@ static int is_strong(u32 flags, int is_shared) {
     return flags & (is_shared ? STRONG : STRONG | STRONG_IF_GLOBAL);
 }
 
-enum { READ_AFTER_WRITE, WRITE_AFTER_READ, WRITE_AFTER_WRITE };
-
 /* Judges two accesses that may be unordered. Returns whether the value read is to be poisoned. */
-static __attribute__((noinline)) int conflict(const Touch *t, u32 lane, Access earlier, int kind) {
+static __attribute__((noinline)) int conflict(const Touch *t, u32 lane, u64 cell, Access earlier) {
     Warp *w = t->warp;
     Launch *launch = w->launch;
     int is_shared = t->shadow->is_shared;
@@ -64,25 +62,34 @@ static __attribute__((noinline)) int conflict(const Touch *t, u32 lane, Access e
     int both_strong = is_strong(flags, is_shared) && is_strong(other_flags, is_shared);
     if (both_strong && (is_shared || !((flags | other_flags) & BLOCK_SCOPE))) return 0;
     /* Triton's threads all write their copy of a sum, and the copies may be rounded differently. */
-    if (launch->request->replicated && is_shared && step == t->step) return 0;
+    if (launch->request->is_triton && is_shared && step == t->step) return 0;
     if (is_ordered(w, thread, earlier, is_shared)) return 0;
     u64 serial = is_shared ? w->block->serial : serial_at(launch, TIME_OF(earlier));
     int same_block = serial == w->block->serial;
     int same_warp = same_block && other / 32 == thread / 32;
     if (both_strong && same_block) return 0;
     /* The reader may be one of the threads that all wrote this value. */
-    if (kind == READ_AFTER_WRITE && !(earlier & TAG_UPDATE) &&
+    if (!(flags & STORES) &&
         (earlier & TAG_OTHERS_AGREE || (same_warp && earlier & TAG_WARP_AGREES)))
         return 0;
 
+    /* Triton keeps a warp's lanes together. */
+    if (launch->request->is_triton && !is_shared && same_warp && step != t->step) return 0;
+
     u64 base = is_shared ? SHARED_WINDOW : launch->request->regions[t->region].address;
-    Party second = {block_at(launch, serial), other, step - launch->steps};
+    Party before = {block_at(launch, serial), other, step - launch->steps};
     Fault fault = {is_shared ? "shared_race" : both_strong ? "narrow_scope" : "global_race",
-                   party(w, t->step, lane), second, base + t->offset[lane], t->size, t->region};
-    if (launch->request->replicated && same_block && !is_shared) {
-        /* Triton keeps a warp's lanes together, and has many threads load what one will use. */
-        if (kind == WRITE_AFTER_READ || (same_warp && step != t->step)) return 0;
-        if (kind == READ_AFTER_WRITE) return doubt(launch, fault);
+                   party(w, t->step, lane), before, base + (cell << t->shadow->shift), t->size,
+                   t->region};
+    /* Right kernels load global memory that another thread owns, and then drop the value: those
+       that clamp an index, and Triton's, whose warps repeat each other's work. */
+    if (!is_shared && launch->request->may_doubt) {
+        if (!(flags & STORES) && !is_strong(flags, 0)) return doubt(launch, fault);
+        if (!(other_flags & STORES) && !is_strong(other_flags, 0)) {
+            fault.second = fault.first, fault.first = before;
+            doubt_earlier_load(launch, fault);
+            return 0;
+        }
     }
     fail(launch, fault);
 }
@@ -238,14 +245,14 @@ static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
     EACH_OF(mask, l)
         for (u64 i = t->offset[l] >> shift, end = i + count; i < end; i++) {
             if (writes && !is_harmless(h, writes[i], now | l) &&
-                conflict(t, l, writes[i], tag ? WRITE_AFTER_WRITE : READ_AFTER_WRITE))
+                conflict(t, l, i, writes[i]))
                 poisoned |= BIT[l];
             if (shadow->has_updates) {
                 const Access *distant = layer_to_read(shadow, DISTANT_READS);
                 Access pair[] = {latest[i], distant ? distant[i] : 0};
                 for (int k = 0; k < 2; k++)
                     if ((pair[k] | tag) & TAG_UPDATE && !is_harmless(h, pair[k], now | l) &&
-                        conflict(t, l, pair[k], tag ? WRITE_AFTER_READ : READ_AFTER_WRITE))
+                        conflict(t, l, i, pair[k]))
                         poisoned |= BIT[l];
             }
             add_read(launch, shadow, h, i, now | l);
@@ -265,11 +272,11 @@ static __attribute__((noinline)) u32 contested_write(const Touch *t, u32 lane, u
     for (int layer = LATEST_READS; layer < LAYERS; layer++) {
         Access read = shadow->has[layer] ? layer_to_read(shadow, layer)[cell] : 0;
         if (!is_harmless(h, read, thread) && (changes || read & TAG_UPDATE))
-            conflict(t, lane, read, read & TAG_UPDATE ? WRITE_AFTER_WRITE : WRITE_AFTER_READ);
+            conflict(t, lane, cell, read);
     }
     Access last = layer_to_read(shadow, WRITES)[cell];
     if (is_settled(h, last)) return 0;
-    if (changes) return conflict(t, lane, last, WRITE_AFTER_WRITE);
+    if (changes) return conflict(t, lane, cell, last);
     if (is_ordered(w, thread, last, shadow->is_shared)) return last & AGREES;
     /* An equal value is benign. The earlier write is kept as a read, which a new value will meet. */
     layer_to_write(w->launch, shadow, LATEST_READS);

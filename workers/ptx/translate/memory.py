@@ -49,9 +49,9 @@ def site(
     if wide and base.width == 4:
         base = emitter.computed(rule("u64", "a", "u32"), base)
     origin = emitter.origin(address) if flags & 3 != native.LOCAL else frozenset()
-    if writes and flags & 3 in (native.GENERIC, native.GLOBAL):
-        program.written_origins.add(origin)
-    return [flags, program.origin_number(origin), base, offset]
+    if flags & 3 in (native.GENERIC, native.GLOBAL):
+        (program.written_origins if writes else program.read_origins).add(origin)
+    return [flags | native.STORES * writes, program.origin_number(origin), base, offset]
 
 
 def local_site(pointer: Pointer) -> list[Argument]:

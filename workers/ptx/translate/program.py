@@ -25,7 +25,7 @@ class Program:
         self.source, self.variables, self.kernel = source, variables, kernel
         self.signature = signature_of(kernel.parameters)
         self.is_triton = source.from_llvm and "reqntid" in kernel.directives
-        self.may_read_undefined = self.is_triton
+        self.may_read_undefined = False
         self.prints = False
         self.steps: list[Step] = []
         self.labels: dict[tuple[str, str], Late] = {}
@@ -34,6 +34,7 @@ class Program:
         self.places: dict[object, int] = {}
         """A number for each place in the source that has a barrier."""
         self.origins: dict[Origin, int] = {frozenset(): 0}
+        self.read_origins: set[Origin] = set()
         self.written_origins: set[Origin] = set()
 
         self.register_bytes = self.local_bytes = self.frame_bytes = 0
