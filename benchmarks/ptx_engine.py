@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.workers.ptx.launching import aligned, launch
 from tests.workers.ptx.nvrtc import compile_to_ptx
 from workers.ptx import Module, build
+from workers.ptx.parser import parse_body, parse_module
 
 SIZES = [(32, 64), (256, 1024)]
 
@@ -164,6 +165,12 @@ def cold_build():
             took = seconds(lambda: Module(ptx).prepare(name), 1)  # noqa: B023
             print(f"a {when} kernel, {name}: {took:.3f} s")
         del os.environ["ORCHESTRATE_CACHE"]
+    attention = dict(triton_examples())["attention float32 256×64"]
+    ptx = attention._replace(constants={"BLOCK": 128, "WIDTH": 128}).build().asm["ptx"]
+    took = seconds(lambda: parse_body(parse_module(ptx).functions["attention"]), 1)
+    print(f"parsing Triton's attention, {ptx.count(';'):,} statements: {took:.3f} s")
+    took = seconds(lambda: Module(ptx).prepare("attention"), 2)
+    print(f"parsing and translating it: {took:.3f} s")
 
 
 if __name__ == "__main__":

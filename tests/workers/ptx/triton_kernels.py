@@ -25,8 +25,8 @@ class Example(NamedTuple):
     expected: Callable
     """From the other arguments, with arrays in float64."""
 
-    def compile(self):
-        """A function that launches it on the engine, specialised as Triton would."""
+    def build(self):
+        """Specialised as Triton would at a launch."""
         arrays = [isinstance(each, np.ndarray) for each in self.arguments]
         types = [
             f"*{TYPES[each.dtype.name]}" if is_array else "i32"
@@ -40,7 +40,11 @@ class Example(NamedTuple):
             if arrays[i] or each % 16 == 0
         }
         source = ASTSource(self.kernel, signature, self.constants, hints)
-        compiled = triton.compile(source, GPUTarget("cuda", 80, 32), {"enable_fp_fusion": True})
+        return triton.compile(source, GPUTarget("cuda", 80, 32), {"enable_fp_fusion": True})
+
+    def compile(self):
+        """A function that launches it on the engine."""
+        compiled = self.build()
         module, facts = Module(compiled.asm["ptx"]), compiled.metadata
         shape = (facts.name, self.grid, 32 * facts.num_warps)
         return lambda seed=0: launch(

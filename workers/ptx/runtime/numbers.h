@@ -100,7 +100,7 @@ INLINE u64 flush_f64(u64 bits) { return bits >> 52 & 0x7ff ? bits : bits & 1ull 
 /* A NaN loses to a number, and -0 is less than +0. */
 #define EXTREME(name, type, bits, from, beats, join) \
     INLINE type name(type a, type b) { \
-        type tie = from(bits(a) join bits(b)), winner = (a beats b) | (b != b) ? a : b; \
+        type tie = from(bits(a) join bits(b)), winner = ((a beats b) | (b != b)) ? a : b; \
         return a == b ? tie : winner; \
     }
 EXTREME(min_float, float, bits_of, from_f32, <, |)
