@@ -123,6 +123,15 @@ def test_the_seed_decides_the_order_of_blocks_warps_and_lanes():
     assert all(len(set(axis)) > 1 for axis in firsts.T)
 
 
+@pytest.mark.parametrize("blocks", [9, 108, 250])
+def test_every_block_runs_once_in_an_order_that_each_seed_changes(blocks):
+    body = "atom.global.add.u32 r1, [a], 1; st.global.u32 [own_b], r1;"
+    orders = [tuple(run(body, 1, blocks, seed=seed).argsort()) for seed in range(20)]
+    assert all(sorted(order) == list(range(blocks)) for order in orders)
+    assert len(set(orders)) == 20
+    assert orders[0][:108] == orders[1][:108][::-1]
+
+
 @pytest.mark.parametrize(
     ("body", "cause", "words"),
     [

@@ -148,7 +148,7 @@ static Fault judge_doubts(Launch *launch) {
 void ptx_launch(Request *request) {
     Launch launch = {.request = request, .steps = request->steps, .max_work = request->max_work};
     launch.threads = request->block[0] * request->block[1] * request->block[2];
-    launch.is_backwards = mix(request->seed, 1) & 1;
+    launch.is_backwards = request->seed % 2; /* So seeds 2n and 2n + 1 try both orders. */
     launch.warps = (launch.threads + 31) / 32;
     launch.regions = calloc(request->region_count + 1, sizeof(RegionState));
     if (!launch.regions) {

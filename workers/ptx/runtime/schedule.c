@@ -4,6 +4,7 @@
 enum {
     /* A card starts about this many blocks at once, and later ones in order. */
     SHUFFLED_BLOCKS = 108,
+    RUN_OF_BLOCKS = 12, /* In a large grid so many neighbours stay together, for the cache. */
     WAKES_IN_A_TURN = 64,
     /* Spinning this long with no change to memory is a deadlock. */
     IDLE_ROUNDS = 64,
@@ -21,6 +22,19 @@ static u32 shuffled(u32 i, u32 count, u64 key) {
     return (i * strides[(key >> 32) % 12] + (u32)key % count) % count;
 }
 
+/* The same with far more permutations. Each round permutes the numbers below a power of two, and
+   the rounds are repeated until the number is in range again. */
+static u32 scrambled(u32 i, u32 count, u64 key) {
+    u32 bits = 32 - __builtin_clz(count);
+    do
+        for (int at = 0; at < 64; at += 16) {
+            i = (i * ((u8)(key >> at) | 1) + (u8)(key >> (at + 8))) & low_bits(bits);
+            i ^= i >> (bits + 1) / 2;
+        }
+    while (i >= count);
+    return i;
+}
+
 static u64 block_count(const Launch *launch) {
     return launch->request->grid[0] * launch->request->grid[1] * launch->request->grid[2];
 }
@@ -28,8 +42,10 @@ static u64 block_count(const Launch *launch) {
 static u64 block_at(const Launch *launch, u64 serial) {
     u64 first = serial - serial % SHUFFLED_BLOCKS;
     u32 count = MIN((u64)SHUFFLED_BLOCKS, block_count(launch) - first);
-    u32 place = (serial - first + (u32)mix(launch->request->seed, first)) % count;
-    return first + (launch->is_backwards ? count - 1 - place : place);
+    u32 place = launch->is_backwards ? first + count - 1 - serial : serial - first;
+    u32 run = count == SHUFFLED_BLOCKS ? RUN_OF_BLOCKS : 1;
+    u64 key = mix(launch->request->seed / 2, first);
+    return first + scrambled(place / run, count / run, key) * run + place % run;
 }
 
 /* Lanes. */
