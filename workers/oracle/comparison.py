@@ -28,6 +28,9 @@ MIN_DISTINCT = 256
 SAMPLE = 2**13
 MAX_SHARE_ABOVE = 0.05
 """Rounding to nearest leaves about half above the reference, however often it is repeated."""
+MAX_SHARE_NOT_TRUNCATED = 0.015
+"""A graph may round one factor of the whole output, which pushes all of it one way too. That leaves
+more elements than this above the reference, or a whole ulp below it."""
 
 MIN_DIFFERENCE = 0.125
 """The share of the larger output by which two must differ to be inconsistent."""
@@ -153,7 +156,9 @@ def rms_excess(got: Array, expected: Expected) -> float:
     return math.sqrt(squares / count) / (1 + SMALL_SAMPLE_MARGIN / math.sqrt(count)) if count else 0
 
 
-def share_truncated(got: Array, expected: Expected, rows: int) -> float | None:
+def share_truncated(
+    got: Array, expected: Expected, rows: int, exactly: bool = False
+) -> float | None:
     """The share of inexact elements nearer to zero than the reference; None unless nearly all."""
     precision, dtype = expected.precision, expected.dtype
     is_narrow = dtype.kind == "float" and dtype.unit > precision.compute.unit
@@ -169,6 +174,9 @@ def share_truncated(got: Array, expected: Expected, rows: int) -> float | None:
     if np.unique(sizes[inexact]).size < MIN_DISTINCT:
         return None
     above = float((excess[inexact] > 0).mean())
+    beyond = float((-excess >= 2 * half_ulp(sizes, dtype))[inexact].mean())
+    if exactly and above + beyond > MAX_SHARE_NOT_TRUNCATED:
+        return None
     return 1 - above if above < MAX_SHARE_ABOVE else None
 
 

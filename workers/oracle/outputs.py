@@ -174,7 +174,8 @@ def _check_piece(report: MismatchReport, expected: Expected) -> float:
 def _check_bias(report: MismatchReport, expected: Expected, check: Check) -> None:
     shape = report.case_data.geometry.shapes[report.name]
     rows = report.got.size // max(shape[-1], 1) if shape else 1
-    if check == "value" and (share := share_truncated(report.got, expected, rows)):
+    has_graph = report.case_data.op.analyse is not None
+    if check == "value" and (share := share_truncated(report.got, expected, rows, has_graph)):
         message = f"{share:.0%} of the inexact elements of {report.name} are too close to zero"
         pattern = f"truncated to {expected.dtype} instead of rounded to nearest"
         raise Failed(Failure(check, "mismatch", message, report.name, pattern=pattern))

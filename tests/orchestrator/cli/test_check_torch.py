@@ -200,3 +200,32 @@ def test_libdevice_in_the_interpreter_is_a_skip_and_is_cuda_holds(tmp_path):
     finished = run_suite(tmp_path, "suite.toml", "--tier", "example", "-j", "1")
     assert (finished.status, finished.statuses) == (3, {"skip"})
     assert "has no libdevice, whose `rsqrt`" in finished.text
+
+
+def test_a_rounded_factor_is_no_truncation_but_a_cut_store_is():
+    need("torch")
+    import torch
+
+    def scaled(x):
+        return x * (1 / x.norm())
+
+    def truncating(x):
+        return (scaled(x.float()).view(torch.int32) & -65536).view(torch.float32).to(x.dtype)
+
+    keys = {"reference": scaled, "example": [torch.randn(64, 64)], "dtypes": ["bfloat16"]}
+    keys |= {"inputs": ["normal"], "tier": "values"}
+    assert len(orchestrator.check(scaled, seeds=60, **keys)) == 60
+    with pytest.raises(orchestrator.CheckFailed, match="truncated to bfloat16"):
+        orchestrator.check(truncating, **keys)
+
+
+def test_a_reference_may_use_an_op_that_the_cpu_lacks_in_16_bits():
+    need("torch")
+    import torch
+
+    def pooled(x):
+        return torch.nn.functional.avg_pool3d(x, 2)
+
+    keys = {"reference": pooled, "example": [torch.randn(1, 2, 4, 4, 4)], "dtypes": ["bfloat16"]}
+    results = orchestrator.check(lambda x: pooled(x.float()).to(x.dtype), tier="values", **keys)
+    assert {result.status for result in results} == {"pass"}

@@ -57,8 +57,10 @@ def output_dtypes(
 ) -> list[str]:
     """The dtype of each returned tensor, for inputs of these dtypes."""
     if framework_of(call) == "torch":
-        return list(map(dtype_name, run_plainly(reference, call, copies(values, dtypes)).values()))
-    # NumPy widens at the least excuse, and hardly computes in bfloat16.
+        with suppress(NotImplementedError):  # An op may have this dtype on a GPU alone.
+            outputs = run_plainly(reference, call, copies(values, dtypes)).values()
+            return list(map(dtype_name, outputs))
+    # Outputs then follow the inputs. NumPy widens at the least excuse.
     floats = [dtype for dtype in dtypes.values() if DTYPES[dtype].kind == "float"]
     outputs = run_plainly(reference, call, copies(values)).values()
     return [floats[0] if floats and is_float(each) else dtype_name(each) for each in outputs]
