@@ -78,7 +78,8 @@ class EmulatedGpu:
             raise self._ended
         is_tiny = sum(each.size for each in memory) <= TINY_BYTES
         left = ENDLESS_WORK if is_tiny else max(self._limit - self._work, 1)
-        options |= {"seed": (self.poison << 16) + self.launches, "max_work": left}
+        # An odd seed runs the blocks backwards, and of a case's first two poisons one is odd.
+        options |= {"seed": self.poison + (self.launches << 8), "max_work": left}
         self.launches += 1
         with self.engine():
             try:

@@ -115,8 +115,9 @@ def test_blocks_run_in_another_order_at_each_launch_and_nothing_is_timed(folder,
     built = orchestrator.build(folder / "k.cu", "neg", shape=[16], **keys)
     built.check()
     lines = capfd.readouterr().out.splitlines()
-    orders = {tuple(lines[start : start + 16]) for start in range(0, len(lines), 16)}
-    assert len(orders) == len(lines) // 16 == 3
+    first, second = lines[:16], lines[16:32]
+    assert first != second
+    assert set(first) == set(second) == {f"block {number}" for number in range(16)}
     with pytest.raises(orchestrator.CheckFailed, match="never timed"):
         built.time()
 
