@@ -27,6 +27,10 @@ _FAULTS: dict[str, tuple[FaultKind, str]] = {
         "threads of a block wait at different barriers: {one} at {line}, and {other} at "
         "{other_line}",
     ),
+    "skipped_barrier": (
+        "barrier",
+        "{one} goes on to {line} without the barrier at {other_line}, at which {other} waits",
+    ),
     "barrier_counts_differ": (
         "barrier",
         "{one} at {line} and {other} at {other_line} give one barrier different numbers of threads",

@@ -184,7 +184,7 @@ def parse_body(function: Function) -> Body:
     statements = body.statements
     source: tuple[Position, ...] = ()
     inlined_through: dict[Position, tuple[Position, ...]] = {}
-    at = 0
+    at, is_merged = 0, False
     while at < len(text):
         found = _STATEMENT.match(text, at)
         if found is None:
@@ -197,10 +197,13 @@ def parse_body(function: Function) -> Body:
             except ValueError:
                 raise Unsupported(f"`{found['opcode']}` with such operands") from None
             guard = found["guard"] and "".join(found["guard"].split())
-            statements.append(Instruction(found["opcode"], operands, guard, here, source))
+            statements.append(
+                Instruction(found["opcode"], operands, guard, here, source, is_merged)
+            )
         elif kind == "loc":
             positions = [(int(f), int(n), int(c)) for f, n, c in _POSITION.findall(found["loc"])]
-            if positions and positions[0][1]:  # Line 0 is code that the compiler has moved.
+            is_merged = not (positions and positions[0][1])
+            if not is_merged:
                 callers = inlined_through.get(positions[1], positions[1:]) if positions[1:] else ()
                 source = inlined_through[positions[0]] = (positions[0], *callers)
         elif kind == "label":

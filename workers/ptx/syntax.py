@@ -41,10 +41,18 @@ class Instruction:
     """In the PTX."""
     source: tuple[Position, ...]
     """Where it comes from, and then the calls through which that was inlined."""
+    is_merged: bool = False
+    """The compiler gave it no line of its own, so `source` is that of the one before it."""
 
     @property
     def name(self) -> str:
         return self.opcode.partition(".")[0]
+
+    @property
+    def results(self) -> list[str]:
+        """The registers that it may write."""
+        first = self.operands[0] if self.operands else ()
+        return [] if isinstance(first, Address) else names_in(first)
 
 
 class Variable(NamedTuple):

@@ -103,6 +103,21 @@ KERNEL(sum_all_lanes_write) {
     if (TID == 0) atomicAdd(y, v);
 }
 
+KERNEL(sum_early_return) {
+    __shared__ int s[T];
+    s[TID] = x[GID];
+    __syncthreads();
+    if (TID >= T / 2) {  // The compiler may make one store of this and the last.
+        scratch[GID] = 0;
+        return;
+    }
+    s[TID] += s[TID + T / 2];
+    __syncthreads();
+    int v = s[T / 2 - 1 - TID];
+    atomicAdd(y, v);
+    scratch[GID] = v;
+}
+
 KERNEL(sum_last_block) {
     __shared__ bool is_last;
     scratch[1 + GID] = x[GID];

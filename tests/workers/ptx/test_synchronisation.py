@@ -158,6 +158,7 @@ LOW = "setp.lt.u32 p1, tid, 16;"
     [
         (f"{LOW} @p1 bar.sync 0; bar.sync 0;", "divergent_barrier"),
         (f"{LOW} @p1 barrier.sync 1; @!p1 barrier.sync 2;", "divergent_barrier"),
+        (f"{LOW} @p1 bra end; bar.sync 0; end: st.global.u32 [own_b], tid;", "skipped_barrier"),
         ("bar.sync 1, 96;", "barrier_never_fills"),
         (
             "setp.lt.u32 p1, tid, 32; selp.u32 r1, 64, 96, p1; bar.sync 1, r1;",
@@ -174,6 +175,11 @@ LOW = "setp.lt.u32 p1, tid, 16;"
 def test_misuse_is_a_fault(body, cause):
     found = fault(body, 64)
     assert (found.kind, found.cause) == ("barrier", cause)
+
+
+def test_an_early_return_that_shares_its_store_skips_no_barrier():
+    body = f"{LOW} mov.u32 r2, 7; @p1 bra end; bar.sync 0; mov.u32 r2, 8; end: {STORE}"
+    assert run(body, 64).tolist() == [7] * 16 + [8] * 48
 
 
 def test_a_barrier_that_is_not_aligned_may_be_reached_in_two_places():

@@ -86,6 +86,20 @@ KERNEL(divergent_barrier__uneven_loop) {
     __syncthreads();  // here
 }
 
+KERNEL(skipped_barrier__by_some_lanes) {
+    if (TID < 16) __syncthreads();  // here
+    y[GID] = x[GID];                // here
+}
+
+KERNEL(skipped_barrier__by_a_warp_in_a_loop) {
+    __shared__ int s[T];
+    for (int i = TID; i < 2 * T - 32; i += T) {
+        s[TID] = x[i];
+        __syncthreads();  // here
+    }
+    if (GID < 1000) y[GID] = s[TID];  // here
+}
+
 KERNEL(lane_never_arrives__full_mask) {
     int v = x[GID];
     if (TID < 16) v += __shfl_xor_sync(~0u, v, 1);  // here

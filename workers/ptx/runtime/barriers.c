@@ -5,8 +5,26 @@
 enum { BAR_KIND, BAR_PLACE, BAR_NUMBER, BAR_COUNT, BAR_VOTE, BAR_RESULT };
 enum { BAR_SYNC, BAR_ARRIVE, BAR_POPC, BAR_AND, BAR_OR };
 
+/* A thread may exit instead of coming to a barrier. But if it made a store on its way out that the
+   others make after the barrier, then it did not leave early: it went round the barrier. */
+static void find_bypass(Launch *launch, Block *b, const Barrier *barrier) {
+    u32 step = barrier->step - launch->steps;
+    for (Warp *w = b->warps; w < b->warps + launch->warps; w++) {
+        if (w->live == ALL_LANES) continue;
+        EACH_OF(~w->live & LANES_WHERE(w->stored[l] > step), l) {
+            if (launch->steps + w->stored[l] != b->bypass) {
+                b->bypass = launch->steps + w->stored[l];
+                b->bypasser = party(w, b->bypass, l);
+                b->bypassed = (Party){b->index, barrier->thread, step};
+            }
+            w->stored[l] = 0;
+        }
+    }
+}
+
 static void open_barrier(Launch *launch, Block *b, u32 number) {
     Barrier *barrier = &b->barriers[number];
+    if (barrier->step->arg[BAR_PLACE]) find_bypass(launch, b, barrier);
     int all_wait = 1;
     EACH_OF(b->live_warps, i)
         all_wait &= barrier->warps & BIT[i] && b->warps[i].at_barrier[number] == b->warps[i].live;
@@ -89,6 +107,7 @@ STEP(ptx_barrier) {
         barrier->votes += __builtin_popcount(mask & LANES_WHERE(votes[l]));
     }
     barrier->arrived[w->first_thread / 32] |= mask;
+    EACH_LANE put_u32(w->stored, l, mask, 0);
     if (kind == BAR_ARRIVE) {
         give_clock(w, mask, &barrier->clock);
     } else {

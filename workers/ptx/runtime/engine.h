@@ -61,6 +61,7 @@ enum {
     STRONG_IF_GLOBAL = 32,
     LANES_AGREE = 64,  /* It stores a sum that each lane has a copy of, equal but for rounding. */
     STORES = 128,
+    MERGED = 256,      /* The compiler made it from several in the source. */
 };
 
 typedef struct {
@@ -91,6 +92,7 @@ struct Warp {
     /* A live lane is active, ready, asleep, gathering for a collective, or at a barrier. */
     u32 live, active, ready, asleep, gathering, at_barrier[BARRIERS];
     u32 pc[32], members[32];
+    u32 stored[32]; /* The step of each lane's latest store since it was last at a barrier, or 0. */
 
     u32 synced;               /* When all lanes last met. */
     u32 (*pair_synced)[32];   /* The same for each pair, once only some have met. */
@@ -134,6 +136,8 @@ struct Block {
     u32 started, resumed, synced; /* Times. `synced` is that of the last barrier of all threads. */
     u32 fenced[SCOPES], fenced_warps;
     Barrier barriers[BARRIERS];
+    const Step *bypass; /* A store that a thread came to without the barrier before it. */
+    Party bypasser, bypassed;
     PhaseClocks *phases;
     u32 phase_count;
 };

@@ -171,15 +171,18 @@ static void load(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size,
     }
 }
 
-static void begin_strong_write(Warp *w, const Step *s, u32 mask) {
-    u32 flags = s->arg[ARG_FLAGS];
+static void begin_write(Warp *w, const Step *s, u32 mask) {
+    u32 flags = s->arg[ARG_FLAGS], step = flags & MERGED ? 0 : s - w->launch->steps;
+    if (s == w->block->bypass)
+        fail(w->launch, (Fault){"skipped_barrier", w->block->bypasser, w->block->bypassed});
+    EACH_LANE put_u32(w->stored, l, mask, step);
     if (flags & RELEASE) fence(w, mask, flags & BLOCK_SCOPE);
     if (flags & (STRONG | STRONG_IF_GLOBAL)) tick(w->launch);
 }
 
 static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size, void *data) {
     u8 *values = data;
-    begin_strong_write(w, s, mask);
+    begin_write(w, s, mask);
     for (Part part; mask; mask &= ~part.lanes) {
         locate(w, s, mask, address, size, 1, &part);
         if (part.space == LOCAL) {
@@ -212,7 +215,7 @@ static void store(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size
 static void update(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size, Combine *combine,
                    const u64 *b, const u64 *c, u64 *old) {
     Launch *launch = w->launch;
-    begin_strong_write(w, s, mask);
+    begin_write(w, s, mask);
     u32 order = mix(launch->request->seed + w->first_thread, w->block->index) % 32;
     for (Part part; mask; mask &= ~part.lanes) {
         locate(w, s, mask, address, size, 1, &part);

@@ -251,6 +251,7 @@ static void start_block(Launch *launch, Block *b, u64 serial) {
     const Request *request = launch->request;
     b->serial = serial, b->index = block_at(launch, serial);
     b->rounds = b->fenced_warps = 0;
+    b->bypass = NULL;
     b->live_warps = low_bits(launch->warps);
     memset(b->shared, 0, request->shared_bytes);
     memset(b->state, NEVER_WRITTEN, request->shared_bytes);
@@ -260,6 +261,7 @@ static void start_block(Launch *launch, Block *b, u64 serial) {
         w->live = w->ready = low_bits(MIN(32u, launch->threads - 32 * i));
         w->acquired = w->copy_count = w->trace = 0;
         w->poll = NULL;
+        memset(w->stored, 0, sizeof w->stored);
         memset(w->polls, 0, sizeof w->polls);
         EACH_LANE w->pc[l] = request->entry;
         if (request->frame_bytes) /* A local array that is read before it is written holds NaNs. */

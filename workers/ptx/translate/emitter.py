@@ -16,7 +16,6 @@ from workers.ptx.syntax import (
     Single,
     Variable,
     aligned,
-    names_in,
 )
 from workers.ptx.translate import idioms, layout, special
 from workers.ptx.translate.calls import CallGraph
@@ -61,8 +60,9 @@ class Emitter:
         self.instruction = instructions[0]
         self.atomic_loads = idioms.atomic_loads(self.statements)
         self.stores_of_sums = idioms.stores_of_sums(instructions)
-        self.writes = Counter(name for each in instructions for name in names_in(each.operands[:1]))
+        self.writes = Counter(name for each in instructions for name in each.results)
         """At most how many instructions write each register."""
+        self.merged_stores = idioms.merged_stores(self.statements, self.writes)
         self.return_step = Slot(4)
         self._types = self.body.registers | {CARRY: "u32"}
         self._slots: dict[str, Slot] = {}

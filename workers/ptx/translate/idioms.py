@@ -1,8 +1,8 @@
-"""Accesses that race by the letter, in ways that right kernels rely on."""
+"""Accesses that look like faults by the letter, but that right kernels make."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from workers.ptx.syntax import Instruction, names_in
 
@@ -52,6 +52,27 @@ def stores_of_sums(instructions: Sequence[Instruction]) -> set[int]:
             elif adds or reader.name in _KEEPS_SUM:
                 waiting += [(result, is_sum or adds) for result in names_in(reader.operands[0])]
         seen.add((name, is_sum))
+    return found
+
+
+def merged_stores(statements: Sequence[Instruction | str], writes: Mapping[str, int]) -> set[int]:
+    """The `id` of each store that the compiler may have made from those of several branches.
+
+    A thread that returns early comes to such a store as if it had gone round a barrier.
+    """
+    found: set[int] = set()
+    joined: set[str] = set()  # What this block has computed from a value that branches choose.
+    for each in statements:
+        if isinstance(each, str):
+            joined = set()
+            continue
+        is_store = each.name in ("st", "atom", "red")
+        sources = names_in(each.operands[each.name not in ("st", "red") :])
+        is_joined = any(name in joined or writes.get(name, 0) > 1 for name in sources)
+        if is_store and (is_joined or each.is_merged):
+            found.add(id(each))
+        elif is_joined:
+            joined.update(each.results)
     return found
 
 

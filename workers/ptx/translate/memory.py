@@ -51,7 +51,9 @@ def site(
     origin = emitter.origin(address) if flags & 3 != native.LOCAL else frozenset()
     if flags & 3 in (native.GENERIC, native.GLOBAL):
         (program.written_origins if writes else program.read_origins).add(origin)
-    return [flags | native.STORES * writes, program.origin_number(origin), base, offset]
+    flags |= native.STORES * writes
+    flags |= native.MERGED * (id(emitter.instruction) in emitter.merged_stores)
+    return [flags, program.origin_number(origin), base, offset]
 
 
 def local_site(pointer: Pointer) -> list[Argument]:
