@@ -62,6 +62,8 @@ class Counting(TorchDispatchMode):  # type: ignore[misc]
         made = op(*args, **(kwargs or {}))
         tensors = [t for t in (made if isinstance(made, tuple | list) else [made]) if _is_dense(t)]
         elements = 0 if op.is_view else max((tensor.numel() for tensor in tensors), default=0)
+        if "scaled_dot_product" in name:  # The bound is carried through all of the scores.
+            elements = max(elements, math.prod(args[0].shape[:-1]) * args[1].shape[-2])
         self._counter.add(name, elements, _products(name, args, elements))
         return made
 
