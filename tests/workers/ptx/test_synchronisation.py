@@ -182,6 +182,12 @@ def test_an_early_return_that_shares_its_store_skips_no_barrier():
     assert run(body, 64).tolist() == [7] * 16 + [8] * 48
 
 
+def test_a_thread_may_leave_a_loop_of_barriers_for_good():
+    body = """mov.u32 r2, tid; again: bar.sync 0; st.global.u32 [own_b], tid;
+        add.u32 r2, r2, 64; setp.lt.u32 p1, r2, 100; @p1 bra again;"""
+    assert run(body, 64).tolist() == list(range(64))
+
+
 def test_a_barrier_that_is_not_aligned_may_be_reached_in_two_places():
     assert set(
         run(f"{LOW} @p1 barrier.sync 0; @!p1 barrier.sync 0; mov.u32 r2, 1; {STORE}", 64)

@@ -5,14 +5,22 @@
 enum { BAR_KIND, BAR_PLACE, BAR_NUMBER, BAR_COUNT, BAR_VOTE, BAR_RESULT };
 enum { BAR_SYNC, BAR_ARRIVE, BAR_POPC, BAR_AND, BAR_OR };
 
+/* Whether the kernel's step `later` may be in one loop with the step `earlier`. */
+static int may_loop_back(const Launch *launch, u32 later, u32 earlier) {
+    const Request *request = launch->request;
+    for (const Step *s = launch->steps + later; s < launch->steps + request->step_count; s++)
+        if (s->run == ptx_branch && s->arg[0] >= request->entry && s->arg[0] <= earlier) return 1;
+    return earlier < request->entry; /* In a function, which a loop may call. */
+}
+
 /* A thread may exit instead of coming to a barrier. But if it made a store on its way out that the
    others make after the barrier, then it did not leave early: it went round the barrier. */
 static void find_bypass(Launch *launch, Block *b, const Barrier *barrier) {
-    u32 step = barrier->step - launch->steps;
+    u32 step = barrier->step - launch->steps, judged = 0;
     for (Warp *w = b->warps; w < b->warps + launch->warps; w++) {
         if (w->live == ALL_LANES) continue;
         EACH_OF(~w->live & LANES_WHERE(w->stored[l] > step), l) {
-            if (launch->steps + w->stored[l] != b->bypass) {
+            if (w->stored[l] != judged && !may_loop_back(launch, judged = w->stored[l], step)) {
                 b->bypass = launch->steps + w->stored[l];
                 b->bypasser = party(w, b->bypass, l);
                 b->bypassed = (Party){b->index, barrier->thread, step};
@@ -149,7 +157,9 @@ typedef struct {
     u64 pending : 21, expected : 21, phase : 14, mark : 8;
 } Phases;
 enum { VALID_MARK = 0xb5, MAX_ARRIVALS = (1 << 20) - 1 };
-enum { M_INIT, M_INVALIDATE, M_ARRIVE, M_ARRIVE_DROP, M_TEST, M_TEST_PARITY, M_COPIES, M_COPIES_ARRIVE };
+enum {
+    M_INIT, M_INVALIDATE, M_ARRIVE, M_ARRIVE_DROP, M_TEST, M_TEST_PARITY, M_COPIES, M_COPIES_ARRIVE,
+};
 
 static PhaseClocks *clocks_at(Warp *w, u32 offset) {
     Block *b = w->block;

@@ -235,6 +235,7 @@ static u64 block_at(const Launch *, u64 serial);
 static void suspend(Warp *, u32 lanes, const Step *at);
 static void wake(Warp *, u32 lanes, u32 advance);
 static u32 tick(Launch *);
+STEP(ptx_branch);
 
 /* ordering.c */
 static int is_ordered(const Warp *, u32 thread, Access, int is_shared);

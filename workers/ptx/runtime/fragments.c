@@ -72,7 +72,8 @@ STEP(ptx_move_fragment) {
     EACH_OF(LANES_WHERE(base[l] != base[0] || stride[l] != stride[0]), l)
         fail(w->launch, (Fault){"fragment_differs", party(w, s, l), party(w, s, 0)});
     order_lanes(w, ALL_LANES);
-    for (const u32 *at = s->arg + F_REGISTERS; at < s->arg + F_REGISTERS + 3 * s->arg[F_COUNT]; at += 3)
+    const u32 *first = s->arg + F_REGISTERS;
+    for (const u32 *at = first; at < first + 3 * s->arg[F_COUNT]; at += 3)
         for (u32 element = 0; element < width / size; element++) {
             u8 data[32 * 8] ALIGNED, *lanes = r + at[0] + element * size;
             EACH_LANE {

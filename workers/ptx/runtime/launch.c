@@ -89,7 +89,8 @@ static int run_once(Launch *launch) {
     launch->fault.cause = NULL;
     for (u64 i = 0; i < launch->request->region_count; i++) {
         const Region *region = &launch->request->regions[i];
-        launch->regions[i].shadow = (Shadow){.size = region->size + region->slack, .shift = WIDEST_SHIFT};
+        u64 readable = region->size + region->slack;
+        launch->regions[i].shadow = (Shadow){.size = readable, .shift = WIDEST_SHIFT};
     }
     if (!setjmp(launch->escape)) run_grid(launch);
     for (Chunk *next; launch->chunks; launch->chunks = next) {

@@ -269,7 +269,8 @@ static u8 *stack_at(Warp *w, const Step *s, u32 lane, u64 offset, u64 size) {
 STEP(ptx_copy_in_stack) {
     EACH_OF(mask, l) {
         u64 top = REGISTER(u64, 0)[l], size = s->arg[3];
-        memmove(stack_at(w, s, l, top + s->arg[1], size), stack_at(w, s, l, top + s->arg[2], size), size);
+        u8 *to = stack_at(w, s, l, top + s->arg[1], size);
+        memmove(to, stack_at(w, s, l, top + s->arg[2], size), size);
     }
     return s + 1;
 }

@@ -72,7 +72,7 @@ static u32 print_lane(Warp *w, const Step *s, u32 lane, u64 format_at, u64 argum
     return taken;
 }
 
-/* The address is the format's. Further arguments: registers for the values' address and the result. */
+/* The address is the format's. Further registers: the values' address, and the result. */
 STEP(ptx_printf) {
     Request *request = w->launch->request;
     u64 printed = request->output_size;
@@ -87,6 +87,7 @@ STEP(ptx_printf) {
 STEP(ptx_assertion_failed) {
     Request *request = w->launch->request;
     u32 lane = LOWEST(mask);
-    read_text(w, s, lane, REGISTER(u64, ARG_ADDRESS)[lane], request->assertion, sizeof request->assertion);
+    read_text(w, s, lane, REGISTER(u64, ARG_ADDRESS)[lane], request->assertion,
+              sizeof request->assertion);
     fail(w->launch, (Fault){"assert", party(w, s, lane), NOBODY});
 }

@@ -320,7 +320,8 @@ static void write_noted(const Touch *t, u32 mask, u8 *memory, const u8 *data) {
                 calm &= is_harmless(h, shadow->cells[LATEST_READS][shift][i], now | l);
             if (shadow->has[DISTANT_READS])
                 calm &= is_harmless(h, shadow->cells[DISTANT_READS][shift][i], now | l);
-            u32 tags = calm ? 0 : contested_write(t, l, i, memcmp(target + at, value + at, 1u << shift));
+            u32 tags = 0;
+            if (!calm) tags = contested_write(t, l, i, memcmp(target + at, value + at, 1u << shift));
             writes[i] = now | tags | l;
         }
         copy_bytes(target, value, size);
