@@ -11,6 +11,7 @@ import argparse
 import multiprocessing
 import os
 import tempfile
+import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -45,7 +46,7 @@ def judge(problem: Path, dtype: str, most_work: int) -> tuple[str, int, str]:
         return "refused", 0, str(error).splitlines()[0].rpartition(".py`")[2]
     cases = [case for case in itself.matrix if itself.matrix.work(case) <= most_work]
     results = list(map(itself.run, cases))
-    judged = [case for case, r in zip(cases, results, strict=True) if r.status != "skip"]
+    judged = [result for result in results if result.status != "skip"]
     if failed := [result for result in results if result.status in FAILING]:
         detail = f"{len(failed)} cases, as {failed[0].id}: {failed[0].failure}"
         return "fails against itself", len(judged), detail[:400]
@@ -56,11 +57,12 @@ def judge(problem: Path, dtype: str, most_work: int) -> tuple[str, int, str]:
         source = Path(folder, "wrong.py")
         source.write_text(problem.read_text() + SLIGHTLY_WRONG.format(off=off))
         wrong = _runner(problem, dtype, source=str(source))
-    is_caught = any(wrong.run(case).status == "fail" for case in judged)
+    is_caught = any(wrong.run(case).status == "fail" for case in cases)
     return "judged, and the wrong one " + ("fails" if is_caught else "passes"), len(judged), ""
 
 
 def _judge_all(problem: Path, most_work: int) -> list[tuple[str, int, str]]:
+    warnings.simplefilter("ignore")
     outcomes = [judge(problem, dtype, most_work) for dtype in DTYPES]
     for dtype, (outcome, _, detail) in zip(DTYPES, outcomes, strict=True):
         print(f"{problem.parent.name}/{problem.stem} {dtype}: {outcome} {detail}", flush=True)
