@@ -11,6 +11,7 @@ from orchestrator.cli import app
 from orchestrator.suite.paths import BUNDLED
 from tests.docs.markdown import PAGES, blocks, prose
 from tests.support import REPOSITORY, orchestrate
+from workers.backends import find_backend
 
 GROUP = typer.main.get_command(app)
 SHELLS = ("sh", "bash", "console", "yaml", "cron", "groovy")
@@ -97,6 +98,10 @@ class Reader:
             if not self.runs:
                 self.make_history()
             words = self._with_real_names(words)
+        if words[0] == "check":
+            if find_backend("triton").missing():
+                return
+            words = self._with_real_files(words, params)
         if "suites" in params:
             words = self._shortened(words, params)
         finished = orchestrate(self.folder, *words)
@@ -117,6 +122,18 @@ class Reader:
         runs = iter(self.runs)
         words = [next(runs) if RUN_NAME.fullmatch(word) else word for word in words]
         return [self.failed_id if re.search(r"/b?float\d+/", word) else word for word in words]
+
+    def _with_real_files(self, words, params):
+        """The starter stands for the user's reference and candidates."""
+        named = [params["reference"], *(params["candidates"] or ())]
+        if not all((self.folder / each.partition(":")[0]).exists() for each in named):
+            orchestrate(self.folder, "init", "--torch", "own")
+            flags = words[1 + len(named) :]
+            for flag in {"--example", "--workloads"} & set(flags):
+                del flags[flags.index(flag) : flags.index(flag) + 2]
+            own = ["own/model.py:add_rms_norm", "own/kernel.py:fused"][: len(named)]
+            words = ["check", *own, "--example", "inputs", *flags]
+        return self._shortened([*words, "--tier", "example"], {"suites": ()})
 
     def _shortened(self, words, params):
         """The same flags, over few enough cases to take seconds."""

@@ -55,6 +55,8 @@ class ValueRule(Struct, frozen=True, omit_defaults=True):
     fill: float | None = None
     """The value outside a triangle, or the one that marks an index as unused."""
     in_every_row: tuple[float, ...] = ()
+    may_be_zero: bool = False
+    """Whether the reference has an answer for a zero in a positive input, or a mask's empty row."""
     distinct: Literal["all", "row"] | None = None
     limit: str = ""
     """As `axes`, but an expression of the dims."""

@@ -39,6 +39,7 @@ from workers.system.environment import forget_heap_checks
 from workers.system.framing import Channel
 
 IDLE_POLL_MILLISECONDS = 500
+THREAD_END_SECONDS = 0.05
 
 
 class ForkServer:
@@ -128,6 +129,7 @@ class ForkServer:
         _import(
             [*self._backend.preload, *self._imports] if self._backend.forkable else self._imports
         )
+        linux.await_one_thread(THREAD_END_SECONDS)
         gc.freeze()  # A child's collections would otherwise copy every page that it inherits.
         return ChildProcess(self._config, self._build, self._matrix, self._channel.socket)
 

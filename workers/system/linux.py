@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import signal
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,13 @@ def unbuffer_stdout() -> None:
 def volunteer_for_oom_killer() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def await_one_thread(seconds: float) -> None:
+    """A thread that Python has joined may still be ending, and a fork would copy its locks."""
+    deadline = time.monotonic() + seconds
+    while len(os.listdir("/proc/self/task")) > 1 and time.monotonic() < deadline:  # noqa: PTH208
+        time.sleep(0.0005)
 
 
 def end_descendants(keep: Collection[int] = ()) -> None:

@@ -185,10 +185,11 @@ def test_no_back_end_is_named_outside_the_back_ends():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN
     }
-    # There these words mean a reference's library, a C operand, a starter or the interpreter.
+    # There these words mean a reference's library, a C operand, a solution's language, a starter
+    # or the interpreter.
     other_meanings = (
         *("workers/ops/functions/", "workers/ops/graph/", "workers/ops/user/", "workers/ptx/"),
         *("workers/model/function.py", "workers/runner/gaming.py", "workers/node.py"),
-        "orchestrator/cli/init.py",
+        *("orchestrator/cli/init.py", "orchestrator/suite/solutions.py"),
     )
     assert {each for each in named if not each[0].startswith(other_meanings)} == set()

@@ -35,7 +35,7 @@ def result_of(runner_for):
         *((odd, "error") for odd in ((False, "wrong"), ["a fault"], [], {"ok": False})),
         *((odd, "error") for odd in (1, 0, 0.5, np.nan, np.ones(3), ValueError("x"), np.all)),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_only_a_plain_yes_passes(result_of, answer, status):
     assert result_of(lambda y: answer).status == status

@@ -210,11 +210,16 @@ class _Inference:
         runs = []
         for seed in (0, 1):
             with calls.seeded(seed):
+                before = _generator_state()
                 outputs = run_plainly(reference, call, values := copies(self._values))
+                is_random = before != _generator_state()
             runs.append([to_numpy(each).tobytes() for each in outputs.values()])
-        if runs[0] != runs[1]:
+        if is_random or runs[0] != runs[1]:
+            why = (
+                "it draws random numbers" if is_random else "two calls with the same inputs differ"
+            )
             raise BadReference(
-                "two calls with the same inputs differ, so no kernel can be compared with it. "
+                f"{why}, so no kernel can be compared with it. "
                 "Dropout in training mode does that: call `.eval()`, or set its `p` to 0"
             )
         changed = [
@@ -269,6 +274,11 @@ class _Inference:
             if reached := [name for name in names if values[name].grad is not None]:
                 return *reached, *(outputs[place] for place in tracked)
         return ()
+
+
+def _generator_state() -> bytes:
+    torch = sys.modules.get("torch")
+    return to_numpy(torch.get_rng_state()).tobytes() if torch else b""
 
 
 def _output_names(places: list[str], taken: list[str]) -> list[str]:

@@ -17,6 +17,8 @@ from workers.ops.signature import ShapeError
 EXAMPLE = "example"
 PARAMETERS = "parameters"
 TIED_VALUES = (-1.5, -0.5, 0.75, 2.0)
+OTHER_SHARE = 0.6
+"""How often a profile singles out any input, and not the first, away from the example's shape."""
 LARGEST_MEAN = 2048.0
 NOISE_BITS = 4
 """A large mean leaves this many of a narrow dtype's bits to the variation around it."""
@@ -36,8 +38,8 @@ class _Input:
 
 def _zeros(each: _Input) -> Array:
     values = each.normal()
-    if each.rule.low == 0 < each.rule.values[0] or each.rule.high == 0 > each.rule.values[-1]:
-        return values  # It may be a divisor.
+    if 0 in (each.rule.low, each.rule.high) and not each.rule.may_be_zero:
+        return values  # It is a divisor.
     values[each.rng.random(each.shape) < 0.4] = 0
     if each.is_chosen and values.ndim > 1 and values.size > values.shape[-1]:
         values[tuple(each.rng.integers(each.shape[:-1]))] = 0
@@ -66,7 +68,9 @@ FILLS: dict[str, Callable[[_Input], Array]] = {
     "negative": lambda each: -np.abs(each.normal()) if each.is_chosen else np.abs(each.normal()),
     "milli": lambda each: each.normal(1e-3 if each.is_chosen or not each.draw else None),
     "tens": lambda each: each.normal(30 * each.size if each.is_chosen or each.draw == 1 else None),
-    "thousands": lambda each: each.normal(2000 if each.is_chosen else None),
+    "thousands": lambda each: each.normal(
+        (6000 if each.draw else 2000) if each.is_chosen else None
+    ),
     "mean": _mean,
     PARAMETERS: _Input.normal,
     "masked": _masked,
@@ -89,6 +93,12 @@ def make_inputs(reference: Reference, variables: Variables, request: Draw) -> di
     values = values or _like_example(reference, variables, request)
     reals = [name for name, rule in rules.items() if rule.kind in ("real", "probabilities")]
     chosen = _chosen(profile, request.number, reals)
+    is_given = all(reference.variables.get(name) == size for name, size in variables.items())
+    if reals and not is_given and not request.number and request.rng.random() < OTHER_SHARE:
+        chosen = reals[request.rng.integers(len(reals))]  # Such a shape gets one draw only.
+    for name, rule in rules.items():
+        if rule.kind == "levels" and len(set(rule.values)) == 2 and values[name].ndim:
+            values[name] = _other_mask(values[name], rule, request)
     for name in reals if profile in FILLS else ():
         filled = FILLS[profile](_Input(request, name, rules[name], name == chosen))
         values[name] = conformed(filled, rules[name])
@@ -114,6 +124,16 @@ def _like_example(reference: Reference, variables: Variables, request: Draw) -> 
         }
     except ShapeError as error:
         raise Skipped(f"no inputs of this shape are like the example's: {error}") from None
+
+
+def _other_mask(mask: Array, rule: ValueRule, request: Draw) -> Array:
+    """A padding mask with holes in it, or with a row that keeps nothing."""
+    if request.profile == "ties" and rule.structure in ("ascending", "descending"):
+        return request.rng.permuted(mask, axis=-1)
+    if request.profile == "zeros" and rule.may_be_zero and mask.size:
+        mask = np.array(mask)
+        mask[tuple(request.rng.integers(size) for size in mask.shape[:-1])] = 0
+    return mask
 
 
 def _other_parameter(name: str, own: Array, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Corrects the rules that an example suggests, by trying other values on the reference."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from workers.ops.functions.tensors import dtype_name, from_numpy, to_numpy
 from workers.system.tracebacks import RAISED
 
 PAST_ONE = 1.5
+SOFTMAX = re.compile(r"softmax|scaled_dot_product|\bexp2?\b|logsumexp")
 
 
 class ValueTrial:
@@ -50,6 +52,11 @@ def correct_rules(reference: Reference, search: ShapeSearch) -> None:
     for name, rule in reference.rules.items():
         if rule.kind == "real" and to_numpy(trial.values[name]).size:
             reference.rules[name] = _real_range(trial, name, rule)
+        elif rule.kind == "levels" and set(rule.values) == {0, 1} and not rule.fill:
+            # A softmax over nothing has a value only by accident of its formula.
+            ops = " ".join(search.observed[search.reduced].counter.ops)
+            is_safe = not SOFTMAX.search(ops) and trial.admits(name, np.zeros(1), True)
+            reference.rules[name] = replace(rule, may_be_zero=is_safe and bool(ops))
         elif rule.kind == "integers" and rule.axes and not reference.makes_any_size:
             reference.rules[name] = _index_range(reference, search, trial, name, rule)
 
@@ -60,7 +67,8 @@ def _real_range(trial: ValueTrial, name: str, rule: ValueRule) -> ValueRule:
     sizes = np.abs(to_numpy(trial.values[name])).reshape(-1) + min(max(-least, most) or 1, 1) / 2
     sign = 1 if least >= 0 else -1 if most <= 0 else 0
     low, high = -math.inf, math.inf
-    if sign and not (trial.admits(name, -sign * sizes, True) and trial.admits(name, np.zeros(1))):
+    rule = replace(rule, may_be_zero=trial.admits(name, np.zeros(1)))
+    if sign and not (rule.may_be_zero and trial.admits(name, -sign * sizes, True)):
         low, high = (0, high) if sign > 0 else (low, 0)
     if least >= -1 and most <= 1 and not trial.admits(name, np.full(1, (sign or 1) * PAST_ONE)):
         low, high = max(low, -1), min(high, 1)

@@ -136,7 +136,7 @@ def test_masks_stay_masks(tmp_path):
     kernel = kernel_of(tmp_path, function, f"r(3, 6), {causal}, np.arange(6) < [[2], [6], [4]]")
     for each in drawn_inputs(kernel):
         assert np.array_equal(each["causal"], np.triu(np.full(each["causal"].shape, -np.inf), 1))
-        assert each["keep"][:, 0].all() and (np.diff(each["keep"].astype(int)) <= 0).all()
+        assert each["keep"].any(1).all()
 
 
 def test_an_example_with_a_seed_of_its_own_is_still_drawn_afresh(tmp_path):
