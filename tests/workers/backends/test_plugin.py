@@ -189,7 +189,16 @@ def test_no_back_end_is_named_outside_the_back_ends():
     # or the interpreter.
     other_meanings = (
         *("workers/ops/functions/", "workers/ops/graph/", "workers/ops/user/", "workers/ptx/"),
-        *("workers/model/function.py", "workers/runner/gaming.py", "workers/node.py"),
-        *("orchestrator/cli/init.py", "orchestrator/suite/solutions.py"),
+        *(
+            "workers/model/function.py",
+            "workers/ops/off_the_gpu.py",
+            "workers/runner/gaming.py",
+            "workers/node.py",
+        ),
+        *(
+            "workers/ops/off_the_gpu.py",
+            "orchestrator/cli/init.py",
+            "orchestrator/suite/solutions.py",
+        ),
     )
     assert {each for each in named if not each[0].startswith(other_meanings)} == set()

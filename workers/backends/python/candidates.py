@@ -60,7 +60,7 @@ def _off_the_gpu(kernel: Kernel, op: FunctionOp) -> Callable[[], AbstractContext
     names_cuda = any(b"cuda" in text for text in files.values())
     if not names_cuda or "torch" not in sys.modules:
         return nullcontext
-    from workers.ops.functions.torch_modes import OffTheGpu
+    from workers.ops.off_the_gpu import OffTheGpu
 
     # A wrapper that asserts `is_cuda` is about to launch kernels, which the interpreter can run.
     is_interpreted = "cpu" not in find_backend(kernel.backend).runs_on

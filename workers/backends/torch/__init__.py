@@ -1,6 +1,7 @@
 """Functions of torch tensors, eager or through `torch.compile`, on a CPU or a CUDA GPU."""
 
 import os
+from importlib import import_module
 
 from workers.backends.base import ArrayProgram, BuildRequest
 from workers.backends.cuda.emulation import emulator_for
@@ -24,8 +25,7 @@ class TorchBackend(Framework):
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
     autodiff = True
     emulates = (GPU.name,)
-    # Autograd imports the second at its first use, which would count against that launch.
-    preload = ("torch", "torch.fx.experimental.symbolic_shapes")
+    preload = ("torch",)
     gpu_install = "install torch's build for CUDA {}, from pytorch.org/get-started"
 
     def cuda_major(self) -> int | None:
@@ -40,6 +40,10 @@ class TorchBackend(Framework):
 
     def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
         return emulator_for(kernel) if builds_cuda_extension(kernel) else None
+
+    def prepare(self, kernel: Kernel) -> None:
+        if kernel.axes.directions != ("forward",):  # Autograd would import it in every child.
+            import_module("torch.fx.experimental.symbolic_shapes")
 
     def compiles_per_shape(self, mode: str | None) -> bool:
         return mode == "compiled"

@@ -14,7 +14,7 @@ import torch
 
 from workers.backends.framework import swapped
 from workers.model.device import Device
-from workers.ops.functions.torch_modes import OffTheGpu
+from workers.ops.off_the_gpu import OffTheGpu
 from workers.ptx import limits
 
 DEVICE = torch.device("cuda", 0)

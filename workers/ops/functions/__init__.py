@@ -9,5 +9,5 @@ from workers.model.function import FunctionSpec
 
 def modules_for(spec: FunctionSpec) -> list[str]:
     """The slow imports of its cases, which a process can make once for all of its children."""
-    own = ["workers.ops.functions.torch_modes", "workers.ops.graph.aten"]
+    own = ["workers.ops.functions.torch_counting", "workers.ops.graph.aten"]
     return ["workers.cases.from_example", *(own if spec.framework == "torch" else [])]

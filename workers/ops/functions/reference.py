@@ -184,7 +184,8 @@ class Reference(ABC):
             if scope := scope_of(self.source.files, self.source.reference):
                 stack.enter_context(scope)
             if torch := sys.modules.get("torch"):
-                from workers.ops.functions.torch_modes import Counting, OffTheGpu
+                from workers.ops.functions.torch_counting import Counting
+                from workers.ops.off_the_gpu import OffTheGpu
 
                 if on_meta:
                     stack.enter_context(torch.device("meta"))

@@ -64,11 +64,11 @@ class UserFunction:
         return ["torch", "numpy"] if is_torch else ["numpy", "torch"]
 
     def _on_tensors(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        from workers.ops.graph.aten import OnCpu
         from workers.ops.graph.aten.memory import to_tensor
+        from workers.ops.off_the_gpu import OffTheGpu
 
         given = mapped(lambda array: to_tensor(array).clone(), np.ndarray, [arguments, keywords])
-        with OnCpu():
+        with OffTheGpu():
             return self.as_written(*given[0], **given[1])
 
     def _on_arrays(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
 from workers.model.dtypes import FLOAT32, FLOAT64, Array, Dtype
 from workers.ops.graph.algebra.bounded import Bounded, exact, model
@@ -15,6 +14,7 @@ from workers.ops.graph.aten.memory import OURS, to_array, to_tensor
 from workers.ops.graph.aten.substitutes import SUBSTITUTES
 from workers.ops.graph.outcome import admitting
 from workers.ops.graph.refusals import Opaque
+from workers.ops.off_the_gpu import OffTheGpu
 
 Export = Callable[[Any], Any]
 """Makes what `Tensor.numpy` returns."""
@@ -22,28 +22,7 @@ Export = Callable[[Any], Any]
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 
-def _on_cpu(argument: Any) -> Any:
-    is_device = isinstance(argument, torch.device | str)
-    return "cpu" if is_device and str(argument).partition(":")[0] == "cuda" else argument
-
-
-class OnCpu(TorchFunctionMode):  # type: ignore[misc]
-    """Treats a reference's `device="cuda"` as the CPU."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
-    ) -> Any:
-        keywords = keywords or {}
-        if "device" in keywords:
-            keywords = {**keywords, "device": _on_cpu(keywords["device"])}
-        if function is torch.Tensor.cuda:
-            return arguments[0]
-        if function is torch.Tensor.to:
-            arguments = [_on_cpu(each) for each in arguments]
-        return function(*arguments, **keywords)
-
-
-class _PythonCalls(OnCpu):
+class _PythonCalls(OffTheGpu):
     """Handles what never reaches the dispatcher, or must not reach it as it is."""
 
     def __init__(self, interception: Interception, export: Export | None) -> None:
@@ -119,7 +98,7 @@ def run_plainly(
         types = [
             (wide or each) if each.kind == "float" and each.size > 1 else each for each in dtypes
         ]
-        with torch.no_grad(), OnCpu():
+        with torch.no_grad(), OffTheGpu():
             results = function(*map(to_tensor, arrays, types))
         return [to_array(torch.as_tensor(each)) for each in results]
 
