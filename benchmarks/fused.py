@@ -14,7 +14,10 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from orchestrator.suite import load_suites
+from workers.model.case import TIERS, Tier
 from workers.model.job import Settings
 from workers.model.kernel import Kernel
 from workers.model.result import FAILING
@@ -28,11 +31,13 @@ Labelled = tuple[bool, Kernel]
 """Whether the kernel is right, and the kernel."""
 
 
-def by_reference() -> dict[str, list[Labelled]]:
+def by_reference(tier: Tier = "shapes") -> dict[str, list[Labelled]]:
+    """`tier` is the last one for the right kernels."""
     groups = defaultdict(list)
     for name in ("right", "wrong"):
         for kernel in load_suites([CORPUS / f"{name}.toml"]):
-            groups[kernel.op].append((name == "right", kernel))
+            is_right = name == "right"
+            groups[kernel.op].append((is_right, replace(kernel, tier=tier) if is_right else kernel))
     return groups
 
 
@@ -66,10 +71,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--tier", choices=TIERS, default="shapes", help="for the right kernels")
     parser.add_argument("-j", "--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    groups, total = by_reference(), Counter[str]()
+    groups, total = by_reference(options.tier), Counter[str]()
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             total = sum(pool.imap_unordered(_count, product([seed], groups.values())), total)

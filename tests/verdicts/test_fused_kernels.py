@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import pytest
-from msgspec.structs import replace
 
 from benchmarks.fused import by_reference, verdicts
 from tests.support import need
@@ -16,10 +15,9 @@ def test_every_wrong_build_fails_and_no_right_one():
     import torch
 
     torch.set_num_threads(1)
-    groups, found = by_reference(), defaultdict(list)
+    groups, found = by_reference("values"), defaultdict(list)
     for group in groups.values():
-        kernels = [(right, replace(k, tier="values") if right else k) for right, k in group]
-        for outcome, text in verdicts(kernels, seed=0):
+        for outcome, text in verdicts(group, seed=0):
             found[outcome].append(text)
     assert (found["missed"], found["false alarm"]) == ([], [])
     assert len(groups) >= 32 and len(found["caught"]) > 220

@@ -174,8 +174,10 @@ def share_truncated(
     if np.unique(sizes[inexact]).size < MIN_DISTINCT:
         return None
     above = float((excess[inexact] > 0).mean())
-    beyond = float((-excess >= 2 * half_ulp(sizes, dtype))[inexact].mean())
-    if exactly and above + beyond > MAX_SHARE_NOT_TRUNCATED:
+    ulps = (-excess / (2 * half_ulp(sizes, dtype)))[inexact]
+    # A factor next to a power of two gives errors of one size. Truncation gives all up to an ulp.
+    is_spread = min((ulps < 0.3).mean(), (ulps > 0.7).mean()) > MAX_SHARE_ABOVE
+    if exactly and (above + (ulps >= 1).mean() > MAX_SHARE_NOT_TRUNCATED or not is_spread):
         return None
     return 1 - above if above < MAX_SHARE_ABOVE else None
 

@@ -215,6 +215,8 @@ def test_a_rounded_factor_is_no_truncation_but_a_cut_store_is():
     keys = {"reference": scaled, "example": [torch.randn(64, 64)], "dtypes": ["bfloat16"]}
     keys |= {"inputs": ["normal"], "tier": "values"}
     assert len(orchestrator.check(scaled, seeds=60, **keys)) == 60
+    nearly = {**keys, "reference": lambda x: x * 1.001}
+    assert len(orchestrator.check(nearly["reference"], **nearly)) == 1
     with pytest.raises(orchestrator.CheckFailed, match="truncated to bfloat16"):
         orchestrator.check(truncating, **keys)
 

@@ -46,6 +46,12 @@ def _zeros(each: _Input) -> Array:
     return values
 
 
+def _thousands(each: _Input) -> Array:
+    """It stays well below float16's largest value, since overflow belongs to the extremes."""
+    size = min(6000 if each.draw else 2000, each.dtype.largest / 32)
+    return each.normal(size if each.is_chosen else None)
+
+
 def _mean(each: _Input) -> Array:
     if not each.is_chosen:
         return each.normal()
@@ -68,9 +74,7 @@ FILLS: dict[str, Callable[[_Input], Array]] = {
     "negative": lambda each: -np.abs(each.normal()) if each.is_chosen else np.abs(each.normal()),
     "milli": lambda each: each.normal(1e-3 if each.is_chosen or not each.draw else None),
     "tens": lambda each: each.normal(30 * each.size if each.is_chosen or each.draw == 1 else None),
-    "thousands": lambda each: each.normal(
-        (6000 if each.draw else 2000) if each.is_chosen else None
-    ),
+    "thousands": _thousands,
     "mean": _mean,
     PARAMETERS: _Input.normal,
     "masked": _masked,
