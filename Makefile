@@ -22,13 +22,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/python -m compileall -q orchestrator workers
 PYTEST := $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
 
-.PHONY: run test test-extras test-gpu test-wheel lint extras docs clean
+.PHONY: run test test-slow test-extras test-gpu test-wheel lint extras docs clean
 
 run: $(VENV)/.installed $(CUDA:%=$(VENV)/.installed-%)
 	$(BIN)/orchestrate run $(SUITE) $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not extras and not gpu" $(ARGS)
+	$(PYTEST) -m "not extras and not gpu and not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m "slow and not extras and not gpu" $(ARGS)
 
 test-extras: extras
 	$(PYTEST) -m "extras and not gpu" $(ARGS)

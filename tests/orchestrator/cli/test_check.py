@@ -120,6 +120,7 @@ def test_a_failure_is_reproduced_and_saved_as_a_script(checked):
     assert subprocess.run(script, capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_tier_stops_the_hunt_or_takes_it_further(folder):
     near = with_results(folder, *CHECK, "kernels.py:tail", "--tier", "values")
     assert (near.status, {r["tier"] for r in near.results}) == (0, {"example", "values"})

@@ -62,6 +62,7 @@ def test_a_killed_worker_and_an_added_node_change_no_result(cluster, tmp_path):
     assert {result["node"] for result in finished.results} == set(cluster.nodes)
 
 
+@pytest.mark.slow
 def test_a_killed_node_and_a_frozen_node_change_no_result(cluster, tmp_path):
     with run_on(cluster, tmp_path) as run:
         run.wait_at_gate(*cluster.nodes)
@@ -78,6 +79,7 @@ def test_a_killed_node_and_a_frozen_node_change_no_result(cluster, tmp_path):
     assert f"node {frozen.name} was lost" in finished.text
 
 
+@pytest.mark.slow
 def test_a_killed_driver_leaves_no_worker_and_resumes(cluster, tmp_path):
     with run_on(cluster, tmp_path) as run:
         run.wait_at_gate(*cluster.nodes)

@@ -60,6 +60,7 @@ def cluster(tmp_path_factory):
         cluster.close()
 
 
+@pytest.mark.slow
 def test_every_node_gets_what_it_can_run_and_the_rest_are_named(cluster, tmp_path):
     on_faulty = 'if (!strcmp(getenv("NODE"), "faulty")) y[0] += 1;'
     suite = (
@@ -95,6 +96,7 @@ def test_every_node_gets_what_it_can_run_and_the_rest_are_named(cluster, tmp_pat
     assert "sees ['3', None]" in results["on-card", "other", "cuda:1"]["message"]
 
 
+@pytest.mark.slow
 def test_another_jobs_card_is_left_alone_though_ray_does_not_hide_it(tmp_path):
     write_files(tmp_path / "site", CARDS_PLUGIN)
     suite = kernel_table("on-card", "tell.py", [3], 'backend = "cards"')
@@ -120,6 +122,7 @@ def test_another_jobs_card_is_left_alone_though_ray_does_not_hide_it(tmp_path):
     assert result["device"] == "cuda:1" and "sees ['3', None]" in result["message"], finished.text
 
 
+@pytest.mark.slow
 def test_a_lost_head_ends_the_run_as_incomplete_and_it_resumes(tmp_path):
     write_gated_suite(tmp_path)
     (tmp_path / "known").write_text("gated/float32/7\n")

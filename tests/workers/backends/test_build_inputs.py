@@ -30,6 +30,7 @@ def run(folder, *flags, env=None):
         optional("ld.lld", "cc -fuse-ld=lld"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_to_anything_that_a_build_reads_is_tested(tmp_path, compiler):
     trees, cache = STAYING | TRAVELLING, tmp_path / "cache"
     env = search_paths(tmp_path) | {"CC": compiler, "ORCHESTRATE_CACHE": str(cache)}

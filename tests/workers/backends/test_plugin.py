@@ -125,6 +125,7 @@ def test_kernels_run_on_each_of_its_devices(project, ray):
     assert "sees card 7" in seen["npu:0"] and "sees card 4" in seen["npu:1"]
 
 
+@pytest.mark.slow
 def test_a_cluster_offers_as_many_devices_as_it_has_of_their_resource(project):
     cluster = Cluster()
     try:
