@@ -64,13 +64,14 @@ def _verdict(tally: Tally, cells: Sequence[Cell]) -> Field:
     if not right and not first_wrong:
         return Field("")
     is_whole = all(tally.unlaunched.is_finished(cell.target) for cell in cells)
-    is_emulated = all(cell.target.note == "emulated" for cell in cells if cell.counts["pass"])
+    judged = [cell for cell in cells if cell.counts["pass"]] or cells
+    is_emulated = all(cell.target.note == "emulated" for cell in judged)
     how = f"{'emulated, ' * is_emulated}right {'' if is_whole else 'so far '}"
     parts = [how + _joined(right)] if right else []
     parts += [f"not judged {_joined(untried)}"] if untried else []
     if first_wrong is None:
         return Field("; ".join(parts), "pass")
-    parts.append(_wrong(tally, cells, first_wrong))
+    parts.append("emulated, " * (is_emulated and not right) + _wrong(tally, cells, first_wrong))
     return Field("; ".join(parts), "fail" if failing(counts[first_wrong]) else "xfail")
 
 
