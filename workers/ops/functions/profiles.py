@@ -19,6 +19,7 @@ PARAMETERS = "parameters"
 TIED_VALUES = (-1.5, -0.5, 0.75, 2.0)
 OTHER_SHARE = 0.6
 """How often a profile singles out any input, and not the first, away from the example's shape."""
+KEY_FACTOR = 8
 LARGEST_MEAN = 2048.0
 NOISE_BITS = 4
 """A large mean leaves this many of a narrow dtype's bits to the variation around it."""
@@ -49,7 +50,9 @@ def _zeros(each: _Input) -> Array:
 def _thousands(each: _Input) -> Array:
     """It stays well below float16's largest value, since overflow belongs to the extremes."""
     size = min(6000 if each.draw else 2000, each.dtype.largest / 32)
-    return each.normal(size if each.is_chosen else None)
+    # Larger keys take attention's scores past 10⁴, which some kernels use for minus infinity.
+    other = each.size * (KEY_FACTOR if len(each.shape) > 2 else 1)
+    return each.normal(size if each.is_chosen else other)
 
 
 def _mean(each: _Input) -> Array:
