@@ -19,9 +19,10 @@ def with_shares(devices: Sequence[Device], kinds: Collection[str], memory: int) 
     working = [device for device in devices if device.kind in (CPU.name, *kinds)]
     cards = sum(bool(device.card) for device in working)
     part = memory * MEMORY_SHARE / (2 if cards else 1)
+    cores = sum(device.kind == CPU.name for device in devices)  # Other devices run on them too.
 
     def shared(device: Device) -> Device:
-        host = int(part / max(cards if device.card else len(working) - cards, 1))
+        host = int(part / max(cards if device.card else cores, 1))
         if device.kind == CPU.name:
             return replace(device, memory=host)
         users = {other.kind for other in working if device.card and other.card == device.card}

@@ -23,4 +23,4 @@ def test_only_devices_that_will_work_take_a_share():
 
 
 def test_two_workers_on_one_card_have_half_each():
-    assert shares("cuda", "opencl") == [(120, 120), (40, 200), (80, 200), (40, 200), (80, 120)]
+    assert shares("cuda", "opencl") == [(150, 150), (40, 200), (80, 200), (40, 200), (80, 150)]

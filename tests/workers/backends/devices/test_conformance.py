@@ -55,6 +55,21 @@ def relu6(x, high=6.0):
 
 def unclamped(x):
     return relu6(x, 1e9)
+
+@triton.jit
+def copy(x, y, n):
+    at = tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at, at < n), at < n)
+
+def stored_by_a_kernel(function):
+    def entry(*arguments, **keywords):
+        result = function(*arguments, **keywords).contiguous()
+        y = xp.empty_like(result)
+        copy[(1,)](result, y, y.numel())
+        return y
+    return entry
+
+gradient, ungated, rms_norm = map(stored_by_a_kernel, (gradient, ungated, rms_norm))
 """
 )
 TVM = """
