@@ -48,27 +48,27 @@ def own_traceback(error: BaseException) -> str:
 def own_line(error: BaseException) -> str | None:
     """The last line of the user's own code before an error, such as `kernel.py:12`."""
     frames = _shown(traceback.extract_tb(error.__traceback__))
-    own = [frame for frame in frames if not _is_library(frame)]
+    own = [frame for frame in frames if is_users_file(frame.filename)]
     return f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else None
 
 
 def _shown(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
     frames = [frame for frame in stack if not frame.filename.startswith(_OURS)]
-    while frames and frames[0].filename.startswith(_STANDARD) and not _is_installed(frames[0]):
+    while (
+        frames
+        and frames[0].filename.startswith(_STANDARD)
+        and not _is_installed(frames[0].filename)
+    ):
         del frames[0]  # Such as `contextlib` or `importlib`, called by this tool.
-    own = [at for at, frame in enumerate(frames) if not _is_library(frame)]
+    own = [at for at, frame in enumerate(frames) if is_users_file(frame.filename)]
     inner = frames[own[-1] + 1 :] if own else frames
     return [frames[at] for at in own] + inner[-LIBRARY_FRAMES:]
 
 
-def _is_installed(frame: traceback.FrameSummary) -> bool:
-    return f"-packages{os.sep}" in frame.filename
+def _is_installed(path: str) -> bool:
+    return f"-packages{os.sep}" in path
 
 
 def is_users_file(path: str) -> bool:
     """Whether it is neither this tool's, nor Python's, nor an installed package's."""
-    return not path.startswith((*_OURS, _STANDARD)) and f"-packages{os.sep}" not in path
-
-
-def _is_library(frame: traceback.FrameSummary) -> bool:
-    return _is_installed(frame) or frame.filename.startswith(_STANDARD)
+    return not path.startswith((*_OURS, _STANDARD)) and not _is_installed(path)

@@ -138,7 +138,6 @@ class _Inference:
         reference, search, call = self._reference, self._search, self._call
         places, changed_inputs = self._outputs()
         chosen = search.choose()
-        followers = [name for dim in self._dims for name in dim.members]
         attrs = {
             n: v for n, v in call.scalars.items() if n not in reference.scalars(self._variables)
         }
@@ -149,8 +148,7 @@ class _Inference:
         taken += outputs.values()
         changed = {new_name(f"{name}_out", taken): name for name in changed_inputs}
         taken += [*changed, *(f"d{name}" for name in taken)]
-        is_named = reference.names_its_dims and bool(followers)
-        names = name_dims(self._dims, is_named, taken)
+        names = name_dims(self._dims, reference.names_its_dims, taken)
         given = {name: dtype_name(tensor) for name, tensor in call.tensors.items()}
         dtypes = {cast: self._dtypes(given, cast, outputs, changed) for cast in ("", *USUAL_CASTS)}
         if isinstance(plain := dtypes[""], str):

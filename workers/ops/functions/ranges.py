@@ -13,7 +13,6 @@ from workers.model.dtypes import Array
 from workers.model.function import ValueRule
 from workers.ops.functions.probing import copies, run_plainly
 from workers.ops.functions.reference import Reference, Variables, framework_of
-from workers.ops.functions.rules import QUANTILES
 from workers.ops.functions.shapes import ShapeSearch
 from workers.ops.functions.tensors import dtype_name, from_numpy, to_numpy
 from workers.system.tracebacks import RAISED
@@ -74,8 +73,6 @@ def _real_range(trial: ValueTrial, name: str, rule: ValueRule) -> ValueRule:
         low, high = max(low, -1), min(high, 1)
     elif least >= 1 and not trial.admits(name, np.full(1, 0.5)):
         low, high = least, most
-    if least == most and not math.isfinite(high - low):  # Such as a state of zeros.
-        return replace(rule, low=low, high=high, values=(least,) * QUANTILES)
     return replace(rule, low=low, high=high)
 
 
