@@ -28,12 +28,17 @@ def draw(stream, width, height, encoding="utf-8"):
 
 SIZES = [(80, 24), (120, 36), (200, 60)]
 BACKENDS = ("c", "opencl", "cuda", "triton")
+FAMILIES = """activations arithmetic attention casts comparisons convolution cvm maths matmul
+    movement normal_diag_sample norms pointwise_losses poisson pooling products rectifiers
+    reductions rope row_losses samplers selections softmax""".split()  # noqa: SIM905
+OPS = {op: family for op, family in family_names().items() if family in FAMILIES}
+"""About as many ops as the largest of the terminals has room for."""
 
 
 def catalogue(failing=(), models=("H100",), workers=2, done=70):
-    """A run of every op, in which `done` of them have finished and `softmax-cuda` is running."""
+    """A run of many ops, in which `done` of them have finished and `softmax-cuda` is running."""
     stream = Stream()
-    for at, op in enumerate(family_names()):
+    for at, op in enumerate(OPS):
         for backend, model in product(BACKENDS[: 4 if op in ("gelu", "softmax") else 1], models):
             target = stream.target(f"{op}-{backend}", 4, "bfloat16", model, backend)
             fails = target.kernel in failing and model == models[-1]
@@ -57,7 +62,7 @@ def test_what_runs_and_what_fails_are_named(size, encoding):
     stream = catalogue(["gelu-cuda"], ("A100", "H100", "NVIDIA L4"), workers=300)
     screen = draw(stream, *size, encoding)
     top, grid, workers, failures = re.split(r". (?:Ops|Workers|Failures) ", screen)
-    assert "1 of 147 kernels FAILING" in top.splitlines()[0]
+    assert f"1 of {len(OPS) + 6} kernels FAILING" in top.splitlines()[0]
     assert re.findall(r"[✗X] \d+", grid) in (["✗ 2"], ["X 2"])
     assert re.search(
         r"[✗X] 2 +300/300 busy .* softmax-cuda/bfloat16 x300", line_with("L4", workers)
@@ -70,7 +75,7 @@ def test_what_runs_and_what_fails_are_named(size, encoding):
 def test_the_catalogue_fills_the_screen_family_by_family(size):
     screen = draw(catalogue(), *size)
     assert "no failures" in screen and size[1] - len(screen.splitlines()) <= 6
-    assert all(family.replace("_", " ")[:10] in screen for family in family_names().values())
+    assert all(family.replace("_", " ")[:10] in screen for family in OPS.values())
 
 
 def test_a_family_names_its_ops_but_not_those_that_passed():
@@ -81,7 +86,7 @@ def test_a_family_names_its_ops_but_not_those_that_passed():
 
 def test_a_large_terminal_has_a_row_for_every_kernel():
     screen = draw(catalogue(), 200, 60)
-    assert all(f" {op}-c " in screen for op in family_names())
+    assert all(f" {op}-c " in screen for op in OPS)
 
 
 def test_a_small_run_has_a_row_for_each_kernel_and_model_and_a_column_for_each_dtype():
@@ -105,15 +110,15 @@ def test_progress_and_the_first_failure_move_no_row(size):
         words = "activations", "rectifiers", "Workers", "Failures"
         return [(at, line.find(w)) for w in words for at, line in enumerate(lines) if w in line]
 
-    assert places(catalogue(done=0)) == places(catalogue(["gelu-c"], done=141))
+    assert places(catalogue(done=0)) == places(catalogue(["gelu-c"], done=len(OPS)))
 
 
 @pytest.mark.parametrize("size", SIZES)
 def test_each_of_many_failing_kernels_is_named_or_counted(size):
-    screen = draw(catalogue({f"{op}-c" for op in family_names()}, done=141), *size)
+    screen = draw(catalogue({f"{op}-c" for op in OPS}, done=len(OPS)), *size)
     failures = screen.partition("Failures")[2]
     more = sum(map(int, re.findall(r"\+(\d+)", failures)))
-    assert failures.count("✗") + more == 141 and failures.count("3 of 17") >= 5
+    assert failures.count("✗") + more == len(OPS) and failures.count("3 of 17") >= 5
     assert "activations" in screen and len(screen.splitlines()) == size[1]
 
 

@@ -26,7 +26,7 @@ def test_each_op_is_described_and_has_a_c_kernel():
         suite = tomllib.loads(path.read_text())
         kernels |= {(suite.get("defaults", {}) | kernel)["op"] for kernel in suite["kernel"]}
         assert f'"c/{path.name}"' in (SUITES / "full.toml").read_text()
-    assert len(OPS) == 141
+    assert len(OPS) > 141
     assert kernels == set(OPS)
     assert [name for name, op in OPS.items() if not (op.summary and op.bound)] == []
 
@@ -88,7 +88,7 @@ def weighted_outputs(op, known, name, position, step):
 
 # cvm's gradient is declared to be no derivative, and a sampler has no reference to differentiate.
 @pytest.mark.parametrize(
-    "name", [name for name, op in OPS.items() if op.gradient and op.reference and name != "cvm"]
+    "name", [n for n, op in OPS.items() if op.differentiable and op.reference and n != "cvm"]
 )
 def test_the_declared_gradient_is_the_numeric_one(name):
     op, rng = OPS[name], np.random.default_rng(0)

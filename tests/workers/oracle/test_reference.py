@@ -45,7 +45,7 @@ def test_a_reference_in_pieces_equals_the_whole(op, monkeypatch):
                 patch.setattr(case_data_module, "PIECE", 8)
                 pieces = list(case_data.pieces())
         # A weight's gradient sums over the rows, so it is computed whole.
-        by_rows = direction == "forward" or op.name not in ("layer_norm", "rms_norm")
+        by_rows = direction == "forward" or op.with_rows.issuperset(op.differentiable)
         assert whole and (len(pieces) > 1) == by_rows
         for name, expected in whole.items():
             joined = np.concatenate([piece[name].value.reshape(-1) for piece in pieces])

@@ -137,6 +137,17 @@ _SLOPES: dict[str, Callable[[Any, Any], Any]] = {
 for _name, _slope in _SLOPES.items():
     _ours = _name.replace("arc", "a").replace("expit", "sigmoid")
     _define(_name, FUNCTIONS[_ours], lambda g, y, x, slope=_slope: g * slope(y, x))
+_define("sigmoid", FUNCTIONS["sigmoid"], lambda g, y, x: g * (y * (1 - y)))
+_define("softplus", FUNCTIONS["softplus"], lambda g, y, x: g * named("sigmoid", x))
+_define("rsqrt", FUNCTIONS["rsqrt"], lambda g, y, x: g * (y * y * y) * -0.5)
+for _name in ("silu", "gelu", "gelu_tanh"):
+    _define(f"{_name}_slope", FUNCTIONS[f"{_name}_slope"], None)
+    _define(_name, FUNCTIONS[_name], lambda g, y, x, slope=f"{_name}_slope": g * named(slope, x))
+
+
+def named(name: str, *operands: Any) -> Tracked:
+    """Applies a function by its name, for those that NumPy lacks."""
+    return elementwise(*_UFUNCS[name], operands)
 
 
 def unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
