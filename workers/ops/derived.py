@@ -80,7 +80,7 @@ def _function(name: str, x: Any) -> Any:
     from workers.ops.graph.algebra.functions import FUNCTIONS
 
     if isinstance(x, np.ndarray | np.generic):
-        return FUNCTIONS[name].evaluate(x)
+        return FUNCTIONS[name].evaluate(np.asarray(x))
     from workers.ops.graph.arrays.ufuncs import named
 
     return named(name, x)
