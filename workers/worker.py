@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workers.backends import find_backend
+from workers.backends import emulators_of, find_backend
 from workers.backends.build.cache import read_stamp
 from workers.model.case import Variant
-from workers.model.device import Device, Emulator
+from workers.model.device import CPU, Device, Emulator
 from workers.model.job import BuildReport, Diagnose, Job, Reply, RunCases, Settings, TimeCase
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
@@ -45,7 +45,7 @@ class Worker:
         self._reported: set[tuple[str, str]] = set()
         self._references = create_reference_cache(device)
         self._builds_by_references = Counter(
-            reference_key(k, v) for k in kernels for v in k.variants
+            reference_key(k, v) for k in kernels for v in k.variants for _ in _slots(k)
         )
         backends = dict.fromkeys(kernel.backend for kernel in kernels if not kernel.emulate)
         for name in backends:
@@ -62,7 +62,7 @@ class Worker:
         """Raises `WorkerLost`."""
         runner = self._runner(job.kernel, job.variant, job.emulator)
         try:
-            return replace(_perform(runner, job), build=self._report(runner))
+            return replace(_perform(runner, job), build=self._report(runner, job.emulator))
         except OpUnavailable as error:
             return Reply(failure=error.failure)
         except MachineError as error:
@@ -77,13 +77,14 @@ class Worker:
         for client in self._clients.values():
             client.close()
 
-    def _report(self, runner: SupervisedRunner) -> BuildReport | None:
+    def _report(self, runner: SupervisedRunner, emulator: Emulator | None) -> BuildReport | None:
         if not runner.build_dir or not (stamp := read_stamp(Path(runner.build_dir))):
             return None
         new = {p: s for p, s in stamp.outside.items() if (p, s.content) not in self._reported}
         new = {p: s for p, s in new.items() if p.isprintable()}  # A message holds only UTF-8.
         self._reported.update((path, state.content) for path, state in new.items())
-        return BuildReport(runner.kernel.name, stamp.tools, new, stamp.missed)
+        processor = emulator.name if emulator and emulator.kind == CPU.name else ""
+        return BuildReport(runner.kernel.name, stamp.tools, new, stamp.missed, processor)
 
     def _client(self, backend: str, emulator: Emulator | None = None) -> Client:
         with self._lock:
@@ -98,10 +99,8 @@ class Worker:
         key, kernel = (index, repr(variant), emulator), self._kernels[index]
         runner = self._runners.pop(key, None)
         if runner is None:
-            is_shared = (
-                kernel.tune or self._builds_by_references[reference_key(kernel, variant)] > 1
-            )
-            build = LoadBuild(kernel, variant, bool(is_shared))
+            builds = self._builds_by_references[reference_key(kernel, variant)]
+            build = LoadBuild(kernel, variant, bool(kernel.tune or builds > 1))
             client, device = (
                 self._client(kernel.backend, emulator),
                 self._device.emulating(emulator),
@@ -111,6 +110,11 @@ class Worker:
         if len(self._runners) > KEPT_RUNNERS:
             del self._runners[next(iter(self._runners))]
         return runner
+
+
+def _slots(kernel: Kernel) -> list[Emulator | None]:
+    """A core runs the same cases as itself, and as each processor that it emulates."""
+    return [None, *(each for each in emulators_of(kernel) if each.kind == CPU.name)]
 
 
 def _perform(runner: SupervisedRunner, job: Job) -> Reply:

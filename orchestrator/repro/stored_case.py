@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from orchestrator.errors import OrchestrateError, UsageError, did_you_mean
 from orchestrator.events import Target
 from orchestrator.reports.tally import FailureGroup, group_key
-from orchestrator.run.placement import device_needs
+from orchestrator.run.placement import device_needs, emulator_needs
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.reading import Found
 from orchestrator.suite.emulation import with_emulation
@@ -114,9 +114,11 @@ def _choose_device(
     kernel: Kernel, ran_on: Device | None, name: str | None, emulator: Emulator | None
 ) -> Device:
     backend = find_backend(kernel.backend)
-    report = describe_node(socket.gethostname(), device_needs(kernel).probes)
+    needs = emulator_needs(kernel, emulator) if emulator else device_needs(kernel)
+    report = describe_node(socket.gethostname(), needs.probes)
     if fault := next(iter((report.missing | report.broken).values()), None):
-        raise OrchestrateError(f"the {backend.name} back end does not work here: {fault}")
+        what = f"--emulate {emulator.name}" if emulator else f"the {backend.name} back end"
+        raise OrchestrateError(f"{what} does not work here: {fault}")
     for core in report.devices if emulator else ():
         if core.kind == CPU.name and name in (None, core.name):
             return core.emulating(emulator)

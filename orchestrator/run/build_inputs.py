@@ -25,8 +25,8 @@ class InputLedger:
         for path, state in report.outside.items():
             if self._files.get((node, path), state.content) != state.content:
                 return path
-        if self._tools.get((node, report.kernel), report.tools) != report.tools:
-            return _compiler_of(report.kernel)
+        if self._tools.get((node, _name(report)), report.tools) != report.tools:
+            return _compiler_of(_name(report))
         return None
 
     def add(self, node: str, report: BuildReport) -> NodeInputs | None:
@@ -35,10 +35,11 @@ class InputLedger:
         files, tools = {path: state.content for path, state in new.items()}, {}
         shared = [path for path, state in new.items() if version(path) == state.version]
         self._files.update(((node, path), text) for path, text in files.items())
-        name = report.kernel
+        name = _name(report)
         if report.tools and (node, name) not in self._tools:
             tools[name] = self._tools[node, name] = report.tools
-            shared += [name] if self._own_tools.of(self._kernels[name]) == report.tools else []
+            if not report.processor and self._own_tools.of(self._kernels[name]) == report.tools:
+                shared.append(name)
         return NodeInputs(node, files, tools, tuple(shared)) if files or tools else None
 
     def unsent(self, report: BuildReport) -> Failure | None:
@@ -77,6 +78,10 @@ def changed_here(stored: Sequence[NodeInputs], kernels: Sequence[Kernel]) -> Ite
     for name, identity in sorted(tools):
         if name in by_name and own_tools.of(by_name[name]) != identity:
             yield _compiler_of(name)
+
+
+def _name(report: BuildReport) -> str:
+    return f"{report.kernel} for {report.processor}" if report.processor else report.kernel
 
 
 def _compiler_of(kernel: str) -> str:

@@ -9,12 +9,13 @@ from orchestrator.errors import UsageError
 from orchestrator.events import Listener, Notice, RunEnded
 from orchestrator.pools.base import Pool
 from orchestrator.reports.files import check_writable
+from orchestrator.reports.text import listed
 from orchestrator.reports.unlaunched import Unlaunched
 from orchestrator.run.baseline import Baseline, BaselineWriter
 from orchestrator.run.failed import plan_rerun
 from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.placement import BUILT_ONLY, INTERPRETED
-from orchestrator.run.planner import RunOrder
+from orchestrator.run.planner import NOWHERE, RunOrder
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.resuming import as_resumed, find_run, last_run, refuse_if_changed
 from orchestrator.run.selection import Build, select
@@ -120,6 +121,8 @@ class Run:
             if not request.build_only:
                 for text in _emulation_advice(session, unlaunched):
                     session.emit(Notice(text, closing=True))
+            for text in _not_emulated(self.builds, request.emulate):
+                session.emit(Notice(text, closing=True))
             diagnoses.run(session)
         if self._baseline_writer:
             self._baseline_writer.write()
@@ -168,9 +171,21 @@ def _emulation_advice(session: Session, unlaunched: Unlaunched) -> Iterator[str]
     backends: dict[str, set[str]] = {}
     for target, build, _ in session.planned.values():
         is_skipped = target.note == INTERPRETED and target.number in unlaunched.with_skips
-        if target.cases and (target.note == BUILT_ONLY or is_skipped):
-            offered = find_backend(target.backend).emulates
+        lacks_features = target.slot == NOWHERE and build.kernel.requires
+        if target.cases and (target.note == BUILT_ONLY or is_skipped or lacks_features):
+            offered = tuple(set(find_backend(target.backend).emulates) - {*build.kernel.emulate})
             for emulator in emulators_of(replace(build.kernel, emulate=offered)):
                 backends.setdefault(emulator.name, set()).add(target.backend)
-    for name, found in backends.items():
+    for name, found in sorted(backends.items()):
         yield f"`--emulate {name}` launches {' and '.join(sorted(found))} kernels without a device"
+
+
+def _not_emulated(builds: Sequence[Build], names: Sequence[str]) -> Iterator[str]:
+    """Names the kernels that ran on none of their emulators, and each flag that had no use."""
+    kernels = {build.kernel_index: build.kernel for build in builds}.values()
+    offered = {kernel.name: emulators_of(kernel) for kernel in kernels if kernel.emulate}
+    used = {emulator.name for emulators in offered.values() for emulator in emulators}
+    for name in sorted(set(names) - used):
+        yield f"`--emulate {name}` did nothing: no kernel of this run is for that device"
+    if used and (left := [name for name, emulators in offered.items() if not emulators]):
+        yield f"not emulated, being written for other hardware: {listed(left)}"

@@ -12,7 +12,7 @@ from orchestrator.pools.base import DiscoveryDone, NodeFound, Pool, PoolLost, Po
 from orchestrator.reports.console import open_console, print_tables
 from orchestrator.reports.text import Field, Table, one_line
 from orchestrator.run.placement import DeviceNeeds, Hardware
-from workers.backends import backend_names, find_backend, find_kind
+from workers.backends import all_backends, backend_names, find_backend, find_kind
 from workers.model.device import Device, NodeReport
 from workers.model.job import Settings
 
@@ -26,7 +26,8 @@ class Inventory(NamedTuple):
 
 def take_inventory(pool: Pool) -> Inventory:
     found = Inventory([], [])
-    pool.start(PoolSetup([], Settings(), backend_names()))
+    tools = (name for needs in _emulator_needs().values() for name in needs.probes)
+    pool.start(PoolSetup([], Settings(), list(dict.fromkeys([*backend_names(), *tools]))))
     while True:
         for event in pool.poll(1.0):
             match event:
@@ -47,7 +48,7 @@ def print_inventory(inventory: Inventory, as_json: bool) -> None:
             print(msgspec.json.encode(node, order="deterministic").decode())
     else:
         nodes = [node for node in inventory.nodes if node.devices]
-        tables = [table(node) for node in nodes for table in (_devices, _backends)]
+        tables = [table(node) for node in nodes for table in (_devices, _backends, _emulators)]
         print_tables(open_console(), tables)
     empty = [f"node {node.node} offers no device" for node in inventory.nodes if not node.devices]
     faults = [f"node {n.node}: {n.card_fault}" for n in inventory.nodes if n.card_fault]
@@ -78,6 +79,30 @@ def _span(devices: list[Device]) -> str:
 def _backends(node: NodeReport) -> Table:
     rows = [[Field(one_line(name)), *_state(node, name)] for name in backend_names()]
     return Table(f"Back ends of {one_line(node.node)}", ["back end", "state", ""], rows)
+
+
+def _emulator_needs() -> dict[tuple[str, str], DeviceNeeds]:
+    return {
+        (name, backend): DeviceNeeds(backend, ("cpu",), tools=each.emulator_tools(name, None))
+        for backend, each in all_backends().items()
+        for name in each.emulates
+    }
+
+
+def _emulators(node: NodeReport) -> Table:
+    rows = []
+    for (name, backend), needs in sorted(_emulator_needs().items()):
+        broken = [node.broken[probe] for probe in needs.probes if probe in node.broken]
+        missing = [node.missing[probe] for probe in needs.probes if probe in node.missing]
+        state = Field("broken", "error") if broken else Field("ready", "pass")
+        if missing and not broken:
+            is_partial = needs.probes[0] not in node.missing
+            state = Field("partly installed" if is_partial else "not installed", "skip")
+        advice = Field(one_line("; ".join(dict.fromkeys([*broken, *missing]))))
+        rows.append([Field(one_line(name)), Field(one_line(backend)), state, advice])
+    return Table(
+        f"Emulators of {one_line(node.node)}", ["--emulate", "back end", "state", ""], rows
+    )
 
 
 def _state(node: NodeReport, name: str) -> tuple[Field, Field]:

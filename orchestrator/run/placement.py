@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from workers.backends import emulators_of, find_backend, find_kind
+from workers.backends import emulators_of, find_backend, find_kind, required_features
 from workers.model.device import Device, Emulator, NodeReport
 from workers.model.kernel import Kernel
 
@@ -40,12 +40,23 @@ class DeviceGroup(NamedTuple):
 
 def device_needs(kernel: Kernel, note: str | None = None, slot: str = "") -> DeviceNeeds:
     """What a kernel needs. With a `note`, what a CPU needs to build, interpret or emulate it."""
-    kinds = ("cpu",) if note else find_backend(kernel.backend).runs_on
-    emulator = next((each for each in emulators_of(kernel) if each.model == slot), None)
-    features = () if note in (BUILT_ONLY, EMULATED) else kernel.requires
-    tools = find_backend(kernel.backend).tools(kernel)
-    required = frozenset(name.lower() for name in features)
-    return DeviceNeeds(kernel.backend, kinds, required, tools, emulator)
+    backend = find_backend(kernel.backend)
+    if note == EMULATED:
+        return emulator_needs(kernel, next(e for e in emulators_of(kernel) if e.model == slot))
+    kinds = ("cpu",) if note else backend.runs_on
+    required = frozenset() if note == BUILT_ONLY else required_features(kernel)
+    return DeviceNeeds(kernel.backend, kinds, required, backend.tools(kernel))
+
+
+def emulator_needs(kernel: Kernel, emulator: Emulator) -> DeviceNeeds:
+    tools = find_backend(kernel.backend).emulator_tools(emulator.name, kernel)
+    return DeviceNeeds(kernel.backend, ("cpu",), tools=tools, emulator=emulator)
+
+
+def probes_of(kernel: Kernel) -> set[str]:
+    """All that the nodes must be asked about for this kernel."""
+    every = [device_needs(kernel), *(emulator_needs(kernel, e) for e in emulators_of(kernel))]
+    return {name for needs in every for name in needs.probes}
 
 
 def device_label(device: Device) -> str:
@@ -107,8 +118,21 @@ class Hardware:
 
     def emulated_slots(self, kernel: Kernel) -> list[str]:
         """One for each emulator that is asked for, whatever `--spread` says."""
-        every = (device_needs(kernel, EMULATED, each.model) for each in emulators_of(kernel))
+        every = (emulator_needs(kernel, each) for each in emulators_of(kernel))
         return [slot for needs in every for slot in self.slots(needs)]
+
+    def absent_emulators(self, kernel: Kernel) -> list[str]:
+        """For each emulator that is asked for and that no node can run, what to install."""
+        reasons = []
+        for emulator in emulators_of(kernel):
+            if not self.slots(needs := emulator_needs(kernel, emulator)):
+                nodes = self.nodes.values()
+                faults = (_first(each.broken | each.missing, needs) for each in nodes)
+                why = next(filter(None, faults), None) or self.why_not(needs)
+                reasons.append(
+                    f"{kernel.backend} kernels cannot be emulated as {emulator.name}: {why}"
+                )
+        return list(dict.fromkeys(reasons))
 
     def cpu_fallback(self, kernel: Kernel) -> str | None:
         """`BUILT_ONLY` or `INTERPRETED`, if a CPU must take over for a kind of device that is

@@ -231,7 +231,8 @@ class Planner:
         for check in checks:
             for planned in self._unqueued(check, nowhere=True):
                 skips.append(self.progress.queue(planned))
-                skips[-1].skip_reason = self._hardware.why_not(planned.group.needs)
+                absent = "; ".join(self._hardware.absent_emulators(planned.build.kernel))
+                skips[-1].skip_reason = absent or self._hardware.why_not(planned.group.needs)
         return skips
 
     def _unqueued(self, check: CheckRequest, nowhere: bool) -> list[PlannedTarget]:

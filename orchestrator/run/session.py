@@ -16,7 +16,7 @@ from orchestrator.run.build_inputs import InputLedger
 from orchestrator.run.case_queue import PlannedTarget
 from orchestrator.run.device_use import DeviceUse
 from orchestrator.run.journal import Journal, RunRecord
-from orchestrator.run.placement import DeviceGroup, Hardware, device_label, device_needs
+from orchestrator.run.placement import DeviceGroup, Hardware, device_label, device_needs, probes_of
 from orchestrator.run.planner import CheckRequest, Planner, RunOrder, Split
 from orchestrator.run.request import Resources
 from orchestrator.run.scheduler import Scheduler
@@ -72,7 +72,7 @@ class Session:
     def begin(self, kernels: Sequence[Kernel]) -> None:
         """Nodes are asked only about the back ends of these kernels, since asking takes time."""
         self._use.backends = frozenset(each.backend for each in kernels)
-        backends = {name for each in kernels for name in device_needs(each).probes}
+        backends = {name for each in kernels for name in probes_of(each)}
         backends.update(requirement.backend for requirement in self._resources.require)
         record = self._record
         self._pool.start(base.PoolSetup(record.kernels, record.started.settings, sorted(backends)))
@@ -126,6 +126,9 @@ class Session:
             is_bundled = Path(kernel.root).is_relative_to(BUNDLED)
             if broken.intersection([kernel.backend] if is_bundled else device_needs(kernel).probes):
                 self.incomplete.append(skip.skip_reason or "")
+        kernels = {each.target.kernel_index: each.build.kernel for each in self.planned.values()}
+        absent = (why for each in kernels.values() for why in self.hardware.absent_emulators(each))
+        self.incomplete += [why for why in dict.fromkeys(absent) if why not in self.incomplete]
         self._scheduler.add(skips)
         self._work(until)
         self._abandon()

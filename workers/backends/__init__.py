@@ -92,8 +92,14 @@ def emulator_names() -> list[str]:
 
 def emulators_of(kernel: Kernel) -> list[Emulator]:
     """Those that are asked for, and have all that the kernel requires."""
-    offered = (find_backend(kernel.backend).emulator(name, kernel) for name in kernel.emulate)
-    return [each for each in offered if each and each.features.issuperset(kernel.requires)]
+    backend, required = find_backend(kernel.backend), required_features(kernel)
+    offered = (each for name in kernel.emulate for each in backend.emulators(name, kernel))
+    return [each for each in offered if required <= each.features]
+
+
+def required_features(kernel: Kernel) -> frozenset[str]:
+    implied = find_backend(kernel.backend).implied_features(kernel) if kernel.emulate else ()
+    return frozenset(name.lower() for name in (*kernel.requires, *implied))
 
 
 def kernel_environment(backend: Backend, device: Device) -> dict[str, str]:

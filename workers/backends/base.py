@@ -278,6 +278,18 @@ class Backend(ABC):
         """
         return None
 
+    def emulators(self, name: str, kernel: Kernel) -> list[Emulator]:
+        """As `emulator`, for a name that stands for several models. Each runs every case."""
+        return [found] if (found := self.emulator(name, kernel)) else []
+
+    def emulator_tools(self, name: str, kernel: Kernel | None) -> tuple[str | None, ...]:
+        """As `tools`, on one of `emulates`. With no kernel: all, the most needed first."""
+        return self.tools(kernel) if kernel else (None,)
+
+    def implied_features(self, kernel: Kernel) -> tuple[str, ...]:
+        """What an emulated kernel requires without saying so, as its flags or headers show."""
+        return ()
+
     def cannot_use(self, kind: str) -> str | None:
         """Why this installation cannot use a kind of device in `runs_on`, and what to install."""
         return None
@@ -316,6 +328,10 @@ class Backend(ABC):
 
     def prepare(self, kernel: Kernel) -> None:  # noqa: B027
         """Cache what every child would work out anew. Runs where children are forked from."""
+
+    def prepare_emulated(self, kernel: Kernel, emulator: Emulator) -> None:
+        """As `prepare`, where the children emulate."""
+        self.prepare(kernel)
 
     def compiles_per_shape(self, mode: str | None) -> bool:
         """Whether each new shape costs a compilation or the like; such builds get fewer shapes."""

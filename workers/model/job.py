@@ -81,6 +81,8 @@ class BuildReport(Struct, frozen=True):
     """By absolute path. A worker leaves out those that it has reported."""
     missed: list[str]
     """Paths from the kernel's root, which the driver must not have either."""
+    processor: str = ""
+    """The emulated processor that it was built for, with other tools than the node's own."""
 
 
 class Reply(Struct, frozen=True):

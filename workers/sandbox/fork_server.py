@@ -96,7 +96,10 @@ class ForkServer:
         self._modules |= modules
         self._build, self._matrix = build, None
         with _deadline(), suppress(Exception):  # The child hits the same error, and reports it.
-            self._backend.prepare(build.kernel)
+            if emulator := self._config.device.emulator:
+                self._backend.prepare_emulated(build.kernel, emulator)
+            else:
+                self._backend.prepare(build.kernel)
             if build.kernel.function and self._backend.forkable:
                 _import(modules_for(build.kernel.function))
             if ":" not in build.kernel.op:
