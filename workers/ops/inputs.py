@@ -98,8 +98,18 @@ def _alike(draw: Draw) -> Mapping[str, Array]:
     }
 
 
-def spikes(name: str) -> dict[str, ProfileFunction]:
-    return {"spikes": along_rows(_spikes, name)}
+def confident_rows(draw: Draw, name: str) -> tuple[Array, tuple[Array, Array]]:
+    """Logits with spikes, and the places of every other one, which the caller should label.
+
+    The other classes of those rows share a probability of 10⁻¹ to 10⁻⁴, as in a trained model.
+    """
+    m, k = draw.shapes[name]
+    if not m or not k:
+        return np.zeros((m, k)), (np.zeros(0, int), np.zeros(0, int))
+    logits, rows = _spikes(draw, m, k), np.arange(1, m, 2)
+    at = rows, logits[rows].argmax(1)
+    logits[at] = np.log(k) + draw.rng.uniform(3, 9, rows.size)
+    return logits, at
 
 
 def _signs(draw: Draw, rows: int, k: int) -> Array:
@@ -138,7 +148,7 @@ def indices(name: str, dim: str) -> Domain:
     return Domain(low=0, make=lambda draw: draw_indices(draw, name, dim))
 
 
-SPIKES = spikes("x")
+SPIKES = {"spikes": along_rows(_spikes)}
 SPARSE = {"sparse": along_rows(_sparse)}
 BALANCED = {"whole": along_rows(_balanced)}
 ZEROS = {"zeros": along_rows(lambda draw, rows, k: np.zeros((rows, k)))}

@@ -47,6 +47,8 @@ class Slope:
     value: Formula
     terms: Formula | None = None
     """The largest term of a usual formula that cancels. The error is relative to it."""
+    stored_terms: Formula | None = None
+    """The same for terms that may be rounded to 16 bits, if those must be smaller."""
     exponent: Formula | None = None
     """The argument of an `exp` in a usual formula, whose rounding the result magnifies."""
     kinks: Callable[[Values], Iterable[Kink]] | None = None
@@ -166,6 +168,7 @@ def _gradient_bound(v: Values, name: str, slope: Slope, undefined: Array) -> Err
 
     upstream, size, narrowest = np.abs(v.dy), finite_abs(gradient), storage(v)
     terms = np.maximum(size, upstream * finite_abs(slope.terms(v))) if slope.terms else size
+    stored = np.maximum(size, upstream * slope.stored_terms(v)) if slope.stored_terms else terms
     exponent = finite_abs(slope.exponent(v)) if slope.exponent else 0.0
     near_overflow = size > np.minimum(upstream, 1) * (narrowest.largest / 4)
     # A tiny dy underflows in its first product, as in -0.5·dy, before the rest of the slope.
@@ -175,7 +178,7 @@ def _gradient_bound(v: Values, name: str, slope: Slope, undefined: Array) -> Err
         scale=2 * FEW * terms + 4 * exponent * size,  # Many slopes square a library's result.
         # An exp that underflows is often multiplied by its own argument, as in silu.
         underflow=underflows + (1 + exponent) * upstream,
-        stored=STORED_STEPS * (terms + underflows * narrowest.tiny) + exponent * size,
+        stored=STORED_STEPS * (stored + underflows * narrowest.tiny) + exponent * size,
         unjudged=unjudged | near_overflow,
         between=between,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
 from workers.ops.bounds import finite_abs, overflows, storage
+from workers.ops.bounds.labels import CANCELLATION
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 from workers.ops.pointwise import EXP_LIMITS, FEW, LIBRARY, ROUNDED, ErrorFormula, Slope, pointwise
 from workers.ops.special import sigmoid, softplus, times
@@ -28,10 +29,18 @@ def _bce_bound(v: Values) -> ErrorBound:
     return ErrorBound(FEW * largest, stored=3 * largest)
 
 
+_BCE_SLOPE = Slope(
+    lambda v: sigmoid(v.logits) - v.target,
+    terms=lambda v: 1.0,
+    # A rounded probability must keep its distance from 0 and from 1, whichever is nearer.
+    stored_terms=lambda v: np.minimum(CANCELLATION * sigmoid(-np.abs(v.logits)), 1),
+)
+
+
 def _labels(draw: Draw) -> dict[str, Array]:
     """Targets of exactly 0 or 1, with logits up to ±inf that agree or disagree with them."""
     rng, shape = draw.rng, draw.shapes["logits"]
-    sizes = rng.choice([0, 1, 20, 100, 1e4, 1e30, np.inf], shape)
+    sizes = rng.choice([0, 1, 7, 20, 100, 1e4, 1e30, np.inf], shape)
     return {
         "logits": sizes * rng.choice([-1, 1], shape),
         "target": rng.integers(0, 2, draw.shapes["target"]) * 1.0,
@@ -93,7 +102,7 @@ OPS = (
             "its two terms may be rounded to 16 bits",
             _bce_bound,
         ),
-        {"logits": Slope(lambda v: sigmoid(v.logits) - v.target, terms=lambda v: 1.0)},
+        {"logits": _BCE_SLOPE},
         domains={"logits": Domain(points=EXP_LIMITS), "target": _PROBABILITY},
         own_profiles={"labels": _labels},
     ),

@@ -6,8 +6,9 @@ from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
 from workers.ops.bounds.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.bounds.inexact import Inexact, exact
+from workers.ops.bounds.labels import logits_gradient
 from workers.ops.bounds.moments import inexact_squares
-from workers.ops.inputs import NO_MASKS, draw_indices, long_rows, spikes, split_rows
+from workers.ops.inputs import NO_MASKS, confident_rows, draw_indices, long_rows, split_rows
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
@@ -28,6 +29,20 @@ def _shares(draw: Draw) -> Array:
     shares[:, -1:] += 0.1
     shares /= shares.sum(1, keepdims=True)
     return shares
+
+
+def _spikes(draw: Draw) -> dict[str, Array]:
+    logits, at = confident_rows(draw, "logits")
+    target = _targets(draw)
+    target[at[0]] = at[1]
+    return {"logits": logits, "target": target}
+
+
+def _soft_spikes(draw: Draw) -> dict[str, Array]:
+    logits, at = confident_rows(draw, "logits")
+    target = _shares(draw)
+    target[at[0]], target[at] = 0, 1
+    return {"logits": logits, "target": target}
 
 
 def _picked(rows: Array, target: Array, ignore_index: int) -> Array:
@@ -55,10 +70,9 @@ def _cross_entropy_bound(v: Values) -> ErrorBound:
 
 
 def _cross_entropy_gradient_bound(v: Values) -> ErrorBound:
-    p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
-    dlogits: Inexact = (p - _one_hot(v)).stored() * v.dy[:, None]
+    dlogits = logits_gradient(exact(v, v.logits), _one_hot(v) * 1.0, v.dy[:, None])
     # An ignored row may be multiplied by 0, which keeps its NaN.
-    return dlogits.where(_kept(v) | ~np.isfinite(p.error)).bound(v.dlogits)
+    return dlogits.where(_kept(v) | ~np.isfinite(dlogits.error)).bound(v.dlogits)
 
 
 def _soft_cross_entropy(logits: Array, target: Array) -> Array:
@@ -73,9 +87,7 @@ def _soft_bound(v: Values) -> ErrorBound:
 
 
 def _soft_gradient_bound(v: Values) -> ErrorBound:
-    p = Exponentials(exact(v, v.logits)).recomputed(stored=True).stored()
-    weights = (exact(v, v.target) * exact(v, v.dy[:, None])).stored()
-    return (p * weights.sum(1) - weights).bound(v.dlogits)
+    return logits_gradient(exact(v, v.logits), v.target, v.dy[:, None]).bound(v.dlogits)
 
 
 def _length(x: Array) -> Array:
@@ -145,7 +157,7 @@ OPS = [
         differentiable=("logits",),
         gradient=lambda v: np.where(_kept(v), (softmax(v.logits) - _one_hot(v)) * v.dy[:, None], 0),
         gradient_error=_cross_entropy_gradient_bound,
-        own_profiles=spikes("logits"),
+        own_profiles={"spikes": _spikes},
         extra_cases=long_rows("spikes") + split_rows("masked", "large"),
     ),
     Op(
@@ -163,7 +175,7 @@ OPS = [
         ),
         gradient_error=_soft_gradient_bound,
         without=NO_MASKS,
-        own_profiles=spikes("logits"),
+        own_profiles={"spikes": _soft_spikes},
     ),
     Op(
         name="nll_loss",

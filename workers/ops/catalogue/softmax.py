@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from workers.model.bound import ErrorBound
+from workers.model.dtypes import Array
 from workers.ops.bounds.exponentials import Exponentials, log_softmax, softmax
 from workers.ops.bounds.inexact import exact
-from workers.ops.inputs import RISING, SOFTMAX_CASES, SPIKES, ZEROS
-from workers.ops.op import Op, Values
+from workers.ops.bounds.labels import logits_gradient
+from workers.ops.inputs import RISING, SOFTMAX_CASES, SPIKES, ZEROS, confident_rows
+from workers.ops.op import Draw, Op, Values
 
 UNDEFINED = "a row with +inf, or with only −inf, is not judged"
 
@@ -34,8 +36,15 @@ def _log_softmax_bound(v: Values) -> ErrorBound:
 
 
 def _log_softmax_gradient_bound(v: Values) -> ErrorBound:
-    dy = exact(v, v.dy)
-    return (dy - Exponentials(exact(v, v.x)).recomputed(stored=True) * dy.sum(-1)).bound(v.dx)
+    return logits_gradient(exact(v, v.x), v.dy).bound(v.dx)
+
+
+def _labelled_spikes(draw: Draw) -> dict[str, Array]:
+    """In some rows only the spike has an upstream gradient, as under a cross entropy."""
+    x, at = confident_rows(draw, "x")
+    dy = draw.rng.standard_normal(x.shape)
+    dy[at[0]], dy[at] = 0, dy[at]
+    return {"x": x, "dy": dy}
 
 
 _SOFTMAX = Op(
@@ -60,6 +69,7 @@ _LOG_SOFTMAX = replace(
     bound=f"2k and a few ulp of the larger of x and the logarithm; {UNDEFINED}",
     gradient=lambda v: v.dy - np.exp(v.y) * v.dy.sum(-1, keepdims=True),
     gradient_error=_log_softmax_gradient_bound,
+    own_profiles={**_SOFTMAX.own_profiles, "spikes": _labelled_spikes},
 )
 
 OPS = (_SOFTMAX, _LOG_SOFTMAX)
