@@ -38,6 +38,7 @@ class StrictTable(Struct, forbid_unknown_fields=True):
 class LaunchTable(StrictTable):
     entry: Annotated[Text, _doc("The function to call.")] | None = None
     args: Annotated[list[ExpressionForm], _doc("Its arguments, in order.")] | None = None
+    returns: Annotated[Text, _doc("The one-element output that it returns by value.")] | None = None
     grid: Annotated[list[ExpressionForm], _doc("Blocks along each axis.")] | None = None
     block: Annotated[list[ExpressionForm], _doc("Threads of a block along each axis.")] | None = (
         None

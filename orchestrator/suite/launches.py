@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.suite.conditions import checked, default_constants, sample_names, sample_tensor
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ExpressionForm, LaunchTable
-from orchestrator.suite.mistakes import MistakeError
+from orchestrator.suite.mistakes import MistakeError, choose
 from orchestrator.suite.sources import FileBundle, LocalPath, function_named
 from workers.backends.arguments import launch_names
 from workers.backends.base import Backend
@@ -102,7 +102,11 @@ def read_launch(
         return draft.each(items, read, *_keys(direction), key)
 
     args = expressions("args", ARGUMENT_KINDS)
-    is_whole = args is not None and len(args) == len(table.args or ())
+    returns = None
+    if table.returns:
+        with draft.at(*_keys(direction), "returns"):
+            returns = _returned(table.returns, kernel, op, direction, backend)
+    is_whole = args is not None and len(args) == len(table.args or ()) and not table.returns
     if is_whole and backend.convention == "native" and "inplace" not in draft.broken:
         with draft.at(*_keys(direction), "args"):
             _check_an_output_is_passed(args or (), kernel, op, direction)
@@ -114,7 +118,21 @@ def read_launch(
         forward.grid if grid is None else grid or None,
         forward.block if block is None else block or None,
         shared[0] if shared else forward.shared_memory,
+        returns,
     )
+
+
+def _returned(written: str, kernel: Kernel, op: Op, direction: Direction, backend: Backend) -> str:
+    if not backend.returnable:
+        raise MistakeError(f"the {backend.name} back end has no use for it")
+    name = choose(written, op.read_and_written(direction)[1], f"output of {op.name}")
+    sizes = next(t.sizes for t in op.parsed.tensors if t.name == op.primal_of.get(name, name))
+    if sizes is None or set(sizes) - {"1"}:
+        raise MistakeError(f"`{name}` may have more than one element; pass it in `args`")
+    if refused := {variant.dtypes[name] for variant in kernel.variants} - {*backend.returnable}:
+        known = ", ".join(backend.returnable)
+        raise MistakeError(f"`{name}` is {min(refused)}, and a function can return {known}")
+    return name
 
 
 def check_buffers(draft: Draft, kernel: Kernel, op: Op, backend: Backend) -> None:

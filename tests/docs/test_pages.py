@@ -66,7 +66,7 @@ def test_the_suites_of_the_reference_pages_load(tmp_path, page):
     suites = list(blocks(DOCS / page, "toml"))
     assert suites
     for block in suites:
-        named = re.findall(r'"([\w/]+\.(?:c|cpp|cu|a|py|toml))"', block.text)
+        named = re.findall(r'"([\w/]+\.(?:c|cpp|cu|a|so|py|toml))"', block.text)
         suite = f'{block.text}\n[[kernel]]\nop = "exp"\nentry = "numpy:exp"'
         files = {"s.toml": suite, "my_ops.py": own_op, "include/any.h": ""}
         write_files(tmp_path, dict.fromkeys(named, "") | files)

@@ -46,8 +46,13 @@ def launch_names(kernel: Kernel, op: Op, direction: Direction) -> set[str]:
 
 
 def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[Expression]:
+    """The entry's arguments, and then the place for its return value if it has one."""
     launch = kernel.launch(direction)
     texts = default_args(op, direction) if launch is None or launch.args is None else launch.args
+    if launch and launch.returns:
+        if launch.args is None:
+            texts = tuple(text for text in texts if text != launch.returns)
+        texts = (*texts, launch.returns)
     return [parse(text) for text in texts]
 
 

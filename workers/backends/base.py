@@ -232,6 +232,8 @@ class Backend(ABC):
     """Ways to run a kernel, such as eager or compiled. The first is the default."""
     layouts: tuple[Layout, ...] = get_args(Layout)
     autodiff: bool = False
+    returnable: tuple[str, ...] = ()
+    """The dtypes that a native entry may return. That output is then the last of a call's args."""
     preload: tuple[str, ...] = ()
     """Slow imports that start no thread, so that children can be forked with them loaded."""
     forkable: bool = True

@@ -18,6 +18,8 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     """Blocks (work-groups) along each axis."""
     block: tuple[str, ...] | None = None
     shared_memory: str | None = None
+    returns: str | None = None
+    """The output of one element that the entry returns by value."""
 
 
 class Buffer(Struct, frozen=True, omit_defaults=True):

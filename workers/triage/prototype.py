@@ -59,6 +59,8 @@ def _mismatches(parameters: list[SourceParameter], matrix: Matrix, case: Case) -
     """A hint for each disagreement, the most specific first."""
     kernel, op, dtypes = matrix.kernel, matrix.op, matrix.variant.dtypes
     arguments = argument_expressions(kernel, op, case.direction)
+    if (launch := kernel.launch(case.direction)) and launch.returns:
+        arguments.pop()
     passed = [argument.text for argument in arguments]
     in_order = f"it is passed ({', '.join(passed)}); give its own arguments in `args`."
     if len(parameters) > len(arguments):

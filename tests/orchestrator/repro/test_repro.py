@@ -61,6 +61,19 @@ def test_a_saved_script_fails_until_its_source_is_mended(folder):
     assert run_script(folder / "a b").returncode == 0
 
 
+@pytest.mark.slow
+def test_a_saved_script_judges_a_returned_value(tmp_path):
+    source = "float dot(const float *a, const float *b, long n) { return *a + *b; }"
+    write_files(tmp_path, {"dot.c": source})
+    keys = FEW_CASES | {"op": "dot", "source": "dot.c", "returns": "y", "shapes": [[1]]}
+    write_suite(tmp_path, {"dot": keys})
+    assert run_suite(tmp_path, "suite.toml", "-j", "1").status == 1
+    assert orchestrate(tmp_path, "repro", "dot/float32/1", "--save", "saved").status == 1
+    assert run_script(tmp_path / "saved").returncode == 1
+    write_files(tmp_path, {"saved/kernel/dot.c": source.replace("+", "*")})
+    assert run_script(tmp_path / "saved").returncode == 0
+
+
 @pytest.mark.parametrize(
     ("name", "words", "script_status"),
     [

@@ -161,3 +161,19 @@ def test_an_array_function_is_held_to_the_signature(causes, function, cause):
 def test_an_array_that_is_left_empty_does_not_hold_the_reference(causes):
     found = causes(lambda x: np.empty_like(x), "relu", shapes=[[4000]], inputs="normal")
     assert found in ({("value", "mismatch")}, {("memory", "unwritten")})  # As the heap has it.
+
+
+DOT = """
+    DTYPE dot(const DTYPE *a, const DTYPE *b, int64_t n) {
+        DTYPE total = 0;
+        for (int64_t i = FIRST; i < n; i++) total += a[i] * b[i];
+        return total;
+    }
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_returned_value_is_judged_as_the_output(causes, dtype):
+    keys = {"returns": "y", "dtypes": [dtype], "shapes": [[0], [5]]}
+    assert not causes(DOT.replace("FIRST", "0"), "dot", **keys)
+    assert causes(DOT.replace("FIRST", "1"), "dot", **keys) == {("value", "mismatch")}

@@ -149,6 +149,20 @@ def test_matrix_products_are_sums_of_products():
     assert_close(reference("scaled_matmul", a, b, rows, bias), np.outer(rows, bias) * y)
 
 
+@pytest.mark.parametrize("trans_a", [False, True])
+@pytest.mark.parametrize("trans_b", [False, True])
+def test_blas_routines_are_scipy_s(trans_a, trans_b):
+    a, b, c = normal(3, 4), normal(4, 5), normal(3, 5)
+    x, a, b = b[:, 0], a.T if trans_a else a, b.T if trans_b else b
+    for beta, start in ((1.3, c), (0, c * NAN)):
+        attrs = {"alpha": 0.7, "beta": beta, "trans_a": trans_a}
+        expected = linalg.blas.dgemm(a=a, b=b, c=start, trans_b=trans_b, **attrs)
+        assert_close(reference("gemm", a, b, start, trans_b=trans_b, **attrs), expected)
+        assert_close(reference("gemv", a, x, start[:, 0], **attrs), expected[:, 0])
+    assert_close(reference("dot", c[0], c[1]), linalg.blas.ddot(c[0], c[1]))
+    assert_close(reference("axpy", c[0], c[1]), linalg.blas.daxpy(c[0], c[1].copy(), a=0.7))
+
+
 @pytest.mark.parametrize(
     ("stride", "padding", "dilation", "groups"), [(1, 0, 1, 1), (2, 1, 1, 2), (3, 2, 2, 2)]
 )

@@ -38,6 +38,8 @@ from workers.backends.c.shared_library import (
     BuildPlan,
     find_compiler,
 )
+from workers.model.case import Variant
+from workers.model.dtypes import DTYPES
 from workers.model.kernel import Kernel
 from workers.model.result import Failed, Failure
 
@@ -106,11 +108,16 @@ class KernelFpMode:
 
 
 class CProgram(NativeProgram):
-    def __init__(self, kernel: Kernel, folder: Path, plan: BuildPlan) -> None:
+    def __init__(self, kernel: Kernel, variant: Variant, folder: Path, plan: BuildPlan) -> None:
         self.build_dir = str(folder)
         self._kernel, self._folder, self._holders = kernel, folder, plan.holders
         self._mode = KernelFpMode()
-        self._prototypes: dict[tuple[str, ...], Callable[..., None]] = {}
+        self._returned = {
+            direction: variant.dtypes[launch.returns]
+            for direction in entries_of(kernel)
+            if (launch := kernel.launch(direction)) and launch.returns
+        }
+        self._prototypes: dict[tuple[str, ...], Callable[..., Any]] = {}
         with self._mode.loading():
             self._libraries = {name: self._load(name) for name in plan.libraries}
         self._entries = {key: self._find(entry) for key, entry in entries_of(kernel).items()}
@@ -118,7 +125,15 @@ class CProgram(NativeProgram):
     def launch(self, call: NativeCall) -> None:
         function, values = self._bind(call)
         with self._mode:
-            function(*values)
+            returned = function(*values)
+        if ctype := self._returned.get(call.direction):
+            place = call.args[-1]
+            assert isinstance(place, Region)
+            CTYPES[ctype].from_address(place.address).value = returned
+
+    def launch_facts(self, call: NativeCall) -> dict[str, Any]:
+        ctype = self._returned.get(call.direction)
+        return {"returns": ctype} if ctype else {}
 
     def timer(self, call: NativeCall) -> Timer:
         function, values = self._bind(call)
@@ -132,10 +147,11 @@ class CProgram(NativeProgram):
 
         return timer
 
-    def _bind(self, call: NativeCall) -> tuple[Callable[..., None], list[Any]]:
+    def _bind(self, call: NativeCall) -> tuple[Callable[..., Any], list[Any]]:
         kinds: list[str] = [call.direction]
         values: list[Any] = []
-        for argument in call.args:
+        returned = CTYPES.get(self._returned.get(call.direction, ""))
+        for argument in call.args[:-1] if returned else call.args:
             if argument is None or isinstance(argument, Region):
                 kinds.append(POINTER)
                 values.append(argument and argument.address)
@@ -144,7 +160,7 @@ class CProgram(NativeProgram):
                 values.append(argument.value)
         key = tuple(kinds)
         if key not in self._prototypes:
-            prototype = ctypes.CFUNCTYPE(None, *(CTYPES[kind] for kind in kinds[1:]))
+            prototype = ctypes.CFUNCTYPE(returned, *(CTYPES[kind] for kind in kinds[1:]))
             self._prototypes[key] = prototype(self._entries[call.direction])
         return self._prototypes[key], values
 
@@ -184,6 +200,7 @@ class CBackend(Backend):
     name = "c"
     aliases = ("c++", "cpp")
     convention = "native"
+    returnable = tuple(name for name in CTYPES if name in DTYPES)
     checks_heap = True
     loads_driver = False
     compiles_at_launch = False
@@ -252,7 +269,7 @@ class CBackend(Backend):
         kernel = request.kernel
         defines = define_flags(kernel, request.variant, request.op, C_TYPES)
         recipe = shared_library.plan(kernel, defines)
-        return CProgram(kernel, shared_library.build(kernel, recipe), recipe)
+        return CProgram(kernel, request.variant, shared_library.build(kernel, recipe), recipe)
 
 
 BACKEND = CBackend()

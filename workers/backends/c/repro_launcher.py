@@ -21,10 +21,14 @@ def load(case: Any, folder: Path) -> Any:
     entry = next(each[name] for each in libraries[::-1] for name in names if hasattr(each, name))
 
     def launch(how: Any, arguments: list[Any]) -> None:
+        place = arguments.pop() if "returns" in how else None
+        entry.restype = place and np.ctypeslib.as_ctypes_type(place.array.dtype)
         values = [c_value(argument) for argument in arguments]
         libm.fesetenv(kernels)
-        entry(*values)
+        returned = entry(*values)
         libm.fesetenv(ours)
+        if place:
+            place.array[...] = returned
 
     return launch
 

@@ -93,6 +93,11 @@ def products_bound(
         squares=combine(size_a * size_a, size_b * size_b),
         whole=is_whole(a, b),
     )
+    return on_matrix_units(values, bound, count)
+
+
+def on_matrix_units(values: Values, bound: ErrorBound, count: int) -> ErrorBound:
+    """Widens the bound of `count` products for narrow operands, which a matrix unit may add."""
     if bound.typical is None or all(d.size >= values.compute.size for d in values.dtypes.values()):
         return bound
     # Truncation errs to one side, so it grows faster with the count than rounding does.
