@@ -35,6 +35,8 @@ class Target(Struct, frozen=True):
     """The op's family in the catalogue. Empty for a user's op."""
     has_example: bool = False
     """Whether the op is a `reference` with an example."""
+    sanitized: bool = False
+    """Whether `sanitize` was asked for, and applies to it."""
 
     @property
     def label(self) -> str:

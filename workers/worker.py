@@ -38,7 +38,7 @@ class Worker:
     ) -> None:
         self._new_client = InProcessClient if in_process else ServerClient
         self._device, self._kernels, self._settings = device, kernels, settings
-        self._clients: dict[tuple[str, Emulator | None], Client] = {}
+        self._clients: dict[tuple[str, Emulator | None, tuple[str, ...]], Client] = {}
         self._runners: dict[tuple[int, str, Emulator | None], SupervisedRunner] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -47,10 +47,9 @@ class Worker:
         self._builds_by_references = Counter(
             reference_key(k, v) for k in kernels for v in k.variants for _ in _slots(k)
         )
-        backends = dict.fromkeys(kernel.backend for kernel in kernels if not kernel.emulate)
-        for name in backends:
-            if device.kind in find_backend(name).runs_on:
-                self._client(name)  # It starts up while the driver plans.
+        for kernel in kernels:
+            if not kernel.emulate and device.kind in find_backend(kernel.backend).runs_on:
+                self._client(kernel)  # It starts up while the driver plans.
                 break
 
     def wait_until_up(self) -> None:
@@ -86,12 +85,15 @@ class Worker:
         processor = emulator.name if emulator and emulator.kind == CPU.name else ""
         return BuildReport(runner.kernel.name, stamp.tools, new, stamp.missed, processor)
 
-    def _client(self, backend: str, emulator: Emulator | None = None) -> Client:
+    def _client(self, kernel: Kernel, emulator: Emulator | None = None) -> Client:
+        backend = kernel.backend
+        preloads = () if emulator else find_backend(backend).preloads(kernel)
         with self._lock:
             if self._closed:
                 raise WorkerLost("the worker is closed")
-            if (key := (backend, emulator)) not in self._clients:
-                config = ServerConfig(backend, self._device.emulating(emulator), self._settings)
+            if (key := (backend, emulator, preloads)) not in self._clients:
+                device = self._device.emulating(emulator)
+                config = ServerConfig(backend, device, self._settings, preloads=preloads)
                 self._clients[key] = self._new_client(config, self._references)
             return self._clients[key]
 
@@ -101,10 +103,7 @@ class Worker:
         if runner is None:
             builds = self._builds_by_references[reference_key(kernel, variant)]
             build = LoadBuild(kernel, variant, bool(kernel.tune or builds > 1))
-            client, device = (
-                self._client(kernel.backend, emulator),
-                self._device.emulating(emulator),
-            )
+            client, device = self._client(kernel, emulator), self._device.emulating(emulator)
             runner = SupervisedRunner(client, build, device, self._settings)
         self._runners[key] = runner
         if len(self._runners) > KEPT_RUNNERS:

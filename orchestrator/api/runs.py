@@ -73,6 +73,7 @@ def run_suite(
     strict: bool = False,
     tier: Tier | None = None,
     emulate: Names = (),
+    sanitize: bool = False,
 ) -> SuiteRun:
     """The keywords are the flags of `orchestrate run`. Raises `UsageError` for a wrong suite.
 
@@ -89,6 +90,7 @@ def run_suite(
         store=Path(store),
         strict=strict,
         emulate=parse_emulate([emulate] if isinstance(emulate, str) else emulate),
+        sanitize=sanitize,
     )
     with documented_errors():
         return SuiteRun(Run(request), address, ray or address is not None)

@@ -109,6 +109,10 @@ Require = Annotated[
 Emulate = Annotated[
     Texts, repeatable("--emulate", "NAME", "Run on an emulator: `cuda` for CUDA and Triton.")
 ]
+Sanitize = Annotated[
+    bool,
+    Option("--sanitize", help="C and C++ under ASan and UBSan; CUDA under compute-sanitizer."),
+]
 Wait = Annotated[float, time_option("--wait", "SECONDS", "Wait for the required devices.")]
 MaxTime = Annotated[
     float | None,

@@ -66,6 +66,7 @@ def run(
     spread: options.SpreadOption = None,
     require: options.Require = None,
     emulate: options.Emulate = None,
+    sanitize: options.Sanitize = False,
     wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
@@ -124,6 +125,7 @@ def run(
             fail_fast=fail_fast,
             strict=strict,
             emulate=parse_emulate(emulate),
+            sanitize=sanitize,
         )
         prepared = Run(request)
         previous = prepared.comparable() if html or markdown else None

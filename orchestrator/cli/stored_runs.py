@@ -135,6 +135,7 @@ def repro(
         Option("--device", metavar="DEVICE", help="Such as cuda:1. The default is like the run's."),
     ] = None,
     emulate: options.Emulate = None,
+    sanitize: options.Sanitize = False,
     deadline: Annotated[
         bool, Option("--deadline/--no-deadline", help="End a launch that outlasts its timeout.")
     ] = True,
@@ -146,7 +147,8 @@ def repro(
     from orchestrator.store import Store
     from orchestrator.suite.emulation import parse_emulate
 
-    stored_case = find_stored_case(Store(store), case_id, run, device, parse_emulate(emulate))
+    how = device, parse_emulate(emulate), sanitize
+    stored_case = find_stored_case(Store(store), case_id, run, *how)
     adopt_environment(stored_case)
     replay(stored_case, choose_case(stored_case, smallest, current), save, deadline)
 

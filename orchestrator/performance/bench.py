@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from orchestrator.events import Listener, ResultsArrived, RunEnded, Timed
-from orchestrator.performance.request import TimingRequest, Workload, with_references
+from orchestrator.performance.request import (
+    TimingRequest,
+    Workload,
+    load_for_timing,
+    with_references,
+)
 from orchestrator.performance.timing_session import (
     ROUNDS,
     TimedCase,
@@ -20,7 +25,6 @@ from orchestrator.run.selection import Build
 from orchestrator.run.session import Session, open_session
 from orchestrator.run.triage import TriageQueue
 from orchestrator.run.tuned import Tuned
-from orchestrator.suite import load_suites
 from workers.model.device import Device
 from workers.model.job import Reply
 
@@ -32,7 +36,7 @@ class Bench:
 
     def __init__(self, request: TimingRequest, tuned: Tuned | None = None) -> None:
         self._request, self._tuned = request, tuned
-        kernels = load_suites(request.suites)
+        kernels = load_for_timing(request.suites)
         if tuned:
             tuned.check(kernels)
         self._workload = Workload(with_references(kernels), request)

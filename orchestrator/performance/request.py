@@ -13,6 +13,7 @@ from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.request import Resources
 from orchestrator.run.selection import Build, Selection, select
 from orchestrator.store import Store
+from orchestrator.suite import load_suites
 from orchestrator.suite.mistakes import MistakeError
 from orchestrator.suite.shapes import expand, fitting
 from workers.backends import backend_for_imports
@@ -54,6 +55,11 @@ def timed_kernel(kernel: Kernel, shapes: Sequence[Shape] = ()) -> Kernel:
 def _given_shapes(op: Op) -> list[Shape]:
     given = [each for each in op.spec.shapes if each.role == "given"] if op.spec else []
     return list({each.sizes: Shape(each.sizes, attrs=each.attrs) for each in given}.values())
+
+
+def load_for_timing(suites: Sequence[str]) -> list[Kernel]:
+    """The suites' kernels without `sanitize`, whose checks would be timed too."""
+    return [replace(kernel, sanitize=False) for kernel in load_suites(suites)]
 
 
 def with_references(kernels: Sequence[Kernel]) -> list[Kernel]:

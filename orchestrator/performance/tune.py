@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.events import Listener, Notice, RunEnded
-from orchestrator.performance.request import TimingRequest, TimingScope, Workload
+from orchestrator.performance.request import TimingRequest, TimingScope, Workload, load_for_timing
 from orchestrator.performance.search import SearchOrder, Space, TuningSearch
 from orchestrator.performance.timing_session import (
     ROUNDS,
@@ -32,7 +32,6 @@ from orchestrator.run.session import Session, open_session
 from orchestrator.run.tuned import Tuned
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
-from orchestrator.suite import load_suites
 from workers.model.device import Device
 from workers.model.job import Reply
 
@@ -77,7 +76,7 @@ class Tune:
         if self._resumed:
             request = as_resumed(request, self._resumed)
         self._request, scope = request, request.scope
-        tunable = [kernel for kernel in load_suites(request.suites) if kernel.tune]
+        tunable = [kernel for kernel in load_for_timing(request.suites) if kernel.tune]
         if not tunable:
             raise UsageError(
                 "no kernel of the suite has parameters to search: give one a key such as "

@@ -46,6 +46,7 @@ class JsonLines:
             "seed": self._seed,
         }
         sometimes = {"mode": target.variant.mode, "params": target.variant.params}
+        shared |= {"sanitized": True} if target.sanitized else {}
         return shared | {k: v for k, v in (*sometimes.items(), ("note", target.note)) if v}
 
 

@@ -211,7 +211,8 @@ def model_of(event: ResultsArrived) -> str:
 
 
 def labelled(name: str, target: Target) -> str:
-    return f"{name} ({target.note})" if target.note else name
+    note = "sanitized" if target.sanitized else target.note
+    return f"{name} ({note})" if note else name
 
 
 def build_label(target: Target) -> str:

@@ -25,7 +25,14 @@ from workers.model.result import (
     Verdict,
 )
 from workers.runner.runner import Runner
-from workers.system.environment import forget_heap_checks, heap_checks, without_secrets
+from workers.system.environment import (
+    forget_preloads,
+    has_sanitizer_options,
+    heap_checks,
+    preloading,
+    sanitizer_options,
+    without_secrets,
+)
 from workers.system.linux import unbuffer_stdout
 from workers.system.tracebacks import own_traceback
 from workers.triage.unsupervised import InProcessWatchdog
@@ -43,7 +50,8 @@ def replay(stored_case: StoredCase, case: Case, save: Path | None, deadlines: bo
     watch = InProcessWatchdog(report, ExitStatus.FAILED, deadlines)
     status = ExitStatus.INCOMPLETE
     try:
-        with watch.watching(find_backend(stored_case.kernel.backend).convention == "array"):
+        backend = find_backend(stored_case.kernel.backend)
+        with watch.watching(backend.convention == "array", _has_sanitizer(stored_case)):
             status = _run(stored_case, case, watch, save)
     except CaseEnded as ended:
         report(ended.verdict)
@@ -64,14 +72,23 @@ def adopt_environment(stored_case: StoredCase) -> None:
     """Sets the environment of a worker's child. Call it before any user's code is imported."""
     backend, failure = find_backend(stored_case.kernel.backend), stored_case.result.failure
     aborted = failure is not None and failure.cause == "SIGABRT"
-    if aborted and backend.checks_heap and (checks := heap_checks()):
+    if _has_sanitizer(stored_case):
+        if not has_sanitizer_options():  # The runtimes read only what a program started with.
+            variables = sanitizer_options() | preloading(backend.preloads(stored_case.kernel))
+            os.execve(sys.executable, sys.orig_argv, os.environ | variables)
+    elif aborted and backend.checks_heap and (checks := heap_checks()):
         # Only a new program can change its allocator. Debuggers follow an exec.
         os.execve(sys.executable, sys.orig_argv, os.environ | checks)
-    forget_heap_checks()
+    forget_preloads()
     variables = without_secrets() | kernel_environment(backend, stored_case.device)
     os.environ.clear()
     os.environ.update(variables)
     unbuffer_stdout()
+
+
+def _has_sanitizer(stored_case: StoredCase) -> bool:
+    kernel = stored_case.kernel
+    return not stored_case.device.emulator and find_backend(kernel.backend).has_sanitizer(kernel)
 
 
 def _run(

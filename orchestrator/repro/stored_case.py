@@ -45,10 +45,14 @@ def find_stored_case(
     run_name: str | None,
     device_name: str | None,
     emulate: Sequence[str] = (),
+    sanitize: bool = False,
 ) -> StoredCase:
     """Loads none of the user's code, so that `adopt_environment` can still take effect."""
     run, (target, ran_on, stored) = _look_up(store, case_id.strip(), run_name, device_name)
     kernel = run.kernels()[target.kernel_index]
+    if sanitize and (why := find_backend(kernel.backend).cannot_sanitize(kernel)):
+        raise UsageError(f"--sanitize cannot check the kernel `{kernel.name}`: {why}")
+    kernel = replace(kernel, sanitize=kernel.sanitize or sanitize)
     emulator = ran_on.emulator if ran_on else None
     if emulate:
         offered = emulators_of(with_emulation([replace(kernel, emulate=())], emulate)[0])
@@ -180,7 +184,7 @@ def _current_kernel(run: StoredRun, stored: Kernel) -> Kernel:
 
     for kernel in load_suites(run.start.suites):
         if kernel.name == stored.name:
-            return kernel
+            return replace(kernel, sanitize=stored.sanitize)
     raise UsageError(f"{', '.join(run.start.suites)} no longer has the kernel `{stored.name}`")
 
 

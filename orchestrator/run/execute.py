@@ -18,6 +18,7 @@ from orchestrator.run.placement import BUILT_ONLY, INTERPRETED
 from orchestrator.run.planner import NOWHERE, RunOrder
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.resuming import as_resumed, find_run, last_run, refuse_if_changed
+from orchestrator.run.sanitizing import report_unsanitized
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
 from orchestrator.run.triage import TriageQueue
@@ -60,6 +61,7 @@ class Run:
             )
         self.request = request
         self.kernels = with_emulation(request.selection.at_tier(self.kernels), request.emulate)
+        self.kernels = [replace(k, sanitize=k.sanitize or request.sanitize) for k in self.kernels]
         self.previous = last_run(self.store, request.suites)
         if self.resumed:
             self.previous = run_before(self.store, self.resumed)
@@ -121,6 +123,7 @@ class Run:
             if not request.build_only:
                 for text in _emulation_advice(session, unlaunched):
                     session.emit(Notice(text, closing=True))
+                report_unsanitized(session, request.strict)
             for text in _not_emulated(self.builds, request.emulate):
                 session.emit(Notice(text, closing=True))
             diagnoses.run(session)
@@ -143,6 +146,7 @@ class Run:
             request.strict,
             tuple(self._left_out),
             request.emulate,
+            request.sanitize,
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 

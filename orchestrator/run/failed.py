@@ -61,7 +61,8 @@ def plan_rerun(
             selection = replace(request.selection, ids=ids)
             chosen = replace(request, selection=selection, seed=seed, effort=effort, tuned=tuned)
             names = set(request.emulate).union(*map(_emulated, {cases[each] for each in ids}))
-            chosen = replace(chosen, emulate=tuple(sorted(names)))
+            sanitize = request.sanitize or any(_is_sanitized(cases[each]) for each in ids)
+            chosen = replace(chosen, emulate=tuple(sorted(names)), sanitize=sanitize)
     latest = history.runs[-1]
     if chosen is None and left_out:
         raise OrchestrateError("; ".join(left_out))
@@ -118,9 +119,11 @@ class _History:
         if not run.targets or run.scope(RunScope).build_only:
             return
         for _, case_id, status in run.statuses(self.failing):
-            # Only an emulator sees a race, so a pass without it does not show that one is mended.
+            # A pass without the emulator or sanitizer that saw a fault does not show it mended.
             failed_in = self.failing.get(case_id, run)
-            if status in ("pass", "xfail") and _emulated(failed_in) <= _emulated(run):
+            sees_as_much = _is_sanitized(failed_in) <= _is_sanitized(run)
+            sees_as_much &= _emulated(failed_in) <= _emulated(run)
+            if status in ("pass", "xfail") and sees_as_much:
                 self.failing.pop(case_id, None)
         for target, case_id in run.failed_cases():  # A failure on any device outweighs a pass.
             if everything or target.kernel in self._kernels:
@@ -136,6 +139,11 @@ class _History:
 def _emulated(run: StoredRun) -> frozenset[str]:
     is_used = any(target.note == EMULATED for target in run.targets.values())
     return frozenset(run.scope(RunScope).emulate if is_used else ())
+
+
+@lru_cache(maxsize=16)
+def _is_sanitized(run: StoredRun) -> bool:
+    return run.scope(RunScope).sanitize
 
 
 def _files_of(run: StoredRun) -> set[str]:

@@ -45,11 +45,13 @@ def device_needs(kernel: Kernel, note: str | None = None, slot: str = "") -> Dev
         return emulator_needs(kernel, next(e for e in emulators_of(kernel) if e.model == slot))
     kinds = ("cpu",) if note else backend.runs_on
     required = frozenset() if note == BUILT_ONLY else required_features(kernel)
-    return DeviceNeeds(kernel.backend, kinds, required, backend.tools(kernel))
+    tools = backend.tools(replace(kernel, sanitize=False) if note else kernel)
+    return DeviceNeeds(kernel.backend, kinds, required, tools)
 
 
 def emulator_needs(kernel: Kernel, emulator: Emulator) -> DeviceNeeds:
-    tools = find_backend(kernel.backend).emulator_tools(emulator.name, kernel)
+    plain = replace(kernel, sanitize=False)
+    tools = find_backend(kernel.backend).emulator_tools(emulator.name, plain)
     return DeviceNeeds(kernel.backend, ("cpu",), tools=tools, emulator=emulator)
 
 
@@ -57,6 +59,12 @@ def probes_of(kernel: Kernel) -> set[str]:
     """All that the nodes must be asked about for this kernel."""
     every = [device_needs(kernel), *(emulator_needs(kernel, e) for e in emulators_of(kernel))]
     return {name for needs in every for name in needs.probes}
+
+
+def why_unsanitized(kernel: Kernel, note: str | None) -> str | None:
+    """Why `sanitize` has no effect on a target with this note."""
+    why = find_backend(kernel.backend).cannot_sanitize(kernel)
+    return why or (note and f"it is {note}, and a sanitizer needs the real device")
 
 
 def device_label(device: Device) -> str:

@@ -12,7 +12,13 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError
 from orchestrator.events import Event, ResultsArrived, Target, TargetsAdded
 from orchestrator.run.case_queue import CaseQueue, PlannedTarget, is_costly
-from orchestrator.run.placement import EMULATED, DeviceGroup, Hardware, device_needs
+from orchestrator.run.placement import (
+    EMULATED,
+    DeviceGroup,
+    Hardware,
+    device_needs,
+    why_unsanitized,
+)
 from orchestrator.run.selection import Build
 from orchestrator.store import StoredRun
 from workers.backends import emulators_of
@@ -103,6 +109,7 @@ class TargetTable:
             note,
             family,
             bool(kernel.function),
+            kernel.sanitize and bool(slot) and not why_unsanitized(kernel, note),
         )
 
 

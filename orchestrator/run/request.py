@@ -96,6 +96,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     fail_fast: bool = False
     strict: bool = False
     emulate: tuple[str, ...] = ()
+    sanitize: bool = False
 
 
 class RunScope(Struct, frozen=True):
@@ -112,3 +113,4 @@ class RunScope(Struct, frozen=True):
     left_out: tuple[str, ...] = ()
     """Why `--failed` does not run every failure."""
     emulate: tuple[str, ...] = ()
+    sanitize: bool = False

@@ -63,6 +63,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
             request.emulate or None,
             scope.emulate,
         ),
+        "no --sanitize": (request.sanitize or None, scope.sanitize),
         "no --build-only": (request.build_only or None, scope.build_only),
         "other --tuned winners, or none": (request.tuned, scope.tuned),
     }
@@ -82,6 +83,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         strict=request.strict or scope.strict,
         tuned=scope.tuned,
         emulate=scope.emulate,
+        sanitize=scope.sanitize,
         resources=replace(
             resources, spread=scope.spread, require=resources.require or scope.require
         ),

@@ -159,6 +159,7 @@ class KernelTable(LaunchTable):
     timeout: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT), _doc("Seconds per launch.")] | None = None
     requires: Annotated[list[Text], _doc("Device features, such as `avx2` or `sm_90`.")] = []
     emulate: Annotated[list[Text], _doc("Emulators to run it on, such as `cuda`.")] = []
+    sanitize: Annotated[bool, _doc("Run it under ASan and UBSan, or compute-sanitizer.")] = False
     xfail: Annotated[list[Text | XfailTable], _doc("Known failures.")] = []
     skip: Annotated[list[Text | RuleTable], _doc("Cases not to run.")] = []
 

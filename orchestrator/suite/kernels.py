@@ -186,7 +186,12 @@ def _assemble(
         timeout=table.timeout,
         requires=read_requires(draft, backend),
         emulate=read_emulate(draft, backend),
+        sanitize=table.sanitize,
     )
+    # A default may be meant for other kernels, and the run's summary names those that it missed.
+    is_asked = table.sanitize and draft.is_own("sanitize") and not draft.broken
+    if is_asked and (why := backend.cannot_sanitize(kernel)):
+        draft.add(why, "sanitize")
     if op.spec:
         from orchestrator.suite.references import with_function
 

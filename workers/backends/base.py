@@ -328,6 +328,18 @@ class Backend(ABC):
         """Variables to set before its libraries are imported."""
         return {}
 
+    def has_sanitizer(self, kernel: Kernel) -> bool:
+        """Whether its code has checks compiled in, by `sanitize` or by the user's own flags."""
+        return False
+
+    def preloads(self, kernel: Kernel) -> tuple[str, ...]:
+        """The libraries that the kernel's process must start with, such as a sanitizer's."""
+        return ()
+
+    def cannot_sanitize(self, kernel: Kernel) -> str | None:
+        """Why `Kernel.sanitize` has no effect on it, even on a real device."""
+        return f"the {self.name} back end has no sanitizer"
+
     def prepare(self, kernel: Kernel) -> None:  # noqa: B027
         """Cache what every child would work out anew. Runs where children are forked from."""
 

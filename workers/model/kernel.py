@@ -162,6 +162,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     requires: tuple[str, ...] = ()
     emulate: tuple[str, ...] = ()
     """Those of its back end's emulators that the suite or the flag asks for."""
+    sanitize: bool = False
     xfail: tuple[Rule, ...] = ()
     skip: tuple[Rule, ...] = ()
 

@@ -22,7 +22,7 @@ from workers.sandbox.messages import (
     TaskRequest,
 )
 from workers.sandbox.spawning import start_server
-from workers.system.environment import heap_checks
+from workers.system.environment import heap_checks, preloading
 from workers.system.files import cache_dir
 from workers.system.framing import Channel, frames
 
@@ -45,7 +45,8 @@ class ServerClient:
         backend = find_backend(config.backend)
         cache_dir()  # Raises here what in a new child would look like the kernel's fault.
         variables = kernel_environment(backend, config.device)
-        self._server = start_server(variables | (heap_checks() if backend.checks_heap else {}))
+        allocator = preloading(config.preloads) or (heap_checks() if backend.checks_heap else {})
+        self._server = start_server(variables | allocator)
         self._channel: Channel[ServerReply] = Channel(self._server.socket, ServerReply)
         self._build: LoadBuild | None = None
         self._is_up = False

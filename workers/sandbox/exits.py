@@ -2,7 +2,6 @@
 
 import mmap
 import signal
-from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from workers.model.device import memory_text
 from workers.model.result import Check, Failure, Observed, Verdict
 from workers.model.watchdog import Phase
 from workers.sandbox.messages import ChildExit, Fault
+from workers.sandbox.sanitizer_reports import read_report
 
 FLOOD_BYTES = 2**20
 FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -30,6 +30,8 @@ def came_from_outside(ending: ChildExit) -> bool:
 
 
 def verdict_on(ending: ChildExit) -> Verdict:
+    if ending.report:
+        return _reported(ending)
     cause, event = _describe(ending)
     if not ending.built:
         return _verdict(ending, "error", "build", cause, f"building or loading the kernel {event}")
@@ -57,6 +59,19 @@ def verdict_on(ending: ChildExit) -> Verdict:
     return _verdict(ending, "crash", check, cause, message)
 
 
+def _reported(ending: ChildExit) -> Verdict:
+    """The verdict on a child that a sanitizer ended."""
+    failure, is_kernels = read_report(ending.report, ending.fault.tensors if ending.fault else ())
+    failure = replace(failure, build_dir=ending.build_dir)
+    if not is_kernels and ending.phase != Phase.LAUNCH:
+        message = f"a sanitizer stopped the worker, and not in the kernel's code: {failure.message}"
+        return Verdict("error", replace(failure, check=None, cause="sanitizer", message=message))
+    if not ending.built:
+        message = f"does not load: {failure.message}"
+        return Verdict("error", replace(failure, check="build", message=message))
+    return Verdict("fail", failure)
+
+
 def blame_earlier_cases(ending: ChildExit, previous: str | None) -> Verdict:
     """The verdict for a crash that did not repeat when its case ran alone."""
     earlier = f"{ending.earlier:,} earlier case{'s' * (ending.earlier != 1)}"
@@ -67,8 +82,11 @@ def blame_earlier_cases(ending: ChildExit, previous: str | None) -> Verdict:
         f"the process {_describe(ending)[1]}{_place(ending)} after {earlier}{last}, but this case "
         "passes alone: the kernel overruns its own heap memory, or keeps state between calls"
     )
-    # In a child that other kernels used too, this one may be innocent.
     verdict = _verdict(ending, "crash", "memory", "sequence", message)
+    if ending.report and (failure := _reported(ending).failure):
+        message = f"{failure.message}; it came after {earlier}{last}, and this case passes alone"
+        verdict = Verdict("fail", replace(failure, cause="sequence", message=message, place=None))
+    # In a child that other kernels used too, this one may be innocent.
     return replace(verdict, intermittent=ending.shared)
 
 
@@ -132,9 +150,4 @@ def _place(ending: ChildExit) -> str:
 
 
 def _line(ending: ChildExit) -> str | None:
-    return _source_line(*ending.fault.code) if ending.fault and ending.fault.code else None
-
-
-@lru_cache(maxsize=256)
-def _source_line(library: str, offset: int) -> str | None:
-    return source_line(Owner(library, offset))
+    return source_line(Owner(*ending.fault.code)) if ending.fault and ending.fault.code else None

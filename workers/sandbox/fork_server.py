@@ -35,7 +35,7 @@ from workers.sandbox.messages import LoadBuild, ServerConfig, ServerReply, TaskR
 from workers.sandbox.signal_handler import warm_up
 from workers.sandbox.supervision import ChildProcess
 from workers.system import linux
-from workers.system.environment import forget_heap_checks
+from workers.system.environment import forget_preloads
 from workers.system.framing import Channel
 
 IDLE_POLL_MILLISECONDS = 500
@@ -170,7 +170,7 @@ def _receive_config(end: socket.socket) -> ServerConfig:
 
 
 def main(descriptor: str, worker: str) -> None:
-    forget_heap_checks()
+    forget_preloads()
     linux.adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -9,7 +9,7 @@ from workers.model.device import Device
 from workers.model.job import Settings
 from workers.model.kernel import Kernel, MemoryContract, Numerics
 from workers.model.result import Timing, Verdict
-from workers.model.watchdog import Phase
+from workers.model.watchdog import Phase, TensorSpan
 
 
 class ServerConfig(Struct, frozen=True, tag=True):
@@ -18,6 +18,7 @@ class ServerConfig(Struct, frozen=True, tag=True):
     settings: Settings
     references: int = -1
     """The descriptor of the worker's `ReferenceCache`, as the server has received it."""
+    preloads: tuple[str, ...] = ()
 
 
 class LoadBuild(Struct, frozen=True, tag=True):
@@ -93,6 +94,8 @@ class Fault(Struct, frozen=True):
     stack_overflow: bool = False
     code: tuple[str, int] | None = None
     """The kernel's library, and the offset in it of the innermost call."""
+    tensors: tuple[TensorSpan, ...] = ()
+    """Those of the launch, after an abort: a sanitizer's report has only an address."""
 
 
 ExitReason = Literal["signal", "exit", "timeout", "runaway", "size"]
@@ -121,6 +124,8 @@ class ChildExit(Struct, frozen=True):
     output: str = ""
     printed: int = 0
     build_dir: str | None = None
+    report: str = ""
+    """A sanitizer's, if the output has one."""
 
 
 class ServerReply(Struct, frozen=True):

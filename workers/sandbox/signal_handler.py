@@ -175,6 +175,8 @@ class FaultReporter:
         stack_pointer: int,
         access: Literal["read", "wrote", "accessed"],
     ) -> Fault:
+        if number == signal.SIGABRT:
+            return Fault(number, tensors=tuple(self._tensors()))
         if number not in (signal.SIGSEGV, signal.SIGBUS) or not 0 < info.code < SI_KERNEL:
             return Fault(number)
         fault = Fault(number, info.address, access)

@@ -18,6 +18,7 @@ from workers.system.environment import (
     NO_GPU,
     ONE_BLAS_THREAD,
     heap_checks,
+    sanitizer_options,
     without_secrets,
 )
 
@@ -103,4 +104,5 @@ def early_server() -> Iterator[None]:
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    return {**KEEP_FREED_MEMORY, **without_secrets(), **variables, **ONE_BLAS_THREAD, **ASSERTS}
+    fixed = ONE_BLAS_THREAD | ASSERTS | sanitizer_options()
+    return {**KEEP_FREED_MEMORY, **without_secrets(), **variables, **fixed}

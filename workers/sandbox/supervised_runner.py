@@ -178,6 +178,8 @@ class SupervisedRunner:
             if not hung or replay.seconds > QUICK_SHARE * ending.limit:
                 return None
             return replace(verdict_on(ending), intermittent=True, note="it returned on a repeat")
+        if ending.report and verdict_on(ending).observed == "error":
+            return None
         return blame_earlier_cases(ending, previous)
 
     def _unlaunched(self, case: Case, index: int, verdict: Verdict) -> Result:

@@ -24,9 +24,9 @@ from workers.sandbox.messages import (
     Task,
     TaskDone,
 )
+from workers.sandbox.sanitizer_reports import MAX_REPORT_BYTES, find_report
 from workers.sandbox.shared_state import (
     MAX_OUTPUT_BYTES,
-    OUTPUT_TAIL_BYTES,
     MemoryFile,
     SharedState,
     StateField,
@@ -239,11 +239,13 @@ class ChildProcess:
             self._dropped, self._dropped_tail, self._dropped_case = 0, b"", case
         if (size := self._output.size()) > MAX_OUTPUT_BYTES:
             self._dropped += size
-            self._dropped_tail = self._output.take(OUTPUT_TAIL_BYTES)
+            self._dropped_tail = self._output.take(MAX_REPORT_BYTES)
 
     def _ending(self, why: ExitReason, number: int) -> ChildExit:
         slots = self._state.slots
         self._drop_output()
+        printed = self._dropped + self._output.size()
+        output = self._dropped_tail + self._output.take()
         fault: Fault | None = self._state.read(StateNote.FAULT, Fault)
         if fault and why not in ("runaway", "size") and fault.signal != REPORT_SIGNAL:
             why, number = "signal", fault.signal  # Its handler may have crashed or hung since.
@@ -258,8 +260,9 @@ class ChildProcess:
             launched=slots[StateField.LAUNCHES] > 0,
             earlier=int(slots[StateField.FINISHED]),
             shared=self._shared,
-            printed=self._dropped + self._output.size(),
-            output=as_text(self._dropped_tail + self._output.take(OUTPUT_TAIL_BYTES)),
+            printed=printed,
+            output=as_text(output),
             fault=fault,
             build_dir=build_dir or None,
+            report=find_report(output),
         )

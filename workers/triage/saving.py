@@ -129,6 +129,9 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     is_checked = failure is None or _is_checked(failure, runner.program)
     if failure and runner.device.emulator and failure.check in ("race", "memory"):
         is_checked = False
+    allocator = HEAP_CHECKS if backend.checks_heap and aborted else {}
+    if backend.has_sanitizer(kernel) and (preloads := backend.preloads(kernel)):
+        allocator = {"LD_PRELOAD": ":".join(preloads), "ASAN_OPTIONS": "detect_leaks=0"}
     return {
         "format": FORMAT,
         "id": runner.matrix.id(case),
@@ -139,7 +142,7 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "mode": runner.variant.mode,
         "device": {"kind": device.kind, "model": device.model},
         "environment": backend.environment(device),
-        "allocator": HEAP_CHECKS if backend.checks_heap and aborted else {},
+        "allocator": allocator,
         "entry": launch.entry,
         "modules": scope and {"own": sorted(scope.names), "installed": sorted(scope.installed)},
         "backward": launch is kernel.backward,

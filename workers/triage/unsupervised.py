@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from workers.model.watchdog import Phase, TensorSpan, Watchdog
 from workers.sandbox import signal_handler
 from workers.sandbox.exits import verdict_on
 from workers.sandbox.messages import ChildExit, ExitReason, Fault
+from workers.sandbox.sanitizer_reports import find_report
+from workers.sandbox.shared_state import MemoryFile
 from workers.system.linux import LIBC
 
 SOON_SECONDS = 1e-3
@@ -35,6 +38,9 @@ class InProcessWatchdog(Watchdog):
     """Reports a crash, an `exit` or a hang as a worker would, and then ends the process."""
 
     def __init__(self, report: Callable[[Verdict], None], status: int, deadlines: bool) -> None:
+        self._errors: MemoryFile | None = None
+        """Takes the place of standard error, so that a sanitizer's report can be read."""
+        self._standard_error = -1
         self._report, self._status, self._deadlines = report, status, deadlines
         self._tensors: Sequence[TensorSpan] = ()
         self._phase, self._limit, self._deadline = Phase.IDLE, 0.0, 0.0
@@ -63,13 +69,16 @@ class InProcessWatchdog(Watchdog):
         self._tensors = tensors
 
     @contextmanager
-    def watching(self, in_python: bool) -> Iterator[None]:
+    def watching(self, in_python: bool, is_sanitized: bool = False) -> Iterator[None]:
         """The process must end by `os._exit` afterwards: `exit` would call into a dead Python."""
         if not is_debugged():
             signal_handler.warm_up()
             self._reporter.install(in_python, also=[signal.SIGALRM])
             signal_handler.handle(signal.SIGABRT, self._on_abort)
             self._armed = self._deadlines
+            if is_sanitized:
+                self._errors, self._standard_error = MemoryFile(), os.dup(2)
+                os.dup2(self._errors.descriptor, 2)
         if hasattr(LIBC, "on_exit"):
             LIBC.on_exit(self._at_exit, None)
         try:
@@ -80,6 +89,18 @@ class InProcessWatchdog(Watchdog):
         finally:
             self._armed = False
             signal.setitimer(signal.ITIMER_REAL, 0)
+            self._release_errors()
+
+    def _release_errors(self) -> str:
+        """Restores standard error, and prints what came meanwhile. A report is returned instead."""
+        errors, self._errors = self._errors, None
+        if errors is None:
+            return ""
+        os.dup2(self._standard_error, 2)
+        report = find_report(printed := errors.take())
+        text = printed.decode(errors="replace")
+        sys.stderr.write(text.partition(report)[0].rstrip("=\n") if report else text)
+        return report
 
     def _set_alarm(self) -> None:
         if self._armed:
@@ -93,7 +114,10 @@ class InProcessWatchdog(Watchdog):
         self._end("timeout" if number == signal.SIGALRM else "signal", number)
 
     def _aborted(self, *_: object) -> None:
-        """Allocates nothing, since `free` aborts with the heap locked."""
+        """Allocates nothing unless a sanitizer aborted: `free` does so with the heap locked."""
+        if self._errors and self._errors.size():
+            self._fault = Fault(signal.SIGABRT, tensors=tuple(self._tensors))
+            self._end("signal", signal.SIGABRT)
         os.write(1, b"\nCRASH: the kernel was killed by SIGABRT\n")
         os._exit(self._status)
 
@@ -102,11 +126,15 @@ class InProcessWatchdog(Watchdog):
 
     def _end(self, why: ExitReason, number: int) -> NoReturn:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        seen = ChildExit(
-            why, number, self._phase, self._limit, self._built, self._launched, self._fault
-        )
+        about = self._phase, self._limit, self._built, self._launched, self._fault
+        seen = ChildExit(why, number, *about, report=self._release_errors())
         try:
-            self._report(verdict_on(seen))
+            if hasattr(LIBC, "__asan_init"):  # Its `vfork` crashes on a signal handler's stack.
+                reporting = threading.Thread(target=lambda: self._report(verdict_on(seen)))
+                reporting.start()
+                reporting.join()
+            else:
+                self._report(verdict_on(seen))
             sys.stdout.flush()
         finally:
             os._exit(self._status)

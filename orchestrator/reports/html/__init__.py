@@ -134,8 +134,9 @@ def _grid_rows(tally: Tally, comparison: RunDiff | None) -> list[HtmlRow]:
             target, model = cell.target, cell.model
             if model not in rows:
                 names = one_line(kernel), one_line(target.backend), one_line(model)
+                note = "sanitized" if target.sanitized else target.note
                 changed = kinds[kernel, model] or kinds[kernel, ANY_SLOT]
-                rows[model] = HtmlRow(*names, target.note, changed, only_here=model in only)
+                rows[model] = HtmlRow(*names, note, changed, only_here=model in only)
             rows[model].tiles[grid_dtype(target)].add(cell)
             rows[model].whole.add(cell)
         every += rows.values()

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +65,7 @@ def missing_function(entry: str, names: Sequence[str]) -> str:
     return f"there is no function `{entry}`{advice}"
 
 
+@lru_cache(maxsize=1024)
 def source_line(owner: Owner) -> str | None:
     """The source line of an address, such as `relu6.c:5`, if there is debug information."""
     listing = binutil("addr2line", "--inlines", "-e", owner.library, hex(owner.offset))

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from workers.backends.build.cache import build_error
 from workers.backends.build.compiler import first_error, run
 from workers.backends.build.macros import C_TYPES, define_flags
 from workers.backends.build.symbols import exported_functions, missing_function, own_function
-from workers.backends.c import shared_library
+from workers.backends.c import sanitizers, shared_library
 from workers.backends.c.shared_library import (
     CXX_SUFFIXES,
     LIBRARY,
@@ -45,12 +45,15 @@ from workers.model.result import Failed, Failure
 
 CC, CXX = "$CC", "$CXX"
 """As tools: the compilers that the environment names, or else the usual ones."""
+SANITIZE = "--sanitize"
+"""With a space and a compiler after it, the tool that is that compiler's sanitizers."""
 FENV_BYTES = 256
 """Room for any platform's `fenv_t`."""
 DEFAULT_MODE = (False, True)
 
 _LIBM = ctypes.PyDLL("libm.so.6" if sys.platform == "linux" else None)
 _get_environment, _set_environment = _LIBM.fegetenv, _LIBM.fesetenv
+_AS_IT_IS = nullcontext()
 POINTER = "pointer"
 CTYPES: dict[str, Any] = {
     POINTER: ctypes.c_void_p,
@@ -118,13 +121,15 @@ class CProgram(NativeProgram):
             if (launch := kernel.launch(direction)) and launch.returns
         }
         self._prototypes: dict[tuple[str, ...], Callable[..., Any]] = {}
+        self._poisons = sanitizers.has_address_sanitizer()
+        sanitizers.require_runtime(kernel, folder)
         with self._mode.loading():
             self._libraries = {name: self._load(name) for name in plan.libraries}
         self._entries = {key: self._find(entry) for key, entry in entries_of(kernel).items()}
 
     def launch(self, call: NativeCall) -> None:
         function, values = self._bind(call)
-        with self._mode:
+        with sanitizers.poisoning(call) if self._poisons else _AS_IT_IS, self._mode:
             returned = function(*values)
         if ctype := self._returned.get(call.direction):
             place = call.args[-1]
@@ -196,6 +201,14 @@ def _missing(entry: str, names: list[str]) -> str:
     return missing_function(entry, names)
 
 
+def _compiler_for(tool: str) -> tuple[str, ...]:
+    return find_compiler(None if tool in (CC, CXX) else tool, tool == CXX)
+
+
+def _instrumented(kernel: Kernel) -> Kernel:
+    return sanitizers.with_sanitizers(kernel)
+
+
 class CBackend(Backend):
     name = "c"
     aliases = ("c++", "cpp")
@@ -215,7 +228,9 @@ class CBackend(Backend):
 
     def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
         usual = (CXX if cxx else None for cxx in shared_library.languages(kernel))
-        return tuple({kernel.compiler or tool: None for tool in usual})
+        compilers = tuple({kernel.compiler or tool: None for tool in usual})
+        flags = [SANITIZE] if kernel.sanitize else []
+        return (*compilers, *(f"{flag} {each or CC}" for flag in flags for each in compilers))
 
     def missing_tool(self, tool: str) -> str | None:
         """Only a compiler that nobody named can be missing. Any other is broken."""
@@ -228,7 +243,12 @@ class CBackend(Backend):
         return f"there is no {language} compiler `{compiler}`: {advice}"
 
     def test_tool(self, tool: str) -> str | None:
-        compiler = find_compiler(None if tool in (CC, CXX) else tool, tool == CXX)
+        flag, _, named = tool.partition(" ")
+        if flag == SANITIZE:
+            with suppress(Failed):  # The compiler's own test says so.
+                return sanitizers.what_is_missing(_compiler_for(named))
+            return None
+        compiler = _compiler_for(tool)
         if not shutil.which(compiler[0]):
             origin = tool[1:] if tool in (CC, CXX) else "`compiler`"
             return f"there is no compiler `{compiler[0]}`, which {origin} names"
@@ -253,7 +273,7 @@ class CBackend(Backend):
         return {}
 
     def tool_identity(self, kernel: Kernel) -> str:
-        return shared_library.compiler_identity(kernel)
+        return shared_library.compiler_identity(_instrumented(kernel))
 
     def unused_keys(self) -> tuple[str, ...]:
         return (*super().unused_keys(), *GRID_KEYS)
@@ -262,11 +282,22 @@ class CBackend(Backend):
         loaded = shared_library.plan(kernel, ()).libraries
         return {"libraries": loaded, "renamed": libc_names.PREFIX + entry}
 
+    def has_sanitizer(self, kernel: Kernel) -> bool:
+        return sanitizers.is_compiled_in(_instrumented(kernel))
+
+    def preloads(self, kernel: Kernel) -> tuple[str, ...]:
+        return sanitizers.preloads(_instrumented(kernel))
+
+    def cannot_sanitize(self, kernel: Kernel) -> str | None:
+        if any(path.endswith((".c", *CXX_SUFFIXES)) for path in kernel.sources):
+            return None
+        return "it has no C or C++ source; build its files with -fsanitize=address,undefined"
+
     def prepare(self, kernel: Kernel) -> None:
-        shared_library.compiler_identity(kernel, keep=True)
+        shared_library.compiler_identity(_instrumented(kernel), keep=True)
 
     def build(self, request: BuildRequest) -> CProgram:
-        kernel = request.kernel
+        kernel = _instrumented(request.kernel)
         defines = define_flags(kernel, request.variant, request.op, C_TYPES)
         recipe = shared_library.plan(kernel, defines)
         return CProgram(kernel, request.variant, shared_library.build(kernel, recipe), recipe)

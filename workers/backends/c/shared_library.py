@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from workers.backends.arguments import entries_of
@@ -45,6 +46,12 @@ def find_compiler(chosen: str | None, cxx: bool) -> tuple[str, ...]:
     return tuple(
         str(Path(w).absolute()) if "/" in w and os.access(w, os.F_OK) else w for w in words
     )
+
+
+@cache
+def is_clang(compiler: tuple[str, ...]) -> bool:
+    """Raises `Failed` if it does not run."""
+    return "clang" in run([*compiler, "--version"])[1]
 
 
 def languages(kernel: Kernel) -> list[bool]:
