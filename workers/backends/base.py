@@ -138,6 +138,9 @@ class NativeProgram(ABC):
         Raises `Failed`, `DeviceLost` or `Skipped`.
         """
 
+    def admit(self, work: int) -> None:  # noqa: B027
+        """Precedes a case of so many operations. Raises `Skipped` if an emulator is too slow."""
+
     def timer(self, call: NativeCall) -> Timer:
         """Times the launch alone, by the device's clock where there is one."""
         return wall_timer(lambda: self.launch(call))

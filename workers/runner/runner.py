@@ -214,6 +214,8 @@ class Runner:
 
     def _judge(self, case: Case, index: int) -> Accuracy:
         self._require_support(case)
+        if isinstance(self.program, NativeProgram) and self.device.apparent_kind != "cpu":
+            self.program.admit(self.matrix.work(case))
         case_data = self._generate(case)
         try:
             try:

@@ -90,6 +90,24 @@ def _texts(parameters: Sequence[Parameter]) -> str:
     return ", ".join(parameter.text for parameter in parameters)
 
 
+def without_canaries(call: NativeCall) -> tuple[NativeCall, list[str | None]]:
+    """The call with each image cut to its tensor and `overread`, and each argument's tensor.
+
+    It is for a tool that checks accesses against the ends of allocations.
+    """
+    cut: dict[int, Region] = {}
+    names: dict[int, str] = {}
+    for region in (arg for arg in call.args if isinstance(arg, Region)):
+        for tensor in call.tensors:
+            begin = tensor.address - (region.address - region.start)
+            if 0 <= begin <= region.image.nbytes:
+                image = region.image[begin : begin + tensor.nbytes + call.overread]
+                cut[id(region)] = Region(image, region.start - begin, region.address)
+                names[id(region)] = tensor.name
+    args = [cut.get(id(arg), arg) for arg in call.args]
+    return call._replace(args=args), [names.get(id(arg)) for arg in call.args]
+
+
 class Allocation(ABC):
     """The device memory that holds one `Region.image`."""
 
@@ -150,7 +168,7 @@ class DeviceProgram(NativeProgram):
             return
         with ExitStack() as cleanup:
             allocations, arguments = self._upload(call, cleanup)
-            entry.run(arguments, extent)
+            self._run(entry, arguments, extent)
             for allocation in allocations:
                 allocation.download()
 
@@ -171,6 +189,9 @@ class DeviceProgram(NativeProgram):
     def launch_facts(self, call: NativeCall) -> dict[str, Any]:
         _, extent = self._prepare(call)
         return {"grid": extent.grid, "block": extent.block, "shared": extent.shared_memory}
+
+    def _run(self, entry: DeviceFunction, arguments: Sequence[Any], extent: Extent) -> None:
+        entry.run(arguments, extent)
 
     def _prepare(self, call: NativeCall) -> tuple[DeviceFunction, Extent]:
         entry = self._entries[call.direction]

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 from workers.backends.arguments import c_parameters
 from workers.backends.base import Backend, BuildRequest, NativeProgram
-from workers.backends.opencl import pocl_cache
-from workers.model.device import Device, DeviceKind
+from workers.backends.opencl import oclgrind, pocl_cache
+from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.kernel import Kernel
 
 # It has no selector, because hiding cards would renumber the devices.
@@ -26,6 +26,7 @@ class OpenclBackend(Backend):
     distributions = ("pyopencl",)
     runs_on = ("opencl",)
     device_kinds = (OPENCL_DEVICE,)
+    emulates = (oclgrind.EMULATOR.name,)
     preload = ("workers.backends.opencl.program",)  # No driver loads before a platform is named.
 
     def missing(self) -> str | None:
@@ -37,6 +38,15 @@ class OpenclBackend(Backend):
         pocl_cache.remove_damaged()
         return None
 
+    def emulator(self, name: str, kernel: Kernel) -> Emulator | None:
+        return oclgrind.EMULATOR
+
+    def emulator_tools(self, name: str, kernel: Kernel | None) -> tuple[str | None, ...]:
+        return (oclgrind.TOOL,)
+
+    def missing_tool(self, tool: str) -> str | None:
+        return oclgrind.missing() or (None if find_spec("pyopencl") else "pip install pyopencl")
+
     def find_devices(self, node: str) -> list[Device]:
         from workers.backends.opencl.driver import all_devices, describe
 
@@ -47,7 +57,7 @@ class OpenclBackend(Backend):
         return declared and [text for text in declared if not re.search(r"\b(__)?local ", text)]
 
     def environment(self, device: Device) -> dict[str, str]:
-        return {
+        return (oclgrind.environment() if device.emulator else {}) | {
             "PYOPENCL_NO_CACHE": "1",  # Drivers keep a cache of their own.
             "POCL_CACHE_DIR": str(pocl_cache.folder()),
         }

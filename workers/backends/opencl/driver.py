@@ -15,14 +15,17 @@ from workers.backends.base import GuardSide, Region, Timer
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
+from workers.backends.opencl import oclgrind
 from workers.model.device import Device, pci_card
 from workers.model.result import DeviceLost, Failure, Skipped
 from workers.model.watchdog import BUILD_SECONDS, Watchdog
+from workers.system.files import memory_file
 
 CACHE_BYTES = 2**28
 """More than any GPU's last cache holds, whose size OpenCL does not reliably tell."""
 COPY_VARIABLE = "ORCHESTRATE_OPENCL_COPY"
 POLL_SECONDS = 0.002
+MAX_LOG_BYTES = 2**28
 NO_GRID_LIMIT = 2**63 - 1
 DRIVERS_LOCAL_BYTES = 8
 """What a kernel declares may include a little that the driver needs for itself."""
@@ -47,6 +50,8 @@ def describe(node: str, index: int, device: Any) -> Device:
     features = frozenset(device.extensions.split())
     card = _card(index, device) if device.type & cl.device_type.GPU else ""
     about = device.name.strip(), memory, features
+    if device.platform.name == oclgrind.PLATFORM:  # It claims to be every type of device.
+        return Device(node, "opencl", index, oclgrind.USERS_MODEL, *about[1:])
     return Device(node, "opencl", index, *about, card=card, flushes=_flushed_dtypes(device))
 
 
@@ -76,6 +81,10 @@ def status_name(error: Any) -> str:
 class OpenclContext:
     def __init__(self, device: Any) -> None:
         self.device = device
+        self.is_oclgrind = device.platform.name == oclgrind.PLATFORM
+        if self.is_oclgrind:
+            self._log, self._logged = memory_file("oclgrind"), 0
+            oclgrind.log_to(self._log)
         self.handle = cl.Context([device])
         self.queue = cl.CommandQueue(
             self.handle, properties=cl.command_queue_properties.PROFILING_ENABLE
@@ -84,6 +93,16 @@ class OpenclContext:
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.is_pocl = device.platform.name == "Portable Computing Language"
 
+    def take_log(self) -> str:
+        """The start of what Oclgrind has reported since the last call."""
+        # Its stream keeps its position, so after a truncation the file begins with a hole.
+        if (end := os.fstat(self._log).st_size) <= self._logged:
+            return ""
+        text = os.pread(self._log, MAX_LOG_BYTES, self._logged).decode(errors="replace")
+        os.ftruncate(self._log, 0)
+        self._logged = end
+        return text
+
 
 @cache
 def open_context(index: int) -> OpenclContext:
@@ -91,6 +110,15 @@ def open_context(index: int) -> OpenclContext:
     if index >= len(devices):
         raise Skipped(f"this machine has no OpenCL device {index}")
     return OpenclContext(devices[index])
+
+
+@cache
+def open_oclgrind() -> OpenclContext:
+    os.environ.update(oclgrind.environment())  # A worker's child has them already.
+    for device in all_devices():
+        if device.platform.name == oclgrind.PLATFORM:
+            return OpenclContext(device)
+    raise Skipped(oclgrind.missing() or "OpenCL was started in this process without Oclgrind")
 
 
 def works_in_place(context: OpenclContext) -> bool:

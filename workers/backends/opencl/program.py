@@ -33,9 +33,11 @@ from workers.backends.opencl.driver import (
     OpenclContext,
     OpenclKernel,
     open_context,
+    open_oclgrind,
     status_name,
     works_in_place,
 )
+from workers.backends.opencl.oclgrind_program import OclgrindProgram, create_on_oclgrind
 from workers.model.result import Failed, Skipped
 from workers.system.files import digest
 
@@ -67,6 +69,9 @@ class OpenclSource:
         files = {**kernel.files, PRELUDE: _prelude(context, request).encode()}
         includes = [f"-I{path}" for path in kernel.include_dirs]
         self._options = ["-cl-kernel-arg-info", *includes, *kernel.flags, "-I."]
+        if context.is_oclgrind and not any(flag.startswith("-O") for flag in kernel.flags):
+            # Optimised code has instructions that Oclgrind lacks, and speculative loads.
+            self._options.append("-cl-opt-disable")
         self._paths = (PRELUDE, *kernel.sources)
 
         def make(folder: Path) -> Inputs:
@@ -151,7 +156,7 @@ class ArgumentInfo(NamedTuple):
 
 
 def build_program(request: BuildRequest) -> DeviceProgram:
-    context = open_context(request.device.index)
+    context = open_oclgrind() if request.device.emulator else open_context(request.device.index)
     if "float64" in request.variant.dtypes.values() and "cl_khr_fp64" not in context.extensions:
         raise Skipped("the device has no float64 (cl_khr_fp64)")
     source = OpenclSource(context, request)
@@ -159,7 +164,7 @@ def build_program(request: BuildRequest) -> DeviceProgram:
     texts = [content.decode(errors="replace") for content in request.kernel.files.values()]
     entries = {}
     for direction, name in entries_of(request.kernel).items():
-        kernel = _find(program, name, source.folder)
+        kernel = _find(program, name, source.folder, context.is_oclgrind)
         declared = _declared(kernel)
         texts += [each.type_name for each in declared]
         local = {
@@ -169,17 +174,19 @@ def build_program(request: BuildRequest) -> DeviceProgram:
         }
         given = [_parameter(each, source) for at, each in enumerate(declared) if at not in local]
         entries[direction] = OpenclKernel(context, name, kernel, given, local, request.watch)
+    if context.is_oclgrind:
+        return OclgrindProgram(request, entries, context, str(source.folder))
     copies = not works_in_place(context)
     allocate = partial(CopiedAllocation if copies else HostAllocation, context)
     return DeviceProgram(request, entries, allocate, str(source.folder), _alignment(texts), copies)
 
 
-def _find(program: Any, entry: str, folder: Path) -> Any:
+def _find(program: Any, entry: str, folder: Path, is_oclgrind: bool) -> Any:
     symbols = filter(None, program.kernel_names.split(";"))
     names = {symbol.removeprefix(POCL_BUILTIN_PREFIX): symbol for symbol in symbols}
     if entry not in names:
         raise no_entry("kernel", entry, names, folder)
-    return cl.Kernel(program, names[entry])
+    return create_on_oclgrind(program, entry) if is_oclgrind else cl.Kernel(program, names[entry])
 
 
 def _declared(kernel: Any) -> list[ArgumentInfo]:
