@@ -107,7 +107,7 @@ class ImportScope:
         # What the file added to the path is its own. What an installed package added is not.
         shared = [p for p in sys.path if p in self._shared_path or f"-packages{os.sep}" in str(p)]
         self._path = [entry for entry in sys.path if entry not in shared]
-        new = list(takewhile(self._last_shared.__ne__, reversed(list(sys.modules))))
+        new = list(takewhile(self._last_shared.__ne__, reversed(sys.modules)))
         self.names |= {name for name in new if name not in self._modules and self._holds(name)}
         own = [name for name in new if name.partition(".")[0] in self.names]
         self._modules = {name: sys.modules.pop(name) for name in own if not _is_ours(name)}

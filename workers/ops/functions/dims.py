@@ -13,8 +13,11 @@ from typing import NamedTuple
 MAX_SUBSETS = 200
 """Tried for each group of equal sizes, smallest first."""
 MAX_TIED_GROUPS = 3
+MAX_OFFSET = 2
+"""Sizes this close may be tied by their difference, as t rewards are to t + 1 values."""
 
-Accepts = Callable[[Mapping[str, int]], bool]
+Accepts = Callable[[Mapping[str, int], Collection[str]], bool]
+"""Whether the reference runs at these sizes, and reads the second halves of the named ones."""
 
 
 class Dim(NamedTuple):
@@ -31,8 +34,18 @@ def find_dims(
     shift = {name: int(name in offsets) for name in sizes}
     plain = {name: size - shift[name] for name, size in sizes.items()}
 
-    def scales(names: Collection[str], factor: float = 2) -> bool:
-        return accepts({**sizes, **{n: int(plain[n] * factor) + shift[n] for n in names}})
+    def scales(names: Collection[str], factor: float = 2, larger: Collection[str] = ()) -> bool:
+        changed = {name: int(plain[name] * factor) + shift[name] for name in names}
+        return accepts({**sizes, **changed}, larger or names)
+
+    def moves_together(names: Collection[str]) -> bool:
+        least, most = min(map(plain.__getitem__, names)), max(map(plain.__getitem__, names))
+        is_close = most - least <= MAX_OFFSET and not any(name in followers for name in names)
+        if is_close and accepts({**sizes, **{n: sizes[n] + least for n in names}}, names):
+            for name in names:
+                plain[name], shift[name] = least, sizes[name] - least
+            return True
+        return scales(names)
 
     equal: dict[int, list[str]] = defaultdict(list)
     for name, size in plain.items():
@@ -43,7 +56,7 @@ def find_dims(
         free, rest = _split(names, scales)
         found += free
         stuck += [rest] if rest else []
-    found += _tied(stuck, [[name] for name in followers], scales)
+    found += _tied(stuck, [[name] for name in followers], moves_together)
     dims = []
     for names in sorted(found, key=lambda names: min(map(list(sizes).index, names))):
         size = math.gcd(*map(plain.__getitem__, names))
@@ -64,9 +77,13 @@ def merge_alike(
         axes = (variable.partition(".") for variable in dim.members)
         return {(ranks.get(tensor), position) for tensor, _, position in axes}
 
+    def tensors(dim: Dim) -> set[str]:
+        return {variable.partition(".")[0] for variable in dim.members}
+
     def are_alike(first: Dim, second: Dim) -> bool:
         positions = {position for _, position in places(first) | places(second)}
         is_placed_alike = len(positions) == 1 and bool(places(first) & places(second))
+        is_placed_alike |= places(first) == places(second) and not tensors(first) & tensors(second)
         is_equal = first.size == second.size and is_placed_alike
         return is_equal and not outputs_with(first) & outputs_with(second)
 
@@ -87,7 +104,7 @@ def _split(names: list[str], scales: Callable[..., bool]) -> tuple[list[list[str
         if not others or len(others) + len(subset) > len(rest) or not scales(subset):
             continue
         # A reference that ignores surplus rows accepts more of them, but not fewer.
-        if scales(others) or scales(subset, 0.5):
+        if scales(others) or scales(subset, 0.5, others):
             found.append(list(subset))
             rest = others
     return ([*found, rest], []) if scales(rest) else (found, rest)

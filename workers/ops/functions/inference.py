@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -77,8 +77,8 @@ class _Inference:
         lengths = {f"{n}.-1" for n, rule in reference.rules.items() if rule.kind == "offsets"}
         offsets = [n for n in lengths if reference.variables.get(n, 0) - 1 in self._axis_sizes()]
 
-        def accepts(variables: Mapping[str, int]) -> bool:
-            return prober.accepts(variables) is not None
+        def accepts(variables: Mapping[str, int], larger: Collection[str]) -> bool:
+            return bool(prober.accepts(variables)) and not prober.ignores(variables, larger)
 
         self._dims = find_dims(reference.variables, reference.followers, offsets, accepts)
         if not reference.names_its_dims:

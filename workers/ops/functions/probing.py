@@ -1,7 +1,7 @@
 """Runs a reference plainly, to see whether it accepts some sizes and what it then returns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,20 @@ import numpy as np
 
 from workers.ops.functions import calls
 from workers.ops.functions.reference import Call, Reference, Variables
-from workers.ops.functions.tensors import BadReference, copied, dtype_name, is_tensor, to_numpy
+from workers.ops.functions.tensors import (
+    BadReference,
+    copied,
+    dtype_name,
+    is_float,
+    is_tensor,
+    to_numpy,
+)
 from workers.ops.functions.work import TooMuchWork, WorkCounter
 from workers.ops.signature import Sizes
 from workers.system.tracebacks import RAISED
 
+MOST_FOR_SURPLUS = 2**26
+"""The work up to which two real calls look for elements that the reference ignores."""
 GUARD_FACTOR = 4
 """Making a model and its inputs may take this multiple of the work allowed for a call."""
 
@@ -114,8 +123,49 @@ class Prober:
             seen = None
             with suppress(*RAISED):
                 seen = observe(self._reference, variables, on_meta, limit or math.inf)
-            self._seen[key] = seen if seen and seen.ranks == self.example.ranks else None
+            self._seen[key] = seen if seen and self._is_same_op(seen) else None
         seen = self._seen[key]
         if seen and limit and seen.work > limit:
             raise TooMuchWork
         return seen
+
+    def ignores(self, variables: Variables, axes: Collection[str]) -> bool:
+        """Whether NaN in the second half of each axis, such as `x.-1`, changes no output.
+
+        A reference that loops or gathers takes such surplus, where a kernel takes a size from it.
+        """
+        reference, seen = self._reference, self.accepts(variables)
+        if reference.makes_any_size or not seen or seen.work > MOST_FOR_SURPLUS:
+            return False
+        if self._grows(seen):
+            return False
+        values = reference.inputs(variables, np.random.default_rng(0))
+        marked, call, is_marked = copies(values), reference.call(variables), False
+        for name, _, at in (axis.partition(".") for axis in axes):
+            if at and is_float(marked[name]):
+                lines = marked[name].swapaxes(0, int(at))
+                lines[(len(lines) + 1) // 2 :], is_marked = math.nan, True
+
+        def results(given: dict[str, Any]) -> list[bytes]:
+            before = {name: to_numpy(given[name]).tobytes() for name in call.tensors}
+            returned = [to_numpy(t).tobytes() for t in run_plainly(reference, call, given).values()]
+            after = {name: to_numpy(given[name]).tobytes() for name in call.tensors}
+            return returned + [after[name] for name in after if after[name] != before[name]]
+
+        with suppress(*RAISED):
+            return is_marked and results(copies(values)) == results(marked)
+        return False
+
+    def _is_same_op(self, seen: Observation) -> bool:
+        if seen.counter.starts_outside and not self.example.counter.starts_outside:
+            return False
+        # A padding that does not follow its filter's size was written for that size.
+        given = self.example.counter.filters
+        kept = (
+            sizes <= given[at] for at, sizes in seen.counter.filters.items() if at in given and at
+        )
+        return seen.ranks == self.example.ranks and all(kept)
+
+    def _grows(self, seen: Observation) -> bool:
+        given = self.example.outputs
+        return any(math.prod(shape) > math.prod(given[at]) for at, shape in seen.outputs.items())

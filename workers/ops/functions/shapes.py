@@ -70,6 +70,8 @@ class ShapeSearch:
             quarter = sizes[at] // 4 if sizes[at] >= 8 * KEPT_SIZE else 0
             for size in filter(None, (quarter, sizes[at] // 2)):
                 seen = self._accepts(smaller := _with(sizes, at, size), real=False)
+                if seen and seen.counter.halved < self.observed[sizes].counter.halved:
+                    continue
                 if seen and (size >= KEPT_SIZE or seen.work < HALVING_GAIN * work):
                     sizes = smaller
                     break
@@ -95,7 +97,11 @@ class ShapeSearch:
         start = self.reduced[at] * (2 if self.reduced[at] < KEPT_SIZE else 1)
         with suppress(TooMuchWork):
             for step in (step for step in STEPS if self.reduced[at] % step == 0):
-                if all(self._accepts(_with(self.reduced, at, start + n * step)) for n in (1, 2)):
+                odd = self._accepts(_with(self.reduced, at, start + step))
+                even = odd and self._accepts(_with(self.reduced, at, start + 2 * step))
+                # Halves, as in a rotary embedding, may be unequal for the reference and no kernel.
+                halved = self.observed[self.reduced].counter.halved
+                if odd and even and odd.counter.halved >= min(even.counter.halved, halved):
                     return step if self.example[at] % step == 0 else 1
         return 1
 

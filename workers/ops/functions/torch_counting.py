@@ -1,6 +1,7 @@
 """Counts the work of a user's torch code, op by op."""
 
 import math
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -33,6 +34,14 @@ class Counting(TorchDispatchMode):  # type: ignore[misc]
         self._counter.foresee(per_group := (groups - 1) * PER_GROUP)
         self._counter.work += per_group
         made = op(*args, **(kwargs or {}))
+        if name == "slice" and len(args) > 3:
+            self._counter.cut(args[0].shape[args[1]], slice(args[2], args[3]))
+        elif name in ("split", "split_with_sizes"):
+            axis = args[2] if len(args) > 2 else 0
+            self._counter.cut(args[0].shape[axis], slice(made[0].shape[axis]))
+        elif name == "convolution":
+            for padding, size in zip(cycle(args[4]), args[1].shape[2:]):
+                self._counter.filters.setdefault(padding, set()).add(size)
         tensors = [t for t in (made if isinstance(made, tuple | list) else [made]) if _is_dense(t)]
         elements = 0 if op.is_view else max((tensor.numel() for tensor in tensors), default=0)
         if "scaled_dot_product" in name:  # The bound is carried through all of the scores.

@@ -24,6 +24,21 @@ class WorkCounter:
     """The elements of the largest tensor."""
     products: int = 0
     ops: set[str] = field(default_factory=set)
+    cuts: dict[int, set[int]] = field(default_factory=dict)
+    """For each size of an axis that was sliced, the positions inside it where that happened."""
+    starts_outside: bool = False
+    """Whether a slice began past the end of its axis, which Python lets pass."""
+    filters: dict[int, set[int]] = field(default_factory=dict)
+    """For each padding of a convolution, the sizes of the filters that had it."""
+
+    @property
+    def halved(self) -> int:
+        """How many sizes were cut in the middle and nowhere else."""
+        return sum(cuts == {size / 2} for size, cuts in self.cuts.items())
+
+    def cut(self, size: int, piece: slice) -> None:
+        self.starts_outside |= bool((piece.start or 0) > size > 0)
+        self.cuts.setdefault(size, set()).update({*piece.indices(size)[:2]} - {0, size})
 
     def foresee(self, elements: int) -> None:
         if self.work + elements > self.limit:
@@ -43,6 +58,15 @@ class WorkCounter:
             def __array_finalize__(self, source: Any) -> None:
                 counter.peak = max(counter.peak, self.size)
                 counter.work += PER_CALL + self.size
+
+            def __getitem__(self, index: Any) -> Any:
+                found = super().__getitem__(index)
+                parts = [p for p in (index if type(index) is tuple else [index]) if p is not None]
+                dots = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+                for at, part in enumerate(parts):
+                    if type(part) is slice:
+                        counter.cut(self.shape[at if at < dots else at - len(parts)], part)
+                return found
 
             def __array_wrap__(self, *args: Any, **kwargs: Any) -> Any:
                 counter.foresee(0)

@@ -74,6 +74,32 @@ def drawn_inputs(kernel):
             (),
         ),
         ("def f(p, g): p -= g", "r(9), r(9)", "p[k], g[k] -> p_out[k]", ()),
+        (
+            "def f(x): h = x.shape[-1] // 2; return np.hstack([-x[..., h:], x[..., :h]])",
+            "r(3, 16)",
+            "x[m,k] -> y[m,k]",
+            ("k % 2 == 0",),
+        ),
+        ("def f(x): return x[:, :8].sum(1) + x.sum(1)", "r(3, 16)", "x[m,k] -> y[m]", ()),
+        (
+            "def f(a, v): return np.stack([a[t] + v[t + 1] for t in range(len(a))])",
+            "r(10, 3), r(11, 3)",
+            "a[m,k], v[m+1,k] -> y[m,k]",
+            (),
+        ),
+        ("def f(a, v): return a + np.diff(v)", "r(10), r(11)", "a[k], v[k+1] -> y[k]", ()),
+        (
+            "def f(g, w): return sum(g[e] * w[e] for e in range(min(len(g), len(w))))",
+            "r(4), r(4, 6)",
+            "g[k], w[k,n] -> y[n]",
+            (),
+        ),
+        (
+            "def f(a, p, b, q): return (a.sum(1) * p).sum() - (b.sum(1) * q).sum()",
+            "r(6, 4), r(6), r(6, 4), r(6)",
+            "a[m,k], p[m], b[m,k], q[m] -> y[]",
+            (),
+        ),
     ],
 )
 def test_the_signature(tmp_path, function, arguments, signature, where):
@@ -88,6 +114,28 @@ def test_a_size_that_the_reference_refuses_is_no_case(tmp_path):
     kernel = kernel_of(tmp_path, function, "r(3, 16)")
     sizes = {case.shape.sizes[1] for case in Matrix(kernel, kernel.variants[0], "standard")}
     assert (min(sizes), max(sizes)) == (4, 100)
+
+
+def test_a_part_is_never_larger_than_the_whole(tmp_path):
+    function = "def f(x, c): return np.hstack([x[:, : len(c)] * c, x[:, len(c) :]])"
+    kernel = kernel_of(tmp_path, function, "r(3, 16), r(8)")
+    assert kernel.function.signature == "x[m,k], c[n] -> y[m,k]"
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("body", "weight", "where"),
+    [
+        ("torch.conv1d(x, w, padding=1)", "w[n,m,3]", ()),
+        ("torch.conv1d(x, w, padding=w.shape[2] - 1)", "w[n,m,p]", ()),
+        ("torch.conv1d(torch.cat(x.chunk(2, -1)[::-1], -1), w)", "w[n,m,p]", ("k % 2 == 0",)),
+    ],
+)
+def test_a_filter_keeps_to_its_padding_and_halves_stay_equal(tmp_path, body, weight, where):
+    need("torch")
+    arguments = "torch.randn(2, 4, 12), torch.randn(5, 4, 3)"
+    spec = kernel_of(tmp_path, f"def f(x, w): return {body}", arguments, "import torch").function
+    assert weight in spec.signature and spec.where == where
 
 
 def test_indices_stay_in_range_and_reach_its_end(tmp_path):
