@@ -135,7 +135,9 @@ class LoadedReference:
         try:
             with self.reference.running():
                 return propagate(flat, spec.framework, arrays, dtypes, values, **backward)
-        except RAISED:
+        except RAISED as error:
+            if "DefaultCPUAllocator" in str(error):  # torch has no type of its own for this.
+                raise MemoryError from None
             self._require_accepted(call, values, scalars)
             raise
 

@@ -70,7 +70,7 @@ class ShapeSearch:
             quarter = sizes[at] // 4 if sizes[at] >= 8 * KEPT_SIZE else 0
             for size in filter(None, (quarter, sizes[at] // 2)):
                 seen = self._accepts(smaller := _with(sizes, at, size), real=False)
-                if seen and seen.counter.halved < self.observed[sizes].counter.halved:
+                if seen and not _is_like(seen, self.observed[sizes]):
                     continue
                 if seen and (size >= KEPT_SIZE or seen.work < HALVING_GAIN * work):
                     sizes = smaller
@@ -153,6 +153,12 @@ class ShapeSearch:
         for at in sorted(range(len(wanted)), key=lambda at: wanted[at] / sizes[at]):
             sizes = self._moved(sizes, at, wanted[at]) or sizes
         return sizes
+
+
+def _is_like(smaller: Observation, larger: Observation) -> bool:
+    """Halves stay equal, and groups stay large enough for a norm's output to say something."""
+    new, old = smaller.counter, larger.counter
+    return new.halved >= old.halved and new.group >= min(old.group, KEPT_SIZE)
 
 
 def _with(sizes: Sizes, at: int, size: int) -> Sizes:

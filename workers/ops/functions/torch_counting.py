@@ -39,6 +39,8 @@ class Counting(TorchDispatchMode):  # type: ignore[misc]
         elif name in ("split", "split_with_sizes"):
             axis = args[2] if len(args) > 2 else 0
             self._counter.cut(args[0].shape[axis], slice(made[0].shape[axis]))
+        elif name == "native_group_norm":
+            self._counter.group = min(self._counter.group, args[4] * args[5] / args[6])
         elif name == "convolution":
             for padding, size in zip(cycle(args[4]), args[1].shape[2:]):
                 self._counter.filters.setdefault(padding, set()).add(size)

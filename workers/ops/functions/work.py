@@ -26,6 +26,8 @@ class WorkCounter:
     ops: set[str] = field(default_factory=set)
     cuts: dict[int, set[int]] = field(default_factory=dict)
     """For each size of an axis that was sliced, the positions inside it where that happened."""
+    group: float = np.inf
+    """The elements of the smallest group that was normalised."""
     starts_outside: bool = False
     """Whether a slice began past the end of its axis, which Python lets pass."""
     filters: dict[int, set[int]] = field(default_factory=dict)

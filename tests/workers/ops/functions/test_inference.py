@@ -138,6 +138,14 @@ def test_a_filter_keeps_to_its_padding_and_halves_stay_equal(tmp_path, body, wei
     assert weight in spec.signature and spec.where == where
 
 
+@pytest.mark.extras
+def test_a_reduced_example_keeps_its_groups_wide(tmp_path):
+    need("torch")
+    function = "def f(x): return torch.group_norm(x, 512)"
+    spec = kernel_of(tmp_path, function, "torch.randn(128, 4096)", "import torch").function
+    assert next(each.sizes for each in spec.shapes if each.role == "probe") == (32, 4096)
+
+
 def test_indices_stay_in_range_and_reach_its_end(tmp_path):
     kernel = kernel_of(tmp_path, "def f(t, i): return t[i]", "r(50, 20), rng.integers(0, 15, 30)")
     ends = {int(each["i"].max()) - len(each["t"]) for each in drawn_inputs(kernel)}
