@@ -38,13 +38,14 @@ def _runner(problem: Path, dtype: str, **keys: str) -> Runner:
     return Runner(kernel, kernel.variants[0], cpu_devices("here")[0], Settings(0, "quick"))
 
 
-def judge(problem: Path, dtype: str, most_work: int) -> tuple[str, int, str]:
+def judge(problem: Path, dtype: str, most_work: int, most_cases: int) -> tuple[str, int, str]:
     """The outcome, the number of cases that were judged, and any detail."""
     try:
         itself = _runner(problem, dtype)
     except UsageError as error:
         return "refused", 0, str(error).splitlines()[0].rpartition(".py`")[2]
     cases = [case for case in itself.matrix if itself.matrix.work(case) <= most_work]
+    cases = cases[:most_cases]
     results = list(map(itself.run, cases))
     judged = [result for result in results if result.status != "skip"]
     if failed := [result for result in results if result.status in FAILING]:
@@ -61,9 +62,9 @@ def judge(problem: Path, dtype: str, most_work: int) -> tuple[str, int, str]:
     return "judged, and the wrong one " + ("fails" if is_caught else "passes"), len(judged), ""
 
 
-def _judge_all(problem: Path, most_work: int) -> list[tuple[str, int, str]]:
+def _judge_all(problem: Path, most_work: int, most_cases: int) -> list[tuple[str, int, str]]:
     warnings.simplefilter("ignore")
-    outcomes = [judge(problem, dtype, most_work) for dtype in DTYPES]
+    outcomes = [judge(problem, dtype, most_work, most_cases) for dtype in DTYPES]
     for dtype, (outcome, _, detail) in zip(DTYPES, outcomes, strict=True):
         print(f"{problem.parent.name}/{problem.stem} {dtype}: {outcome} {detail}", flush=True)
     return outcomes
@@ -73,12 +74,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path, help="folders of problems, or problems")
     parser.add_argument("--most-work", type=int, default=2**24)
+    parser.add_argument("--most-cases", type=int, default=1000)
     parser.add_argument("-j", "--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     problems = [p.resolve() for path in options.paths for p in sorted(path.glob("*.py")) or [path]]
     with multiprocessing.get_context("spawn").Pool(options.workers, maxtasksperchild=25) as pool:
-        found = pool.map(partial(_judge_all, most_work=options.most_work), problems, chunksize=1)
+        limited = partial(_judge_all, most_work=options.most_work, most_cases=options.most_cases)
+        found = pool.map(limited, problems, chunksize=1)
     for dtype, outcomes in zip(DTYPES, zip(*found, strict=True), strict=True):
         counts = dict(Counter(outcome for outcome, _, _ in outcomes))
         print(f"{dtype}, {sum(cases for _, cases, _ in outcomes):,} cases: {counts}")
