@@ -1,6 +1,7 @@
 """The declaration of an op: signature, reference, domain, error bound and gradient."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,8 @@ class Values(SimpleNamespace):
     operands: Dtype | None
     """The narrower type that the kernel declares for the operands of its products."""
     dtypes: Mapping[str, Dtype]
+    shapes: Mapping[str, tuple[int, ...]]
+    """Set for a random op only, whose outputs are not among the values."""
     saturates: bool
     """Whether the kernel declares that overflow gives the nearest end of the output's range."""
     flushes: bool
@@ -111,18 +114,20 @@ class Ranks:
     """P(Y ≤ y) for each draw y."""
     rounded: Array | bool = False
     """Marks rounded draws, whose rank is somewhere in that interval but not uniform in it."""
+    blur: Array | float = 0.0
+    """How far that interval may be off either way, as when the chances themselves are rounded."""
 
     def unjudged_at(self, mask: Array) -> "Ranks":
         """Gives the masked elements a uniform rank, which biases no test."""
         if not mask.any():
             return self
         below, upto = np.where(mask, 0, self.below), np.where(mask, 1, self.upto)
-        return Ranks(below, upto, self.rounded & ~mask)
+        return Ranks(below, upto, self.rounded & ~mask, np.where(mask, 0, self.blur))
 
     @cached_property
     def chance(self) -> Array:
         """An upper bound on the probability that a second draw has the same value."""
-        chance: Array = np.minimum(self.upto - self.below + RESOLUTION, 1)
+        chance: Array = np.minimum(self.upto - self.below + 2 * self.blur + RESOLUTION, 1)
         return chance
 
 
@@ -131,13 +136,45 @@ Violation = tuple[str, Array, str]
 
 
 @dataclass(frozen=True)
-class Distribution:
-    """The distribution of an elementwise sampler's output `y`. Functions get `y` as float64."""
+class Series:
+    """Ranks that are independent and uniform if the sampler is right."""
 
-    inputs: tuple[str, ...]
-    """The parameters. The last is the one by which implementations choose their algorithm."""
-    violations: Callable[[Values, Array], Iterable[Violation]]
-    ranks: Callable[[Values, Array], Ranks]
+    ranks: Ranks
+    name: str
+    parameter: Array
+    """For each rank, a number by which implementations may choose their algorithm."""
+    what: str = "draws"
+    places: Array | None = None
+    """The flat index of each draw in the output. None is all of them, in order."""
+
+
+class OutputDistribution(ABC):
+    """How one output of one case is distributed. Methods get that output flat, as float64."""
+
+    output: str
+
+    @abstractmethod
+    def violations(self, y: Array) -> Iterable[Violation]: ...
+
+    @abstractmethod
+    def series(self, y: Array) -> Iterable[Series]:
+        """The first ranks the draws by value, so it also bounds the chance that they repeat."""
+
+    @abstractmethod
+    def parameters(self, at: int, drawn: float) -> dict[str, float]:
+        """The inputs that explain one draw, each by its tensor's name and perhaps an index."""
+
+    @property
+    def is_defined(self) -> bool:
+        """Whether all parameters are valid. If not, a function may raise."""
+        return True
+
+    def judged(self, size: int) -> int:
+        """How many of the `size` draws have valid parameters."""
+        return size
+
+
+Distribution = Callable[[Values], Sequence[OutputDistribution]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -174,6 +211,8 @@ class Op:
     gradient_profiles: tuple[str, ...] | None = None
     """Limits backward cases to these profiles, if the gradient is unreliable on others."""
     distribution: Distribution | None = None
+    searched: tuple[str, ...] = ()
+    """Profiles whose large cases are launched with many seeds, to find a rare impossible draw."""
 
     profiles: tuple[str, ...] | None = None
     """The input profiles to try. None is those of the signature's form, plus `own_profiles`."""

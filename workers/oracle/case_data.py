@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from workers.model.bound import EXACT, ErrorBound
-from workers.model.case import Case, Direction
+from workers.model.case import DEFAULT_PROFILE, Case, Direction
 from workers.model.dtypes import Array, Dtype
 from workers.model.result import Failed, Failure, Skipped
-from workers.ops.op import Op, Values
+from workers.ops.op import Op, OutputDistribution, Values
 from workers.ops.signature import Geometry, Sizes
 from workers.oracle.bounds import Expected, Precision
 from workers.system.tracebacks import RAISED, error_line, own_traceback
@@ -101,6 +101,11 @@ class CaseData:
         signature = self.op.parsed
         if self.case.inputs in self.op.refusable:
             return True
+        if self.op.distribution:
+            try:
+                return not all(each.is_defined for each in self.distributions())
+            except Skipped:
+                return True
         if signature.form in ("rows", "axis") and self.geometry.dims[signature.dims[1]] == 0:
             return all(each.value.size == each.unjudged for each in self.expected.values())
         return self.has_nothing_to_judge
@@ -116,6 +121,19 @@ class CaseData:
 
     def values(self) -> Values:
         return self._values(self._shaped({**self.inputs, **self.drawn}), {})
+
+    def distributions(self) -> Sequence[OutputDistribution]:
+        """How a sampler's outputs are distributed. Raises `CaseEnded` if a user's function does."""
+        assert self.op.distribution
+        try:
+            with np.errstate(all="ignore"):
+                return self.op.distribution(self.values())
+        except MemoryError:
+            raise
+        except RAISED as error:
+            if self.case.inputs == DEFAULT_PROFILE and all(x.size for x in self.inputs.values()):
+                raise reference_error(self.op, error) from None
+            raise Skipped(f"the op is not defined here: {error_line(error)}") from None
 
     def flat_input(self, name: str) -> Array:
         """An elementwise op's input, with one element for each of the output's."""
@@ -136,9 +154,15 @@ class CaseData:
         dtypes, precision, numerics = self.dtypes, self.precision, self.precision.numerics
         numbers = {**self.case.attrs, **self.geometry.dims, **dims, **self.random}
         wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
-        types = {"compute": precision.compute, "operands": precision.operands, "dtypes": dtypes}
+        types: dict[str, Any] = {
+            "compute": precision.compute,
+            "operands": precision.operands,
+            "dtypes": dtypes,
+        }
         declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
         independent = self.errors_are_independent
+        if self.op.distribution:
+            types["shapes"] = self.geometry.shapes
         return Values(**numbers, **wide, **types, **declared, independent=independent)
 
     def _whole(self) -> dict[str, Expected]:

@@ -14,6 +14,7 @@ from workers.cases.layouts import SMALL_ELEMENTS, launch_turns
 from workers.launch.arena import repeated, same_bits
 from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tensors
 from workers.model.dtypes import round_to
+from workers.model.job import Settings
 from workers.model.result import Failed, Failure
 from workers.oracle.case_data import CaseData
 from workers.oracle.custom_checks import CustomCheck, check_custom
@@ -36,7 +37,7 @@ class CaseRun:
     case_data: CaseData
     caller: Caller
     checks: Sequence[CustomCheck]
-    false_alarm: float
+    settings: Settings
     find_known: Callable[[CaseData], KnownElements | None]
     given: Tensors = field(default_factory=dict)
 
@@ -124,20 +125,30 @@ class CaseRun:
             check_goldens(case_data, outputs, self.caller.kernel.goldens[case.golden])
         verdict = Accuracy() if distribution else check_values(case_data, outputs)
         if distribution and in_full and case.golden is None:
-            shapes = case_data.geometry.shapes
-
-            def shaped(tensors: Tensors) -> Tensors:
-                return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
-
-            def redraw(seed: int, offset: int) -> Tensors:
-                return shaped(self._launch(PADDED, {"seed": seed, "offset": offset}))
-
-            SamplerCheck(distribution).judge(
-                case_data.values(), shaped(outputs), redraw, self.false_alarm
-            )
+            verdict = self._judge_draws(outputs)
         if self.checks and case.golden is None:
             check_custom(case_data, outputs, self.checks)
         return verdict
+
+    def _judge_draws(self, outputs: Tensors) -> Accuracy:
+        case_data, shapes = self.case_data, self.case_data.geometry.shapes
+
+        def shaped(tensors: Tensors) -> Tensors:
+            return {name: array.reshape(shapes[name]) for name, array in tensors.items()}
+
+        def redraw(seed: int, offset: int) -> Tensors:
+            return shaped(self._launch(PADDED, {"seed": seed, "offset": offset}))
+
+        sizes = {name: array.size for name, array in outputs.items()}
+        if not any(sizes.values()):
+            return Accuracy()
+        distributions = case_data.distributions()
+        check = SamplerCheck(case_data.values(), distributions, redraw)
+        check.judge(shaped(outputs), self.settings.false_alarm)
+        if case_data.case.inputs in case_data.op.searched:
+            check.search(case_data.largest, self.settings.effort)
+        judged = sum(d.judged(sizes[d.output]) for d in distributions if sizes.get(d.output))
+        return Accuracy(judged=judged, unjudged=sum(sizes.values()) - judged)
 
     def _passes(self, conditions: LaunchConditions) -> bool:
         try:

@@ -198,8 +198,7 @@ class Runner:
         return self._generator.generate(case, last[1])
 
     def _case_run(self, case_data: CaseData) -> CaseRun:
-        false_alarm = self.settings.false_alarm
-        return CaseRun(case_data, self._caller, self._checks, false_alarm, self._known)
+        return CaseRun(case_data, self._caller, self._checks, self.settings, self._known)
 
     def _scope(self, case: Case) -> Names:
         about = self.kernel, self.variant, self.op, case, self.device

@@ -66,3 +66,16 @@ void dropout_in_pairs(const float *x, float *y, int64_t n, double p, uint64_t se
         y[i] = next_double(&stream) < p ? 0 : (float)(x[i] / (1 - p));
     }
 }
+
+/* To bfloat16, by adding noise to the bits that are cut off. */
+#define ROUNDER(name, noise)                                                                       \
+    void name(const uint32_t *x, uint16_t *y, int64_t n, uint64_t seed, uint64_t offset) {         \
+        for (int64_t i = 0; i < n; i++) {                                                          \
+            struct stream stream = OWN_STREAM;                                                     \
+            y[i] = (x[i] + (noise)) >> 16;                                                         \
+        }                                                                                          \
+    }
+
+ROUNDER(round_with_eight_bits, next_word(&stream) & 0xff00)
+ROUNDER(round_with_half_the_noise, next_word(&stream) & 0x7fff)
+ROUNDER(round_past_exact_values, (next_word(&stream) & 0xffff) + 0x80)

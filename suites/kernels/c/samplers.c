@@ -40,3 +40,22 @@ void dropout_backward(const void *dy, void *dx, int64_t n, double p, uint64_t se
                       uint64_t offset) {
     EACH STORE(DX, dx, i, unit_uniform(seed, offset, i) < p ? 0 : LOAD(DY, dy, i) / (1 - p));
 }
+
+/* The distance between the two values of y's dtype that x lies between. */
+static double spacing_at(double x) {
+    if (IS_INTEGER(Y)) return 1;
+    struct format f = DTYPE_OF(Y) == F32 ? (struct format){8, 23, 1} : format_of(DTYPE_OF(Y));
+    int least = 2 - (1 << (f.exponent_bits - 1)), exponent = x ? ilogb(x) : least;
+    return ldexp(1.0, (exponent > least ? exponent : least) - f.fraction_bits);
+}
+
+void stochastic_round(const void *x, void *y, int64_t n, uint64_t seed, uint64_t offset) {
+    EACH {
+        double value = LOAD(X, x, i);
+        if (isfinite(value)) {
+            double spacing = spacing_at(value), steps = value / spacing, below = floor(steps);
+            value = (below + (unit_uniform(seed, offset, i) < steps - below)) * spacing;
+        }
+        STORE(Y, y, i, IS_INTEGER(Y) && !(fabs(value) < 0x1p63) ? 0 : value);
+    }
+}

@@ -44,6 +44,37 @@ def uniform(low, high):
     return torch.distributions.Uniform(low, high, validate_args=False).sample()
 
 
+def multinomial(weights):
+    rows = weights.reshape(-1, weights.shape[-1])
+    return torch.multinomial(rows, 1).reshape(weights.shape[:-1])
+
+
+def categorical_logits(logits, temperature):
+    return multinomial(torch.softmax(logits / temperature, -1))
+
+
+def top_k_top_p_sample(probs, top_k=None, top_p=None):
+    ordered, order = probs.float().sort(descending=True)
+    if top_k is not None:
+        ordered = ordered * (torch.arange(probs.shape[-1], device=probs.device) < top_k[..., None])
+    if top_p is not None:
+        ahead = ordered.cumsum(-1) - ordered
+        ordered = ordered * (ahead <= top_p[..., None] * ordered.sum(-1, keepdim=True))
+    return order.gather(-1, multinomial(ordered)[..., None])[..., 0]
+
+
+def top_k_sample(probs, top_k):
+    return top_k_top_p_sample(probs, top_k=top_k)
+
+
+def top_p_sample(probs, top_p):
+    return top_k_top_p_sample(probs, top_p=top_p)
+
+
+def min_p_sample(probs, min_p):
+    return multinomial(probs * (probs >= min_p[..., None] * probs.amax(-1, keepdim=True)))
+
+
 def along(function):
     """Keeps the dtype of x, which torch would widen to int64 for integers."""
     return lambda x, axis: function(x, axis, dtype=x.dtype)

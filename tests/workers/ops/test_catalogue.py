@@ -45,9 +45,9 @@ def is_caught(op, direction, make_output):
         }
         try:
             if op.distribution and direction == "forward":
-                SamplerCheck(op.distribution).judge(
-                    case_data.values(), outputs, another_stream_differs(outputs), 1e-10
-                )
+                redraw = another_stream_differs(outputs)
+                check = SamplerCheck(case_data.values(), case_data.distributions(), redraw)
+                check.judge(outputs, 1e-10)
             else:
                 if op.distribution:
                     case_data.drawn = {"y": np.ones_like(outputs[written[0]])}

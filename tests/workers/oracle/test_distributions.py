@@ -34,9 +34,8 @@ def failure(name, sample, size, inputs="normal", dtype="float32", seed=0, false_
         return {"y": round_to(np.asarray(drawn), case_data.dtypes["y"])}
 
     try:
-        SamplerCheck(OPS[name].distribution).judge(
-            values, redraw(values.seed, values.offset), redraw, false_alarm
-        )
+        check = SamplerCheck(values, case_data.distributions(), redraw)
+        check.judge(redraw(values.seed, values.offset), false_alarm)
     except Failed as failed:
         assert failed.failure.check == "distribution"
         return failed.failure

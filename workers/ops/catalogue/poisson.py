@@ -7,8 +7,9 @@ import numpy as np
 
 from workers.model.case import DEFAULT_PROFILE, Shape
 from workers.model.dtypes import Array
+from workers.ops.distributions.elementwise import elementwise
 from workers.ops.inputs import among
-from workers.ops.op import Distribution, Draw, Op, Ranks, Values, Violation
+from workers.ops.op import Draw, Op, Ranks, Values, Violation
 
 SWITCHING_RATES = (
     *(0.05, 0.5, 1, 2.5, 5, 9.5, 10, 11.5, 12.5, 15.5, 17, 21, 29, 33, 45, 63, 65),
@@ -110,7 +111,7 @@ OPS = (
         summary="y ~ Poisson(rate); never negative, whatever the rate",
         reference=None,
         bound="the draws fit the distribution at rates from 0 to 1e18, and are independent",
-        distribution=Distribution(("rate",), _violations, _ranks),
+        distribution=elementwise(("rate",), _violations, _ranks),
         differentiable=("rate",),
         gradient=lambda v: np.zeros_like(v.rate),
         profiles=tuple(_PROFILES),

@@ -10,8 +10,9 @@ from workers.model.bound import ErrorBound
 from workers.model.case import DEFAULT_PROFILE, Shape
 from workers.model.dtypes import Array
 from workers.ops.bounds import finite_abs, storage
+from workers.ops.distributions.elementwise import Ranking, Violations, elementwise
 from workers.ops.inputs import among
-from workers.ops.op import Attr, Distribution, Domain, Op, ProfileFunction, Ranks, Values, Violation
+from workers.ops.op import Attr, Domain, Op, ProfileFunction, Ranks, Values, Violation
 from workers.ops.pointwise import FEW
 
 MAX_DEVIATIONS = 10.0
@@ -122,18 +123,18 @@ def _dropout_gradient_bound(v: Values) -> ErrorBound:
 def _sampler(
     name: str,
     summary: str,
-    distribution: Distribution,
+    parts: tuple[tuple[str, ...], Violations, Ranking],
     own_profiles: Mapping[str, ProfileFunction],
     **more: Any,
 ) -> Op:
     more = {"profiles": tuple(own_profiles)} | more
     return Op(
         name=name,
-        signature=f"{', '.join(distribution.inputs)} -> y",
+        signature=f"{', '.join(parts[0])} -> y",
         summary=summary,
         reference=None,
         bound="the draws fit the distribution, tails included, and are independent",
-        distribution=distribution,
+        distribution=elementwise(*parts),
         refusable=("special",),
         own_profiles=own_profiles,
         extra_cases=[(Shape((2**20,)), DEFAULT_PROFILE)],
@@ -145,7 +146,7 @@ OPS = (
     _sampler(
         "uniform",
         "y ~ Uniform(low, high); rounding may reach either end",
-        Distribution(("low", "high"), _uniform_violations, _uniform_ranks),
+        (("low", "high"), _uniform_violations, _uniform_ranks),
         {
             DEFAULT_PROFILE: among(low=(0, 0, -1, -7.5), high=(1, 1, 0.25, 3, 100)),
             "single": among(low=(0,), high=(1,)),
@@ -156,7 +157,7 @@ OPS = (
     _sampler(
         "normal",
         "y ~ Normal(mean, std)",
-        Distribution(("mean", "std"), _normal_violations, _normal_ranks),
+        (("mean", "std"), _normal_violations, _normal_ranks),
         {
             DEFAULT_PROFILE: among(mean=(0, 0, 0.5, -1), std=(1, 1, 0.5, 3, 100)),
             "single": among(mean=(0,), std=(1,)),
@@ -168,7 +169,7 @@ OPS = (
     _sampler(
         "bernoulli",
         "1 with the chance probs, else 0",
-        Distribution(("probs",), _bernoulli_violations, _bernoulli_ranks),
+        (("probs",), _bernoulli_violations, _bernoulli_ranks),
         {
             DEFAULT_PROFILE: among(probs=(0, 2e-4, 2e-3, 0.02, 0.1, 0.3, 0.5, 0.7, 0.95, 0.999, 1)),
             "single": among(probs=(0.3,)),
@@ -180,7 +181,7 @@ OPS = (
     _sampler(
         "dropout",
         "0 with the chance p, else x / (1 − p); the gradient follows the same mask",
-        Distribution(("x",), _dropout_violations, _dropout_ranks),
+        (("x",), _dropout_violations, _dropout_ranks),
         {},
         profiles=(DEFAULT_PROFILE, "special", "wide"),
         attrs={"p": Attr(0.1, (0.0, 0.5, 0.9, 1.0))},

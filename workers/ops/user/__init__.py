@@ -18,9 +18,11 @@ from workers.ops.signature import Signature
 from workers.ops.user.analysis import Analysis
 from workers.ops.user.differences import MODERATE_PROFILES, numeric_gradient, numeric_gradient_error
 from workers.ops.user.estimate import estimate_bounds
-from workers.ops.user.functions import Function, UserFunction, in_its_scope
+from workers.ops.user.functions import ByName, Function, UserFunction, in_its_scope, require_known
 
 RESERVED = ("compute", "operands", "dtypes", "seed", "offset")
+STREAMS = ("seed", "offset", "rng", "generator")
+"""The parameters by which a reference that draws gets its random numbers."""
 
 
 def op(
@@ -35,6 +37,7 @@ def op(
     differentiable: Sequence[str] | None = None,
     gradient: Function | None = None,
     flops: str | None = None,
+    random: bool | str | Function | None = None,
 ) -> Callable[[Function], Op]:
     """Declares an op, as a decorator on its reference in NumPy or torch.
 
@@ -42,20 +45,27 @@ def op(
     op's attrs. `attrs` gives further values to try, and `domain` the closed range of an input.
     `error` and `gradient` take what their parameters name: inputs, outputs, dims, attrs, and for
     `gradient` the upstream gradients. `error` returns the error bound in unit roundoffs.
+
+    `random` makes it a sampler: True if the reference draws, or a function that gives the CDF, a
+    distribution of `scipy.stats`, or the chance of each index.
     """
     if not isinstance(signature, str):
         raise TypeError('`op` needs a signature, as in @orchestrator.op("x[*m,k] -> y[*m,k]")')
 
     def declare(function: Function) -> Op:
-        declared = _attrs(function, Signature(signature), attrs or {})
+        count = len(Signature(signature).inputs)
+        beyond = list(inspect.signature(function).parameters.values())[count:]
+        takes_stream = any(map(_is_stream, beyond))
+        is_random = takes_stream if random is None else random is not False
+        declared = _attrs(function, Signature(signature), attrs or {}, STREAMS if is_random else ())
         parsed = Signature(signature, declared)
         parsed.require_resolvable()
         inputs = [tensor.name for tensor in parsed.inputs]
-        _require_known("`domain`", domain or (), inputs)
-        _require_known("`differentiable`", differentiable or (), inputs)
+        require_known("`domain`", domain or (), inputs)
+        require_known("`differentiable`", differentiable or (), inputs)
         conditions = (where,) if isinstance(where, str) else tuple(where)
         for text in (*conditions, *([flops] if flops else ())):
-            _require_known(f"`{text}`", parse(text).names, [*parsed.dims, *declared])
+            require_known(f"`{text}`", parse(text).names, [*parsed.dims, *declared])
         main = find_dtype(dtype)
         plain = Op(
             name=encodable(name or getattr(function, "__name__", "op")),
@@ -71,10 +81,38 @@ def op(
             differentiable=_differentiable(parsed, differentiable, main.kind == "float"),
             flops=flops,
         )
-        _require_distinct_names(plain)
-        return _completed(plain, reference, error, gradient)
+        _require_distinct_names(plain, is_random)
+        if not is_random:
+            return _completed(plain, reference, error, gradient)
+        if error or (differentiable and not gradient):
+            raise TypeError("a random op has no `error`, and a gradient only by `gradient`")
+        from workers.ops.user.sampler import as_sampler  # Most runs do without its imports.
+
+        sampler = as_sampler(plain, function, True if random is None else random)
+        return (
+            _with_gradient(sampler, gradient) if gradient else replace(sampler, differentiable=())
+        )
 
     return declare
+
+
+def _is_stream(parameter: inspect.Parameter) -> bool:
+    """Whether the parameter shows that the reference draws. With a number, `rng` is an attr."""
+    is_attr = isinstance(parameter.default, bool | int | float | str)
+    return parameter.name == "seed" or (parameter.name in ("rng", "generator") and not is_attr)
+
+
+def _with_gradient(sampler: Op, gradient: Function) -> Op:
+    """The formula gets the outputs that the kernel drew."""
+    given, gradients = sampler.read_and_written("backward")
+    drawn = sampler.read_and_written("forward")[1]
+    formula = ByName(gradient, "`gradient`", [*given, *drawn, *sampler.parsed.dims, *sampler.attrs])
+    return replace(
+        sampler,
+        gradient=lambda values: formula(vars(values)),
+        gradient_error=partial(estimate_bounds, sampler, formula, given + drawn, gradients),
+        gradient_profiles=MODERATE_PROFILES,
+    )
 
 
 def _completed(
@@ -89,7 +127,7 @@ def _completed(
         attrs = {name: known[name] for name in plain.attrs}
         return reference(*(known[name] for name in inputs), **attrs)
 
-    declared = error and _ByName(error, "`error`", offered)
+    declared = error and ByName(error, "`error`", offered)
     estimated = partial(estimate_bounds, plain, forward, inputs, outputs)
     plain = replace(plain, error=(lambda values: declared(vars(values))) if declared else estimated)
     if gradient is None:
@@ -101,7 +139,7 @@ def _completed(
             gradient_profiles=MODERATE_PROFILES,
         )
     upstream = [f"d{tensor.name}" for tensor in plain.upstream]
-    formula = _ByName(gradient, "`gradient`", offered + upstream)
+    formula = ByName(gradient, "`gradient`", offered + upstream)
 
     def backward(known: Mapping[str, Any]) -> Any:
         returned = forward(known)
@@ -118,16 +156,21 @@ def _completed(
 
 
 def _attrs(
-    function: Function, signature: Signature, given: Mapping[str, Scalar | Sequence[Scalar]]
+    function: Function,
+    signature: Signature,
+    given: Mapping[str, Scalar | Sequence[Scalar]],
+    ignored: Sequence[str],
 ) -> dict[str, Attr]:
     parameters = list(inspect.signature(function).parameters.values())
     count = len(signature.inputs)
     if len(parameters) < count:
         names = ", ".join(tensor.name for tensor in signature.inputs)
         raise TypeError(f"the reference must take the inputs {names}")
-    _require_known("`attrs`", given, [each.name for each in parameters[count:]])
+    require_known("`attrs`", given, [each.name for each in parameters[count:]])
     attrs = {}
     for parameter in parameters[count:]:
+        if parameter.name in ignored:
+            continue
         listed = given.get(parameter.name, ())
         values = [listed] if isinstance(listed, bool | int | float | str) else list(listed)
         if parameter.default is not parameter.empty:
@@ -162,26 +205,9 @@ def _differentiable(
     return tuple(t.name for t in floats if t in signature.inputs and has_gradient)
 
 
-def _require_known(what: str, names: Any, known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise ValueError(f"{what} names `{name}`; there are {', '.join(known) or 'none'}")
-
-
-def _require_distinct_names(declared: Op) -> None:
+def _require_distinct_names(declared: Op, is_random: bool) -> None:
     tensors = [tensor.name for tensor in declared.parsed.tensors]
     names = [*RESERVED, *tensors, *declared.primal_of, *declared.parsed.dims, *declared.all_attrs]
+    names += ["shapes"] if is_random else []
     if taken := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"the name `{taken}` is taken in `{declared.signature}`; choose another")
-
-
-class _ByName:
-    """A function that takes what its parameters name."""
-
-    def __init__(self, function: Function, what: str, offered: Sequence[str]) -> None:
-        self.names = list(inspect.signature(function).parameters)
-        _require_known(what, self.names, offered)
-        self.function = UserFunction(function)
-
-    def __call__(self, known: Mapping[str, Any]) -> Any:
-        return self.function(**{name: known[name] for name in self.names})

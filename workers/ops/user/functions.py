@@ -96,3 +96,21 @@ def _as_array(tensor: Any) -> Any:
     from workers.ops.graph.aten.memory import to_array
 
     return to_array(tensor)
+
+
+def require_known(what: str, names: Any, known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{what} names `{name}`; there are {', '.join(known) or 'none'}")
+
+
+class ByName:
+    """A function that takes what its parameters name."""
+
+    def __init__(self, function: Function, what: str, offered: Sequence[str]) -> None:
+        self.names = list(inspect.signature(function).parameters)
+        require_known(what, self.names, offered)
+        self.function = UserFunction(function)
+
+    def __call__(self, known: Mapping[str, Any]) -> Any:
+        return self.function(**{name: known[name] for name in self.names})

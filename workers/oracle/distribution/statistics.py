@@ -45,11 +45,11 @@ class Scores:
     def of(cls, ranks: Ranks, rng: np.random.Generator) -> "Scores":
         # A random point within each step of a discrete distribution makes it exactly uniform.
         point = ranks.below + rng.random(ranks.below.size) * (ranks.upto - ranks.below)
-        if not np.any(ranks.rounded):
+        if not np.any(ranks.rounded) and not np.any(ranks.blur):
             scores = to_score(point)
             return cls(scores, scores)
-        ends = (np.where(ranks.rounded, end, point) for end in (ranks.below, ranks.upto))
-        return cls(*map(to_score, ends))
+        low, high = (np.where(ranks.rounded, end, point) for end in (ranks.below, ranks.upto))
+        return cls(to_score(low - ranks.blur), to_score(high + ranks.blur))
 
 
 def to_score(ranks: Array) -> Array:
