@@ -107,7 +107,7 @@ Require = Annotated[
     ),
 ]
 Emulate = Annotated[
-    Texts, repeatable("--emulate", "NAME", "Run on an emulator: `cuda` for CUDA and Triton.")
+    Texts, repeatable("--emulate", "NAME", "Run on an emulator: cuda, opencl, aarch64 or riscv64.")
 ]
 Sanitize = Annotated[
     bool,

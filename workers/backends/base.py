@@ -1,6 +1,7 @@
 """The interface of a back end: find devices, build, launch. Checking is done by later layers."""
 
 import inspect
+import mmap
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -122,6 +123,10 @@ class Configurations:
     """The settings of each tuned kernel in the latest calls, in words."""
 
 
+def private_memory(size: int, guard: int) -> mmap.mmap:
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+
 class NativeProgram(ABC):
     """A built kernel that takes pointers and numbers."""
 
@@ -130,6 +135,16 @@ class NativeProgram(ABC):
     """Bytes that `Region.start` and `Region.address` must be multiples of on this device."""
     copies: bool = False
     """Whether it works on copies of the images that have no guard pages."""
+    slowdown: float = 1.0
+    """The factor by which a launch gets more time for its work, and than its `timeout` says."""
+
+    def map_memory(self, size: int, guard: int) -> mmap.mmap:
+        """Memory for tensors, of which `guard` bytes at each end will be made unreadable."""
+        return private_memory(size, guard)
+
+    def repro_files(self) -> dict[str, Path]:
+        """Further files of a saved case, by name. One may replace the back end's launcher."""
+        return {}
 
     @abstractmethod
     def launch(self, call: NativeCall) -> None:

@@ -13,11 +13,12 @@ The gaps of a strided tensor hold canaries as well.
 
 import ctypes
 import mmap
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
 
-from workers.backends.base import GuardSide
+from workers.backends.base import GuardSide, private_memory
 from workers.cases.layouts import MemoryLayout
 from workers.model.dtypes import Array, Dtype
 from workers.model.result import Failed, Failure
@@ -31,6 +32,8 @@ KEPT_BYTES = 2**26
 """An arena above this size is replaced once a tensor needs less than half of it."""
 COMPARED_AT_ONCE = 2**20
 _PROT_NONE = 0
+
+MapMemory = Callable[[int, int], mmap.mmap]
 
 
 @lru_cache(maxsize=64)
@@ -48,11 +51,10 @@ def _libc() -> ctypes.CDLL:
 class Arena:
     """Whole pages of writable memory between two unreadable regions."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, map_memory: MapMemory = private_memory) -> None:
         self.capacity = -(-capacity // mmap.PAGESIZE) * mmap.PAGESIZE
-        size, flags = self.capacity + 2 * GUARD, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         try:
-            mapping = mmap.mmap(-1, size, flags)
+            mapping = map_memory(self.capacity + 2 * GUARD, GUARD)
         except OSError as error:
             raise MemoryError(str(error)) from None
         self.bytes = np.frombuffer(mapping, np.uint8)[GUARD:-GUARD]
@@ -65,14 +67,16 @@ class Arena:
 class Arenas:
     """An arena for each tensor name, reused because a new mapping costs more than a small case."""
 
-    def __init__(self) -> None:
+    def __init__(self, map_memory: MapMemory = private_memory) -> None:
+        self._map_memory = map_memory
         self._arenas: dict[str, Arena] = {}
 
     def get(self, name: str, capacity: int) -> Arena:
         arena = self._arenas.get(name)
         if arena is None or not capacity <= arena.capacity <= max(2 * capacity, KEPT_BYTES):
             self._arenas.pop(name, None)
-            arena = self._arenas[name] = Arena(capacity * (2 if capacity < KEPT_BYTES // 2 else 1))
+            capacity *= 2 if capacity < KEPT_BYTES // 2 else 1
+            arena = self._arenas[name] = Arena(capacity, self._map_memory)
         return arena
 
 

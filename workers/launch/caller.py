@@ -58,6 +58,7 @@ class Caller(ABC):
     """The deadline of a small launch, if the suite gives none."""
     is_native: bool
     """Whether the outputs lie in arenas too. Such launches are also cheap."""
+    slowdown = 1.0
 
     def __init__(self, kernel: Kernel, watchdog: Watchdog) -> None:
         self.kernel, self.watchdog = kernel, watchdog
@@ -83,7 +84,9 @@ class Caller(ABC):
 
     def _begin(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> None:
         self.watchdog.placed(spans)
-        seconds = self.kernel.timeout or self.usual_seconds + SECONDS_PER_OPERATION * case_data.work
+        seconds = self.slowdown * (self.kernel.timeout or SECONDS_PER_OPERATION * case_data.work)
+        if not self.kernel.timeout:
+            seconds += self.usual_seconds
         self.watchdog.enter(Phase.LAUNCH, seconds)
 
     def _end(self) -> None:

@@ -142,6 +142,7 @@ class NativeCaller(Caller):
     ) -> None:
         super().__init__(kernel, watchdog)
         self._program = program
+        self.arenas, self.slowdown = Arenas(program.map_memory), program.slowdown
         directions: list[Direction] = ["forward", "backward"] if kernel.backward else ["forward"]
         self._planners = {
             d: LaunchPlanner(kernel, variant, op, d, program.alignment) for d in directions

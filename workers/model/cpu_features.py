@@ -19,7 +19,11 @@ _ARM = """
     cssc rprfm mops hbc lse128 fpmr lut faminmax f8cvt f8fma f8dp2 f8dp4 f8e4m3 f8e5m2 sve sve2
     sve2p1 sveaes svepmull svebitperm svesha3 svesm4 svei8mm svef32mm svef64mm svebf16 sveebf16
     sveb16b16 sme sme2 sme2p1 smei16i64 smef64f64 smei8i32 smef16f32 smeb16f32 smef32f32 smefa64
-    smei16i32 smebi32i32 smeb16b16 smef16f16
+    smei16i32 smebi32i32 smeb16b16 smef16f16 dotprod fp16 fp16fml
+"""
+_RISCV = """
+    rvv zfh zfhmin zfa zfbfmin zba zbb zbc zbs zicond zvfh zvfhmin zvfbfmin zvfbfwma zvbb zvbc zvkb
+    zve32x zve32f zve64x zve64f zve64d
 """
 _LOONGARCH = "lsx lasx"
 
@@ -31,5 +35,7 @@ def spellings(flag: str) -> set[str]:
 
 
 CPU_FEATURES = frozenset(
-    name for flag in f"{_MACHINES} {_X86} {_ARM} {_LOONGARCH}".split() for name in spellings(flag)
+    name
+    for flag in f"{_MACHINES} {_X86} {_ARM} {_RISCV} {_LOONGARCH}".split()
+    for name in spellings(flag)
 )

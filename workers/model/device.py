@@ -30,7 +30,19 @@ CPU = DeviceKind(
     "cpu",
     "no node offers a CPU core",
     resource="CPU",
-    listed_features=("avx", "amx", "fma", "f16c", "neon", "asimd", "sve"),
+    listed_features=(
+        "avx",
+        "amx",
+        "fma",
+        "f16c",
+        "neon",
+        "asimd",
+        "sve",
+        "i8mm",
+        "bf16",
+        "rvv",
+        "zv",
+    ),
     features=CPU_FEATURES,
 )
 

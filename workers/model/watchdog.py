@@ -1,10 +1,10 @@
 """How a running case tells its supervisor what it is doing, and by when it will be done."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 BUILD_SECONDS = 600.0
 REFERENCE_SECONDS = 600.0
@@ -27,6 +27,21 @@ class TensorSpan(NamedTuple):
     itemsize: int
 
 
+Access = Literal["read", "wrote", "accessed"]
+Code = tuple[str, int]
+"""A library, and the offset of an instruction in it."""
+
+
+class Trap(NamedTuple):
+    """A fatal signal, with the access that raised it if one did."""
+
+    signal: int
+    address: int | None = None
+    access: Access = "accessed"
+    stack_overflow: bool = False
+    code: Code | None = None
+
+
 class Watchdog:
     """The interface. It enforces nothing, which suits a case in the caller's own process."""
 
@@ -38,6 +53,12 @@ class Watchdog:
 
     def placed(self, tensors: Sequence[TensorSpan]) -> None:
         """Announces the tensors of the next launch."""
+
+    def delegated(self, process: int, locate: Callable[[], Code | None]) -> None:
+        """Announces that the kernel runs in another process. `locate` ends it, and says where."""
+
+    def ended(self, status: int, trap: Trap | None) -> None:
+        """That process has exited, or met a signal. A watched process then ends as if it had."""
 
 
 class CompileClock:

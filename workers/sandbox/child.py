@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 
@@ -14,7 +14,7 @@ from workers.backends import find_backend
 from workers.cases.matrix import Matrix
 from workers.model.case import Case
 from workers.model.result import Result
-from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
+from workers.model.watchdog import REFERENCE_SECONDS, Code, Phase, TensorSpan, Trap, Watchdog
 from workers.runner.runner import Runner
 from workers.sandbox import signal_handler
 from workers.sandbox.executor import TaskExecutor
@@ -48,6 +48,9 @@ class SharedWatchdog(Watchdog):
         self._inherited = self._modules = len(sys.modules)
         self.tensors: Sequence[TensorSpan] = ()
         self.launch_seconds = math.inf
+        self.reporter = signal_handler.FaultReporter(
+            lambda: self.tensors, lambda fault: state.write(StateNote.FAULT, fault)
+        )
 
     def enter(self, phase: Phase, seconds: float) -> None:
         if os.getpid() != self._process:
@@ -69,6 +72,14 @@ class SharedWatchdog(Watchdog):
     def placed(self, tensors: Sequence[TensorSpan]) -> None:
         self.tensors = tensors
 
+    def delegated(self, process: int, locate: Callable[[], Code | None]) -> None:
+        self._slots[StateField.DELEGATE], self.reporter.locate = process, locate
+
+    def ended(self, status: int, trap: Trap | None) -> None:
+        if trap:  # The server goes by the signal in this note.
+            self._state.write(StateNote.FAULT, self.reporter.explain(trap))
+        os._exit(status & 0xFF)
+
     def _note_imports(self) -> None:
         self._modules = len(sys.modules)
         new = (name.split(".") for name in list(sys.modules)[self._inherited :])
@@ -88,9 +99,6 @@ class Child(TaskExecutor):
         self._state, self._journal, self._output = state, journal, output
         self._backend = find_backend(config.backend)
         self._shared = SharedWatchdog(state)
-        self._reporter = signal_handler.FaultReporter(
-            lambda: self._shared.tensors, lambda fault: state.write(StateNote.FAULT, fault)
-        )
         super().__init__(config, self._shared)
 
     def serve(
@@ -115,7 +123,7 @@ class Child(TaskExecutor):
         for descriptor in (1, 2):
             os.dup2(self._output.descriptor, descriptor)
         linux.unbuffer_stdout()
-        self._reporter.install(in_python=self._backend.convention == "array")
+        self._shared.reporter.install(in_python=self._backend.convention == "array")
         for name in self._backend.preload:
             with suppress(Exception):  # The build hits the same error, and reports it.
                 import_module(name)

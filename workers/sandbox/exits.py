@@ -20,6 +20,7 @@ _MEANINGS = {
     signal.SIGABRT: "abort, a failed assertion, or damage to the heap",
     signal.SIGFPE: "an integer division by zero, or one that overflows",
     signal.SIGILL: "a trap, or an instruction that this processor lacks",
+    signal.SIGTRAP: "a trap, or a breakpoint",
     signal.SIGKILL: "from outside, as when the machine runs out of memory",
 }
 _UNALIGNED = "an invalid address, or an aligned vector access to unaligned memory"

@@ -9,7 +9,7 @@ from workers.model.device import Device
 from workers.model.job import Settings
 from workers.model.kernel import Kernel, MemoryContract, Numerics
 from workers.model.result import Timing, Verdict
-from workers.model.watchdog import Phase, TensorSpan
+from workers.model.watchdog import Access, Phase, TensorSpan
 
 
 class ServerConfig(Struct, frozen=True, tag=True):
@@ -85,7 +85,7 @@ class Fault(Struct, frozen=True):
 
     signal: int
     address: int | None = None
-    access: Literal["read", "wrote", "accessed"] = "accessed"
+    access: Access = "accessed"
     tensor: str | None = None
     """The tensor that the address is near."""
     distance: int = 0

@@ -29,6 +29,8 @@ class StateField(IntEnum):
     LAUNCHES = 4
     """How often the case in flight has been launched."""
     FINISHED = 5
+    DELEGATE = 6
+    """The id of the process that runs the kernel, if that is not the child."""
 
 
 class StateNote(IntEnum):

@@ -9,19 +9,27 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
 from workers.backends.build.symbols import owner_of
-from workers.model.watchdog import TensorSpan
+from workers.model.watchdog import Access, Code, TensorSpan, Trap
 from workers.sandbox.messages import Fault
+from workers.system.accesses import access_by, overflows_stack
 from workers.system.files import cache_dir
 from workers.system.linux import LIBC
 
 REPORT_SIGNAL = signal.SIGXCPU
 """Sent to a child before it is killed, so that it reports where it is stuck."""
-FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+FATAL = (
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGABRT,
+    signal.SIGTRAP,
+)
 NEAR_BYTES = 2**20
 """A faulting address is put down to a tensor that is at most this far away."""
 HANDLER_STACK_BYTES = 2**19
@@ -32,7 +40,7 @@ AT_RANDOM = 25
 """The `getauxval` key of some bytes at the very top of the main thread's stack."""
 _PACKAGE = str(Path(__file__).parents[1])
 _MACHINE = os.uname().machine
-_CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55)}
+_CONTEXT_WORDS = {"x86_64": (20, 21), "aarch64": (54, 55), "riscv64": (24, 22)}
 """Where the stack pointer and the program counter are in a `ucontext_t`."""
 X86_ERROR_WORD, X86_WRITE_BIT = 24, 2
 
@@ -128,6 +136,8 @@ class FaultReporter:
         does.
         """
         self._tensors, self._report, self._finish = tensors, report, finish
+        self.locate: Callable[[], Code | None] | None = None
+        """Says where the kernel is, if it runs in another process."""
         self._builds = str(cache_dir())
         self._process = os.getpid()
         self._in_python = self._has_reported = False
@@ -149,12 +159,14 @@ class FaultReporter:
     def _handle(self, number: int, info: Any, context: Any) -> None:
         try:
             if os.getpid() == self._process and self._is_first():
-                stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
-                fault = self._explain(number, info.contents, stack_pointer, _access(context))
+                fault = self.explain(self._trap(number, info.contents, context))
                 self._report(fault)  # First, since unwinding a smashed stack may crash.
                 if self._in_python:
                     _print_python_stack()
+                elif self.locate:
+                    self._report(replace(fault, code=self.locate()))
                 else:
+                    counter = context[_CONTEXT_WORDS[_MACHINE][1]]
                     self._report(replace(fault, code=self._kernel_code(counter)))
                 if self._finish:
                     self._finish(number)
@@ -168,28 +180,30 @@ class FaultReporter:
         is_first, self._has_reported = not self._has_reported, True
         return is_first
 
-    def _explain(
-        self,
-        number: int,
-        info: _SignalInfo,
-        stack_pointer: int,
-        access: Literal["read", "wrote", "accessed"],
-    ) -> Fault:
-        if number == signal.SIGABRT:
-            return Fault(number, tensors=tuple(self._tensors()))
-        if number not in (signal.SIGSEGV, signal.SIGBUS) or not 0 < info.code < SI_KERNEL:
-            return Fault(number)
-        fault = Fault(number, info.address, access)
-        nearest = min(self._tensors(), key=lambda t: abs(_distance(t, info.address)), default=None)
-        if nearest and abs(distance := _distance(nearest, info.address)) <= NEAR_BYTES:
-            inside = nearest.address <= info.address < nearest.address + nearest.nbytes
+    def explain(self, trap: Trap) -> Fault:
+        """Puts the address down to a tensor, if one is near."""
+        fault, address = Fault(trap.signal, code=trap.code), trap.address
+        if trap.signal == signal.SIGABRT:
+            return replace(fault, tensors=tuple(self._tensors()))
+        if address is None or trap.signal not in (signal.SIGSEGV, signal.SIGBUS):
+            return fault
+        fault = replace(fault, address=address, access=trap.access)
+        nearest = min(self._tensors(), key=lambda t: abs(_distance(t, address)), default=None)
+        if nearest and abs(distance := _distance(nearest, address)) <= NEAR_BYTES:
+            inside = nearest.address <= address < nearest.address + nearest.nbytes
             if not inside:
                 name, itemsize = nearest.name, nearest.itemsize
                 return replace(fault, tensor=name, distance=distance, itemsize=itemsize)
-        # One large array moves the stack pointer far beyond the stack, before anything is touched.
+        return replace(fault, stack_overflow=trap.stack_overflow)
+
+    def _trap(self, number: int, info: _SignalInfo, context: Any) -> Trap:
+        if number not in (signal.SIGSEGV, signal.SIGBUS) or not 0 < info.code < SI_KERNEL:
+            return Trap(number)
+        stack_pointer, counter = (context[word] for word in _CONTEXT_WORDS[_MACHINE])
         is_main = threading.get_native_id() == self._process
         top = self._stack_top if is_main else stack_pointer + NEAR_BYTES
-        return replace(fault, stack_overflow=stack_pointer - NEAR_BYTES < info.address < top)
+        overflows = overflows_stack(info.address, stack_pointer, top)
+        return Trap(number, info.address, _access(context, counter, info.address), overflows)
 
     def _kernel_code(self, counter: int) -> tuple[str, int] | None:
         def own(address: int) -> tuple[str, int] | None:
@@ -200,10 +214,12 @@ class FaultReporter:
         return own(counter) or next(filter(None, (own(at - 1) for at in _call_stack())), None)
 
 
-def _access(context: Any) -> Literal["read", "wrote", "accessed"]:
-    if _MACHINE != "x86_64":
-        return "accessed"
-    return "wrote" if context[X86_ERROR_WORD] & X86_WRITE_BIT else "read"
+def _access(context: Any, counter: int, address: int) -> Access:
+    if _MACHINE == "x86_64":
+        return "wrote" if context[X86_ERROR_WORD] & X86_WRITE_BIT else "read"
+    if counter == address:  # A jump to nowhere, so there is no instruction to read.
+        return "read"
+    return access_by(_MACHINE, ctypes.c_uint32.from_address(counter).value)
 
 
 def _distance(tensor: TensorSpan, address: int) -> int:

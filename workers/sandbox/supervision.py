@@ -63,6 +63,8 @@ class ChildLimits:
 
     def __init__(self, pid: int, config: ServerConfig) -> None:
         self._pid = pid
+        self.delegate = 0
+        """The process that runs the kernel for the child, and whose use counts as the child's."""
         self._most = max(HEADROOM * config.device.host_share, MIN_MEMORY_LIMIT)
         self._allowance = LAUNCH_ALLOWANCE[find_backend(config.backend).convention]
         self._time_phase, self._starved_before, self._frozen = 0.0, 0.0, 0.0
@@ -72,6 +74,7 @@ class ChildLimits:
 
     def time_exceeded(self, deadline: float) -> bool:
         now, starved = time.monotonic(), linux.starved_seconds(self._pid)
+        starved += linux.starved_seconds(self.delegate) if self.delegate else 0.0
         gap, self._polled = now - self._polled, now
         if deadline != self._time_phase:
             self._time_phase, self._starved_before, self._frozen = deadline, starved, 0.0
@@ -93,6 +96,7 @@ class ChildLimits:
     def memory_exceeded(self, deadline: float, phase: float) -> tuple[ExitReason, int] | None:
         """The reason to stop the child, if there is one, and the bytes that it holds."""
         held = linux.resident_bytes(self._pid)
+        held += linux.private_bytes(self.delegate) if self.delegate else 0
         if deadline != self._memory_phase:
             self._memory_phase, self._held_before = deadline, held
         growth = held - self._held_before
@@ -212,6 +216,7 @@ class ChildProcess:
                 return self._ending("signal" if status < 0 else "exit", abs(status))
             self._drop_output()
             deadline = self._state.slots[StateField.DEADLINE]
+            limits.delegate = int(self._state.slots[StateField.DELEGATE])
             if excess := limits.memory_exceeded(deadline, self._state.slots[StateField.PHASE]):
                 return self._stop(*excess)
             if number := limits.stuck_handling(deadline):

@@ -9,7 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from workers.model.cpu_features import spellings
 
-_ALIASES = {"pni": "sse3", "asimd": "neon", "sse4_1": "sse4.1", "sse4_2": "sse4.2"}
+_ALIASES = {
+    **{"pni": "sse3", "sse4_1": "sse4.1", "sse4_2": "sse4.2"},
+    **{"asimd": "neon", "asimddp": "dotprod", "asimdhp": "fp16", "asimdfhm": "fp16fml"},
+}
 """What compilers call the features that Linux names otherwise."""
 
 
@@ -24,8 +27,12 @@ def describe_cpu(root: Path = Path("/")) -> tuple[str, frozenset[str]]:
             facts[name.strip()] = " ".join(value.split())
     machine = os.uname().machine
     part = " ".join(facts[name] for name in ("CPU implementer", "CPU part") if name in facts)
-    model = facts.get("model name") or facts.get("cpu") or f"{machine} {part}".strip()
+    named = facts.get("model name") or facts.get("cpu") or facts.get("uarch")
+    model = named or f"{machine} {part}".strip()
     flags = (facts.get("flags") or facts.get("Features") or "").split()
+    if (isa := facts.get("isa", "")).startswith("rv"):  # Such as rv64imafdcv_zba_zvfh.
+        letters, *flags = isa.split("_")
+        flags += ["rvv"] * ("v" in letters[4:])
     aliases = (_ALIASES.get(flag, flag) for flag in flags)
     return model, frozenset({machine, *aliases}.union(*map(spellings, flags)))
 

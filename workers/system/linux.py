@@ -73,12 +73,17 @@ def end_session(session: int) -> None:
 
 
 def resident_bytes(pid: int) -> int:
-    return _second_field(f"/proc/{pid}/statm") * mmap.PAGESIZE
+    return _field(f"/proc/{pid}/statm", 1) * mmap.PAGESIZE
+
+
+def private_bytes(pid: int) -> int:
+    """Its resident memory, less what it shares with other processes."""
+    return max(resident_bytes(pid) - _field(f"/proc/{pid}/statm", 2) * mmap.PAGESIZE, 0)
 
 
 def starved_seconds(pid: int) -> float:
     """How long the process has been ready to run while others had the processors."""
-    return _second_field(f"/proc/{pid}/schedstat") / 1e9
+    return _field(f"/proc/{pid}/schedstat", 1) / 1e9
 
 
 def blocked_signals(pid: int) -> list[set[int]]:
@@ -91,8 +96,8 @@ def blocked_signals(pid: int) -> list[set[int]]:
     return [{number for number in range(1, 32) if mask >> (number - 1) & 1} for mask in masks]
 
 
-def _second_field(path: str) -> int:
+def _field(path: str, position: int) -> int:
     try:
-        return int(Path(path).read_bytes().split()[1])
+        return int(Path(path).read_bytes().split()[position])
     except (OSError, IndexError):
         return 0

@@ -42,7 +42,7 @@ from workers.system.files import unpack
 FORMAT = 1
 CASE_FILE = "case.json"
 CALL_FILE = "call.pickle"
-OWN_NAMES = ("repro.py", "launcher.py", "calls.py", "kernel")
+OWN_NAMES = ("repro.py", "launcher.py", "calls.py", "kernel", "launcher.c", "caller.c")
 SCRIPT = Path(__file__).with_name("repro_script.py")
 NOT_IN_THE_SCRIPT = ("distribution", "custom", "inconsistent", "fp_mode", "overwrites")
 """Checks and causes that take more than comparing elements."""
@@ -80,7 +80,9 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     if not launcher or not _save_call(runner, case_data, folder):
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
-    shutil.copyfile(launcher, folder / "launcher.py")
+    own = runner.program.repro_files() if isinstance(runner.program, NativeProgram) else {}
+    for name, path in ({"launcher.py": launcher} | own).items():
+        shutil.copyfile(path, folder / name)
     return True
 
 
@@ -124,13 +126,14 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     shapes, dtypes = case_data.geometry.own_shapes, runner.variant.dtypes
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
     scope = import_scopes(kernel)[case.direction] if backend.convention == "array" else None
-    # The script has no emulator, so it is for the device that one stood in for.
+    # The script has QEMU and no other emulator, so it is for the device that one stood in for.
     device = replace(runner.device, kind=runner.device.apparent_kind, emulator=None)
     is_checked = failure is None or _is_checked(failure, runner.program)
-    if failure and runner.device.emulator and failure.check in ("race", "memory"):
+    if failure and device.kind != runner.device.kind and failure.check in ("race", "memory"):
         is_checked = False
     allocator = HEAP_CHECKS if backend.checks_heap and aborted else {}
-    if backend.has_sanitizer(kernel) and (preloads := backend.preloads(kernel)):
+    is_sanitized = not runner.device.emulator and backend.has_sanitizer(kernel)
+    if is_sanitized and (preloads := backend.preloads(kernel)):
         allocator = {"LD_PRELOAD": ":".join(preloads), "ASAN_OPTIONS": "detect_leaks=0"}
     return {
         "format": FORMAT,

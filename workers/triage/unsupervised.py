@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from workers.model.result import Verdict
-from workers.model.watchdog import Phase, TensorSpan, Watchdog
+from workers.model.watchdog import Code, Phase, TensorSpan, Trap, Watchdog
 from workers.sandbox import signal_handler
 from workers.sandbox.exits import verdict_on
 from workers.sandbox.messages import ChildExit, ExitReason, Fault
@@ -67,6 +67,13 @@ class InProcessWatchdog(Watchdog):
 
     def placed(self, tensors: Sequence[TensorSpan]) -> None:
         self._tensors = tensors
+
+    def delegated(self, process: int, locate: Callable[[], Code | None]) -> None:
+        self._reporter.locate = locate
+
+    def ended(self, status: int, trap: Trap | None) -> None:
+        self._fault = trap and self._reporter.explain(trap)
+        self._end("signal" if trap else "exit", trap.signal if trap else status)
 
     @contextmanager
     def watching(self, in_python: bool, is_sanitized: bool = False) -> Iterator[None]:

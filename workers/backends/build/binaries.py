@@ -21,6 +21,8 @@ _PROCESSORS = {
     243: "RISC-V",
     258: "LoongArch",
 }
+EMULATED = {"aarch64": "AArch64", "riscv64": "RISC-V"}
+"""The processors that `--emulate` can name, and what `processor` calls them."""
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
 

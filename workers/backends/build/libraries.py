@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from workers.backends.build.binaries import ELF, SHARED_OBJECT, dynamic_section, processor
+from workers.backends.build.binaries import ELF, EMULATED, SHARED_OBJECT, dynamic_section, processor
 from workers.backends.build.cache import build_error
 from workers.backends.build.symbols import defined_symbols
 from workers.model.kernel import Kernel
+from workers.model.result import Failed
 
 DEFINED = "defined.txt"
 """In a build's folder: the symbols of the sources, as against those of static libraries."""
@@ -66,16 +67,22 @@ def load_order(kernel: Kernel, named: Sequence[str]) -> list[str]:
 
 def load(folder: Path, name: str, mode: int = 0) -> ctypes.CDLL:
     """Raises `Failed`."""
-    path = folder / name
     try:
-        return ctypes.CDLL(str(path), mode)
+        return ctypes.CDLL(str(folder / name), mode)
     except OSError as error:
-        reason = str(error).removeprefix(f"{path}: ")
+        raise load_error(folder, name, error, _processor(Path("/proc/self/exe"))) from None
+
+
+def load_error(folder: Path, name: str, error: OSError, ours: str | None) -> Failed:
+    """`ours` is the processor that the library was to be loaded on."""
+    path = folder / name
+    reason = str(error).removeprefix(f"{path}: ")
     # The loader passes over a library for another processor as if it were not there.
-    theirs, ours = _processor(path), _processor(Path("/proc/self/exe"))
-    if theirs and ours and theirs != ours:
+    if (theirs := _processor(path)) and ours and theirs != ours:
         reason = f"{path.name} is built for {theirs}, which this {ours} CPU cannot run"
-    raise build_error("load", f"does not load: {reason}", folder=folder)
+        if flag := next((flag for flag, each in EMULATED.items() if each == theirs), None):
+            reason += f"; `--emulate {flag}` can"
+    return build_error("load", f"does not load: {reason}", folder=folder)
 
 
 def _processor(path: Path) -> str | None:

@@ -13,7 +13,9 @@ from workers.model.result import Failed
 
 LIBC = ctypes.CDLL(None)
 MAX_LISTED_SYMBOLS = 20
-_SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)|/include/c\+\+/|intrin\.h:|arm_neon\.h:")
+_SYSTEM_HEADER = re.compile(
+    r"^/usr/(include|lib|\w+-linux-gnu/)|/include/c\+\+/|(intrin|arm_neon|arm_sve|riscv_vector)\.h:"
+)
 
 
 class Owner(NamedTuple):

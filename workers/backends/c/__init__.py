@@ -1,17 +1,12 @@
-"""C and C++ kernels: built into a shared library by the system's compiler, called by ctypes.
-
-A kernel's floating-point mode is confined to its launches. Otherwise the reference would share it,
-and agree with a kernel that flushes subnormals.
-"""
+"""C and C++ kernels: built into a shared library by the system's compiler, called by ctypes."""
 
 import ctypes
 import os
 import shutil
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,33 +21,29 @@ from workers.backends.base import (
     Timer,
 )
 from workers.backends.build import libc_names, libraries
-from workers.backends.build.cache import build_error
 from workers.backends.build.compiler import first_error, run
 from workers.backends.build.macros import C_TYPES, define_flags
-from workers.backends.build.symbols import exported_functions, missing_function, own_function
-from workers.backends.c import sanitizers, shared_library
+from workers.backends.build.symbols import own_function
+from workers.backends.c import entries, sanitizers, shared_library
+from workers.backends.c.fp_mode import KernelFpMode
 from workers.backends.c.shared_library import (
     CXX_SUFFIXES,
-    LIBRARY,
     LINKED_SUFFIXES,
     BuildPlan,
     find_compiler,
 )
 from workers.model.case import Variant
+from workers.model.device import Emulator
 from workers.model.dtypes import DTYPES
 from workers.model.kernel import Kernel
-from workers.model.result import Failed, Failure
+from workers.model.result import Failed
 
 CC, CXX = "$CC", "$CXX"
 """As tools: the compilers that the environment names, or else the usual ones."""
 SANITIZE = "--sanitize"
 """With a space and a compiler after it, the tool that is that compiler's sanitizers."""
-FENV_BYTES = 256
-"""Room for any platform's `fenv_t`."""
-DEFAULT_MODE = (False, True)
-
-_LIBM = ctypes.PyDLL("libm.so.6" if sys.platform == "linux" else None)
-_get_environment, _set_environment = _LIBM.fegetenv, _LIBM.fesetenv
+EMULATE = "--emulate"
+"""With a processor and what a kernel needs after it, the tool that is QEMU and a cross compiler."""
 _AS_IT_IS = nullcontext()
 POINTER = "pointer"
 CTYPES: dict[str, Any] = {
@@ -68,64 +59,21 @@ CTYPES: dict[str, Any] = {
 }
 
 
-def _observe(tiny: float = 5e-324, one: float = 1.0, nudge: float = 2.0**-60) -> tuple[bool, bool]:
-    """Whether subnormals are flushed, and whether rounding is to nearest.
-
-    Arithmetic shows this on any processor. The operands are arguments, or Python would fold them.
-    """
-    return tiny * one == 0.0, one + nudge == one - nudge
-
-
-class KernelFpMode:
-    """Applies, for each launch, the mode that loading the library set (as `-ffast-math` does)."""
-
-    def __init__(self) -> None:
-        self._ours = ctypes.create_string_buffer(FENV_BYTES)
-        self._kernels = ctypes.create_string_buffer(FENV_BYTES)
-        self._expected = DEFAULT_MODE
-
-    @contextmanager
-    def loading(self) -> Iterator[None]:
-        _get_environment(self._ours)
-        try:
-            yield
-        finally:
-            _get_environment(self._kernels)
-            self._expected = _observe()
-            _set_environment(self._ours)
-
-    def __enter__(self) -> None:
-        if self._expected != DEFAULT_MODE:
-            _set_environment(self._kernels)
-
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        """Raises `Failed` if the launch left the mode changed."""
-        left = _observe()
-        _set_environment(self._ours)
-        if left != self._expected and raised is None:
-            change = "the rounding mode changed"
-            if left[0] != self._expected[0]:
-                change = f"flush-to-zero turned {'on' if left[0] else 'off'}"
-            message = f"the kernel left {change}, which alters its caller's arithmetic"
-            raise Failed(Failure("memory", "fp_mode", message))
-
-
 class CProgram(NativeProgram):
     def __init__(self, kernel: Kernel, variant: Variant, folder: Path, plan: BuildPlan) -> None:
         self.build_dir = str(folder)
-        self._kernel, self._folder, self._holders = kernel, folder, plan.holders
         self._mode = KernelFpMode()
-        self._returned = {
-            direction: variant.dtypes[launch.returns]
-            for direction in entries_of(kernel)
-            if (launch := kernel.launch(direction)) and launch.returns
-        }
+        self._returned = entries.returned_types(kernel, variant)
         self._prototypes: dict[tuple[str, ...], Callable[..., Any]] = {}
         self._poisons = sanitizers.has_address_sanitizer()
         sanitizers.require_runtime(kernel, folder)
         with self._mode.loading():
-            self._libraries = {name: self._load(name) for name in plan.libraries}
-        self._entries = {key: self._find(entry) for key, entry in entries_of(kernel).items()}
+            self._libraries = {
+                name: libraries.load(folder, name, entries.load_mode(kernel, name))
+                for name in plan.libraries
+            }
+        about = kernel, folder, plan, lambda at, name: own_function(self._libraries[at], name)
+        self._entries = {key: entries.find(e, *about) for key, e in entries_of(kernel).items()}
 
     def launch(self, call: NativeCall) -> None:
         function, values = self._bind(call)
@@ -169,37 +117,6 @@ class CProgram(NativeProgram):
             self._prototypes[key] = prototype(self._entries[call.direction])
         return self._prototypes[key], values
 
-    def _load(self, name: str) -> ctypes.CDLL:
-        # A prebuilt library that calls its own `exp` would otherwise get libm's.
-        clashes = self._kernel.forward.entry in libc_names.ARITY and name != LIBRARY
-        return libraries.load(self._folder, name, getattr(os, "RTLD_DEEPBIND", 0) if clashes else 0)
-
-    def _find(self, entry: str) -> int:
-        elsewhere = False
-        for name, library in reversed(self._libraries.items()):
-            for symbol in (libc_names.PREFIX + entry, entry):
-                if address := own_function(library, symbol):
-                    if name in self._holders and self._is_own(name, symbol):
-                        return address
-                    elsewhere = True
-        exported = exported_functions([self._folder / name for name in self._holders])
-        names = [name.removeprefix(libc_names.PREFIX) for name in exported]
-        message = _missing(entry, [name for name in names if name != entry])
-        if elsewhere:
-            message += "; a linked library has one, and to test that, name it in `source`"
-        raise build_error("missing_symbol", message, folder=self._folder)
-
-    def _is_own(self, library: str, symbol: str) -> bool:
-        return library != LIBRARY or libraries.is_from_sources(self._kernel, symbol, self._folder)
-
-
-def _missing(entry: str, names: list[str]) -> str:
-    if any(name.startswith(f"{entry}(") for name in names):
-        return f'`{entry}` has C++ linkage: declare it `extern "C"`'
-    if not names:
-        return f"there is no function `{entry}`, and none other is exported: is it `static`?"
-    return missing_function(entry, names)
-
 
 def _compiler_for(tool: str) -> tuple[str, ...]:
     return find_compiler(None if tool in (CC, CXX) else tool, tool == CXX)
@@ -214,6 +131,7 @@ class CBackend(Backend):
     aliases = ("c++", "cpp")
     convention = "native"
     returnable = tuple(name for name in CTYPES if name in DTYPES)
+    emulates = ("aarch64", "riscv64")
     checks_heap = True
     loads_driver = False
     compiles_at_launch = False
@@ -234,6 +152,10 @@ class CBackend(Backend):
 
     def missing_tool(self, tool: str) -> str | None:
         """Only a compiler that nobody named can be missing. Any other is broken."""
+        if tool.startswith(EMULATE):
+            from workers.backends.c.cross import toolchain
+
+            return toolchain.missing(*tool.split(" ", 2)[1:])
         if tool not in (CC, CXX) or os.environ.get(tool[1:], "").strip():
             return None
         if shutil.which(compiler := find_compiler(None, tool == CXX)[0]):
@@ -244,6 +166,10 @@ class CBackend(Backend):
 
     def test_tool(self, tool: str) -> str | None:
         flag, _, named = tool.partition(" ")
+        if flag == EMULATE:
+            from workers.backends.c.cross import toolchain
+
+            return toolchain.self_test(*named.split(" ", 1))
         if flag == SANITIZE:
             with suppress(Failed):  # The compiler's own test says so.
                 return sanitizers.what_is_missing(_compiler_for(named))
@@ -265,6 +191,21 @@ class CBackend(Backend):
                 words = first_error(said) or f"it ended with status {status}"
                 return f"a trivial kernel, given to `{compiler[0]}`, does not compile: {words}"
             return None if (folder / "test.so").exists() else f"`{compiler[0]}` writes no output"
+
+    def emulators(self, name: str, kernel: Kernel) -> list[Emulator]:
+        from workers.backends.c.cross.processors import PROCESSORS, models
+
+        return models(PROCESSORS[name], kernel)
+
+    def emulator_tools(self, name: str, kernel: Kernel | None) -> tuple[str | None, ...]:
+        from workers.backends.c.cross.toolchain import needs
+
+        return tuple(f"{EMULATE} {name} {need}" for need in needs(name, kernel))
+
+    def implied_features(self, kernel: Kernel) -> tuple[str, ...]:
+        from workers.backends.c.cross.processors import implied_features
+
+        return implied_features(kernel)
 
     def versions(self) -> dict[str, str]:
         with suppress(Failed):
@@ -296,7 +237,16 @@ class CBackend(Backend):
     def prepare(self, kernel: Kernel) -> None:
         shared_library.compiler_identity(_instrumented(kernel), keep=True)
 
-    def build(self, request: BuildRequest) -> CProgram:
+    def prepare_emulated(self, kernel: Kernel, emulator: Emulator) -> None:
+        from workers.backends.c.cross.program import prepare
+
+        prepare(kernel, emulator)
+
+    def build(self, request: BuildRequest) -> NativeProgram:
+        if emulator := request.device.emulator:
+            from workers.backends.c.cross.program import CrossProgram
+
+            return CrossProgram(request, emulator)
         kernel = _instrumented(request.kernel)
         defines = define_flags(kernel, request.variant, request.op, C_TYPES)
         recipe = shared_library.plan(kernel, defines)
