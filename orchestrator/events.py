@@ -11,7 +11,7 @@ from msgspec import Struct
 from orchestrator.errors import ExitStatus
 from workers.model.case import Direction, Variant, variant_label
 from workers.model.device import Device, NodeReport
-from workers.model.job import Settings
+from workers.model.job import LineState, Settings
 from workers.model.result import Diagnosis, Fault, Result, Timing
 
 
@@ -123,6 +123,18 @@ class Searched(Struct, frozen=True, tag="Searched"):
     """Where the winner was written."""
 
 
+class LinesCovered(Struct, frozen=True, tag="LinesCovered"):
+    """What is newly known of a kernel's lines in one file. It precedes the cases' results."""
+
+    kernel: str
+    path: str
+    """As the kernel has it."""
+    real_path: str
+    lines: dict[int, LineState]
+    source: str = ""
+    """The file's text, the first time that it is named."""
+
+
 class Notice(Struct, frozen=True, tag="Notice"):
     """Something about the run itself, such as a lost node."""
 
@@ -149,6 +161,7 @@ Event = (
     | Diagnosed
     | Timed
     | Searched
+    | LinesCovered
     | Notice
     | RunEnded
 )

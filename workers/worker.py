@@ -1,6 +1,7 @@
 """A worker: the jobs of one device, done in supervised child processes."""
 
 import os
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -42,6 +43,7 @@ class Worker:
         self._runners: dict[tuple[int, str, Emulator | None], SupervisedRunner] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._reported: set[tuple[str, str]] = set()
         self._references = create_reference_cache(device)
         self._builds_by_references = Counter(
@@ -59,8 +61,8 @@ class Worker:
 
     def run(self, job: Job) -> Reply:
         """Raises `WorkerLost`."""
-        runner = self._runner(job.kernel, job.variant, job.emulator)
         try:
+            runner = self._runner(job.kernel, job.variant, job.emulator)
             return replace(_perform(runner, job), build=self._report(runner, job.emulator))
         except OpUnavailable as error:
             return Reply(failure=error.failure)
@@ -75,6 +77,19 @@ class Worker:
             self._closed = True
         for client in self._clients.values():
             client.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _folder(self, kernel: Kernel) -> str:
+        """A new folder for a build's coverage, if that is measured."""
+        if not kernel.coverage:
+            return ""
+        try:
+            if self._scratch is None:
+                self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            return tempfile.mkdtemp(dir=self._scratch.name)
+        except OSError as error:
+            raise MachineError(f"coverage has no temporary folder: {error}") from None
 
     def _report(self, runner: SupervisedRunner, emulator: Emulator | None) -> BuildReport | None:
         if not runner.build_dir or not (stamp := read_stamp(Path(runner.build_dir))):
@@ -102,7 +117,9 @@ class Worker:
         runner = self._runners.pop(key, None)
         if runner is None:
             builds = self._builds_by_references[reference_key(kernel, variant)]
-            build = LoadBuild(kernel, variant, bool(kernel.tune or builds > 1))
+            build = LoadBuild(
+                kernel, variant, bool(kernel.tune or builds > 1), self._folder(kernel)
+            )
             client, device = self._client(kernel, emulator), self._device.emulating(emulator)
             runner = SupervisedRunner(client, build, device, self._settings)
         self._runners[key] = runner
@@ -126,7 +143,7 @@ def _perform(runner: SupervisedRunner, job: Job) -> Reply:
             if runner.kernel.xfail:
                 for result in results:
                     runner.apply_xfail_rules(runner.matrix[result.index], result)
-            return Reply(results)
+            return Reply(results, coverage=runner.new_coverage())
         case Diagnose():
             from workers.triage import diagnose
 

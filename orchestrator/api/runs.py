@@ -74,6 +74,7 @@ def run_suite(
     tier: Tier | None = None,
     emulate: Names = (),
     sanitize: bool = False,
+    coverage: bool = False,
 ) -> SuiteRun:
     """The keywords are the flags of `orchestrate run`. Raises `UsageError` for a wrong suite.
 
@@ -91,6 +92,7 @@ def run_suite(
         strict=strict,
         emulate=parse_emulate([emulate] if isinstance(emulate, str) else emulate),
         sanitize=sanitize,
+        coverage=coverage,
     )
     with documented_errors():
         return SuiteRun(Run(request), address, ray or address is not None)

@@ -76,6 +76,7 @@ Jsonl = Annotated[Path | None, file_option("--jsonl", "Write a JSON object per c
 Junit = Annotated[Path | None, file_option("--junit", "Write JUnit XML.")]
 Html = Annotated[Path | None, file_option("--html", "Write one self-contained HTML page.")]
 Markdown = Annotated[Path | None, file_option("--markdown", "Write a summary for a CI job's page.")]
+Lcov = Annotated[Path | None, file_option("--lcov", "Write the line coverage for lcov.")]
 Seed = Annotated[
     int,
     Option("--seed", metavar="N", min=0, max=MAX_SEED, help="The seed that all data comes from."),

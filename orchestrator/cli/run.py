@@ -14,7 +14,7 @@ from orchestrator.cli import options
 from orchestrator.cli.options import file_option
 
 _TAKE_A_RUN = ("--resume", "--failed")
-_REPORT_FLAGS = ("--jsonl", "--junit", "--html", "--markdown")
+_REPORT_FLAGS = ("--jsonl", "--junit", "--html", "--markdown", "--lcov")
 _RUN_NAME = re.compile(r"\d[\d-]*|latest|.*\.sqlite")
 
 
@@ -67,12 +67,16 @@ def run(
     require: options.Require = None,
     emulate: options.Emulate = None,
     sanitize: options.Sanitize = False,
+    coverage: Annotated[
+        bool, Option("--coverage", help="Report the kernels' lines that no case reached.")
+    ] = False,
     wait: options.Wait = 0.0,
     store: options.StoreOption = options.DEFAULT_STORE,
     jsonl: options.Jsonl = None,
     junit: options.Junit = None,
     html: options.Html = None,
     markdown: options.Markdown = None,
+    lcov: options.Lcov = None,
     resume: Annotated[
         str | None, Option(metavar="[RUN]", help="Finish an interrupted run: the latest, or RUN.")
     ] = None,
@@ -126,10 +130,11 @@ def run(
             strict=strict,
             emulate=parse_emulate(emulate),
             sanitize=sanitize,
+            coverage=coverage or lcov is not None,
         )
         prepared = Run(request)
         previous = prepared.comparable() if html or markdown else None
-        with open_file_reports(jsonl, junit, html, markdown, previous) as files:
+        with open_file_reports(jsonl, junit, html, markdown, previous, lcov) as files:
             if prepared.repeated and not prepared.builds:
                 print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
                 return

@@ -22,6 +22,7 @@ def report(
     junit: options.Junit = None,
     html: options.Html = None,
     markdown: options.Markdown = None,
+    lcov: options.Lcov = None,
     since: Annotated[
         str | None,
         Option("--since", metavar="RUN", help="The run that HTML and Markdown show changes from."),
@@ -42,7 +43,9 @@ def report(
     runs, tally = Store(store), Tally()
     stored = runs.open(run)
     previous = runs.open(since) if since else run_before(runs, stored)
-    with open_file_reports(jsonl, junit, html, markdown, previous) as files:
+    if lcov and not any(kernel.coverage for kernel in stored.kernels()):
+        raise UsageError(f"--lcov: run {stored.name} was made without --coverage")
+    with open_file_reports(jsonl, junit, html, markdown, previous, lcov) as files:
         for event in stored.events():
             if isinstance(event, RunStarted):  # Commands to paste name the store as it is now.
                 event = replace(event, store=str(store))

@@ -10,6 +10,7 @@ from typing import BinaryIO
 from orchestrator.atomic import NEVER_OVERWRITTEN, replace_file
 from orchestrator.errors import ExitStatus, OrchestrateError, UsageError, file_error
 from orchestrator.events import Event, Listener, RunEnded
+from orchestrator.reports.coverage import Lcov
 from orchestrator.reports.jsonl import JsonLines
 from orchestrator.reports.junit import JUnit
 from orchestrator.reports.markdown import Markdown
@@ -52,6 +53,8 @@ def _reporter(flag: str, file: BinaryIO, previous: StoredRun | None) -> Listener
         from orchestrator.reports.html import HtmlPage  # Jinja is slow to import.
 
         return HtmlPage(file, previous)
+    if flag == "--lcov":
+        return Lcov(file)
     if flag == "--markdown":
         return Markdown(file, previous)
     return JUnit(file) if flag == "--junit" else JsonLines(file)
@@ -80,9 +83,11 @@ def open_file_reports(
     html: Path | None = None,
     markdown: Path | None = None,
     previous: StoredRun | None = None,
+    lcov: Path | None = None,
 ) -> Iterator[list[Listener]]:
     """Yields a listener for each path. HTML and Markdown show the changes since `previous`."""
     paths = {"--jsonl": jsonl, "--junit": junit, "--html": html, "--markdown": markdown}
+    paths["--lcov"] = lcov
     wanted = {flag: Path(path) for flag, path in paths.items() if path}
     flags: dict[str, str] = {}
     for flag, path in wanted.items():

@@ -76,7 +76,7 @@ def warnings(tally: Tally) -> list[str]:
 
 def tables(tally: Tally) -> list[Table]:
     found = [] if tally.is_search else [_backends(tally), _kernels_by_model(tally)]
-    found += [reasons_table(tally), tiers_table(tally)]
+    found += [reasons_table(tally), tiers_table(tally), tally.coverage.table()]
     return [table for table in (*found, *timing_tables(tally)) if table.rows]
 
 

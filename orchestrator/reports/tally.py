@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from orchestrator import events
 from orchestrator.events import ResultsArrived, Target, Timed
+from orchestrator.reports.coverage import LineCoverage
 from orchestrator.reports.statuses import Counts, failing
 from orchestrator.reports.unjudged import Unjudged
 from orchestrator.reports.unlaunched import Unlaunched
@@ -263,6 +264,7 @@ class Tally:
         """The outcomes of tuning, by case id and device model."""
         self.unlaunched = Unlaunched()
         self.unjudged = Unjudged()
+        self.coverage = LineCoverage()
         self._cells: dict[tuple[int, str], Cell] = {}
         self._reasons: dict[tuple[Status, str], Reason] = {}
         self._early: dict[tuple[int, str], events.Diagnosed] = {}
@@ -270,6 +272,7 @@ class Tally:
     def handle(self, event: events.Event) -> None:
         self.unlaunched.handle(event)
         self.unjudged.handle(event)
+        self.coverage.handle(event)
         match event:
             case events.ResultsArrived():
                 self._count(event)

@@ -25,6 +25,7 @@ from workers.model.result import (
     Verdict,
 )
 from workers.runner.runner import Runner
+from workers.sandbox.under_tools import ToolChecks
 from workers.system.environment import (
     forget_preloads,
     has_sanitizer_options,
@@ -99,6 +100,9 @@ def _run(
     if save and not _save(runner, case, stored_case.result.failure, save):
         return ExitStatus.USAGE
     result = runner.run(case)
+    if result.held and (tools := ToolChecks(*about)):
+        (verdict,) = tools.check(stored_case.kernel, [case], result.seconds)
+        result = verdict.result(case, result.index, result.id) if verdict else result
     if result.expected:
         known = f"known: {result.expected.reason}"
         result.note, result.expected = known, Expectation("rule", known)

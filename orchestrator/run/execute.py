@@ -50,6 +50,8 @@ class Run:
             request = replace(request, suites=request.suites or run.start.suites)
         if request.strict and request.build_only:
             raise UsageError("--strict asks for launches and --build-only forbids them: drop one")
+        if request.coverage and request.build_only:
+            raise UsageError("--coverage needs launches and --build-only forbids them: drop one")
         request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
         self.kernels = load_suites(request.suites)
         self.repeated: StoredRun | None = None
@@ -61,7 +63,10 @@ class Run:
             )
         self.request = request
         self.kernels = with_emulation(request.selection.at_tier(self.kernels), request.emulate)
-        self.kernels = [replace(k, sanitize=k.sanitize or request.sanitize) for k in self.kernels]
+        self.kernels = [
+            replace(each, sanitize=each.sanitize or request.sanitize, coverage=request.coverage)
+            for each in self.kernels
+        ]
         self.previous = last_run(self.store, request.suites)
         if self.resumed:
             self.previous = run_before(self.store, self.resumed)
@@ -124,6 +129,10 @@ class Run:
                 for text in _emulation_advice(session, unlaunched):
                     session.emit(Notice(text, closing=True))
                 report_unsanitized(session, request.strict)
+            if request.coverage:
+                names = (build.kernel.name for build in self.builds if build.indices)
+                lcov = self.store.lcov_path(record.started.name)
+                session.incomplete += session.coverage.close(names, lcov, request.strict)
             for text in _not_emulated(self.builds, request.emulate):
                 session.emit(Notice(text, closing=True))
             diagnoses.run(session)
@@ -147,6 +156,7 @@ class Run:
             tuple(self._left_out),
             request.emulate,
             request.sanitize,
+            request.coverage,
         )
         return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 

@@ -26,7 +26,8 @@ class Inventory(NamedTuple):
 
 def take_inventory(pool: Pool) -> Inventory:
     found = Inventory([], [])
-    tools = (name for needs in _emulator_needs().values() for name in needs.probes)
+    tools = [name for needs in _emulator_needs().values() for name in needs.probes]
+    tools += _optional_tools().values()
     pool.start(PoolSetup([], Settings(), list(dict.fromkeys([*backend_names(), *tools]))))
     while True:
         for event in pool.poll(1.0):
@@ -48,7 +49,8 @@ def print_inventory(inventory: Inventory, as_json: bool) -> None:
             print(msgspec.json.encode(node, order="deterministic").decode())
     else:
         nodes = [node for node in inventory.nodes if node.devices]
-        tables = [table(node) for node in nodes for table in (_devices, _backends, _emulators)]
+        parts = _devices, _backends, _emulators, _checking_tools
+        tables = [table(node) for node in nodes for table in parts]
         print_tables(open_console(), tables)
     empty = [f"node {node.node} offers no device" for node in inventory.nodes if not node.devices]
     faults = [f"node {n.node}: {n.card_fault}" for n in inventory.nodes if n.card_fault]
@@ -102,6 +104,28 @@ def _emulators(node: NodeReport) -> Table:
         rows.append([Field(one_line(name)), Field(one_line(backend)), state, advice])
     return Table(
         f"Emulators of {one_line(node.node)}", ["--emulate", "back end", "state", ""], rows
+    )
+
+
+def _optional_tools() -> dict[tuple[str, str], str]:
+    """The probe for each flag and back end."""
+    return {
+        (flag, backend): f"{backend}:{tool}"
+        for backend, each in all_backends().items()
+        for flag, tool in each.optional_tools.items()
+    }
+
+
+def _checking_tools(node: NodeReport) -> Table:
+    rows = []
+    for (flag, backend), probe in sorted(_optional_tools().items()):
+        # Such a tool is probed only where it is asked for, so its absence counts as broken.
+        faults = node.missing | node.broken
+        advice = faults.get(probe) or faults.get(backend) or ""
+        state = Field("not installed", "skip") if advice else Field("ready", "pass")
+        rows.append([Field(flag), Field(one_line(backend)), state, Field(one_line(advice))])
+    return Table(
+        f"Checking tools of {one_line(node.node)}", ["flag", "back end", "state", ""], rows
     )
 
 

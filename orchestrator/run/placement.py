@@ -50,7 +50,7 @@ def device_needs(kernel: Kernel, note: str | None = None, slot: str = "") -> Dev
 
 
 def emulator_needs(kernel: Kernel, emulator: Emulator) -> DeviceNeeds:
-    plain = replace(kernel, sanitize=False)
+    plain = replace(kernel, sanitize=False, coverage=False)
     tools = find_backend(kernel.backend).emulator_tools(emulator.name, plain)
     return DeviceNeeds(kernel.backend, ("cpu",), tools=tools, emulator=emulator)
 

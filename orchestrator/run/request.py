@@ -97,6 +97,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     strict: bool = False
     emulate: tuple[str, ...] = ()
     sanitize: bool = False
+    coverage: bool = False
 
 
 class RunScope(Struct, frozen=True):
@@ -114,3 +115,4 @@ class RunScope(Struct, frozen=True):
     """Why `--failed` does not run every failure."""
     emulate: tuple[str, ...] = ()
     sanitize: bool = False
+    coverage: bool = False

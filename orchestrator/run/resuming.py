@@ -64,6 +64,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
             scope.emulate,
         ),
         "no --sanitize": (request.sanitize or None, scope.sanitize),
+        "no --coverage": (request.coverage or None, scope.coverage),
         "no --build-only": (request.build_only or None, scope.build_only),
         "other --tuned winners, or none": (request.tuned, scope.tuned),
     }
@@ -84,6 +85,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         tuned=scope.tuned,
         emulate=scope.emulate,
         sanitize=scope.sanitize,
+        coverage=scope.coverage,
         resources=replace(
             resources, spread=scope.spread, require=resources.require or scope.require
         ),

@@ -14,6 +14,7 @@ from orchestrator.events import Listener, NodeJoined, Notice, RunEnded, Target
 from orchestrator.pools import base
 from orchestrator.run.build_inputs import InputLedger
 from orchestrator.run.case_queue import PlannedTarget
+from orchestrator.run.coverage import CoverageLedger
 from orchestrator.run.device_use import DeviceUse
 from orchestrator.run.journal import Journal, RunRecord
 from orchestrator.run.placement import DeviceGroup, Hardware, device_label, device_needs, probes_of
@@ -47,7 +48,8 @@ class Session:
         self.hardware = Hardware(resources.spread or "model")
         self._use = DeviceUse(self.hardware)
         self._build_only = build_only
-        self.journal = Journal(record, [*listeners, self._use])
+        self.coverage = CoverageLedger(record.kernels, lambda event: self.emit(event))
+        self.journal = Journal(record, [*listeners, self._use, self.coverage])
         self.emit = self.journal.emit
         self.failed: bool | None = None
         """Overrides whether the run failed. With None, the results decide."""
@@ -199,7 +201,9 @@ class Session:
                     self._troubles.append(text)
                     self.emit(Notice(f"workers are left out {text}"))
             case base.JobAnswered(device, reply):
-                scheduler.answered(device, self._vetted(device.node, reply))
+                if (reply := self._vetted(device.node, reply)).coverage:
+                    self.coverage.add(reply.coverage)
+                scheduler.answered(device, reply)
             case base.WorkerReady(device):
                 scheduler.ready(device)
             case base.WorkerDelayed(device):

@@ -13,6 +13,7 @@ from orchestrator.store.reading import EmptyRun, StoredRun
 from orchestrator.store.schema import SUFFIX, lock_path, try_lock
 from orchestrator.store.writing import RunWriter
 
+LCOV_SUFFIX = ".lcov"
 LATEST = "latest"
 _NAME = re.compile(r"\d{8}-\d{6}-\d{3}")
 _NAME_FORMAT = "%Y%m%d-%H%M%S-%f"
@@ -90,6 +91,10 @@ class Store:
         except OSError as error:
             raise UsageError(f"cannot delete {error.filename}: {error.strerror}") from None
 
+    def lcov_path(self, run: str) -> Path:
+        """Where a run with `--coverage` leaves its lcov file."""
+        return self._runs / f"{run}{LCOV_SUFFIX}"
+
     def paths(self) -> list[Path]:
         return sorted(path for path in self._runs.glob(f"*{SUFFIX}") if _NAME.fullmatch(path.stem))
 
@@ -105,5 +110,6 @@ def _delete_unless_live(path: Path) -> bool:
     with lock:
         for ending in ("", "-wal", "-shm", "-journal"):
             path.with_name(path.name + ending).unlink(missing_ok=True)
+        path.with_suffix(LCOV_SUFFIX).unlink(missing_ok=True)
         lock_path(path).unlink()
     return True

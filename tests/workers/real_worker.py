@@ -3,6 +3,8 @@
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from orchestrator.suite import load_suites
 from tests.suite_files import write_suite
 from workers.cases.matrix import Matrix
@@ -68,5 +70,7 @@ class RealWorker:
         return self.submit(Diagnose(*self.build(name), indices, 300.0, **options))
 
 
-def worker_for(folder, kernels):
-    return closing(RealWorker(load_suites([write_suite(folder, kernels)]), "quick"))
+def worker_for(folder, kernels, **fields):
+    """`fields` are those of `Kernel` that a flag sets."""
+    loaded = load_suites([write_suite(folder, kernels)])
+    return closing(RealWorker([replace(kernel, **fields) for kernel in loaded], "quick"))

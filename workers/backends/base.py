@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
+from workers.backends.coverage import read_line_log
 from workers.model.case import Direction, Effort, Layout, Variant
 from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.dtypes import Array
+from workers.model.job import Coverage
 from workers.model.kernel import Kernel
+from workers.model.result import CaseEnded
 from workers.model.watchdog import TensorSpan, Watchdog
 from workers.ops.op import Op
 
@@ -28,6 +31,8 @@ class BuildRequest:
     device: Device
     watch: Watchdog
     effort: Effort = "standard"
+    coverage: Path | None = None
+    """The folder for what `Backend.read_coverage` reads, if the run asks for that."""
 
 
 class Region(NamedTuple):
@@ -153,6 +158,12 @@ class NativeProgram(ABC):
         Raises `Failed`, `DeviceLost` or `Skipped`.
         """
 
+    def use_exact_memory(self) -> None:  # noqa: B027
+        """From now on gives each tensor an allocation of its own size, for a `CheckingTool`."""
+
+    def save_coverage(self) -> None:  # noqa: B027
+        """Called by the handler of a fatal signal, to keep what the launch has reached."""
+
     def admit(self, work: int) -> None:  # noqa: B027
         """Precedes a case of so many operations. Raises `Skipped` if an emulator is too slow."""
 
@@ -167,6 +178,16 @@ class NativeProgram(ABC):
     def launch_facts(self, call: NativeCall) -> dict[str, Any]:
         """What the repro launcher needs to know of this launch, besides its arguments."""
         return {}
+
+
+class CheckingTool(NamedTuple):
+    """A program that runs another, and logs the faults of its kernels."""
+
+    name: str
+    command: Callable[[Path], list[str]]
+    """For the path of the log, the words to put before the other program's."""
+    read: Callable[[str], CaseEnded | None]
+    """What a whole log comes to. None if it shows that there was no fault."""
 
 
 class ImageCopy(NamedTuple):
@@ -246,6 +267,8 @@ class Backend(ABC):
     """What a CPU worker does in a run that has no such device."""
     emulates: tuple[str, ...] = ()
     """The names that `--emulate` has for its emulators."""
+    optional_tools: Mapping[str, str] = {}
+    """For flags such as `--sanitize`, the one of `tools` that `orchestrate devices` asks about."""
     modes: tuple[str, ...] = ()
     """Ways to run a kernel, such as eager or compiled. The first is the default."""
     layouts: tuple[Layout, ...] = get_args(Layout)
@@ -346,6 +369,10 @@ class Backend(ABC):
         """Variables to set before its libraries are imported."""
         return {}
 
+    def read_coverage(self, kernel: Kernel, folder: Path, build_dir: str | None) -> Coverage:
+        """The lines that a build's children have noted in `BuildRequest.coverage`."""
+        return read_line_log(folder)
+
     def has_sanitizer(self, kernel: Kernel) -> bool:
         """Whether its code has checks compiled in, by `sanitize` or by the user's own flags."""
         return False
@@ -353,6 +380,10 @@ class Backend(ABC):
     def preloads(self, kernel: Kernel) -> tuple[str, ...]:
         """The libraries that the kernel's process must start with, such as a sanitizer's."""
         return ()
+
+    def checking_tools(self, kernel: Kernel, device: Device) -> list[CheckingTool]:
+        """Those under which `Kernel.sanitize` runs each case again once it has passed."""
+        return []
 
     def cannot_sanitize(self, kernel: Kernel) -> str | None:
         """Why `Kernel.sanitize` has no effect on it, even on a real device."""

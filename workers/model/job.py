@@ -1,5 +1,7 @@
 """What the driver asks of a worker, and what the worker answers."""
 
+from enum import IntEnum
+
 from msgspec import Struct
 
 from workers.model.case import Case, Effort, Variant
@@ -85,6 +87,26 @@ class BuildReport(Struct, frozen=True):
     """The emulated processor that it was built for, with other tools than the node's own."""
 
 
+class LineState(IntEnum):
+    """What became of a source line that has code. Of two reports the greater holds."""
+
+    UNRELATED = 0
+    """The kernel's entries cannot lead to its function."""
+    MISSED = 1
+    REACHED = 2
+
+
+Coverage = dict[str, dict[int, LineState]]
+"""By a path of `Kernel.files`, and by line."""
+
+
+class CoverageReport(Struct, frozen=True):
+    """All that a worker knows of one build. It is sent when that has changed."""
+
+    kernel: str
+    files: Coverage
+
+
 class Reply(Struct, frozen=True):
     results: list[Result] = []
     diagnosis: Diagnosis | None = None
@@ -97,3 +119,4 @@ class Reply(Struct, frozen=True):
     trouble: str | None = None
     """The text of a `MachineError`. The job was not done, and the worker gets no more."""
     build: BuildReport | None = None
+    coverage: CoverageReport | None = None

@@ -163,6 +163,8 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     emulate: tuple[str, ...] = ()
     """Those of its back end's emulators that the suite or the flag asks for."""
     sanitize: bool = False
+    coverage: bool = False
+    """Set by `--coverage`."""
     xfail: tuple[Rule, ...] = ()
     skip: tuple[Rule, ...] = ()
 

@@ -22,7 +22,7 @@ _WORKSPACE = 64
 
 
 class Executable:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, notes_steps: bool = False) -> None:
         self.program = program
         steps = program.steps
         functions = build.addresses(step.code for step in steps)
@@ -41,9 +41,12 @@ class Executable:
         self._steps["guard"] = [step.guard.value if step.guard else 0 for step in steps]
         self._steps["negate"] = [0xFFFFFFFF * step.negated for step in steps]
         self._presets = np.array(program.preset_rows(), native.PRESET)
+        self.reached = np.zeros(len(steps), np.uint8)
+        """With `notes_steps`, 1 for each step that a launch has come to."""
         self._template = native.Request(
             steps=self._steps.ctypes.data,
             presets=self._presets.ctypes.data,
+            reached=self.reached.ctypes.data if notes_steps else None,
             step_count=len(steps),
             entry=program.entry.value,
             preset_count=len(self._presets),

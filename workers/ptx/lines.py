@@ -1,7 +1,8 @@
 """The line of source that an instruction comes from."""
 
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from workers.ptx.syntax import Instruction
@@ -20,3 +21,19 @@ def line_of(instruction: Instruction, files: Mapping[int, str]) -> str:
         return f"line {instruction.line} of the PTX"
     path, line = next((place for place in places if not _LIBRARY.search(place[0])), places[-1])
     return f"{PurePosixPath(path).name}:{line}"
+
+
+def own_lines(instruction: Instruction, files: Mapping[int, str]) -> list[tuple[str, int]]:
+    """The path and number of its line, and of the calls that it was inlined through."""
+    return _own((() if instruction.is_merged else (each[:2] for each in instruction.source)), files)
+
+
+def lines_in(body: str, files: Mapping[int, str]) -> list[tuple[str, int]]:
+    """As `own_lines`, for all of a function that has not been parsed."""
+    found = re.findall(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)", body)
+    return _own(((int(file), int(line)) for file, line in found), files)
+
+
+def _own(places: Iterable[tuple[int, int]], files: Mapping[int, str]) -> list[tuple[str, int]]:
+    known = ((files[file], line) for file, line in places if line and file in files)
+    return [(posixpath.normpath(path), line) for path, line in known if not _LIBRARY.search(path)]

@@ -8,6 +8,7 @@ from workers.ptx import limits
 from workers.ptx.allocations import Allocation
 from workers.ptx.errors import InvalidLaunch
 from workers.ptx.executable import Executable
+from workers.ptx.lines import lines_in, own_lines
 from workers.ptx.parser import parse_module
 from workers.ptx.syntax import Signature, signature_of
 from workers.ptx.translate import translate
@@ -19,7 +20,8 @@ UNLIMITED = 2**62
 class Module:
     """Raises `InvalidPtx`. A kernel is translated and built when it is first needed."""
 
-    def __init__(self, ptx: str) -> None:
+    def __init__(self, ptx: str, notes_lines: bool = False) -> None:
+        self._notes_lines = notes_lines
         self._source = parse_module(ptx)
         self._variables = Variables(self._source)
         self._executables: dict[str, Executable] = {}
@@ -40,6 +42,25 @@ class Module:
     def prepare(self, name: str) -> None:
         """Builds a kernel ahead of its launch. Raises `Unsupported`."""
         self._executable(name)
+
+    def lines(self, unlaunched: bool = False) -> dict[tuple[str, int], bool]:
+        """With `notes_lines`, whether each source line of the prepared kernels has been reached.
+
+        With `unlaunched`, the module's other kernels count too.
+        """
+        found: dict[tuple[str, int], bool] = {}
+        for name in self.kernels.keys() - self._executables.keys() if unlaunched else ():
+            text = self._source.functions[name].text or ""
+            found |= dict.fromkeys(lines_in(text, self._source.files), False)
+        for each in self._executables.values():
+            for step, is_reached in zip(each.program.steps, each.reached.tolist(), strict=True):
+                for place in own_lines(step.instruction, self._source.files):
+                    found[place] = found.get(place) or bool(is_reached)
+        return found
+
+    def steps_reached(self) -> int:
+        """Grows whenever `lines` may have changed."""
+        return sum(1 + int(each.reached.sum()) for each in self._executables.values())
 
     def static_shared_bytes(self, name: str) -> int:
         return self._executable(name).program.static_shared_bytes
@@ -101,7 +122,7 @@ class Module:
             if name not in self.kernels:
                 raise InvalidLaunch("no_kernel", f"the PTX has no kernel `{name}`")
             program = translate(self._source, self._variables, name)
-            self._executables[name] = Executable(program)
+            self._executables[name] = Executable(program, self._notes_lines)
         return self._executables[name]
 
 

@@ -51,7 +51,7 @@ def _each(kind: type, names: str) -> list[tuple[str, type]]:
 
 class Request(Structure):
     _fields_ = (
-        *_each(c_void_p, "steps presets parameters regions owners output"),
+        *_each(c_void_p, "steps presets parameters regions owners output reached"),
         *_each(c_uint64, "step_count entry preset_count region_count register_bytes local_bytes"),
         *_each(c_uint64, "frame_bytes reserved_offset reserved_bytes shared_bytes"),
         *_each(c_uint64 * 3, "grid block"),

@@ -3,6 +3,7 @@
 import math
 import time
 from copy import copy
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -69,6 +70,7 @@ class Runner:
         matrix: Matrix | None = None,
         references: ReferenceCache | None = None,
         may_fork: bool = False,
+        coverage: Path | None = None,
     ) -> None:
         """Builds the kernel. Raises `Failed` or `Skipped`.
 
@@ -86,7 +88,7 @@ class Runner:
             self._libraries = LibraryWatch()
         self._checks = [CustomCheck(kernel.files, name, self.op) for name in kernel.checks]
         checked = self._checked(kernel, settings)
-        request = BuildRequest(checked, variant, self.op, device, watch, settings.effort)
+        request = BuildRequest(checked, variant, self.op, device, watch, settings.effort, coverage)
         self.program = self._backend.build(request)
         state = None if isinstance(self.program, NativeProgram) else self.program.configurations
         self._sweep = state and ConfigurationSweep(self.matrix, state, self._is_supported)

@@ -11,6 +11,7 @@ from importlib import import_module
 from msgspec.structs import replace
 
 from workers.backends import find_backend
+from workers.backends.base import NativeProgram
 from workers.cases.matrix import Matrix
 from workers.model.case import Case
 from workers.model.result import Result
@@ -42,14 +43,15 @@ SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
 class SharedWatchdog(Watchdog):
     """Publishes the phase and its deadline in shared memory, where the server enforces them."""
 
-    def __init__(self, state: SharedState) -> None:
+    def __init__(self, state: SharedState, at_fault: Callable[[int], None] | None = None) -> None:
+        """`at_fault` is the last thing that the handler of a fatal signal does."""
         self._state, self._slots = state, state.slots
         self._process = os.getpid()
         self._inherited = self._modules = len(sys.modules)
         self.tensors: Sequence[TensorSpan] = ()
         self.launch_seconds = math.inf
         self.reporter = signal_handler.FaultReporter(
-            lambda: self.tensors, lambda fault: state.write(StateNote.FAULT, fault)
+            lambda: self.tensors, lambda fault: state.write(StateNote.FAULT, fault), at_fault
         )
 
     def enter(self, phase: Phase, seconds: float) -> None:
@@ -98,7 +100,7 @@ class Child(TaskExecutor):
     ) -> None:
         self._state, self._journal, self._output = state, journal, output
         self._backend = find_backend(config.backend)
-        self._shared = SharedWatchdog(state)
+        self._shared = SharedWatchdog(state, self._save_coverage)
         super().__init__(config, self._shared)
 
     def serve(
@@ -127,6 +129,10 @@ class Child(TaskExecutor):
         for name in self._backend.preload:
             with suppress(Exception):  # The build hits the same error, and reports it.
                 import_module(name)
+
+    def _save_coverage(self, _: int) -> None:
+        if self._loaded and isinstance(program := self._loaded[1].program, NativeProgram):
+            program.save_coverage()
 
     def _on_built(self, runner: Runner) -> None:
         signal_handler.reclaim_handlers()

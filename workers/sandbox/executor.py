@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -66,8 +67,10 @@ class TaskExecutor:
             self._loaded, config = None, self._config
             cache = ReferenceCache(config.references) if build.shares_references else None
             about = build.kernel, build.variant, config.device, config.settings
-            self._loaded = build, Runner(*about, self._watchdog, matrix, cache, self.may_fork)
-            self._on_built(self._loaded[1])
+            coverage = Path(build.coverage) if build.coverage else None
+            runner = Runner(*about, self._watchdog, matrix, cache, self.may_fork, coverage)
+            self._loaded = build, runner
+            self._on_built(runner)
         return self._loaded[1]
 
     def _run_case(self, runner: Runner, case: Case, index: int = -1) -> Result:

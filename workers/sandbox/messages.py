@@ -28,6 +28,8 @@ class LoadBuild(Struct, frozen=True, tag=True):
     variant: Variant
     shares_references: bool = False
     """Whether another build has the same inputs and expected values, so that caching them pays."""
+    coverage: str = ""
+    """The folder for `BuildRequest.coverage`."""
 
 
 class RunIndices(Struct, frozen=True, tag=True):

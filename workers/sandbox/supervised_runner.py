@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,7 +21,8 @@ from workers.model.case import Case
 from workers.model.device import Device
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import ExpressionError, Names
-from workers.model.job import Settings
+from workers.model.job import Coverage, CoverageReport, Settings
+from workers.model.kernel import Kernel
 from workers.model.result import (
     FAILING,
     Expectation,
@@ -44,6 +46,7 @@ from workers.sandbox.messages import (
     TimeLaunch,
     TryCase,
 )
+from workers.sandbox.under_tools import ToolChecks
 from workers.system.tracebacks import RAISED, error_line, own_traceback
 
 QUICK_SHARE = 0.1
@@ -64,6 +67,8 @@ class SupervisedRunner:
         self.kernel, self.variant = build.kernel, build.variant
         self._client, self._build, self._device, self._settings = client, build, device, settings
         self.build_dir: str | None = None
+        self.tools = ToolChecks(build.kernel, build.variant, device, settings)
+        self._coverage: Coverage = {}
         self._unbuilt: Verdict | None = None
         self._previous: str | None = None
         """The id of the last case that ended."""
@@ -84,6 +89,27 @@ class SupervisedRunner:
 
     def run(self, indices: Sequence[int], seconds: float, fresh: bool) -> list[Result]:
         """Results for a prefix of `indices`, and for at least one."""
+        results = self._run(indices, seconds, fresh)
+        return (
+            self._under_tools(self.kernel, results, None, insist=fresh) if self.tools else results
+        )
+
+    def _under_tools(
+        self, kernel: Kernel, results: list[Result], only: Case | None, insist: bool
+    ) -> list[Result]:
+        """The results, with the tools' verdicts on those that held.
+
+        Each keeps its own time. The tools' is mostly their start, and would shrink the batches.
+        """
+        held = {at: only or self.matrix[r.index] for at, r in enumerate(results) if r.held}
+        seconds = sum(result.seconds for result in results)
+        verdicts = self.tools.check(kernel, list(held.values()), seconds, insist)
+        for (at, case), verdict in zip(held.items(), verdicts, strict=True):
+            if verdict:
+                results[at] = self._result(case, results[at].index, verdict, results[at].seconds)
+        return results
+
+    def _run(self, indices: Sequence[int], seconds: float, fresh: bool) -> list[Result]:
         results: list[Result] = []
         end = time.monotonic() + seconds
         while rest := list(indices[len(results) :]):
@@ -104,14 +130,27 @@ class SupervisedRunner:
                 break
         return results
 
+    def new_coverage(self) -> CoverageReport | None:
+        """The lines that the build's children have reached, if that has changed meanwhile."""
+        if not (folder := self._build.coverage):
+            return None
+        backend, before = find_backend(self.kernel.backend), self._coverage
+        self._coverage = backend.read_coverage(self.kernel, Path(folder), self.build_dir)
+        is_new = self._coverage and self._coverage != before
+        return CoverageReport(self.kernel.name, self._coverage) if is_new else None
+
     def build_only(self, indices: Sequence[int]) -> list[Result]:
         self._perform(RunIndices([]))
         verdict = self._unbuilt or Verdict("built", note="compiled, and not launched")
         return [self._unlaunched(self.matrix[index], index, verdict) for index in indices]
 
-    def attempt(self, trial: TryCase) -> Result:
+    def attempt(self, trial: TryCase, with_tools: bool = False) -> Result:
         """Runs a candidate for shrinking. A timeout is not replayed, since time is short."""
-        return self._single(trial, trial.case, lambda ending: ending.why != "timeout")[0]
+        result = self._single(trial, trial.case, lambda ending: ending.why != "timeout")[0]
+        if not with_tools:
+            return result
+        kernel = replace(self.kernel, memory=trial.memory or self.kernel.memory)
+        return self._under_tools(kernel, [result], trial.case, insist=True)[0]
 
     def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
         return self._single(TimeLaunch(case, seconds), case, lambda ending: True)

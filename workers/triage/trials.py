@@ -28,7 +28,8 @@ HANG_SECONDS = {"native": 0.15, "array": 0.5}
 """While a hang is looked into, a tiny launch that takes this long counts as one."""
 HANG_OPERATIONS = 200_000
 """A launch gets `HANG_SECONDS` again for each so many operations."""
-
+SECONDS_WITH_TOOLS = 30.0
+"""For a diagnosis in which each trial starts a checking tool."""
 
 MAX_ELEMENTS = 2**20
 """Inputs with more than this are never sent between processes."""
@@ -55,6 +56,7 @@ class TrialRunner:
         self._kind: Hashable = None
         self._rejected: set[int] = set()
         self._hangs = hangs
+        self._with_tools = False
         self.place: str | None = None
         """If set, only a crash at this line fails alike."""
         self.recount: Callable[[Case], Observed | None] = lambda case: None
@@ -69,10 +71,15 @@ class TrialRunner:
     def start(self, case: Case) -> bool:
         """Runs the case. If it fails, later candidates must fail in the same way to count."""
         result = self._attempt(TryCase(case))
+        if result.held and self.runner.tools and not self._with_tools:
+            self._with_tools = True  # They take seconds, so only if nothing else shows the fault.
+            result = self._attempt(TryCase(case))
         if result.failure is None or result.failure.check == "build":
             return False
         self.best, self.failure, self._kind = case, result.failure, _kind(result)
         self._hangs = result.status == "timeout"
+        if self._with_tools:
+            self._seconds = max(self._seconds, SECONDS_WITH_TOOLS)
         self._end = time.monotonic() + self._seconds  # A hang may have taken longer than that.
         return True
 
@@ -170,7 +177,7 @@ class TrialRunner:
             least = HANG_SECONDS[find_backend(self.kernel.backend).convention]
             seconds = least * (1 + self.matrix.work(trial.case) // HANG_OPERATIONS)
             trial = TryCase(trial.case, trial.numerics, trial.memory, seconds)
-        result = self.runner.attempt(trial)
+        result = self.runner.attempt(trial, self._with_tools)
         if result.expected:  # Only known elements are wrong, and the search is for others.
             return Verdict("pass").result(trial.case, result.index, result.id, result.seconds)
         return result

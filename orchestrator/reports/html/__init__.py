@@ -20,7 +20,7 @@ from orchestrator.reports.changes import ChangeKind, PageReport, RunDiff
 from orchestrator.reports.details import failure_reports, message
 from orchestrator.reports.statuses import STATUS_STYLES, Counts, in_words, present, worst
 from orchestrator.reports.tally import ANY_SLOT, Cell, Tally, failing_models, grid_dtype, model_of
-from orchestrator.reports.text import one_line
+from orchestrator.reports.text import one_line, printable
 from orchestrator.reports.timings import timing_tables
 from orchestrator.store import StoredRun
 from workers.model.dtypes import DTYPES
@@ -55,6 +55,7 @@ class HtmlPage(PageReport):
             autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         environment.filters |= {"one_line": one_line, "number": "{:,}".format}
+        environment.filters |= {"printable": printable}
         environment.filters |= {"worst": worst, "in_words": in_words}
         return environment.from_string(_resource("page.html")).render(
             style=style,
@@ -79,6 +80,8 @@ class HtmlPage(PageReport):
             open_failures=OPEN_FAILURES,
             rows=rows,
             dtypes=[dtype for dtype in DTYPES if any(dtype in row.tiles for row in rows)],
+            coverage=tally.coverage.table(limit=None),
+            missed=[each for each in tally.coverage.files() if each.missed],
             timings=timing_tables(tally),
             reasons=overview.reasons_table(tally, MAX_REASONS_PER_STATUS),
             cases=self._cases.as_json(comparison),

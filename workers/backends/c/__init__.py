@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from workers.backends.arguments import c_parameters, entries_of
@@ -24,10 +25,11 @@ from workers.backends.build import libc_names, libraries
 from workers.backends.build.compiler import first_error, run
 from workers.backends.build.macros import C_TYPES, define_flags
 from workers.backends.build.symbols import own_function
-from workers.backends.c import entries, sanitizers, shared_library
+from workers.backends.c import entries, gcov, sanitizers, shared_library
 from workers.backends.c.fp_mode import KernelFpMode
 from workers.backends.c.shared_library import (
     CXX_SUFFIXES,
+    LIBRARY,
     LINKED_SUFFIXES,
     BuildPlan,
     find_compiler,
@@ -35,13 +37,14 @@ from workers.backends.c.shared_library import (
 from workers.model.case import Variant
 from workers.model.device import Emulator
 from workers.model.dtypes import DTYPES
+from workers.model.job import Coverage
 from workers.model.kernel import Kernel
 from workers.model.result import Failed
 
 CC, CXX = "$CC", "$CXX"
 """As tools: the compilers that the environment names, or else the usual ones."""
-SANITIZE = "--sanitize"
-"""With a space and a compiler after it, the tool that is that compiler's sanitizers."""
+SANITIZE, COVERAGE = "--sanitize", "--coverage"
+"""With a space and a compiler after it, the tool that is what that compiler needs for the flag."""
 EMULATE = "--emulate"
 """With a processor and what a kernel needs after it, the tool that is QEMU and a cross compiler."""
 _AS_IT_IS = nullcontext()
@@ -65,6 +68,7 @@ class CProgram(NativeProgram):
         self._mode = KernelFpMode()
         self._returned = entries.returned_types(kernel, variant)
         self._prototypes: dict[tuple[str, ...], Callable[..., Any]] = {}
+        self._counters: gcov.Counters | None = None
         self._poisons = sanitizers.has_address_sanitizer()
         sanitizers.require_runtime(kernel, folder)
         with self._mode.loading():
@@ -79,10 +83,20 @@ class CProgram(NativeProgram):
         function, values = self._bind(call)
         with sanitizers.poisoning(call) if self._poisons else _AS_IT_IS, self._mode:
             returned = function(*values)
+            if self._counters:
+                self._counters.save(gcov.RETURNED)
         if ctype := self._returned.get(call.direction):
             place = call.args[-1]
             assert isinstance(place, Region)
             CTYPES[ctype].from_address(place.address).value = returned
+
+    def measure_coverage(self, folder: Path) -> None:
+        if (library := self._libraries.get(LIBRARY)) and hasattr(library, gcov.SAVE):
+            self._counters = gcov.Counters(library[gcov.SAVE], folder)
+
+    def save_coverage(self) -> None:
+        if self._counters:
+            self._counters.save(gcov.CRASHED)
 
     def launch_facts(self, call: NativeCall) -> dict[str, Any]:
         ctype = self._returned.get(call.direction)
@@ -123,7 +137,7 @@ def _compiler_for(tool: str) -> tuple[str, ...]:
 
 
 def _instrumented(kernel: Kernel) -> Kernel:
-    return sanitizers.with_sanitizers(kernel)
+    return gcov.with_counters(sanitizers.with_sanitizers(kernel))
 
 
 class CBackend(Backend):
@@ -133,6 +147,7 @@ class CBackend(Backend):
     returnable = tuple(name for name in CTYPES if name in DTYPES)
     emulates = ("aarch64", "riscv64")
     checks_heap = True
+    optional_tools = MappingProxyType({flag: f"{flag} {CC}" for flag in (SANITIZE, COVERAGE)})
     loads_driver = False
     compiles_at_launch = False
     declared_parameters = staticmethod(c_parameters)
@@ -147,7 +162,7 @@ class CBackend(Backend):
     def tools(self, kernel: Kernel) -> tuple[str | None, ...]:
         usual = (CXX if cxx else None for cxx in shared_library.languages(kernel))
         compilers = tuple({kernel.compiler or tool: None for tool in usual})
-        flags = [SANITIZE] if kernel.sanitize else []
+        flags = [SANITIZE] * kernel.sanitize + [COVERAGE] * kernel.coverage
         return (*compilers, *(f"{flag} {each or CC}" for flag in flags for each in compilers))
 
     def missing_tool(self, tool: str) -> str | None:
@@ -170,9 +185,10 @@ class CBackend(Backend):
             from workers.backends.c.cross import toolchain
 
             return toolchain.self_test(*named.split(" ", 1))
-        if flag == SANITIZE:
+        if flag in (SANITIZE, COVERAGE):
             with suppress(Failed):  # The compiler's own test says so.
-                return sanitizers.what_is_missing(_compiler_for(named))
+                test = sanitizers.what_is_missing if flag == SANITIZE else gcov.what_is_missing
+                return test(_compiler_for(named))
             return None
         compiler = _compiler_for(tool)
         if not shutil.which(compiler[0]):
@@ -223,11 +239,14 @@ class CBackend(Backend):
         loaded = shared_library.plan(kernel, ()).libraries
         return {"libraries": loaded, "renamed": libc_names.PREFIX + entry}
 
+    def read_coverage(self, kernel: Kernel, folder: Path, build_dir: str | None) -> Coverage:
+        return gcov.read_counts(kernel, folder, Path(build_dir)) if build_dir else {}
+
     def has_sanitizer(self, kernel: Kernel) -> bool:
-        return sanitizers.is_compiled_in(_instrumented(kernel))
+        return sanitizers.is_compiled_in(sanitizers.with_sanitizers(kernel))
 
     def preloads(self, kernel: Kernel) -> tuple[str, ...]:
-        return sanitizers.preloads(_instrumented(kernel))
+        return sanitizers.preloads(sanitizers.with_sanitizers(kernel))
 
     def cannot_sanitize(self, kernel: Kernel) -> str | None:
         if any(path.endswith((".c", *CXX_SUFFIXES)) for path in kernel.sources):
@@ -250,7 +269,10 @@ class CBackend(Backend):
         kernel = _instrumented(request.kernel)
         defines = define_flags(kernel, request.variant, request.op, C_TYPES)
         recipe = shared_library.plan(kernel, defines)
-        return CProgram(kernel, request.variant, shared_library.build(kernel, recipe), recipe)
+        program = CProgram(kernel, request.variant, shared_library.build(kernel, recipe), recipe)
+        if request.coverage:
+            program.measure_coverage(request.coverage)
+        return program
 
 
 BACKEND = CBackend()

@@ -19,7 +19,7 @@ from workers.backends.base import NativeCall
 from workers.backends.build.binaries import ELF, dynamic_section
 from workers.backends.build.cache import build_error
 from workers.backends.build.compiler import first_error, run
-from workers.backends.c.shared_library import find_compiler, is_clang, languages
+from workers.backends.c.shared_library import is_clang, languages, main_compiler
 from workers.model.kernel import Kernel
 from workers.model.result import Failed
 from workers.system.linux import LIBC
@@ -48,14 +48,10 @@ def with_sanitizers(kernel: Kernel) -> Kernel:
     return replace(kernel, flags=(*WHOLE_STACKS, *flags, STOP_AT_FIRST))
 
 
-def _compiler(kernel: Kernel) -> tuple[str, ...]:
-    return find_compiler(kernel.compiler, cxx=any(languages(kernel)))
-
-
 def _named(kernel: Kernel) -> set[str]:
     """The sanitizers that the kernel's commands switch on."""
     names: set[str] = set()
-    for word in (*_compiler(kernel), *kernel.flags) if languages(kernel) else ():
+    for word in (*main_compiler(kernel), *kernel.flags) if languages(kernel) else ():
         flag, _, listed = word.partition("=")
         if flag == "-fsanitize":
             names.update(listed.split(","))
@@ -80,7 +76,7 @@ def _runtime(kernel: Kernel) -> str | None:
         if name in names or _is_in_binaries(kernel, _STARTS[runtime]):
             return runtime
     # GCC links a library against UBSan's runtime. Clang leaves that to the program.
-    return "ubsan" if names and is_clang(_compiler(kernel)) else None
+    return "ubsan" if names and is_clang(main_compiler(kernel)) else None
 
 
 def preloads(kernel: Kernel) -> tuple[str, ...]:
@@ -89,7 +85,7 @@ def preloads(kernel: Kernel) -> tuple[str, ...]:
         if runtime := _runtime(kernel):
             needed = (n for each in kernel.files.values() for n in dynamic_section(each).needed)
             linked = next((name for name in needed if runtime in name), None)
-            if library := linked or _find_runtime(_compiler(kernel), runtime):
+            if library := linked or _find_runtime(main_compiler(kernel), runtime):
                 # The runtime finds C++'s `throw` only in what is loaded when it starts.
                 return library, "libstdc++.so.6"
     return ()
@@ -131,7 +127,7 @@ def require_runtime(kernel: Kernel, folder: Path) -> None:
         if libraries := preloads(kernel):
             advice = f"start Python with LD_PRELOAD={':'.join(libraries)}"
         else:
-            advice = f"install that of `{_compiler(kernel)[0]}`"
+            advice = f"install that of `{main_compiler(kernel)[0]}`"
         message = f"does not load: this process lacks the sanitizer's runtime; {advice}"
         raise build_error("load", message, folder=folder)
 

@@ -48,6 +48,11 @@ def find_compiler(chosen: str | None, cxx: bool) -> tuple[str, ...]:
     )
 
 
+def main_compiler(kernel: Kernel) -> tuple[str, ...]:
+    """The one that links it."""
+    return find_compiler(kernel.compiler, cxx=any(languages(kernel)))
+
+
 @cache
 def is_clang(compiler: tuple[str, ...]) -> bool:
     """Raises `Failed` if it does not run."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from workers import ptx
 from workers.backends.base import BuildRequest
+from workers.backends.coverage import LineLog
 from workers.backends.cuda.emulation import architecture_of
 from workers.backends.device import launch_error
 from workers.model.result import (
@@ -41,6 +42,9 @@ class EmulatedGpu:
         self.tensors: Callable[[], Sequence[ptx.Allocation]] = tuple
         """Gives the memory that the caller of the entry owns just now."""
         self._ended: Exception | None = None
+        self._lines = request.coverage and LineLog(request.coverage, request.kernel.files)
+        self._noted: dict[ptx.Module, int] = {}
+        self._has_host_code = request.kernel.compiler not in (None, "nvrtc")
 
     @contextmanager
     def calling(self, poison: int) -> Iterator[None]:
@@ -60,7 +64,7 @@ class EmulatedGpu:
 
     def load(self, text: str) -> ptx.Module:
         with self.engine():
-            return ptx.Module(text)
+            return ptx.Module(text, notes_lines=bool(self._lines))
 
     def launch(
         self,
@@ -93,6 +97,14 @@ class EmulatedGpu:
                     f"it takes over {self._limit:,} warp instructions, "
                     f"too many to emulate at {self._effort} effort"
                 ) from None
+            finally:
+                self._note_lines(module)
+
+    def _note_lines(self, module: ptx.Module) -> None:
+        if self._lines and self._noted.get(module) != (reached := module.steps_reached()):
+            self._noted[module] = reached
+            # Host code chooses among its kernels, so one that it never launched is missed too.
+            self._lines.add(module.lines(unlaunched=self._has_host_code))
 
     @contextmanager
     def engine(self) -> Iterator[None]:

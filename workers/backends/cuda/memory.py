@@ -14,7 +14,12 @@ from cuda.bindings import driver as api
 
 from workers.backends.base import BuildRequest, GuardSide, NativeCall, Region
 from workers.backends.cuda.driver import attribute, call
-from workers.backends.device.program import Allocation, DeviceFunction, DeviceProgram
+from workers.backends.device.program import (
+    Allocation,
+    DeviceFunction,
+    DeviceProgram,
+    without_canaries,
+)
 from workers.model.case import Direction
 from workers.model.result import DeviceLost, Failed, Failure
 
@@ -111,10 +116,14 @@ class GpuProgram(DeviceProgram):
         mapped = _mapped_memory(gpu)
         allocate = mapped.copy if mapped else plain_copy
         super().__init__(request, entries, allocate, build_dir, copies=not mapped)
+        self._is_exact = False
+
+    def use_exact_memory(self) -> None:
+        self._allocate, self.copies, self._is_exact = plain_copy, True, True
 
     def launch(self, call: NativeCall) -> None:
         try:
-            super().launch(call)
+            super().launch(without_canaries(call)[0] if self._is_exact else call)
         except DeviceLost as lost:
             if call.guard_side == "padded" or lost.failure.cause != ILLEGAL_ADDRESS:
                 raise

@@ -41,6 +41,7 @@ typedef struct {
     const Region *regions; /* By address. */
     const s32 *owners;     /* For each origin of addresses, its region or -1. */
     char *output;
+    u8 *reached; /* If set, a flag for each step. */
     u64 step_count, entry, preset_count, region_count, register_bytes, local_bytes, frame_bytes;
     u64 reserved_offset, reserved_bytes; /* Shared memory that belongs to cooperative groups. */
     u64 shared_bytes, grid[3], block[3], resident_blocks, seed, max_work, output_capacity;

@@ -79,7 +79,7 @@ INLINE u32 earliest(const Warp *w, u32 lanes) {
 /* The lanes that are furthest behind go first, so lanes that parted meet again. */
 static void run_warp(Warp *w) {
     Launch *launch = w->launch;
-    u8 *r = w->registers;
+    u8 *r = w->registers, *reached = launch->request->reached;
     while (w->ready) {
         u32 pc = earliest(w, w->ready);
         w->active = w->ready & LANES_WHERE(w->pc[l] == pc);
@@ -93,6 +93,7 @@ static void run_warp(Warp *w) {
                 mask &= LANES_WHERE(guard[l]) ^ s->negate;
             }
             launch->work++;
+            if (reached) reached[s - launch->steps] = 1;
             s = mask ? s->run(w, s, r, mask) : s + 1;
         } while (s < w->limit);
         if (w->active) set_pc(w, w->active, s);
