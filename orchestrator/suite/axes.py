@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -10,7 +11,8 @@ from orchestrator.suite.format import DtypeForm
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
 from orchestrator.suite.shapes import read_shapes
 from workers.backends.base import Backend
-from workers.cases.profiles import PROFILES, parse_distribution
+from workers.cases.edits import EDITS, editable, near
+from workers.cases.profiles import parse_distribution, profile_names
 from workers.model.case import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
 from workers.model.dtypes import DTYPES, SPELLINGS, Dtype
 from workers.model.kernel import Axes
@@ -147,8 +149,11 @@ def _attrs(draft: Draft, op: Op) -> dict[str, tuple[Scalar, ...]]:
 def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
     names = [tensor.name for tensor in op.parsed.inputs]
     if isinstance(form, str):
+        name, _, argument = (part.strip() for part in form.partition("="))
+        if argument and name.lower() in EDITS:
+            return _edit(name.lower(), argument, op)
         if "(" not in form:
-            return choose(form, [*PROFILES, *op.own_profiles], "input profile")
+            return choose(form, profile_names(op), "input profile")
         generated = [name for name in names if not getattr(op.domains.get(name), "make", None)]
         form = dict.fromkeys(generated, form)
     names += [f"d{tensor.name}" for tensor in op.upstream]
@@ -163,6 +168,15 @@ def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
     if not inputs:
         raise MistakeError('name an input and its distribution, as in { x = "normal(1, 0.3)" }')
     return inputs
+
+
+def _edit(name: str, argument: str, op: Op) -> str:
+    if name != "near":
+        return f"{name}={choose(argument, editable(op), f'input of {op.name}')}"
+    with suppress(ValueError):
+        if 0 < (number := abs(float(argument))) < math.inf:
+            return near(number)
+    raise MistakeError(f"`near` takes a finite number other than 0, not `{argument}`")
 
 
 def read_mode(name: str, backend: Backend) -> str | None:

@@ -19,7 +19,7 @@ from orchestrator.suite.format import ExpressionForm
 from orchestrator.suite.mistakes import MistakeError, choose, suggestion
 from workers.backends import BUILT_IN, all_backends, backend_for_alias, backend_names
 from workers.backends.base import Backend
-from workers.cases.profiles import PROFILES
+from workers.cases.profiles import profile_names
 from workers.cases.views import launch_rank
 from workers.model.case import MAX_RANK, Direction, Layout, Scalar, Variant
 from workers.model.dtypes import SPELLINGS
@@ -93,7 +93,7 @@ def _backend(written: str) -> str:
 
 def case_spellers(kernel: Kernel, op: Op, backend: Backend) -> dict[str, Speller]:
     """For each name with a known set of strings, what checks one of them."""
-    profiles = [*PROFILES, *op.own_profiles, "custom"]
+    profiles = [*profile_names(op), "custom"]
     spellers: dict[str, Speller] = {
         "dtype": partial(_dtype, op=op),
         "direction": partial(choose, choices=get_args(Direction), what="direction"),

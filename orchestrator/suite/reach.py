@@ -15,7 +15,7 @@ from orchestrator.suite.mistakes import MistakeError
 from workers.backends import find_backend
 from workers.backends.arguments import takes_strides
 from workers.cases.matrix import Matrix, directions_of
-from workers.cases.profiles import PROFILES
+from workers.cases.profiles import profile_names
 from workers.cases.scope import case_scope, holds
 from workers.model.expressions import Names, parse
 from workers.model.kernel import Kernel, Rule
@@ -89,9 +89,9 @@ def _values(kernel: Kernel, op: Op) -> Mapping[str, Sequence[Any]]:
     backend, axes = find_backend(kernel.backend), kernel.axes
     usual_mode = next(iter(backend.modes), "")
     inputs = [each if isinstance(each, str) else "custom" for each in axes.inputs or ()]
-    inputs = inputs or [*PROFILES, *op.own_profiles, "custom"]
+    inputs = inputs or [*profile_names(op), "custom"]
     has_example = any(rule.example for rule in kernel.xfail)
-    inputs += [*PROFILES, *op.own_profiles, "custom"] * has_example  # It counts as any of them.
+    inputs += [*profile_names(op), "custom"] * has_example  # It counts as any of them.
     inputs += ["normal"] * bool(kernel.goldens)
     given = bool(kernel.goldens) or has_example
     values: dict[str, Sequence[Any]] = {

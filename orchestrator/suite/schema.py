@@ -8,6 +8,7 @@ import msgspec
 from orchestrator.suite.contracts import SYNONYMS
 from orchestrator.suite.format import SuiteFile
 from workers.backends import BUILT_IN, find_backend
+from workers.cases.edits import EDITS
 from workers.cases.profiles import PROFILES
 from workers.model.dtypes import SPELLINGS
 from workers.ops import all_ops
@@ -82,7 +83,7 @@ def _names() -> dict[str, list[Schema]]:
         for key, values in SYNONYMS.items()
     }
     # Users and third parties add to these, so any string is valid.
-    offered = {"op": sorted(all_ops()), "backend": list(BUILT_IN), "profile": list(PROFILES)}
+    offered = {"op": sorted(all_ops()), "backend": list(BUILT_IN), "profile": [*PROFILES, *EDITS]}
     offered["device_kind"] = sorted({k for name in BUILT_IN for k in find_backend(name).runs_on})
     return {title: _in_any_case(names) for title, names in closed.items()} | {
         title: [{"enum": names}, {"type": "string"}] for title, names in offered.items()

@@ -21,6 +21,8 @@ from workers.ops.op import Op
 
 GRID_KEYS = ("grid", "block", "shared_memory")
 BUILD_KEYS = ("flags", "include_dirs", "libraries", "compiler")
+FAR_GAP = 2**21
+"""The fewest bytes between the parts of a tensor in the `far` layout."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class NativeCall(NamedTuple):
     """The shapes of the op's tensors, as its signature writes them. Default grids follow them."""
     guard_side: GuardSide = "padded"
     tensors: Sequence[TensorSpan] = ()
-    """The memory that the kernel may touch, on the host."""
+    """The memory that the kernel may touch, on the host. A `far` tensor has several spans."""
     overread: int = 0
     """Bytes that it may read past the end of each."""
     poison: int = 0xFF
@@ -140,6 +142,8 @@ class NativeProgram(ABC):
     """Bytes that `Region.start` and `Region.address` must be multiples of on this device."""
     copies: bool = False
     """Whether it works on copies of the images that have no guard pages."""
+    takes_far: bool = False
+    """Whether it leaves images where they are. That of a `far` tensor spans many gigabytes."""
     slowdown: float = 1.0
     """The factor by which a launch gets more time for its work, and than its `timeout` says."""
 
@@ -190,6 +194,18 @@ class CheckingTool(NamedTuple):
     """What a whole log comes to. None if it shows that there was no fault."""
 
 
+def far_parts(array: Array) -> list[tuple[int, int]]:
+    """The address and bytes of each part of an array in the `far` layout; none for any other."""
+    axes = sorted(zip(array.strides, array.shape, strict=True))
+    axes = [(stride, size) for stride, size in axes if size > 1]
+    if not axes or not array.size:
+        return []
+    *inner, (stride, count) = axes
+    nbytes = sum(step * (size - 1) for step, size in inner) + array.itemsize
+    is_far = stride - nbytes >= max(FAR_GAP, 4 * nbytes)
+    return [(array.ctypes.data + at * stride, nbytes) for at in range(count * is_far)]
+
+
 class ImageCopy(NamedTuple):
     """A framework's array, inside a copy of its whole image."""
 
@@ -207,6 +223,8 @@ class ArrayProgram(ABC):
     """For a back end that sees the entry's kernels to fill in. Set before each call."""
     copies: bool = False
     """Whether inputs go through `copy_image`, so that their copies have canaries too."""
+    takes_far: bool = False
+    """Whether `to_device` shares the memory of an array that `far_parts` splits."""
     configurations: Configurations | None = None
     """Set by a back end that can be told which configuration to run."""
 
@@ -271,7 +289,8 @@ class Backend(ABC):
     """For flags such as `--sanitize`, the one of `tools` that `orchestrate devices` asks about."""
     modes: tuple[str, ...] = ()
     """Ways to run a kernel, such as eager or compiled. The first is the default."""
-    layouts: tuple[Layout, ...] = get_args(Layout)
+    layouts: tuple[Layout, ...] = tuple(each for each in get_args(Layout) if each != "far")
+    """`far` is only for programs that set `takes_far`."""
     autodiff: bool = False
     returnable: tuple[str, ...] = ()
     """The dtypes that a native entry may return. That output is then the last of a call's args."""

@@ -8,6 +8,8 @@ from workers.model.result import Skipped
 
 BUDGET = {"quick": 2**26, "standard": 2**29, "thorough": 2**33}
 """The work of all cases but those of the example's own shape."""
+LARGE_BUDGET = {"quick": 0, "standard": 2**25, "thorough": 2**30}
+"""Besides that, for the shapes with one very long dim or two large ones."""
 MOST_FOR_EXAMPLE = {"quick": 2**28, "standard": 2**31, "thorough": math.inf}
 EXAMPLE_BUDGET = {"quick": 2**26, "standard": 2**28, "thorough": 2**32}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workers.cases.budgets import BUDGET, EXAMPLE_BUDGET
+from workers.cases.budgets import BUDGET, EXAMPLE_BUDGET, LARGE_BUDGET
 from workers.cases.plan import MAX_WORK, CaseGroup, GroupPlanner, pick
 from workers.model.case import DEFAULT_PROFILE, Inputs, Layout, Shape
 from workers.model.function import PlannedShape
@@ -39,13 +39,18 @@ class ExamplePlanner(GroupPlanner):
         roles = ("quick", "empty") if self.effort == "quick" else ("quick", "empty", "edge")
         for each in shapes:
             if each.role in roles and each.work <= min(most, self._left):
-                self._add_cases(each, self._data(self._few_profiles(each)))
+                self._add_cases(each, self.data_for(self._few_profiles(each)))
         if is_definition:
             others = sorted((each for each in shapes if each.role == "quick"), key=lambda s: s.work)
             for each in others[:: -(len(others) // FEWEST_OF_A_DEFINITION or 1)]:
-                self._add_cases(each, self._data([DEFAULT_PROFILE]))
+                self._add_cases(each, self.data_for([DEFAULT_PROFILE]))
         for each in sorted(given + probes, key=lambda each: each.work)[:STRIDED_PROBES]:
-            self._add_cases(each, self._data([DEFAULT_PROFILE], self._other_layouts()))
+            self._add_cases(each, self.data_for([DEFAULT_PROFILE], self._other_layouts()))
+        left = LARGE_BUDGET[self.effort]
+        for each in shapes:
+            if each.role == "large" and each.work <= left:
+                self._add_cases(each, self.data_for([DEFAULT_PROFILE]))
+                left -= each.work
         return list(self._planned.values())
 
     def _add_given(self, given: Sequence[PlannedShape], fewest: int) -> None:
@@ -73,8 +78,8 @@ class ExamplePlanner(GroupPlanner):
         chosen = ranked[:count]
         varied = [name for name in chosen if name in VARIED and not self.axes.inputs]
         draws = min(1 + (count - len(chosen)) // max(len(varied), 1), DRAWS[self.effort])
-        self._add_cases(planned, self._data(varied) if varied else [], draws)
-        self._add_cases(planned, self._data(chosen) if chosen else [])
+        self._add_cases(planned, self.data_for(varied) if varied else [], draws)
+        self._add_cases(planned, self.data_for(chosen) if chosen else [])
 
     def _add_cases(
         self, planned: PlannedShape, data: Sequence[tuple[Inputs, Layout]], draws: int = 1
@@ -83,7 +88,7 @@ class ExamplePlanner(GroupPlanner):
         own = Shape(planned.sizes, attrs=planned.attrs)
         if planned.profile:
             data = [(planned.profile if name == EXAMPLE else name, how) for name, how in data]
-        for attrs in self._attrs(own, [{}], [{}]):
+        for attrs in self.attrs_for(own, [{}], [{}]):
             shape = own if is_given else self.fitter.fit(own, attrs)
             if shape is None:
                 continue

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from workers.cases.edits import EDITS, Edit, edit_of, editable
 from workers.cases.profiles import (
     PROFILES,
     UPSTREAM_EXPONENTS,
@@ -136,7 +137,9 @@ class TensorMaker:
         """Returns each input in its dtype and the case's shape."""
         inputs = self.case.inputs
         profile = inputs if isinstance(inputs, str) else DEFAULT_PROFILE
-        if profile in UPSTREAM_EXPONENTS:
+        if edit := edit_of(self.op, inputs):
+            inputs = DEFAULT_PROFILE
+        if edit or profile in UPSTREAM_EXPONENTS:
             profile = DEFAULT_PROFILE
         recipe = self.op.own_profiles.get(profile)
         prepared = recipe(self._draw(profile)) if recipe else {}
@@ -148,11 +151,24 @@ class TensorMaker:
             else:
                 chosen = inputs.get(name, profile)
             values = self._make(name, chosen, prepared.get(name))
+            if edit and values.size and name in editable(self.op):
+                values = self._edited(name, values, *edit)
             values = np.asarray(representable(values, dtype, self.numerics))
             tensors[name] = values.reshape(self.geometry.own_shapes[name])
         if self.case.layout == "broadcast":
             self._repeat_one_row(tensors)
         return tensors
+
+    def _edited(self, name: str, values: Array, edit: str, argument: str) -> Array:
+        dtype, names = self.dtypes[name], editable(self.op)
+        domain = narrowed(self.op.domains.get(name, ANY_VALUE), name, self.numerics, dtype)
+        along = 1 if self.op.parsed.form == "axis" and values.ndim == 3 else -1
+        rows = np.moveaxis(np.atleast_1d(values), along, -1)
+        rows = rows.astype(np.float64 if dtype.kind == "float" else np.int64, order="C")
+        is_chosen = name == (argument if argument in names else names[0])
+        about = is_chosen, self.op.parsed.form == "elementwise", domain.divisor, self.spares_a_row
+        EDITS[edit](Edit(rows, dtype, self.rng, argument, *about))
+        return into_domain(np.ascontiguousarray(np.moveaxis(rows, -1, along)), domain, dtype)
 
     def _repeat_one_row(self, tensors: dict[str, Array]) -> None:
         """Makes one tensor's rows equal, for a stride of 0. It prefers an upstream gradient."""

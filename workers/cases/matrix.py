@@ -50,6 +50,16 @@ def _planner(kernel: Kernel) -> type[GroupPlanner]:
     return ExamplePlanner
 
 
+def _plan(kernel: Kernel, variant: Variant, op: Op, effort: Effort) -> list[CaseGroup]:
+    planner = _planner(kernel)(kernel, variant, op, effort)
+    groups = planner.plan()
+    if effort == "quick" or kernel.axes.inputs == ("every",):
+        return groups
+    from workers.cases import further  # Quick runs do without its imports.
+
+    return groups + further.further_groups(planner, groups)
+
+
 class Matrix:
     """A sequence of cases, each made on demand: planned groups first, then goldens and examples."""
 
@@ -61,7 +71,7 @@ class Matrix:
         self._prefix = variant_label(kernel.name, variant)
         self._backend = find_backend(kernel.backend)
         self._directions = directions_of(kernel, variant, self.op)
-        self._groups = _planner(kernel)(kernel, variant, self.op, effort).plan()
+        self._groups = _plan(kernel, variant, self.op, effort)
         self._given = list(self._given_cases())
         self._crossings: dict[Hashable, list[_Crossed]] = {}
         self._crossed = [self._cross(group) for group in self._groups]
@@ -115,6 +125,8 @@ class Matrix:
     def _directions_of(self, group: CaseGroup) -> tuple[Direction, ...]:
         """The group's directions. A generated broadcast needs a launch that takes its strides."""
         named = self.kernel.axes.shapes is not None
+        if group.only_forward:
+            return self._directions[:1]
         if named or group.shape.operands is None or self._backend.convention == "array":
             return self._directions
         return tuple(
@@ -144,6 +156,18 @@ class Matrix:
 
     def id(self, case: Case) -> str:
         return f"{self._prefix}/{case_label(case, self.op.default_attrs)}"
+
+    def is_guess(self, case: Case) -> bool:
+        """Whether the case has an attr or a shape that nobody said the reference takes."""
+        axes, op = self.kernel.axes, self.op
+        if case.is_from_suite or axes.shapes is not None:
+            return False
+        if op.spec:
+            return all(each.sizes != case.shape.sizes for each in op.spec.shapes)
+        return ":" in self.kernel.op and any(
+            name not in axes.attrs and case.attrs[name] not in (attr.default, *attr.others)
+            for name, attr in op.attrs.items()
+        )
 
     def work(self, case: Case) -> int:
         return estimate_work(self.op, case.shape, case.attrs)

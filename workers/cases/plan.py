@@ -5,45 +5,38 @@ of fault (docs/verdicts.md has the table). Three things must hold:
 
 - The plan is the same in every process, since jobs name cases by index: no randomness, no `hash`.
 - What a shape is crossed with depends on that shape alone, so a new shape changes no other case,
-  and the ids in baselines and stored runs stay valid.
+  and the ids in baselines and stored runs stay valid. Only `further.py` works within budgets.
 - Generated shapes that `where` moves to the same sizes share one group, so no id occurs twice.
 """
 
-import ast
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from workers.backends import find_backend
 from workers.backends.arguments import takes_strides
 from workers.cases.edge_shapes import LONG_SIZES, EdgeShapes, broadcast_shapes, edge_shapes
+from workers.cases.fitting import Attrs, ShapeFitter
 from workers.cases.profiles import UPSTREAM_EXPONENTS, profiles_of
-from workers.cases.scope import case_scope, holds
 from workers.model.case import (
     DEFAULT_LAYOUT,
     DEFAULT_PROFILE,
-    Case,
     Effort,
     Inputs,
     Layout,
-    Scalar,
     Shape,
     Variant,
 )
 from workers.model.dtypes import DTYPES
-from workers.model.expressions import Expression, parse
 from workers.model.kernel import Kernel
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
 
-USUAL_MULTIPLES = (2, 4, 8, 16, 32, 64, 128, 256)
-
 T = TypeVar("T")
-Attrs = dict[str, Scalar]
 
 MAX_WORK = {"quick": 2**20, "standard": 2**22, "thorough": 2**25}
 """The most operations in a generated case, but for probes, huge shapes and `extra_cases`."""
@@ -52,80 +45,6 @@ HEAVY_WORK = 2**18
 COMPILED_PROBES = 4
 """The most probe shapes for a mode that compiles once for each shape."""
 EXHAUSTIVE_CHUNK = 2**22
-NOT_OF_A_SHAPE = {"inputs", "layout", "direction", "device_kind", "device_model"}
-"""No change of shape meets a condition on these alone, so it is left to each case."""
-
-
-class ShapeFitter:
-    """Moves a shape to a nearby one that meets the `where` of the op and the kernel."""
-
-    def __init__(self, kernel: Kernel, variant: Variant, op: Op) -> None:
-        self._context = (kernel, variant, op)
-        parts = (part for text in (*op.where, *kernel.where) for part in _parts(text))
-        others = NOT_OF_A_SHAPE - {*op.parsed.dims, *op.all_attrs, *kernel.constants(variant)}
-        self._conditions = [part for part in parts if not (part.names and part.names <= others)]
-
-    def fit(self, shape: Shape, attrs: Attrs) -> Shape | None:
-        """Meets each condition in turn by changing one size. None if that does not work."""
-        shape = self._context[2].parsed.evened(shape, attrs)
-        scope = self._scope(shape, attrs)
-        for count, condition in enumerate(self._conditions, start=1):
-            if scope is None or holds(condition.text, scope):
-                continue
-            for nearby in _nearby(shape, _constants(condition, scope)):
-                scope = self._scope(nearby, attrs)
-                if scope and all(holds(each.text, scope) for each in self._conditions[:count]):
-                    shape = nearby
-                    break
-            else:
-                return None
-        return None if scope is None else shape
-
-    def _scope(self, shape: Shape, attrs: Attrs) -> dict[str, Any] | None:
-        try:
-            return case_scope(*self._context, Case(shape, attrs))
-        except ShapeError:
-            return None
-
-
-def _parts(text: str) -> list[Expression]:
-    """Splits `a and b` into conditions, which are easier to meet one at a time."""
-    parse(text)
-    tree = ast.parse(text.strip(), mode="eval").body
-    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
-        return [part for side in tree.values for part in _parts(ast.unparse(side))]
-    return [parse(text)]
-
-
-def _constants(condition: Expression, scope: dict[str, Any]) -> set[int]:
-    """The integers that a condition mentions, and their products: likely limits and multiples."""
-    named = (scope.get(name) for name in condition.names)
-    found = condition.integers | {value for value in named if isinstance(value, int)}
-    return {value for value in found | {a * b for a in found for b in found} if value > 0}
-
-
-def _nearby(shape: Shape, constants: set[int]) -> Iterator[Shape]:
-    """Shapes with one size changed, the nearest first.
-
-    Rounding up comes before rounding down: it turns 2^j + 1 into 2^j + 8, which has a tail.
-    """
-    if shape.operands is not None:
-        return
-    changes = []
-    for position, size in enumerate(shape.sizes):
-        options = {1, size + 1, 1 << max(size - 1, 0).bit_length()}
-        for constant in constants:
-            options |= {constant - 1, constant, constant + 1}
-            options |= {constant // other for other in shape.sizes if other}
-        for step in (*constants, *USUAL_MULTIPLES):
-            options.add((size // step + 1) * step)
-        for option in options - {0, size}:
-            distance = option / max(size, 1) if option > size else 2 * size / option
-            changes.append((distance, -position, option))
-    for _, position, option in sorted(changes):
-        sizes = list(shape.sizes)
-        sizes[-position] = option
-        yield replace(shape, sizes=tuple(sizes))
 
 
 @dataclass(slots=True)
@@ -138,6 +57,7 @@ class CaseGroup:
     draws: int = 1
     is_given: bool = False
     """Whether the suite names the shape. If it names none, the probes stand in."""
+    only_forward: bool = False
 
 
 def estimate_work(op: Op, shape: Shape, attrs: Attrs) -> int:
@@ -160,6 +80,7 @@ class GroupPlanner:
         self.backend = find_backend(kernel.backend)
         self.strided = self.backend.convention == "array" or takes_strides(kernel)
         self.profiles = profiles_of(op, variant)
+        self.usual = self._among(DEFAULT_PROFILE)
         self.fitter = ShapeFitter(kernel, variant, op)
         self.other_attrs: list[Attrs] = [
             {name: value}
@@ -175,11 +96,11 @@ class GroupPlanner:
     def named(self) -> list[CaseGroup]:
         """Plans the shapes that the suite names. They are neither moved nor capped."""
         groups = []
-        light = self._data([*self.profiles, *self._scaled_upstream()])
-        heavy = self._data(self._long_profiles())
-        light += self._data([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
+        light = self.data_for([*self.profiles, *self._scaled_upstream()])
+        heavy = self.data_for(self._long_profiles())
+        light += self.data_for([DEFAULT_PROFILE], self._other_layouts(), beyond=light)
         for shape in self.axes.shapes or ():
-            for attrs in self._attrs(shape, [{}, *self.other_attrs], self._every_axis(shape)):
+            for attrs in self.attrs_for(shape, [{}, *self.other_attrs], self._every_axis(shape)):
                 is_light = light == heavy or estimate_work(self.op, shape, attrs) <= HEAVY_WORK
                 groups.append(CaseGroup(shape, attrs, light if is_light else heavy, is_given=True))
         return groups
@@ -239,16 +160,18 @@ class GroupPlanner:
     ) -> None:
         if "axis" in self.axes.attrs and self.op.parsed.form == "axis":
             shape = replace(shape, attrs={})
-        for attrs in self._attrs(shape, choices, [{}]):
+        for attrs in self.attrs_for(shape, choices, [{}]):
             fitted = self.fitter.fit(shape, attrs)
             if fitted is None or (
-                capped and estimate_work(self.op, fitted, attrs) > MAX_WORK[self.effort]
+                capped and self.fitter.work(fitted, attrs) > MAX_WORK[self.effort]
             ):
                 continue
             group = self.groups.setdefault(f"{fitted.label} {attrs}", CaseGroup(fitted, attrs, []))
-            group.data = [*group.data, *self._data(profiles, layouts, beyond=group.data)]
+            group.data = [*group.data, *self.data_for(profiles, layouts, beyond=group.data)]
 
-    def _attrs(self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]) -> Iterator[Attrs]:
+    def attrs_for(
+        self, shape: Shape, choices: Iterable[Attrs], axes: list[Attrs]
+    ) -> Iterator[Attrs]:
         """Crosses `choices` with the suite's attrs, which override all but a shape's own axis."""
         seen = []
         pinned = {"axis": shape.attrs["axis"]} if "axis" in shape.attrs else {}
@@ -265,7 +188,7 @@ class GroupPlanner:
         inner: list[Attrs] = [{"axis": axis} for axis in range(len(shape.sizes) - 1)]
         return [{}, *inner]
 
-    def _data(
+    def data_for(
         self,
         profiles: Sequence[Inputs],
         layouts: Sequence[Layout] = (DEFAULT_LAYOUT,),
@@ -298,7 +221,7 @@ class GroupPlanner:
 
     def _other_layouts(self) -> list[Layout]:
         takes_offset = self.kernel.memory.align <= 1
-        others = (layout for layout in self.backend.layouts if layout != DEFAULT_LAYOUT)
+        others = (each for each in self.backend.layouts if each not in (DEFAULT_LAYOUT, "far"))
         return [each for each in others if (takes_offset if each == "offset" else self.strided)]
 
     def _broadcasts(self) -> list[Shape]:
@@ -322,11 +245,11 @@ class GroupPlanner:
         data = [("every", layout) for layout in self.axes.layouts or (DEFAULT_LAYOUT,)]
         return [
             CaseGroup(fitted, attrs, data, draws)
-            for attrs in self._attrs(Shape((size,)), [{}], [{}])
+            for attrs in self.attrs_for(Shape((size,)), [{}], [{}])
             if (fitted := self.fitter.fit(Shape((size,)), attrs))
         ]
 
     def _unsupported(self, shape: Shape) -> CaseGroup:
         """Plans a case to be reported as a skip, for when no shape meets `where`."""
-        attrs = next(self._attrs(shape, [{}], [{}]))
-        return CaseGroup(shape, attrs, self._data(self.profiles[:1]), is_given=True)
+        attrs = next(self.attrs_for(shape, [{}], [{}]))
+        return CaseGroup(shape, attrs, self.data_for(self.profiles[:1]), is_given=True)

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from workers.cases.edits import EDITS
 from workers.model.case import DEFAULT_PROFILE, Variant
 from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.ops.op import Domain, Op
@@ -240,6 +241,11 @@ PROFILES: dict[str, Callable[[FillRequest], Array]] = {
 _STRUCTURED = tuple(
     name for name in PROFILES if name not in ("edges", "every", *UPSTREAM_EXPONENTS)
 )
+
+
+def profile_names(op: Op) -> list[str]:
+    """Every profile that a suite may name for the op."""
+    return [*PROFILES, *EDITS, *op.own_profiles]
 
 
 def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:

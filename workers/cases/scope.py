@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from workers.backends import find_backend
+from workers.cases.edits import edit_of
 from workers.cases.layouts import dense, dense_strides, launch_turns
-from workers.cases.profiles import PROFILES
+from workers.cases.profiles import profile_names
 from workers.cases.views import TensorViews, launch_rank
 from workers.model.case import Case, Variant
 from workers.model.device import Device
@@ -49,10 +50,11 @@ def case_scope(
         with suppress(Skipped):  # The launch gives the reason.
             launches = list(_launches(kernel, variant, op, case, given))
     is_drawn_from_profile = isinstance(case.inputs, str) and case.example is None
+    profile, _ = edit_of(op, case.inputs) or (case.inputs, "")
     return {
         "dtype": variant.dtype,
         "direction": case.direction,
-        "inputs": case.inputs if is_drawn_from_profile else "custom",
+        "inputs": profile if is_drawn_from_profile else "custom",
         "layout": case.layout,
         "mode": variant.mode or next(iter(find_backend(kernel.backend).modes), ""),
         "backend": kernel.backend,
@@ -119,8 +121,7 @@ def why_left_out(kernel: Kernel, scope: Names) -> str | None:
 
 def holds_for_example(condition: str, op: Op, scope: Names) -> bool:
     """Whether the condition holds under any profile, since an example's values belong to none."""
-    profiles = (*PROFILES, *op.own_profiles)
-    return any(holds(condition, {**scope, "inputs": name}) for name in profiles)
+    return any(holds(condition, {**scope, "inputs": name}) for name in profile_names(op))
 
 
 def xfail_rules(kernel: Kernel, op: Op, case: Case, scope: Names) -> list[tuple[Rule, bool]]:

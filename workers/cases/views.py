@@ -1,11 +1,13 @@
 """How a launch sees each tensor: its shape and its strides. Conditions see the same."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from workers.backends import find_backend
-from workers.backends.arguments import argument_expressions, launch_expressions
-from workers.cases.layouts import MemoryLayout, arrange, dense, dense_strides
+from workers.backends.arguments import argument_expressions, c_parameters, launch_expressions
+from workers.cases.layouts import MemoryLayout, arrange, dense, dense_strides, spread_far
 from workers.model.case import Case, Direction, Shape
 from workers.model.dtypes import Array
 from workers.model.expressions import TensorFacts
@@ -13,6 +15,8 @@ from workers.model.kernel import Kernel
 from workers.model.result import Skipped
 from workers.ops.op import Op
 from workers.ops.signature import Geometry, Sizes
+
+_WIDE_TYPE = re.compile(r"64|\blong\b|size_t|ptrdiff_t|intptr_t")
 
 
 def launch_rank(kernel: Kernel, direction: Direction) -> int:
@@ -38,12 +42,13 @@ class TensorViews:
         self._elementwise = op.parsed.form == "elementwise"
         self._primal_of = op.primal_of
         self._inplace, self._align = kernel.memory.inplace, kernel.memory.align
-        self._buffers = kernel.buffers
+        self._kernel, self._direction, self._buffers = kernel, direction, kernel.buffers
 
         read, written = op.read_and_written(direction)
         self.aliases = {n: self._inplace[n] for n in written if self._inplace.get(n) in read}
         """Each in-place output, with the input whose memory it shares."""
-        expressions += argument_expressions(kernel, op, direction)
+        self._arguments = argument_expressions(kernel, op, direction)
+        expressions += self._arguments
         self.named = {name for expression in expressions for name in expression.names}
         saved = [t.name for t in op.parsed.outputs if t.name in self.named - {*written}]
         self.tensors = read + saved
@@ -76,9 +81,25 @@ class TensorViews:
             # outermost axes whose strides are all passed may vary.
             passed = self.free_axes(name, len(shape))
             free = next(axis for axis in range(len(shape) + 1) if axis not in passed)
+        if case.layout == "far":
+            most = math.inf if self._takes_wide_strides else 2**31 // itemsize
+            return spread_far(shape, free, position + turn, most)
         gap = (1 + position + turn) * max(self._align // itemsize, 1)
         data = None if name in self._writable else given.get(name)
         return arrange(shape, case.layout, free, gap, data)
+
+    @cached_property
+    def _takes_wide_strides(self) -> bool:
+        """Whether every stride arrives in 64 bits, both by `args` and by the C prototype."""
+        declared = ["int64_t stride"] * len(self._arguments)
+        if self.is_native:
+            launch = self._kernel.launch(self._direction) or self._kernel.forward
+            declared = c_parameters(self._kernel, launch.entry) or []
+        return len(declared) == len(self._arguments) and all(
+            _WIDE_TYPE.search(parameter.rpartition(" ")[0]) and "64" in (argument.cast or "64")
+            for argument, parameter in zip(self._arguments, declared, strict=True)
+            if argument.strides
+        )
 
     def facts(
         self, case: Case, name: str, itemsize: int, shape: Sizes, layout: MemoryLayout

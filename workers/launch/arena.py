@@ -15,6 +15,7 @@ import ctypes
 import mmap
 from collections.abc import Callable
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -112,6 +113,7 @@ class GuardedTensor:
         self.start, self.address = pointer - low, arena.address + pointer
         """Where the first element is: as an offset into `image`, and as an address."""
         self.span = TensorSpan(name, arena.address + begin, span, size)
+        self.parts = [self.span]
         strides = layout.strides and tuple(stride * size for stride in layout.strides)
         self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
         self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
@@ -127,7 +129,10 @@ class GuardedTensor:
             self._before[:] = _canaries(canary, len(self._before))
             self._after[:] = _canaries(canary, len(self._after))
         else:
-            self.image.fill(canary)
+            self._with_gaps().fill(canary)
+
+    def _with_gaps(self) -> Array:
+        return self.image
 
     def write(self, array: Array) -> None:
         self.bits[...] = array.view(self.dtype.bits).reshape(self.layout.shape)
@@ -145,7 +150,7 @@ class GuardedTensor:
                 raise self._out_of_bounds()
         if self.layout.strides is not None:
             self.fill(self._canary)
-            if (self.image != self._canary).any():
+            if (self._with_gaps() != self._canary).any():
                 message = f"the kernel wrote between the elements of {self.name}, whose strides are"
                 raise self._failed("stray_write", f"{message} {list(self.layout.strides)}")
 
@@ -159,6 +164,69 @@ class GuardedTensor:
 
     def _failed(self, cause: str, message: str) -> Failed:
         return Failed(Failure("memory", cause, message, self.name))
+
+
+class FarTensor(GuardedTensor):
+    """A tensor whose parts lie gigabytes apart, in a mapping of its own that takes no memory.
+
+    Only the parts, with their canaries, can be written. All else reads as zero, as far before the
+    start as a signed 32-bit offset reaches, so an offset that wraps cannot damage other memory.
+    Nothing may go through the whole of `image`.
+    """
+
+    def __init__(self, name: str, dtype: Dtype, layout: MemoryLayout, overread: int) -> None:
+        assert layout.strides and layout.far_axis is not None
+        size, count = dtype.size, layout.shape[layout.far_axis]
+        strides = tuple(stride * size for stride in layout.strides)
+        step, lead = strides[layout.far_axis], 2**31 * size + GUARD
+        part = layout.span * size - step * (count - 1)
+        window = -(-(part + overread + 2 * PAD) // mmap.PAGESIZE) * mmap.PAGESIZE
+        self.name, self.dtype, self.layout = name, dtype, layout
+        self.image = _reserve(lead + step * (count - 1) + window + GUARD)
+        self.windows: Array = np.ndarray((count, window), np.uint8, self.image, lead, (step, 1))
+        """Each part, between its canaries."""
+        self.start = lead + PAD
+        self.address = self.image.ctypes.data + self.start
+        self.span = TensorSpan(name, self.address, layout.span * size, size)
+        self.parts = [TensorSpan(name, self.address + at * step, part, size) for at in range(count)]
+        self.bits = np.ndarray(layout.shape, dtype.bits, self.image, self.start, strides)
+        for each in self.parts:
+            first = (each.address - PAD) // mmap.PAGESIZE * mmap.PAGESIZE
+            length = each.address - PAD + window - first
+            if _libc().mprotect(first, length, mmap.PROT_READ | mmap.PROT_WRITE):
+                raise MemoryError(f"cannot map {count:,} parts of {name}")
+        self._before, self._after = self.windows[0, :PAD].data, self.windows[-1, PAD + part :].data
+
+    def _with_gaps(self) -> Array:
+        return self.windows
+
+
+def _reserve(size: int) -> Array:
+    """Address space that reads as zero. Being read-only, it counts against no limit on memory."""
+    try:
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, mmap.PROT_READ)
+    except OSError as error:
+        raise MemoryError(str(error)) from None
+    # NumPy would refuse to write to the mapping itself.
+    address = np.frombuffer(mapping, np.uint8).ctypes.data
+    memory: Any = (ctypes.c_uint8 * size).from_address(address)
+    memory.owner = mapping
+    image: Array = np.frombuffer(memory, np.uint8)
+    return image
+
+
+def place(
+    arenas: Arenas,
+    name: str,
+    dtype: Dtype,
+    layout: MemoryLayout,
+    guard_side: GuardSide,
+    align: int,
+    overread: int,
+) -> GuardedTensor:
+    if layout.far_axis is not None:
+        return FarTensor(name, dtype, layout, overread)
+    return GuardedTensor(arenas, name, dtype, layout, guard_side, align, overread)
 
 
 def repeated(byte: int, size: int) -> int:

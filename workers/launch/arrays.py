@@ -14,7 +14,7 @@ from typing import Any, get_args
 from workers.backends.base import ArrayProgram, ImageCopy, Launches, Region, Timer
 from workers.backends.python import import_scopes
 from workers.cases.views import TensorViews
-from workers.launch.arena import GuardedTensor
+from workers.launch.arena import GuardedTensor, place
 from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
 from workers.launch.out_of_memory import lack_of_memory
 from workers.model.case import Direction, Variant
@@ -140,7 +140,7 @@ class ArrayCaller(Caller):
         return {
             name: self._program.copy_image(each.array, Region(each.image, each.start, each.address))
             for name, each in guarded.items()
-            if self._program.copies and each.bits.size
+            if self._program.copies and each.bits.size and each.layout.far_axis is None
         }
 
     def _on_device(
@@ -159,7 +159,7 @@ class ArrayCaller(Caller):
             layout = views.layout(
                 case, conditions.turn, position, name, data.shape, dtype.size, request.given
             )
-            guarded[name] = GuardedTensor(
+            guarded[name] = place(
                 self.arenas,
                 name,
                 dtype,

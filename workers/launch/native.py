@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from workers.backends.arguments import argument_expressions, as_number
 from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
 from workers.cases.views import TensorViews
-from workers.launch.arena import Arenas, GuardedTensor
+from workers.launch.arena import Arenas, GuardedTensor, place
 from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES
@@ -97,15 +97,16 @@ class LaunchPlanner:
                 layout = self._views.layout(
                     case, conditions.turn, position, name, shape, dtype.size, given
                 )
-                guarded[name] = each = GuardedTensor(
+                guarded[name] = each = place(
                     arenas, name, dtype, layout, conditions.guard_side, self._align, overread
                 )
                 regions[name] = Region(each.image, each.start, each.address)
             scope[name] = self._views.facts(case, name, dtype.size, shape, guarded[name].layout)
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
         spans = [each.span for each in distinct]
+        parts = [part for each in distinct for part in each.parts]
         call = self._call(case_data, scope, regions)._replace(
-            guard_side=conditions.guard_side, tensors=spans, overread=overread
+            guard_side=conditions.guard_side, tensors=parts, overread=overread
         )
         return LaunchPlan(call, guarded, distinct, spans)
 

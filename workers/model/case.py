@@ -11,7 +11,7 @@ from msgspec import Struct
 Scalar = bool | int | float | str
 Direction = Literal["forward", "backward"]
 Effort = Literal["quick", "standard", "thorough"]
-Layout = Literal["contiguous", "offset", "transposed", "stepped", "reversed", "broadcast"]
+Layout = Literal["contiguous", "offset", "transposed", "stepped", "reversed", "broadcast", "far"]
 Tier = Literal["example", "values", "shapes", "extremes"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 """Each is further from the work that a kernel was written for than the one before."""

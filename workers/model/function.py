@@ -66,8 +66,8 @@ class PlannedShape(Struct, frozen=True, array_like=True):
     """Values of the dims that the reference accepts."""
 
     sizes: tuple[int, ...]
-    role: Literal["given", "probe", "quick", "edge", "empty"]
-    """A probe gets every profile. Quick effort leaves the edges out."""
+    role: Literal["given", "probe", "quick", "edge", "empty", "large"]
+    """A probe gets every profile. Quick effort leaves out the edges and the large ones."""
     work: int
     peak: int
     """The elements of the largest tensor, intermediates included."""

@@ -83,7 +83,7 @@ class Domain:
     make: Callable[[Draw], Array] | None = None
     """Generates the whole tensor, whatever the profile: for indices, offsets and masks."""
     divisor: bool = False
-    """Never zero in an integer tensor."""
+    """Never zero in an integer tensor, nor in whole slices of a float one."""
     ordered: bool = False
     """What `make` gives is right only as a whole, as offsets are, so no element may be moved."""
 
@@ -228,6 +228,10 @@ class Op:
     """Edge shapes to use in place of generated ones, each crossed with the profiles."""
     extra_cases: Sequence[tuple[Shape, Inputs]] = ()
     """Pairs of a shape and a profile that are always tried."""
+    longest: Mapping[str, int] = field(default_factory=dict)
+    """The most that is generated for a dim beside `shapes`, as for one that the reference loops
+    over in Python. Every other dim gets past 65,535.
+    """
     timed_sizes: tuple[int, ...] | None = None
     """The shape that `bench` times by default, for an op whose dims usually differ in size."""
     spec: FunctionSpec | None = None

@@ -173,6 +173,8 @@ class Signature:
         return dim
 
     def _size(self, text: str, names: Mapping[str, Scalar]) -> int:
+        if type(size := names.get(text)) is int and size >= 0:
+            return size
         try:
             size = parse(text)(names)
         except ExpressionError as error:

@@ -12,6 +12,8 @@ class Allocation(NamedTuple):
     slack: int = 0
     """How many bytes after the end may be read."""
     writable: bool = True
+    whole: int = 0
+    """Equal and not 0 for the parts of one tensor, between which a pointer may move."""
 
 
 def merged(allocations: Iterable[Allocation]) -> list[Allocation]:

@@ -93,7 +93,7 @@ class Executable:
             for origins in (program.read_origins, program.written_origins)
         )
         table = array("Q")
-        for index, (address, size, _, slack, writable) in enumerate(regions):
+        for index, (address, size, _, slack, writable, _) in enumerate(regions):
             watched = writable and index in written
             flags = native.WRITABLE * writable | native.MAY_BE_WRITTEN * watched
             table.extend((address, size, slack, flags))
@@ -133,5 +133,7 @@ class Executable:
                 index = bisect_right(starts, address) - 1
                 if index >= 0 and address <= starts[index] + regions[index].size:
                     found.add(index)
+                    if whole := regions[index].whole:
+                        found |= {at for at, each in enumerate(regions) if each.whole == whole}
             targets[origin] = found or set(range(len(regions)))
         return targets

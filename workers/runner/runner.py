@@ -197,7 +197,14 @@ class Runner:
         self._require_memory(case, last[1])
         if self.kernel.function and self.kernel.axes.shapes is None:
             require_affordable(self.kernel.function, case, self.settings.effort)
-        return self._generator.generate(case, last[1])
+        try:
+            return self._generator.generate(case, last[1])
+        except (Skipped, MemoryError):
+            raise
+        except Exception as error:
+            if self.matrix.is_guess(case):
+                raise Skipped(f"the op is not defined here: {error}") from None
+            raise
 
     def _case_run(self, case_data: CaseData) -> CaseRun:
         return CaseRun(case_data, self._caller, self._checks, self.settings, self._known)
@@ -291,6 +298,8 @@ class Runner:
             raise Skipped(f"the {kernel.backend} back end has no {case.layout} layout")
         if self._caller.is_native and case.layout != "offset" and not takes_strides(kernel):
             raise Skipped(f"the {case.layout} layout needs strides in `args`")
+        if case.layout == "far" and not self.program.takes_far:
+            raise Skipped("the far layout needs a device that works in the host's memory")
 
     def _require_memory(self, case: Case, geometry: Geometry) -> None:
         peak = self.op.peak(geometry)

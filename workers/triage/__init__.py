@@ -8,7 +8,7 @@ from workers.model.job import Diagnose, Reply
 from workers.model.result import Diagnosis, Fault
 from workers.sandbox.supervised_runner import SupervisedRunner
 from workers.triage.conditions import Condition, common_conditions, needed_values
-from workers.triage.hints import explaining_keys, where_hint
+from workers.triage.hints import explaining_keys, offset_hint, where_hint
 from workers.triage.labels import describe
 from workers.triage.prototype import parameter_mismatch
 from workers.triage.separation import Part, separate
@@ -71,7 +71,7 @@ def _explain(
         values = needed_values(trials, failed)
     shapes = [each.unless for each in conditions if each.unless]
     with trials.share(KEYS_SHARE if shapes else 1.0):
-        hint = hint or explaining_keys(trials, failed)
+        hint = hint or offset_hint(trials) or explaining_keys(trials, failed)
     with trials.share(1.0):
         hint = hint or next(filter(None, (where_hint(trials, s, is_alone) for s in shapes)), None)
     if values:

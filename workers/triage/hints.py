@@ -68,6 +68,20 @@ def explaining_keys(trials: TrialRunner, failed: Sequence[Case]) -> str | None:
     return None
 
 
+def offset_hint(trials: TrialRunner) -> str | None:
+    """The hint, if the smallest case passes with strides that are only a little wider."""
+    if trials.best.layout != "far" or not trials.run(replace(trials.best, layout="stepped")).held:
+        return None
+    is_triton = trials.kernel.backend == "triton"
+    widened = "row.to(tl.int64) * stride" if is_triton else "(int64_t)row * stride"
+    where = _toml((*trials.kernel.where, "layout != 'far'"))
+    return (
+        "It passes with small strides, so an offset seems to be computed in 32 bits. Widen the "
+        f"index first, as in `{widened}`. If the kernel is not meant for tensors that span 2³¹ "
+        f"elements or bytes, declare `where = {where}`."
+    )
+
+
 def where_hint(trials: TrialRunner, condition: str, is_alone: bool) -> str | None:
     """The hint, if the cases that the kernel would get under it pass. Raises `OutOfTime`."""
     kernel = replace(trials.kernel, where=(*trials.kernel.where, condition))

@@ -24,6 +24,7 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 GUARD = 2**24
+SPARSE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE
 SHOWN = 8
 GUARD_SIDES = {
     "padded": "with canaries around each tensor",
@@ -43,13 +44,16 @@ class SavedTensor:
 
     def __init__(self, name: str, placement: dict[str, Any]) -> None:
         size = -(-placement["bytes"] // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, size + 2 * GUARD), np.uint8)
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * GUARD, SPARSE), np.uint8)
         for guard in (memory[:GUARD], memory[-GUARD:]):
             ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), GUARD, 0)
         self.name, self.start, self.canary = name, placement["start"], placement["canary"]
         self.address = memory.ctypes.data + GUARD + self.start
         self.image = memory[GUARD : GUARD + placement["bytes"]]
-        self.image.fill(self.canary)
+        self.used = self.image
+        if "windows" in placement:  # Its parts lie gigabytes apart, and the gaps take no memory.
+            self.used = np.ndarray(dtype=np.uint8, buffer=self.image, **placement["windows"])
+        self.used.fill(self.canary)
         dtype, shape = numpy_dtype(placement["dtype"]), placement["shape"]
         self.array = np.ndarray(shape, dtype, self.image, self.start, placement["strides"])
         self.given = None if "fill" in placement else np.load(HERE / f"{name}.npy").view(dtype)
@@ -67,7 +71,7 @@ class SavedTensor:
         if self.given is not None and not writable and self.given.tobytes() != self.array.tobytes():
             found.append(f"the kernel changed its input {self.name}")
         self.fill(self.canary)
-        if touched := np.count_nonzero(self.image != self.canary):
+        if touched := np.count_nonzero(self.used != self.canary):
             found.append(f"the kernel wrote {touched} bytes outside {self.name}")
         return found
 

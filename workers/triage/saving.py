@@ -20,7 +20,7 @@ from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgra
 from workers.backends.build.cache import STAMP
 from workers.backends.python import import_scopes
 from workers.backends.python.candidates import call_plan
-from workers.launch.arena import GuardedTensor
+from workers.launch.arena import FarTensor, GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
 from workers.launch.native import LaunchPlan, NativeCaller
@@ -77,6 +77,8 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     ]
     (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
     launcher = find_backend(runner.kernel.backend).repro_launcher()
+    if case.layout == "far" and runner.device.emulator:
+        return False  # The script is for a real card, to which such a tensor cannot be copied.
     if not launcher or not _save_call(runner, case_data, folder):
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
@@ -310,6 +312,11 @@ def _placement(guarded: GuardedTensor, given: Tensors) -> JsonObject:
         "bytes": guarded.image.size,
         "canary": int(guarded.image[0 if before else -1]) if guarded.image.size > span else 0,
     }
+    if isinstance(guarded, FarTensor):
+        windows = guarded.windows
+        first = windows.ctypes.data - guarded.image.ctypes.data
+        placement["windows"] = {"shape": windows.shape, "offset": first, "strides": windows.strides}
+        placement["canary"] = int(windows[0, 0])
     if guarded.name not in given:
         placement["fill"] = int(guarded.bits.flat[0]) & 0xFF if guarded.bits.size else 0
     return placement

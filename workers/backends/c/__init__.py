@@ -63,6 +63,8 @@ CTYPES: dict[str, Any] = {
 
 
 class CProgram(NativeProgram):
+    takes_far = True
+
     def __init__(self, kernel: Kernel, variant: Variant, folder: Path, plan: BuildPlan) -> None:
         self.build_dir = str(folder)
         self._mode = KernelFpMode()
@@ -148,6 +150,7 @@ class CBackend(Backend):
     emulates = ("aarch64", "riscv64")
     checks_heap = True
     optional_tools = MappingProxyType({flag: f"{flag} {CC}" for flag in (SANITIZE, COVERAGE)})
+    layouts = (*Backend.layouts, "far")
     loads_driver = False
     compiles_at_launch = False
     declared_parameters = staticmethod(c_parameters)

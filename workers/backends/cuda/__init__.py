@@ -22,6 +22,7 @@ class CudaBackend(Backend):
     name = "cuda"
     convention = "native"
     suffixes = (".cu",)
+    layouts = (*Backend.layouts, "far")
     # NVRTC may come from a toolkit instead.
     distributions = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
     runs_on = ("cuda",)

@@ -68,6 +68,8 @@ class EmulatedHostFunction(EmulatedFunction):
 
 
 class EmulatedProgram(DeviceProgram):
+    takes_far = True
+
     def __init__(
         self,
         request: BuildRequest,
@@ -79,9 +81,10 @@ class EmulatedProgram(DeviceProgram):
         self._gpu = gpu
 
     def launch(self, call: NativeCall) -> None:
+        wholes = {each.name: each.address for each in call.tensors}
         self._gpu.tensors = lambda: [
-            ptx.Allocation(each.address, each.nbytes, each.name, call.overread)
-            for each in call.tensors
+            ptx.Allocation(address, nbytes, name, call.overread, whole=wholes[name])
+            for name, address, nbytes, _ in call.tensors
         ]
         with self._gpu.calling(call.poison):
             super().launch(call)

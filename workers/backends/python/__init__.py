@@ -77,6 +77,8 @@ def _load(kernel: Kernel, scope: ImportScope | None, entry: str) -> Callable[...
 
 
 class PythonProgram(ArrayProgram):
+    takes_far = True
+
     def __init__(self, kernel: Kernel) -> None:
         self._entries = load_entries(kernel)
 
@@ -98,6 +100,7 @@ class PythonBackend(Backend):
     convention = "array"
     aliases = ("numpy",)
     suffixes = (".py",)
+    layouts = (*Backend.layouts, "far")
     loads_driver = False
 
     def unused_keys(self) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ class TorchBackend(Framework):
     distributions: tuple[str, ...] = ("torch",)
     runs_on: tuple[str, ...] = ("cpu", "cuda")
     modes: tuple[str, ...] = ("eager", "compiled")
-    layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast")
+    layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast", "far")
     autodiff = True
     emulates = (GPU.name,)
     preload = ("torch",)

@@ -51,7 +51,15 @@ class GuardedAllocator(TorchFunctionMode):  # type: ignore[misc]
         self._device = device
         self._overread = overread
         self._blocks: list[GuardedBlock] = []
+        self._far: weakref.WeakKeyDictionary[Any, list[Allocation]] = weakref.WeakKeyDictionary()
         self.poison = FILL
+
+    def shared(self, tensor: Any, parts: Iterable[tuple[int, int]], label: str) -> Any:
+        """Notes an input that stays in its arena. Only these parts of its storage are its own."""
+        self._far[tensor.untyped_storage()] = [
+            Allocation(*part, label, self._overread, whole=tensor.data_ptr()) for part in parts
+        ]
+        return tensor
 
     def allocate(self, count: int, dtype: Any, lead: int, label: str) -> Any:
         size, before = count * dtype.itemsize, MARGIN_BYTES + lead * dtype.itemsize
@@ -118,10 +126,11 @@ class GuardedAllocator(TorchFunctionMode):  # type: ignore[misc]
             whole = Allocation(storage.data_ptr(), size, "a tensor", self._overread)
             known = found.get(storage, whole)
             found[storage] = known._replace(label=name or known.label)
-        return list(found.values())
+        parts = [part for allocations in self._far.values() for part in allocations]
+        return [each for storage, each in found.items() if storage not in self._far] + parts
 
     def storages(self) -> list[Any]:
-        return [storage for _, storage in self._alive()]
+        return [*self._far, *(storage for _, storage in self._alive())]
 
     def _alive(self) -> Iterator[tuple[GuardedBlock, Any]]:
         alive = [(block, block.storage()) for block in self._blocks]

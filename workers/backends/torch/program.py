@@ -55,7 +55,7 @@ class TorchProgram(FrameworkProgram):
         self._extensions = without_gpu if lacks_gpu else nullcontext
         with self._extensions():
             super().__init__(request)
-        self.copies = self.gpu is not None
+        self.copies, self.takes_far = self.gpu is not None, self.device.type == "cpu"
         if request.variant.mode == "compiled":
             self.build_dir = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
 

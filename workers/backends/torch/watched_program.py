@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from workers.backends.base import Arrays, BuildRequest
+from workers.backends.base import Arrays, BuildRequest, far_parts
 from workers.backends.torch.guards import GuardedAllocator
 from workers.backends.torch.launches import LaunchWatcher
-from workers.backends.torch.program import TorchProgram, copied_tensor
+from workers.backends.torch.program import TorchProgram, copied_tensor, shared_tensor
 from workers.model.case import Direction
 from workers.model.dtypes import Array
 
@@ -30,6 +30,8 @@ class WatchedProgram(TorchProgram):
 
     def to_device(self, array: Array) -> Any:
         label = f"the {list(array.shape)} input"
+        if parts := far_parts(array):
+            return self.guards.shared(shared_tensor(array), parts, label)
         return copied_tensor(array, partial(self.guards.allocate, label=label))
 
     def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:

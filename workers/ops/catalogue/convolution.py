@@ -119,6 +119,7 @@ OPS = [
             ),
             *varied((1, 1, 2, 2, 1, 2, 2), (66_001,), ("whole",), positions=range(5)),
         ],
+        longest={"r": 33, "s": 33},
         timed_sizes=(4, 32, 32, 32, 32, 3, 3),
         flops=f"2 * n * o * (c // groups) * r * s * ({_ROWS}) * ({_COLUMNS})",
     ),

@@ -255,7 +255,9 @@ def _new_op(spec: FunctionSpec) -> FunctionOp:
     def domain(name: str) -> Domain:
         rule = spec.rules[name]
         if rule.kind == "real" and not rule.structure:
-            return Domain(rule.low, rule.high, nan=(rule.low, rule.high) == (-math.inf, math.inf))
+            is_open = (rule.low, rule.high) == (-math.inf, math.inf)
+            divisor = 0 in (rule.low, rule.high) and not rule.may_be_zero
+            return Domain(rule.low, rule.high, nan=is_open, divisor=divisor)
         return Domain(make=lambda request: loaded.inputs(request)[name])
 
     return FunctionOp(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import cycle
+from itertools import combinations, cycle
 from typing import Literal
 
 from workers.ops.functions.dims import Dim
@@ -11,7 +11,7 @@ from workers.ops.functions.probing import Observation, Prober
 from workers.ops.functions.work import TooMuchWork
 from workers.ops.signature import Sizes
 
-Role = Literal["given", "probe", "quick", "edge", "empty"]
+Role = Literal["given", "probe", "quick", "edge", "empty", "large"]
 
 PROBE_WORK = 2**19
 """A larger example is halved until it costs about this much."""
@@ -30,6 +30,13 @@ EDGE_SIZES = (3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 100, 127, 128, 129, 200, 255,
 LONG_SIZES = (32_771, 100_003)
 QUICK_MIXES = ((1,), (9, 7, 5, 3), (17, 33, 19, 3), (32,), (67, 131, 69, 2))
 EDGE_MIXES = ((2,), (8,), (16,), (64,), (35, 67, 37, 2), (131, 67, 133, 1), (128, 64, 128, 1))
+GRID_LIMIT = 65_535
+LONG_STEPS = (1_027, 4_099, 66_003)
+PAIR_STEPS = (67, 259, 1_027)
+"""The last is wanted. Those before it show how fast the work grows."""
+MOST_PAIRS, LARGE_PAIRS = 10, 3
+LARGE_WORK = 2**24
+"""Of one such shape, and four times that of all."""
 PROBE_MIXES = ((11, 37, 9, 3), (7, 3, 5, 2))
 
 
@@ -131,6 +138,39 @@ class ShapeSearch:
                     if self._accepts(empty := _with(small, at, 0)):
                         yield empty, "empty"
         yield from ((sizes, "edge") for sizes in map(self._mixed, EDGE_MIXES) if sizes)
+        self._limit, self._spent = LARGE_WORK, TOTAL_WORK - 4 * LARGE_WORK
+        yield from ((sizes, "large") for sizes in self._large(self._mixed((2,)) or small))
+
+    def _large(self, thin: Sizes) -> Iterator[Sizes]:
+        """Each dim past a grid's limit, and then two dims large together."""
+        positions = range(len(thin))
+        for at in positions:
+            lengths = (s[at] for s, seen in self.observed.items() if seen.work <= MOST_WORK // 2)
+            if max(lengths, default=0) <= GRID_LIMIT:
+                grown = self._grown(thin, [at], LONG_STEPS)
+                if len(grown) < len(LONG_STEPS) and (ones := self._mixed((1,))):
+                    grown = self._grown(ones, [at], LONG_STEPS)
+                yield from grown[len(LONG_STEPS) - 1 :]
+        for number, pair in enumerate(list(combinations(positions, 2))[::-1][:MOST_PAIRS]):
+            yield from self._grown(thin, pair, PAIR_STEPS[: 3 if number < LARGE_PAIRS else 2])[1:]
+
+    def _grown(self, start: Sizes, positions: Sequence[int], steps: Sizes) -> list[Sizes]:
+        """The shapes with these dims at each size in turn, until the next would cost too much."""
+        found = [start]
+        for size in steps:
+            if len(found) > 2:
+                before, last = (self.observed[each].counter.peak for each in found[-2:])
+                lengths = [each[positions[0]] for each in found[-2:]]
+                power = math.log(last / before) / math.log(max(lengths[1] / lengths[0], 2))
+                if last * (size / lengths[1]) ** power > LARGE_WORK / 2:
+                    break
+            sizes: Sizes | None = start
+            for at in positions:
+                sizes = sizes and self._moved(sizes, at, size)
+            if not sizes:
+                break
+            found.append(sizes)
+        return found[1:]
 
     def _moved(self, sizes: Sizes, at: int, wanted: int) -> Sizes | None:
         """The shape with one dim at the nearest size from `wanted` on that is accepted."""
