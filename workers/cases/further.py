@@ -16,10 +16,9 @@ from workers.cases.further_values import FurtherValues
 from workers.cases.layouts import MOST_FAR_PARTS
 from workers.cases.plan import HEAVY_WORK, CaseGroup, GroupPlanner, estimate_work
 from workers.cases.resizing import LIGHT_COST
-from workers.model.case import Shape
+from workers.model.case import GRID_LIMIT, Shape
 
 PROBES_CONSIDERED = 64
-GRID_LIMIT = 65_535
 PAST_GRID_LIMIT = 66_003
 MOST_FOR_LONG = 2**22
 MOST_FOR_LONG_BLOCKS = 2**23 + 2**20

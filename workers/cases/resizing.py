@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from workers.cases.fitting import Attrs, ShapeFitter
-from workers.model.case import Shape
+from workers.model.case import GRID_LIMIT, Shape
 from workers.model.function import PlannedShape
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
@@ -102,7 +102,7 @@ class FunctionResizer(Resizer):
         self._powers = [_power(self._known, at) for at in range(len(op.dims))]
         for at, dim in enumerate(op.dims):
             sizes = [each.sizes[at] for each in self._known]
-            self._ranges[dim] = min(sizes), math.inf if min(sizes) < max(sizes) else max(sizes)
+            self._ranges[dim] = min(sizes), math.inf if max(sizes) > GRID_LIMIT else max(sizes)
 
     def cost(self, shape: Shape, attrs: Attrs) -> float:
         """The least that follows from a known shape, if the work grows as fast as it may."""

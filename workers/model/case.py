@@ -22,6 +22,8 @@ Inputs = str | dict[str, str]
 MAX_CASES = 100_000_000
 """The most cases that one run may have."""
 MAX_RANK = 32
+GRID_LIMIT = 65_535
+"""The limit of a 16-bit index, and of the later axes of a GPU's grid."""
 DEFAULT_PROFILE = "normal"
 DEFAULT_LAYOUT: Layout = "contiguous"
 

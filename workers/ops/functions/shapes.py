@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import combinations, cycle
 from typing import Literal
 
+from workers.model.case import GRID_LIMIT
 from workers.ops.functions.dims import Dim
 from workers.ops.functions.probing import Observation, Prober
 from workers.ops.functions.work import TooMuchWork
@@ -30,7 +31,6 @@ EDGE_SIZES = (3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 100, 127, 128, 129, 200, 255,
 LONG_SIZES = (32_771, 100_003)
 QUICK_MIXES = ((1,), (9, 7, 5, 3), (17, 33, 19, 3), (32,), (67, 131, 69, 2))
 EDGE_MIXES = ((2,), (8,), (16,), (64,), (35, 67, 37, 2), (131, 67, 133, 1), (128, 64, 128, 1))
-GRID_LIMIT = 65_535
 LONG_STEPS = (1_027, 4_099, 66_003)
 PAIR_STEPS = (67, 259, 1_027)
 """The last is wanted. Those before it show how fast the work grows."""
