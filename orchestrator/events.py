@@ -150,6 +150,8 @@ class RunEnded(Struct, frozen=True, tag="RunEnded"):
     seconds: float
     incomplete: tuple[str, ...] = ()
     """Each reason why not everything ran."""
+    unchanged: int = 0
+    """How many builds `--changed` left out."""
 
 
 Event = (

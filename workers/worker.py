@@ -38,7 +38,7 @@ class Worker:
         in_process: bool = False,
     ) -> None:
         self._new_client = InProcessClient if in_process else ServerClient
-        self._device, self._kernels, self._settings = device, kernels, settings
+        self._device, self._settings = device, settings
         self._clients: dict[tuple[str, Emulator | None, tuple[str, ...]], Client] = {}
         self._runners: dict[tuple[int, str, Emulator | None], SupervisedRunner] = {}
         self._lock = threading.Lock()
@@ -46,11 +46,21 @@ class Worker:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._reported: set[tuple[str, str]] = set()
         self._references = create_reference_cache(device)
+        self.take(kernels, settings)
+
+    def take(self, kernels: Sequence[Kernel], settings: Settings) -> None:
+        """Begins a run, between jobs. The servers of an earlier one stay if they suit it."""
+        if settings != self._settings:
+            while self._clients:
+                self._clients.popitem()[1].close()
+        self._kernels, self._settings = kernels, settings
+        self._runners.clear()
+        self._reported.clear()
         self._builds_by_references = Counter(
             reference_key(k, v) for k in kernels for v in k.variants for _ in _slots(k)
         )
         for kernel in kernels:
-            if not kernel.emulate and device.kind in find_backend(kernel.backend).runs_on:
+            if not kernel.emulate and self._device.kind in find_backend(kernel.backend).runs_on:
                 self._client(kernel)  # It starts up while the driver plans.
                 break
 

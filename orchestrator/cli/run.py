@@ -3,8 +3,9 @@
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
@@ -12,6 +13,11 @@ from typer.core import TyperCommand
 from orchestrator.atomic import NEVER_OVERWRITTEN
 from orchestrator.cli import options
 from orchestrator.cli.options import file_option
+from orchestrator.errors import ExitStatus, UsageError
+
+if TYPE_CHECKING:
+    from orchestrator.pools.base import Pool
+    from orchestrator.run.request import RunRequest
 
 _TAKE_A_RUN = ("--resume", "--failed")
 _REPORT_FLAGS = ("--jsonl", "--junit", "--html", "--markdown", "--lcov")
@@ -98,15 +104,20 @@ def run(
         Option("--strict", help="Exit 3 if a kernel, dtype, mode or direction went unjudged."),
     ] = False,
     max_time: options.MaxTime = None,
+    changed: Annotated[
+        bool, Option("--changed", help="Only the builds that differ from their last pass.")
+    ] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Stay, and run what has changed whenever a file is saved.")
+    ] = False,
 ) -> None:
     """Build, launch and judge the cases of suites."""
     from orchestrator.pools.opening import open_pool
 
-    with open_pool(address, no_ray) as pool:
-        from orchestrator.cli.signals import stop_on_signals
-        from orchestrator.reports.files import open_file_reports
-        from orchestrator.reports.terminal import open_terminal_report, print_inference
-        from orchestrator.run.execute import Run
+    if watch and (resume or failed):
+        raise UsageError("--watch runs failures first by itself: leave out --resume and --failed")
+    with open_pool(address, no_ray, warm=watch) as pool:
+        from orchestrator.cli import watching
         from orchestrator.run.request import Requirement, Resources, RunRequest
         from orchestrator.run.selection import Selection
         from orchestrator.run.tuned import Tuned
@@ -127,18 +138,37 @@ def run(
             tuned=Tuned.read(tuned) if tuned else None,
             build_only=build_only,
             fail_fast=fail_fast,
+            changed=changed or watch,
             strict=strict,
             emulate=parse_emulate(emulate),
             sanitize=sanitize,
             coverage=coverage or lcov is not None,
         )
-        prepared = Run(request)
-        previous = prepared.comparable() if html or markdown else None
-        with open_file_reports(jsonl, junit, html, markdown, previous, lcov) as files:
-            if prepared.repeated and not prepared.builds:
-                print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
-                return
-            print_inference(build.matrix.op for build in prepared.builds)
-            with stop_on_signals() as interrupted, open_terminal_report() as terminal:
-                ended = prepared.execute(pool, [*files, terminal], interrupted)
-    raise Exit(ended.status)
+
+        once = partial(_run_once, request, pool, (jsonl, junit, html, markdown, lcov))
+        status = watching.watch(once) if watch else once(None)
+    raise Exit(status)
+
+
+def _run_once(
+    request: "RunRequest", pool: "Pool", reports: tuple[Path | None, ...], read: set[Path] | None
+) -> ExitStatus:
+    """Adds the files on which the run depends to `read`."""
+    from orchestrator.cli.signals import stop_on_signals
+    from orchestrator.reports.files import open_file_reports
+    from orchestrator.reports.terminal import open_terminal_report, print_inference
+    from orchestrator.run.execute import Run
+
+    jsonl, junit, html, markdown, lcov = reports
+    prepared = Run(request, read)
+    previous = prepared.comparable() if html or markdown else None
+    with open_file_reports(jsonl, junit, html, markdown, previous, lcov) as files:
+        if prepared.repeated and not prepared.builds:
+            print(f"Nothing failed in run {prepared.repeated.name}, so nothing is run again.")
+            return ExitStatus.OK
+        print_inference(build.matrix.op for build in prepared.builds)
+        with stop_on_signals() as interrupted, open_terminal_report() as terminal:
+            ended = prepared.execute(pool, [*files, terminal], interrupted)
+    if read is not None:
+        read.update(prepared.outside_files())
+    return ended.status

@@ -11,14 +11,22 @@ from workers.sandbox.spawning import early_server
 
 
 @contextmanager
-def open_pool(address: str | None = None, no_ray: bool = False) -> Iterator[Pool]:
+def open_pool(
+    address: str | None = None, no_ray: bool = False, warm: bool = False
+) -> Iterator[Pool]:
     """Opens a pool. Call it early: it warms up while suites load. Ray waits for `start`."""
-    head_start = early_server() if no_ray else nullcontext()
-    with head_start, closing(_make_pool(address, no_ray)) as pool:
+    head_start = early_server() if no_ray or warm else nullcontext()
+    with head_start, closing(_make_pool(address, no_ray, warm)) as pool:
         yield pool
 
 
-def _make_pool(address: str | None, no_ray: bool) -> Pool:
+def _make_pool(address: str | None, no_ray: bool, warm: bool) -> Pool:
+    if warm:
+        if address:
+            raise UsageError("--watch uses this machine's workers: leave out --address")
+        from orchestrator.pools.warm import WarmPool
+
+        return WarmPool()
     if no_ray:
         if address:
             raise UsageError("--address names a Ray cluster, and --no-ray rules Ray out: drop one")

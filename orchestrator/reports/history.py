@@ -8,7 +8,7 @@ from orchestrator.events import ResultsArrived
 from orchestrator.reports.changes import RIGHT, WRONG
 from orchestrator.reports.details import headline, message
 from orchestrator.reports.overview import COMMIT_DIGITS
-from orchestrator.reports.statuses import VERDICTS, in_words
+from orchestrator.reports.statuses import in_words, verdict_of
 from orchestrator.reports.tally import ANY_SLOT, FailureGroup, Tally
 from orchestrator.reports.text import Field, Row, Table, counted, listed
 from orchestrator.store import StoredRun
@@ -31,10 +31,11 @@ def runs_table(runs: Sequence[StoredRun], limit: int) -> Table:
     """Lists the latest `limit` of `runs`, which are oldest first."""
     rows: list[Row] = []
     for run in runs[-limit:]:
-        status = ExitStatus(run.ending().status)
+        ended, counts = run.ending(), run.counts()
+        status = ExitStatus(ended.status)
         what = " ".join(filter(None, (run.command, listed(run.start.suites, 2))))
-        outcome = Field(VERDICTS[status][0], _COLOURS.get(status, "xfail"))
-        rows.append([run.name, what, _commit(run), outcome, in_words(run.counts())])
+        outcome = Field(verdict_of(ended, counts.total()), _COLOURS.get(status, "xfail"))
+        rows.append([run.name, what, _commit(run), outcome, in_words(counts)])
     hidden = len(runs) - limit
     more = f"and {counted(hidden, 'older run')}: -n shows more" if hidden > 0 else ""
     return Table("Runs, oldest first", ["run", "command", "commit", "", "cases"], rows, more)

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from orchestrator.errors import ExitStatus
-from orchestrator.events import RunStarted
+from orchestrator.events import RunEnded, RunStarted
 from orchestrator.reports.details import FailureReport
-from orchestrator.reports.statuses import VERDICTS, Counts, failing, in_brief, in_words, worst
+from orchestrator.reports.statuses import Counts, failing, in_brief, in_words, verdict_of, worst
 from orchestrator.reports.tally import NO_DEVICE, Tally, failing_models, labelled, sum_by
 from orchestrator.reports.text import (
     Field,
@@ -30,7 +30,7 @@ def exit_status(tally: Tally) -> ExitStatus:
 
 
 def verdict(tally: Tally) -> str:
-    return VERDICTS[exit_status(tally)][0]
+    return verdict_of(tally.ended or RunEnded(ExitStatus.INCOMPLETE, 0.0), tally.planned)
 
 
 def totals(tally: Tally) -> str:
@@ -38,6 +38,8 @@ def totals(tally: Tally) -> str:
     unfinished = f"; {missing:,} not run" if missing > 0 else ""
     took = f" in {duration(tally.ended.seconds)}" if tally.ended and tally.ended.seconds else ""
     outcome = search_in_words(tally) if tally.is_search else in_words(tally.counts)
+    if tally.ended and tally.ended.unchanged:
+        unfinished += f"; {counted(tally.ended.unchanged, 'build')} unchanged, and not run"
     return f"{outcome}{took}{unfinished}"
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from orchestrator.errors import ExitStatus
+from orchestrator.events import RunEnded
 from workers.model.result import FAILING, Status
 
 Counts = Counter[Status]
@@ -51,6 +52,11 @@ def failing(counts: Counts) -> int:
 def present(counts: Counts) -> list[Status]:
     """The statuses that occur, passes first."""
     return sorted((status for status in STATUS_STYLES if counts[status]), key=lambda s: s != "pass")
+
+
+def verdict_of(ended: RunEnded, cases: int) -> str:
+    is_unchanged = ended.unchanged and not cases and ended.status == ExitStatus.OK
+    return "UNCHANGED" if is_unchanged else VERDICTS[ExitStatus(ended.status)][0]
 
 
 def in_words(counts: Counts) -> str:

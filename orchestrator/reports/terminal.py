@@ -120,7 +120,8 @@ def _closing(tally: Tally, found: list[FailureReport], cut_short: bool) -> list[
         steps.append(("To finish it:", resume))
     lines += [Text.assemble(f"{label} ", (typed, "cyan")) for label, typed in steps]
     causes = f" ({counted(len(found), 'cause')})" if found else ""
-    lines.append(Text.assemble(VERDICTS[status], f"{causes}: {overview.totals(tally)}"))
+    verdict = overview.verdict(tally), VERDICTS[status][1]
+    lines.append(Text.assemble(verdict, f"{causes}: {overview.totals(tally)}"))
     return lines
 
 

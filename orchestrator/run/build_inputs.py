@@ -80,6 +80,22 @@ def changed_here(stored: Sequence[NodeInputs], kernels: Sequence[Kernel]) -> Ite
             yield _compiler_of(name)
 
 
+def unconfirmed_kernels(stored: Sequence[NodeInputs], kernels: Sequence[Kernel]) -> set[str]:
+    """Those whose builds read what has changed since, or what the driver cannot see."""
+    files = {(key, text, key in s.shared) for s in stored for key, text in s.files.items()}
+    tools = {(key, text, key in s.shared) for s in stored for key, text in s.tools.items()}
+    # Which build read which file is not stored.
+    has_same_files = all(seen and file_state(path).content == text for path, text, seen in files)
+    by_name, own_tools, found = {kernel.name: kernel for kernel in kernels}, _OwnTools(), set()
+    for key, identity, seen in tools:
+        name = key if key in by_name else key.rpartition(" for ")[0]
+        if name in by_name and not (
+            has_same_files and seen and own_tools.of(by_name[name]) == identity
+        ):
+            found.add(name)
+    return found
+
+
 def _name(report: BuildReport) -> str:
     return f"{report.kernel} for {report.processor}" if report.processor else report.kernel
 

@@ -1,7 +1,10 @@
 """`orchestrate run`, from top to bottom."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,13 +18,14 @@ from orchestrator.run.baseline import Baseline, BaselineWriter
 from orchestrator.run.failed import plan_rerun
 from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.placement import BUILT_ONLY, INTERPRETED
-from orchestrator.run.planner import NOWHERE, RunOrder
+from orchestrator.run.planner import NOWHERE, RunOrder, Split, TargetTable
 from orchestrator.run.request import RunRequest, RunScope
 from orchestrator.run.resuming import as_resumed, find_run, last_run, refuse_if_changed
 from orchestrator.run.sanitizing import report_unsanitized
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
 from orchestrator.run.triage import TriageQueue
+from orchestrator.run.unchanged import installation, unchanged_targets
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
 from orchestrator.store.previous import comparable_run, run_before
@@ -35,7 +39,8 @@ DEFAULT_SUITE = "suite.toml"
 class Run:
     """One `orchestrate run`. The constructor raises every `UsageError` before anything starts."""
 
-    def __init__(self, request: RunRequest) -> None:
+    def __init__(self, request: RunRequest, files: set[Path] | None = None) -> None:
+        """The files of the suites and their kernels are added to `files`."""
         if request.resume and request.failed:
             raise UsageError("--resume finishes a run and --failed starts a new one: choose one")
         self.store = Store(request.store)
@@ -53,7 +58,7 @@ class Run:
         if request.coverage and request.build_only:
             raise UsageError("--coverage needs launches and --build-only forbids them: drop one")
         request = replace(request, suites=request.suites or (DEFAULT_SUITE,))
-        self.kernels = load_suites(request.suites)
+        self.kernels = load_suites(request.suites, files)
         self.repeated: StoredRun | None = None
         scope = self.resumed.scope(RunScope) if self.resumed else RunScope()
         self._left_out = list(scope.left_out)
@@ -108,14 +113,19 @@ class Run:
             unlaunched,
             *filter(None, [self._baseline_writer]),
         ]
-        record = self._record()
+        scope = self._scope()
+        record = self._record(scope)
+        self._name = record.started.name
         split = partial(request.tuned.split, effort=self.effort) if request.tuned else None
         how = request.build_only, split, self.builds
         with open_session(
             pool, request.resources, record, all_listeners, interrupted, *how
         ) as session:
             session.journal.expect = self._baseline.apply
-            session.check(self.builds, order=RunOrder(self.previous))
+            builds = (
+                self._changed(session, record, scope, split) if request.changed else self.builds
+            )
+            session.check(builds, order=RunOrder(self.previous))
             session.finish(until=lambda: request.fail_fast and session.journal.has_failures)
             session.incomplete += [
                 *self._incomplete_reasons(session, unlaunched),
@@ -140,12 +150,39 @@ class Run:
             self._baseline_writer.write()
         return session.ended
 
-    def _record(self) -> RunRecord:
+    def outside_files(self) -> set[Path]:
+        """After the run: what its builds read besides their own files, such as headers."""
+        with suppress(UsageError):
+            return {Path(p) for each in self.store.open(self._name).inputs() for p in each.files}
+        return set()
+
+    def _changed(
+        self, session: Session, record: RunRecord, scope: RunScope, split: Split | None
+    ) -> list[Build]:
+        """A build runs if it has changed in any slot, as it has on new hardware."""
+        session.wait_for_hardware()
+        table = TargetTable(session.hardware, split=split)
+        placed = [table.place(build) for build in self.builds]
+        unchanged = unchanged_targets(self.store, record, scope, list(chain(*placed)))
+        begun = {each.label for each in self.resumed.targets.values()} if self.resumed else ()
+        builds = [
+            build
+            for build, each in zip(self.builds, placed, strict=True)
+            if any(p.target.number not in unchanged or p.target.label in begun for p in each)
+        ]
+        session.unchanged = len(self.builds) - len(builds)
+        return builds
+
+    def _record(self, scope: RunScope) -> RunRecord:
         if self.resumed:
             return RunRecord.resume(self.resumed)
-        request, resources = self.request, self.request.resources
+        request = self.request
         settings = settings_for(self.builds, request.seed or 0, self.effort)
-        scope = RunScope(
+        return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
+
+    def _scope(self) -> RunScope:
+        request, resources = self.request, self.request.resources
+        return RunScope(
             request.selection,
             resources.spread or "model",
             request.build_only,
@@ -157,8 +194,9 @@ class Run:
             request.emulate,
             request.sanitize,
             request.coverage,
+            changed=request.changed,
+            installation=installation(),
         )
-        return RunRecord.begin(self.store, "run", request.suites, self.kernels, settings, scope)
 
     def _incomplete_reasons(self, session: Session, unlaunched: Unlaunched) -> list[str]:
         counts = session.journal.counts
@@ -166,6 +204,8 @@ class Run:
         if counts.total() < planned:
             return [] if session.incomplete else ["--fail-fast stopped it at the first failure"]
         if session.journal.has_failures or unlaunched.launched_any:
+            return []
+        if session.unchanged and not planned:
             return []
         if unlaunched.has_unjudged:
             return ["nothing was judged: no case could tell a right kernel from a wrong one"]

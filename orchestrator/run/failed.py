@@ -131,7 +131,8 @@ class _History:
         self.runs.append(run)
         is_finished = counts.total() >= sum(target.cases for target in run.targets.values())
         has_verdicts = counts.total() > counts["skip"] + counts["built"]
-        if covers and is_finished and has_verdicts and run.scope(RunScope).selection == Selection():
+        is_whole = run.scope(RunScope).selection == Selection() and not run.scope(RunScope).changed
+        if covers and is_finished and has_verdicts and is_whole:
             self.whole = run.name
 
 

@@ -94,6 +94,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     tuned: Tuned | None = None
     build_only: bool = False
     fail_fast: bool = False
+    changed: bool = False
     strict: bool = False
     emulate: tuple[str, ...] = ()
     sanitize: bool = False
@@ -116,3 +117,6 @@ class RunScope(Struct, frozen=True):
     emulate: tuple[str, ...] = ()
     sanitize: bool = False
     coverage: bool = False
+    changed: bool = False
+    installation: str = ""
+    """A digest of the code that judged."""

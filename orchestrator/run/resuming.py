@@ -83,6 +83,7 @@ def as_resumed(request: RunRequest, run: StoredRun) -> RunRequest:
         build_only=scope.build_only,
         strict=request.strict or scope.strict,
         tuned=scope.tuned,
+        changed=scope.changed,
         emulate=scope.emulate,
         sanitize=scope.sanitize,
         coverage=scope.coverage,
@@ -124,12 +125,12 @@ def _changes(before: Sequence[Kernel], after: Sequence[Kernel]) -> Iterator[str]
         yield from (f"{path} differs" for path in edited)
         # The release stored no folders.
         now = kernel if old[name].folders else replace(kernel, folders={})
-        if not edited and _comparable(now) != _comparable(old[name]):
+        if not edited and comparable_kernel(now) != comparable_kernel(old[name]):
             yield f"the keys of kernel {name} differ"
     if old.keys() == new.keys() and list(old) != list(new):
         yield "the kernels are in another order"
 
 
-def _comparable(kernel: Kernel) -> bytes:
+def comparable_kernel(kernel: Kernel) -> bytes:
     """The kernel as bytes, since NaN does not equal itself, less its folder, which may move."""
     return msgpack.encode(replace(kernel, root=""), order="deterministic")

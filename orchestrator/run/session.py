@@ -54,6 +54,7 @@ class Session:
         self.failed: bool | None = None
         """Overrides whether the run failed. With None, the results decide."""
         self.incomplete: list[str] = []
+        self.unchanged = 0
         self.ended = RunEnded(ExitStatus.INCOMPLETE, 0.0)
         self._pool, self._resources, self._interrupted = pool, resources, interrupted
         self._began = time.monotonic()
@@ -137,7 +138,7 @@ class Session:
 
     def end(self, stopped: str | None) -> None:
         self._abandon()
-        if self.planned and not (stopped or self._build_only):
+        if self.planned and not (stopped or self._build_only or self.unchanged):
             self.incomplete += self._use.unmet(self._resources.require)
             for text in self._use.notices():
                 self.emit(Notice(text, closing=True))
@@ -151,7 +152,7 @@ class Session:
             status = ExitStatus.FAILED
         else:
             status = ExitStatus.INCOMPLETE if incomplete else ExitStatus.OK
-        self.ended = RunEnded(status, time.monotonic() - self._began, incomplete)
+        self.ended = RunEnded(status, time.monotonic() - self._began, incomplete, self.unchanged)
         self.emit(self.ended)
 
     def _work(self, until: Callable[[], bool]) -> None:

@@ -144,6 +144,14 @@ class StoredRun:
         with self._reading() as db:
             return Counter(dict(db.execute("SELECT status, count(*) FROM results GROUP BY status")))
 
+    def counts_by_target(self) -> dict[int, Counter[Status]]:
+        found: dict[int, Counter[Status]] = {}
+        with self._reading() as db:
+            query = "SELECT target, status, count(*) FROM results GROUP BY target, status"
+            for target, status, count in db.execute(query):
+                found.setdefault(target, Counter())[status] = count
+        return found
+
     def statuses(self, ids: Collection[str]) -> list[tuple[Target, str, Status]]:
         """How these cases ended, on each device that they ran on."""
         names = {target.kernel for target in self.targets.values()}

@@ -25,8 +25,13 @@ from workers.ops.op import Op
 __all__ = ["load_op", "load_suites", "load_table"]
 
 
-def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
-    """The kernels of these files or bundled suites, in order. Raises `UsageError`."""
+def load_suites(
+    names: Iterable[str | os.PathLike[str]], files: set[Path] | None = None
+) -> list[Kernel]:
+    """The kernels of these files or bundled suites, in order. Raises `UsageError`.
+
+    Every file that is read is added to `files`, even then.
+    """
     mistakes = Mistakes()
     reader = SuiteReader(mistakes)
     written = [os.fspath(name) for name in names]
@@ -38,6 +43,8 @@ def load_suites(names: Iterable[str | os.PathLike[str]]) -> list[Kernel]:
     contents: dict[Path, bytes] = {}
     named: dict[str, Draft] = {}
     kernels = [read_kernel(draft, contents, named) for draft in reader.drafts]
+    if files is not None:
+        files.update(reader.files, contents)
     mistakes.raise_if_any()
     if not kernels:
         raise UsageError(

@@ -102,7 +102,7 @@ class SuiteReader:
     def __init__(self, mistakes: Mistakes) -> None:
         self.mistakes = mistakes
         self.drafts: list[Draft] = []
-        self._read: dict[Path, IncludedSettings] = {}
+        self.files: dict[Path, IncludedSettings] = {}
 
     def read(self, path: Path, chain: tuple[Path, ...] = ()) -> IncludedSettings:
         """Adds the kernels of a file and its includes, unless they have been added before."""
@@ -111,9 +111,9 @@ class SuiteReader:
             raise MistakeError(f"the includes form a cycle: {cycle}")
         if len(chain) > MAX_INCLUDE_DEPTH:
             raise MistakeError(f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
-        if path not in self._read:
-            self._read[path] = self._read_new(path, (*chain, path))
-        return self._read[path]
+        if path not in self.files:
+            self.files[path] = self._read_new(path, (*chain, path))
+        return self.files[path]
 
     def _read_new(self, path: Path, chain: tuple[Path, ...]) -> IncludedSettings:
         suite, top = read_table(path, SuiteFile, self.mistakes)

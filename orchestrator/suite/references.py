@@ -101,9 +101,11 @@ def find_function(
             f"`{reference}` needs an `example`: a function, as FILE.py:NAME, that returns a list "
             "of arguments for it"
         )
+    if (example := example.strip()).isidentifier() and ":" in reference:
+        example, example_folder = f"{reference.rpartition(':')[0]}:{example}", folder
     named = [
         function_named(collector, folder, reference),
-        function_named(collector, example_folder, example.strip()),
+        function_named(collector, example_folder, example),
     ]
     bundle = FileBundle(next(iter(collector.files), folder / "_").parent, collector)
     function, arguments = map(bundle.relative, named)
