@@ -203,13 +203,13 @@ class GroupPlanner:
         if self.effort == "thorough":
             return list(self.profiles)
         always = self._among(DEFAULT_PROFILE, "special", "masked")
-        others = [profile for profile in self.profiles if profile not in always]
+        others = [profile for profile in self.profiles if profile not in (*always, "saturating")]
         return always + pick(others, shape.sizes)
 
     def _long_profiles(self) -> list[str]:
         if self.op.parsed.form == "elementwise":
             return self._among(DEFAULT_PROFILE)
-        return self._among(DEFAULT_PROFILE, "whole", "ones")
+        return self._among(DEFAULT_PROFILE, "whole", "ones", "saturating")
 
     def _scaled_upstream(self) -> list[str]:
         """The profiles that scale the upstream gradient, which `Matrix` tries only backward."""

@@ -233,6 +233,7 @@ PROFILES: dict[str, Callable[[FillRequest], Array]] = {
     "negative": _negative,
     "shifted": _shifted,
     "masked": _masked,
+    "saturating": FillRequest.normal,
     "every": lambda request: _every_value(request).astype(np.float64),
     "tiny_dy": FillRequest.normal,
     "huge_dy": FillRequest.normal,
@@ -259,7 +260,7 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
         profiles = (*generic, *(name for name in op.own_profiles if name not in generic))
     if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
         return tuple(name for name in profiles if name not in _FLOAT_ONLY)
-    return profiles
+    return tuple(name for name in profiles if name != "saturating")
 
 
 def draw_integers(profile: str, request: FillRequest) -> Array:
@@ -278,6 +279,8 @@ def draw_integers(profile: str, request: FillRequest) -> Array:
             return anywhere >> rng.integers(0, limits.bits, shape) * rng.integers(0, 2, shape)
         case "large":
             return rng.integers(low, high, shape, endpoint=True)
+        case "saturating":  # Two products of int8's least value overflow 16 bits.
+            return np.full(shape, low or high, np.int64)
         case "special" | "edges":
             points = [int(point) for point in request.domain.points if np.isfinite(point)]
             ends = [low, low + 1, high, high - 1, 0, 1, -1, 2, *points]
