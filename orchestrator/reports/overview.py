@@ -16,6 +16,7 @@ from orchestrator.reports.text import (
     listed,
     local_time,
     one_line,
+    without_emulated,
 )
 from orchestrator.reports.tiers import tiers_table
 from orchestrator.reports.timings import search_in_words, timing_tables
@@ -122,8 +123,13 @@ def _kernels_by_model(tally: Tally) -> Table:
         rows.append(((not only, passes), [Field(kernel), *fields, remark]))
     rows.sort(key=lambda ranked: ranked[0])
     more = f"and {counted(len(rows) - MAX_ROWS, 'more kernel')}" if len(rows) > MAX_ROWS else ""
-    header = ["kernel", *models, ""]
+    header = ["kernel", *map(_heading, models), ""]
+    more = "; ".join(filter(None, [more, "* emulated" * (header[1:-1] != models)]))
     return Table("Kernels by device model", header, [row for _, row in rows[:MAX_ROWS]], more)
+
+
+def _heading(model: str) -> str:
+    return model if (short := without_emulated(model)) == model else f"{short}*"
 
 
 def reasons_table(tally: Tally, limit: int = MAX_REASONS_PER_STATUS) -> Table:

@@ -77,6 +77,11 @@ def listed(names: Iterable[str], limit: int = 6) -> str:
     return ", ".join(distinct[:limit]) + more
 
 
+def without_emulated(model: str) -> str:
+    """The part of an emulated processor's name that tells it from the others, or all of a name."""
+    return re.sub(r"^emulated (?:(?:aarch64|riscv64) |(?=riscv64$))", "", model)
+
+
 def settings_text(settings: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
 

@@ -10,7 +10,7 @@ from rich.style import Style
 from orchestrator.events import Target
 from orchestrator.reports.statuses import STATUS_STYLES
 from orchestrator.reports.tally import grid_dtype
-from orchestrator.reports.text import one_line
+from orchestrator.reports.text import one_line, without_emulated
 from workers.model.dtypes import DTYPES
 from workers.model.result import Status
 
@@ -26,7 +26,9 @@ def short_dtype(target: Target) -> str:
 
 
 def short_model(model: str) -> str:
-    """Leaves out the vendor, which is all that a narrow column would show."""
+    """Begins with what tells models apart, since a narrow column shows no more."""
+    if (short := without_emulated(model)) != model:
+        return f"{short} emulated"
     return _VENDOR.sub("", model)
 
 

@@ -9,6 +9,7 @@ from orchestrator.events import ResultsArrived, Target
 from orchestrator.reports.dashboard.drawing import short_dtype, short_model
 from orchestrator.reports.statuses import Counts, failing, worst
 from orchestrator.reports.tally import NO_DEVICE, model_of
+from orchestrator.reports.text import without_emulated
 from workers.model.result import Status
 
 OWN_FAMILY = "your ops"
@@ -64,6 +65,12 @@ def _op(target: Target) -> str:
     return target.op.rpartition(":")[2]
 
 
+def _platform(target: Target) -> str:
+    """The back end, or for C the processor that is emulated, so that each has a column."""
+    is_processor = without_emulated(target.slot) != target.slot
+    return target.slot.split()[1] if is_processor else target.backend
+
+
 def _kernel_in_slot(target: Target) -> str:
     return f"{target.kernel} on {short_model(target.slot or NO_DEVICE)}"
 
@@ -72,9 +79,9 @@ class Progress:
     def __init__(self) -> None:
         self.slots = Table(_kernel_in_slot, short_dtype)
         self.kernels = Table(lambda target: target.kernel, short_dtype)
-        self.ops = Table(_op, lambda target: target.backend)
+        self.ops = Table(_op, _platform)
         self.op_totals = Table(_op, lambda _: TOTAL)
-        self.families = Table(lambda _: "", lambda target: target.backend)
+        self.families = Table(lambda _: "", _platform)
         self.family_totals = Table(lambda _: "", lambda _: TOTAL)
         self.models: dict[str, Tile] = defaultdict(Tile)
         """Nothing is planned for a model unless it is a slot, which `--spread` decides."""
