@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from orchestrator.errors import OrchestrateError, UsageError
-from orchestrator.suite import load_table
+from orchestrator.suite import load_table, with_same_as
 from workers.backends import backend_for_imports, emulators_of, find_backend
 from workers.model.device import Device
 from workers.model.kernel import Kernel
@@ -44,6 +44,9 @@ class documented_errors(ContextDecorator):
 def make_kernel(subject: KernelSource, op: str | Op | None, keys: Mapping[str, Any]) -> Kernel:
     """Builds a kernel through the suite loader. Raises `UsageError`."""
     table: dict[str, Any]
+    if keys.get("same_as") is not None:
+        kernel = make_kernel(subject, op, {**keys, "same_as": None})
+        return with_same_as(kernel, _other_kernel(keys["same_as"], op, keys))
     if isinstance(subject, Op):
         raise UsageError(f"{subject.name} is an op: pass the kernel first, and the op as `op`")
     if callable(subject):
@@ -74,6 +77,22 @@ def make_kernel(subject: KernelSource, op: str | Op | None, keys: Mapping[str, A
     return load_table(_as_in_a_suite({**table, "op": op}))
 
 
+def _other_kernel(given: Any, op: str | Op | None, keys: Mapping[str, Any]) -> Kernel:
+    """`same_as` is a function, a source file, or the keys of a kernel with one of the two."""
+    own = dict(given) if isinstance(given, Mapping) else {"source": given}
+    subject = own.pop("source", None) or own.pop("entry", None)
+    if not (callable(subject) or isinstance(subject, str | os.PathLike)):
+        raise UsageError(
+            "`same_as` is a function, a source file, or keys such as "
+            f'{{"source": "plain.c", "entry": "plain"}}, not {given!r}'
+        )
+    shared = {key: keys.get(key) for key in ("reference", "example", "workloads", "dtypes")}
+    try:
+        return make_kernel(subject, op, shared | own)
+    except UsageError as error:
+        raise UsageError(f"same_as: {error}") from None
+
+
 def function_keys(reference: KernelSource | None, example: Any) -> dict[str, Any]:
     """The keys `reference` and `example`. The example's tensors must stay as they are."""
     if isinstance(reference, Op):
@@ -87,6 +106,8 @@ def is_live(kernel: Kernel) -> bool:
     launches = filter(None, (kernel.forward, kernel.backward))
     references = (kernel.op, *kernel.checks, *(launch.entry for launch in launches))
     references += (kernel.function.source.example,) if kernel.function else ()
+    if kernel.same_as and is_live(kernel.same_as):
+        return True
     return any(reference.startswith(f"{__name__}:") for reference in references)
 
 

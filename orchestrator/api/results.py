@@ -30,6 +30,7 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     tier: Tier | None = None
     bound_used: float | None = None
+    ulps_used: float | None = None
     unjudged: int = 0
     judged: int | None = None
     too_wide: int = 0

@@ -46,6 +46,12 @@ _BY_CAUSE = {
     "returned": "returns other outputs",
     "fp_mode": "changes the floating-point mode",
 }
+_BY_PROMISE = {
+    "max_ulps": "is less accurate than it promises",
+    "nondeterministic": "differs between launches",
+    "same_as": "differs from the kernel that it must equal",
+    "same_as_fails": "cannot be compared with the kernel that it must equal",
+}
 _BY_CHECK = {
     "build": "does not build",
     "launch": "does not launch",
@@ -90,7 +96,7 @@ def command(run: RunStarted | None, *words: str) -> str:
 
 def headline(result: Result) -> str:
     check, cause = (result.failure.check, result.failure.cause) if result.failure else ("", "")
-    found = _BY_CAUSE.get(cause) if check in ("memory", "launch") else None
+    found = (_BY_CAUSE if check in ("memory", "launch") else _BY_PROMISE).get(cause)
     words = _BY_STATUS.get(result.status) or found or _BY_CHECK.get(check or "", "fails")
     backward = result.direction == "backward" and check not in ("build", "gradient")
     return f"{words} (backward)" if backward else words

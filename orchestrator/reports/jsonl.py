@@ -65,6 +65,8 @@ def _record(result: Result, shared: dict[str, Any]) -> dict[str, Any]:
     }
     if result.judged is not None:
         record |= {"judged": result.judged, "too_wide": result.too_wide}
+    if result.ulps_used is not None:
+        record["ulps_used"] = result.ulps_used
     if result.launches is not None:
         record["launches"] = result.launches
     if result.status != "pass":

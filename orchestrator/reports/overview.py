@@ -20,6 +20,7 @@ from orchestrator.reports.text import (
 )
 from orchestrator.reports.tiers import tiers_table
 from orchestrator.reports.timings import search_in_words, timing_tables
+from orchestrator.reports.ulps import ulps_table
 
 MAX_ROWS = 30
 MAX_REASONS_PER_STATUS = 8
@@ -79,7 +80,7 @@ def warnings(tally: Tally) -> list[str]:
 
 def tables(tally: Tally) -> list[Table]:
     found = [] if tally.is_search else [_backends(tally), _kernels_by_model(tally)]
-    found += [reasons_table(tally), tiers_table(tally), tally.coverage.table()]
+    found += [reasons_table(tally), ulps_table(tally), tiers_table(tally), tally.coverage.table()]
     return [table for table in (*found, *timing_tables(tally)) if table.rows]
 
 

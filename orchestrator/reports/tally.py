@@ -189,6 +189,9 @@ class Cell:
     bound_used: float | None = None
     """The largest share of its bound that a passing case used. `closest` is that case's id."""
     closest: str = ""
+    ulps_used: float | None = None
+    """The largest error of any case, if the kernel has `max_ulps`. `furthest` is that case's id."""
+    furthest: str = ""
     tiers: Counter[tuple[Tier | None, Status]] = field(default_factory=Counter)
     first_failures: dict[Tier | None, Result] = field(default_factory=dict)
 
@@ -339,6 +342,9 @@ class Tally:
         for result in event.results:
             status = result.status
             cell.tiers[result.tier, status] += 1
+            ulps = result.ulps_used
+            if ulps is not None and (cell.ulps_used is None or ulps > cell.ulps_used):
+                cell.ulps_used, cell.furthest = ulps, result.id
             if status == "pass":
                 passed += 1
                 used = result.bound_used

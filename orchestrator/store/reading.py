@@ -260,15 +260,19 @@ def _results(
         _, index, _, case_id, direction, shape, status, seconds, bound_used, unjudged = row[:10]
         failure, note, attempts, *extra = row[10:]
         intermittent, expected, launches, judged, too_wide = False, None, None, None, 0
+        ulps_used = None
         stored, tier = extra or (None, None)  # Format 1 lacks these columns.
         if stored or status in _DERIVED:
             facts = _decode_details(stored) if stored else details_in_format_1(status, note)
-            status, note, intermittent, expected, launches, judged, too_wide = astuple(facts)
+            status, note, intermittent, expected, *counts = astuple(facts)
+            launches, judged, too_wide, ulps_used = counts
         case_id = _current(targets[row[0]], case_id)
         about = index, case_id, direction, _shape(shape), status, seconds, bound_used, unjudged
         failure = failure and body("failures", failure)
         rest = failure, note, attempts, intermittent, expected, launches
-        return Result(*about, *rest, judged=judged, too_wide=too_wide, tier=tier)
+        return Result(
+            *about, *rest, judged=judged, too_wide=too_wide, tier=tier, ulps_used=ulps_used
+        )
 
     query = f"SELECT * FROM results WHERE {condition} ORDER BY target, position LIMIT ?"
     cursor = db.execute(query, (*values, limit))

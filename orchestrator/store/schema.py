@@ -66,6 +66,7 @@ class Details(Struct, frozen=True, omit_defaults=True):
     launches: int | None = None
     judged: int | None = None
     too_wide: int = 0
+    ulps_used: float | None = None
 
 
 class NodeInputs(Struct, frozen=True, omit_defaults=True):

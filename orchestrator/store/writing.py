@@ -144,8 +144,8 @@ class RunWriter:
 
 
 def _details(result: Result) -> bytes | None:
-    counts = result.launches, result.judged, result.too_wide
-    if not (result.expected or result.intermittent) and counts == (None, None, 0):
+    counts = result.launches, result.judged, result.too_wide, result.ulps_used
+    if not (result.expected or result.intermittent) and counts == (None, None, 0, None):
         return None
     facts = result.observed, result.note, result.intermittent, result.expected
     return msgpack.encode(Details(*facts, *counts))

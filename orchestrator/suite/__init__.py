@@ -17,12 +17,13 @@ from orchestrator.suite.format import KernelTable
 from orchestrator.suite.kernels import read_kernel
 from orchestrator.suite.mistakes import Document, Location, MistakeError, Mistakes
 from orchestrator.suite.paths import find_file, find_suite
+from orchestrator.suite.same_as import joined, read_same_as
 from orchestrator.suite.user_ops import read_op
 from workers.model.kernel import Kernel
 from workers.model.text import encodable
 from workers.ops.op import Op
 
-__all__ = ["load_op", "load_suites", "load_table"]
+__all__ = ["load_op", "load_suites", "load_table", "with_same_as"]
 
 
 def load_suites(
@@ -45,6 +46,11 @@ def load_suites(
     kernels = [read_kernel(draft, contents, named) for draft in reader.drafts]
     if files is not None:
         files.update(reader.files, contents)
+    by_name = dict.fromkeys(named) | {kernel.name: kernel for kernel in kernels if kernel}
+    kernels = [
+        kernel and read_same_as(draft, kernel, by_name)
+        for draft, kernel in zip(reader.drafts, kernels, strict=True)
+    ]
     mistakes.raise_if_any()
     if not kernels:
         raise UsageError(
@@ -65,6 +71,14 @@ def load_table(keys: dict[str, Any], own_op: tuple[Op, str] | None = None) -> Ke
     mistakes.raise_if_any()
     assert kernel
     return kernel
+
+
+def with_same_as(kernel: Kernel, other: Kernel) -> Kernel:
+    """For Python code, which has no suite to name the other in. Raises `UsageError`."""
+    try:
+        return joined(kernel, other)
+    except MistakeError as mistake:
+        raise UsageError(f"same_as: {mistake}") from None
 
 
 def load_op(name: str, example: str | None = None, workloads: str | None = None) -> Op:

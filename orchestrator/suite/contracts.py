@@ -64,7 +64,10 @@ def read_numerics(draft: Draft, op: Op) -> Numerics:
     given = table.tolerance
     if math.isinf(table.ulps):
         draft.add("it must be finite", "ulps")
+    if op.distribution and draft.is_own("max_ulps"):
+        draft.add(f"a draw of {op.name} has no expected value to be near", "max_ulps")
     return Numerics(
+        max_ulps=None if op.distribution else table.max_ulps,
         compute=_precision(draft, op, "compute"),
         operands=_precision(draft, op, "operands"),
         ulps=table.ulps,

@@ -154,6 +154,11 @@ class KernelTable(LaunchTable):
     domain: Annotated[Range | dict[str, Range], _doc("The inputs' [low, high].")] | None = None
     tolerance: Annotated[ToleranceTable | None, _doc("Replaces the derived bound.")] = None
 
+    max_ulps: Annotated[NonNegative, _doc("The most that an output is off, in ulps.")] | None = None
+    same_as: Annotated[Text, _doc("The kernel that it equals bit for bit.")] | None = None
+    deterministic: Annotated[bool, _doc("Repeated launches agree bit for bit.")] = False
+    broadcast: Annotated[bool, _doc("False if its inputs always have equal shapes.")] = True
+
     goldens: Annotated[list[Text | GoldenTable], _doc("Expected values, or files of them.")] = []
     checks: Annotated[list[Text], _doc("Your own checks, each FILE.py:FUNCTION.")] = []
     timeout: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT), _doc("Seconds per launch.")] | None = None

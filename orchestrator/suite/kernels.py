@@ -181,6 +181,8 @@ def _assemble(
         buffers=read_buffers(draft, op),
         memory=read_memory(draft, op),
         numerics=read_numerics(draft, op),
+        broadcast=table.broadcast,
+        deterministic=table.deterministic,
         goldens=read_goldens(draft, op, variants, why_no_backward(draft, op, backend)),
         checks=tuple(map(relative, bundle.checks)),
         timeout=table.timeout,

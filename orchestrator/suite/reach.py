@@ -48,6 +48,11 @@ def check_reach(draft: Draft, kernel: Kernel, op: Op) -> None:
         if golden.direction not in directions:
             message = f"one would never run: {golden.direction} is not among the `directions`"
             draft.add(message, "goldens")
+    unequal = [shape for shape in kernel.axes.shapes or () if shape.operands]
+    if unequal and not kernel.broadcast:
+        draft.add(
+            f"it is false, but in the shape {unequal[0].label} the inputs differ", "broadcast"
+        )
     if draft.is_own("layouts") and _layouts(kernel).isdisjoint(kernel.axes.layouts or ()):
         draft.add("none would run: they need strides in `args`, such as `x.stride(0)`", "layouts")
 

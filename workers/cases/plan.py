@@ -225,7 +225,7 @@ class GroupPlanner:
         return [each for each in others if (takes_offset if each == "offset" else self.strided)]
 
     def _broadcasts(self) -> list[Shape]:
-        if not self.strided or self.kernel.memory.inplace:
+        if not self.strided or self.kernel.memory.inplace or not self.kernel.broadcast:
             return []
         return broadcast_shapes(self.op)
 

@@ -60,6 +60,8 @@ class Numerics(Struct, frozen=True, omit_defaults=True):
     domain: dict[str, tuple[float, float]] = {}
     """The closed range of each input that the kernel supports."""
     tolerance: Tolerance | None = None
+    max_ulps: float | None = None
+    """The most that a forward output may be off, besides being within the op's bound."""
 
 
 class GoldenValues(Struct, frozen=True):
@@ -153,6 +155,11 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     buffers: dict[str, Buffer] = {}
     memory: MemoryContract = MemoryContract()
     numerics: Numerics = Numerics()
+    broadcast: bool = True
+    """False if its inputs always have equal shapes."""
+    deterministic: bool = False
+    same_as: "Kernel | None" = None
+    """The kernel whose outputs it must equal bit for bit."""
     goldens: tuple[Golden, ...] = ()
     checks: tuple[str, ...] = ()
     """Custom checks, each as `PATH:FUNCTION`."""

@@ -117,6 +117,8 @@ class Result(Struct, array_like=True, gc=False):
     """How many of the unjudged have a bound so wide that zeros would meet it."""
     tier: Tier | None = None
     """None in a run that was stored in format 1."""
+    ulps_used: float | None = None
+    """The largest error in units in the last place. Set only for a kernel with `max_ulps`."""
 
     @property
     def held(self) -> bool:

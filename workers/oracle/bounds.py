@@ -100,6 +100,8 @@ class Expected:
     """Each field is a scalar or a flat array."""
     dtype: Dtype
     precision: Precision
+    most_ulps: float | None = None
+    """A promise that narrows `allowed`, for showing it. The comparison knows nothing of it."""
 
     def target(self) -> Array:
         """The flat reference, clipped to the output's range if the kernel saturates."""
@@ -129,6 +131,10 @@ class Expected:
                 allowed = tolerance.atol + tolerance.rtol * magnitude
             else:
                 allowed = np.full(magnitude.shape, self.precision.numerics.ulps)
+            if self.most_ulps is not None:
+                ulp = 2 * half_ulp(magnitude, self.dtype) if self.dtype.kind == "float" else 1
+                promised = max(self.most_ulps, 0.5) + DOUBLE_ROUNDING / 2
+                allowed = np.minimum(allowed, promised * ulp)
             allowed = np.where(np.isfinite(magnitude), allowed, 0)
             return np.where(pick(self.bound.unjudged, index), np.inf, allowed)
 

@@ -21,6 +21,8 @@ from workers.oracle.custom_checks import CustomCheck, check_custom
 from workers.oracle.distribution import SamplerCheck
 from workers.oracle.mismatch import MismatchReport
 from workers.oracle.outputs import Accuracy, check_goldens, check_values
+from workers.oracle.ulps import measure_ulps
+from workers.runner.equal_bits import OtherOutputs, require_equal
 from workers.runner.gaming import other_inputs, stale_failure
 from workers.runner.known_elements import KnownElements, KnownFailure
 
@@ -30,6 +32,8 @@ AT_END = LaunchConditions("end", poison=0x5A, around=0x5A, turn=1)
 """0x5A bytes are a large number, for a kernel that ignores NaN or is meant to produce it."""
 AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
 """0xDA bytes are a large negative number, for a kernel that takes a minimum."""
+REPEATS, SUSPECT_REPEATS = 3, 12
+"""Further launches for `deterministic`; the second if the usual ones have differed."""
 
 
 @dataclass(slots=True)
@@ -39,7 +43,9 @@ class CaseRun:
     checks: Sequence[CustomCheck]
     settings: Settings
     find_known: Callable[[CaseData], KnownElements | None]
+    other_outputs: OtherOutputs | None = None
     given: Tensors = field(default_factory=dict)
+    ulps_used: float | None = None
 
     def run(self) -> Accuracy:
         """Raises `CaseEnded`."""
@@ -81,8 +87,15 @@ class CaseRun:
                     raise Failed(failure) from None
                 excused = known.excuse(failure, runs[position], self._judge)
         self._check_accumulation(first)
+        if self.caller.kernel.deterministic:
+            self._check_repeats(first, bool(differing))
         if excused:
             raise excused
+        if self.other_outputs and (other := self.caller.kernel.same_as):
+            theirs = self.other_outputs(self.case_data)
+            for position in (0, *differing):
+                whose = f"from `{other.name}`"
+                require_equal(self.case_data, runs[position], theirs, "same_as", whose)
         return verdict or Accuracy()
 
     def prepare(self) -> None:
@@ -123,12 +136,35 @@ class CaseRun:
         distribution = case_data.op.distribution if case.direction == "forward" else None
         if case.golden is not None:
             check_goldens(case_data, outputs, self.caller.kernel.goldens[case.golden])
-        verdict = Accuracy() if distribution else check_values(case_data, outputs)
+        verdict = Accuracy() if distribution else self._check_values(outputs)
         if distribution and in_full and case.golden is None:
             verdict = self._judge_draws(outputs)
         if self.checks and case.golden is None:
             check_custom(case_data, outputs, self.checks)
         return verdict
+
+    def _check_values(self, outputs: Tensors) -> Accuracy:
+        limit = self.caller.kernel.numerics.max_ulps
+        if limit is None or self.case_data.case.direction != "forward":
+            return check_values(self.case_data, outputs)
+        used = measure_ulps(self.case_data, outputs, limit)
+        self.ulps_used = max(self.ulps_used or 0.0, used.most)
+        accuracy = check_values(self.case_data, outputs)
+        if used.broken:
+            raise used.broken
+        return accuracy
+
+    def _check_repeats(self, first: Tensors, is_suspect: bool) -> None:
+        """Launches again at the same addresses, since alignment may rightly choose another path.
+
+        The poison changes, and with it the order in which an emulator runs threads.
+        """
+        poisons = (AT_END.poison, AT_START.poison, PADDED.poison)
+        for turn in range(SUSPECT_REPEATS if is_suspect else REPEATS):
+            again = self._launch(
+                self._conditions()[0]._replace(poison=poisons[turn % len(poisons)])
+            )
+            require_equal(self.case_data, again, first, "nondeterministic", "in an earlier launch")
 
     def _judge_draws(self, outputs: Tensors) -> Accuracy:
         case_data, shapes = self.case_data, self.case_data.geometry.shapes

@@ -12,7 +12,7 @@ from workers.backends import find_backend
 from workers.backends.arguments import takes_strides
 from workers.backends.base import BuildRequest, NativeProgram, Timer
 from workers.cases.budgets import require_affordable
-from workers.cases.matrix import Matrix
+from workers.cases.matrix import Matrix, directions_of
 from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import Caller, LaunchRequest
@@ -44,6 +44,7 @@ from workers.runner.case_run import PADDED, CaseRun
 from workers.runner.configurations import ConfigurationSweep
 from workers.runner.gaming import LibraryWatch
 from workers.runner.known_elements import KnownElements, KnownFailure
+from workers.runner.same_as import other_device, other_variant, plainest, require_in_domain
 from workers.runner.unlaunched import Unlaunched
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
@@ -94,6 +95,15 @@ class Runner:
         self._sweep = state and ConfigurationSweep(self.matrix, state, self._is_supported)
         self._shaped: tuple[Case, Geometry] | None = None
         self._adopt(kernel, references)
+        self._ulps_used: float | None = None
+        self._other: Runner | CaseEnded | None = None
+        """Of the kernel that `same_as` names, or why there is none."""
+        if other := kernel.same_as:
+            try:
+                build = other_variant(other, variant), other_device(kernel, other, device)
+                self._other = Runner(other, *build, settings, watch)
+            except CaseEnded as ended:
+                self._other = ended
 
     def _checked(self, kernel: Kernel, settings: Settings) -> Kernel:
         """The kernel to build, once it is known that each custom check has cases to run on."""
@@ -136,7 +146,7 @@ class Runner:
         started = time.perf_counter()
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
         accuracy, verdict, expected = Accuracy(), _PASSED, None
-        self._caller.launches = None
+        self._caller.launches = self._ulps_used = None
         try:
             with np.errstate(all="ignore"):
                 accuracy = self._judge(case, index)
@@ -159,7 +169,7 @@ class Runner:
         result.bound_used, result.unjudged = accuracy.bound_used, accuracy.unjudged
         if accuracy.unjudged:
             result.judged, result.too_wide = accuracy.judged, accuracy.too_wide
-        result.expected = expected
+        result.expected, result.ulps_used = expected, self._ulps_used
         result.launches = self._caller.launches.count if self._caller.launches else None
         if result.failure and not result.failure.build_dir:
             result.failure = replace(result.failure, build_dir=self.program.build_dir)
@@ -207,7 +217,39 @@ class Runner:
             raise
 
     def _case_run(self, case_data: CaseData) -> CaseRun:
-        return CaseRun(case_data, self._caller, self._checks, self.settings, self._known)
+        others = self.other_outputs if self._other else None
+        return CaseRun(case_data, self._caller, self._checks, self.settings, self._known, others)
+
+    def other_outputs(self, case_data: CaseData) -> dict[str, Array]:
+        """What the kernel that `same_as` names gives for this case. Raises `CaseEnded`."""
+        assert self._other and self.kernel.same_as
+        about = f"`{self.kernel.same_as.name}`, which `same_as` names,"
+        try:
+            if isinstance(self._other, CaseEnded):
+                raise self._other.with_traceback(None)
+            return self._other._outputs_for(plainest(case_data))
+        except DeviceLost:
+            raise
+        except Failed as failed:
+            if failed.status == "error" and case_data.may_be_refused:
+                return {}
+            message = f"{about} fails: {failed}"
+            failure = Failure(None, "same_as_fails", message, output=failed.failure.output)
+            raise Failed(failure, "error") from None
+        except (Skipped, DoesNotFitError) as reason:
+            raise Skipped(f"it is within its bound, but {about} does not run: {reason}") from None
+
+    def _outputs_for(self, case_data: CaseData) -> dict[str, Array]:
+        """One unjudged launch on another kernel's case. Empty in a direction that it lacks."""
+        case = case_data.case
+        if case.direction not in directions_of(self.kernel, self.variant, self.op):
+            return {}
+        self._require_support(case)
+        require_in_domain(self.kernel, case_data)
+        given = self.given(case_data)
+        return self._caller.launch(
+            LaunchRequest(case_data, PADDED, case.direction, given, case_data.random)
+        )
 
     def _scope(self, case: Case) -> Names:
         about = self.kernel, self.variant, self.op, case, self.device
@@ -225,11 +267,12 @@ class Runner:
         if isinstance(self.program, NativeProgram) and self.device.apparent_kind != "cpu":
             self.program.admit(self.matrix.work(case))
         case_data = self._generate(case)
+        case_run = self._case_run(case_data)
         try:
             try:
-                run = self._case_run(case_data).run
-                verdict = self._sweep.judge(index, run) if self._sweep else run()
+                verdict = self._sweep.judge(index, case_run.run) if self._sweep else case_run.run()
             finally:
+                self._ulps_used = case_run.ulps_used
                 if self._libraries:
                     self._libraries.check()
         except DeviceAsserted as asserted:

@@ -69,6 +69,8 @@ def _explain(
     with trials.share(PATTERN_SHARE):
         conditions = [known] if known else common_conditions(trials, failed)
         values = needed_values(trials, failed)
+    if not hint and all(case.shape.operands for case in (trials.best, *failed)):
+        hint = "If the kernel's inputs always have equal shapes, declare `broadcast = false`."
     shapes = [each.unless for each in conditions if each.unless]
     with trials.share(KEYS_SHARE if shapes else 1.0):
         hint = hint or offset_hint(trials) or explaining_keys(trials, failed)

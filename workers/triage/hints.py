@@ -151,6 +151,8 @@ def _conventions(trials: TrialRunner) -> Iterator[Convention]:
     """The conventions that might explain this failure, the most specific first."""
     yield from _memory_conventions(trials)
     check = trials.failure.check
+    if trials.failure.cause in ("nondeterministic", "same_as_fails"):
+        return
     if check in ("memory", "race") and trials.failure.cause != "out_of_memory":
         return
     read = trials.op.read_and_written(trials.best.direction)[0]

@@ -34,6 +34,7 @@ from workers.ops.functions.op import FunctionOp
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData
 from workers.oracle.outputs import written_error
+from workers.oracle.ulps import promised
 from workers.runner.case_run import AT_END, AT_START, PADDED
 from workers.runner.runner import Runner
 from workers.system.environment import HEAP_CHECKS
@@ -44,7 +45,10 @@ CASE_FILE = "case.json"
 CALL_FILE = "call.pickle"
 OWN_NAMES = ("repro.py", "launcher.py", "calls.py", "kernel", "launcher.c", "caller.c")
 SCRIPT = Path(__file__).with_name("repro_script.py")
-NOT_IN_THE_SCRIPT = ("distribution", "custom", "inconsistent", "fp_mode", "overwrites")
+NOT_IN_THE_SCRIPT = (
+    *("distribution", "custom", "inconsistent", "fp_mode", "overwrites"),
+    *("nondeterministic", "same_as_fails"),
+)
 """Checks and causes that take more than comparing elements."""
 WELL_WITHIN = 0.5
 """A fraction of the error bound. Reported numbers are rounded, so no finer test is possible."""
@@ -65,7 +69,7 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     given = runner.given(case_data)
     for name in given.keys() - case_data.inputs.keys():
         _save(folder / f"{name}.npy", given[name])
-    for name, arrays in _right_answers(runner, case_data).items():
+    for name, arrays in _right_answers(runner, case_data, failure).items():
         for kind, array in arrays.items():
             np.save(folder / f"{name}.{kind}.npy", array)
     _copy_sources(runner, folder / "kernel")
@@ -165,6 +169,11 @@ def _is_checked(failure: Failure, program: NativeProgram | ArrayProgram) -> bool
         return False  # The launchers copy an array without its canaries.
     if failure.check in NOT_IN_THE_SCRIPT or failure.cause in NOT_IN_THE_SCRIPT:
         return False
+    if failure.cause == "same_as":  # The script compares numbers, to which both zeros are one.
+        return any(
+            sample.got.lstrip("-") != "0" or sample.expected.lstrip("-") != "0"
+            for sample in failure.samples
+        )
     # An output can be too imprecise as a whole while even its worst element is within bounds.
     errors = (abs(float(s.got) - float(s.expected)) / float(s.allowed) for s in failure.samples)
     with suppress(ValueError, ZeroDivisionError):
@@ -172,8 +181,16 @@ def _is_checked(failure: Failure, program: NativeProgram | ArrayProgram) -> bool
     return True
 
 
-def _right_answers(runner: Runner, case_data: CaseData) -> dict[str, dict[str, Array]]:
-    answers = {name: _simple_bound(expected) for name, expected in case_data.expected.items()}
+def _right_answers(
+    runner: Runner, case_data: CaseData, failure: Failure | None
+) -> dict[str, dict[str, Array]]:
+    limit = runner.kernel.numerics.max_ulps if case_data.case.direction == "forward" else None
+    answers = {name: _simple_bound(promised(e, limit)) for name, e in case_data.expected.items()}
+    if failure and failure.cause == "same_as":
+        for name, array in runner.other_outputs(case_data).items():
+            exact = array if hasattr(np, array.dtype.name) else array.astype(np.float32)
+            answers[name] = {"expected": exact, "allowed": np.zeros(array.shape)}
+        return answers
     if case_data.case.golden is None:
         return answers
     for golden in runner.kernel.goldens[case_data.case.golden].expect:

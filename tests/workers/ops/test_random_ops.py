@@ -29,7 +29,7 @@ def waiting(rate, seed, offset):
 
 
 def counts(rate, seed, offset):
-    return np.random.default_rng([seed, offset]).poisson(rate).astype(np.float32)
+    return np.asarray(np.random.default_rng([seed, offset]).poisson(rate), np.float32)
 
 
 def gumbel(x, seed, offset, temperature=0.5):
