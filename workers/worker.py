@@ -153,7 +153,7 @@ def _perform(runner: SupervisedRunner, job: Job) -> Reply:
             if runner.kernel.xfail:
                 for result in results:
                     runner.apply_xfail_rules(runner.matrix[result.index], result)
-            return Reply(results, coverage=runner.new_coverage())
+            return Reply(results, coverage=runner.new_coverage(results))
         case Diagnose():
             from workers.triage import diagnose
 

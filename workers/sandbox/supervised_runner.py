@@ -21,7 +21,7 @@ from workers.model.case import Case
 from workers.model.device import Device
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import ExpressionError, Names
-from workers.model.job import Coverage, CoverageReport, Settings
+from workers.model.job import Coverage, CoverageReport, LineState, Settings
 from workers.model.kernel import Kernel
 from workers.model.result import (
     FAILING,
@@ -69,6 +69,7 @@ class SupervisedRunner:
         self.build_dir: str | None = None
         self.tools = ToolChecks(build.kernel, build.variant, device, settings)
         self._coverage: Coverage = {}
+        self._places: set[str | None] = set()
         self._unbuilt: Verdict | None = None
         self._previous: str | None = None
         """The id of the last case that ended."""
@@ -130,12 +131,17 @@ class SupervisedRunner:
                 break
         return results
 
-    def new_coverage(self) -> CoverageReport | None:
+    def new_coverage(self, results: Sequence[Result]) -> CoverageReport | None:
         """The lines that the build's children have reached, if that has changed meanwhile."""
         if not (folder := self._build.coverage):
             return None
         backend, before = find_backend(self.kernel.backend), self._coverage
         self._coverage = backend.read_coverage(self.kernel, Path(folder), self.build_dir)
+        self._places.update(each.failure.place for each in results if each.failure)
+        for path, lines in self._coverage.items():
+            # gcov may lose the last lines before a fault, and would then contradict its report.
+            name = path.rpartition("/")[2]
+            lines.update({n: LineState.REACHED for n in lines if f"{name}:{n}" in self._places})
         is_new = self._coverage and self._coverage != before
         return CoverageReport(self.kernel.name, self._coverage) if is_new else None
 

@@ -26,7 +26,7 @@ SOURCE = """\
         if (n > 1000) slowly(x, y, n);
         if (n == 7) {
             *(volatile DTYPE *)y = 0;
-            __builtin_trap();
+            *(volatile DTYPE *)(n - 7) = 0;
         }
     #if DTYPE_FLOAT64
         if (n == 3)
@@ -77,7 +77,7 @@ def test_a_run_reports_what_no_build_or_crash_reached(tmp_path):
     assert f"lcov: {kept.relative_to(tmp_path)}" in finished.text
     header, source = (set(part.split()) for part in kept.read_text().split("end_of_record")[:2])
     assert {f"SF:{tmp_path / 'inc/sign.h'}", "DA:3,0", "DA:4,1"} <= header
-    assert {"DA:3,0", "DA:6,0", "DA:11,1", "DA:16,1", "DA:18,1"} <= source
+    assert {"DA:3,0", "DA:6,0", "DA:12,1", "DA:16,1", "DA:18,1"} <= source
 
     (tmp_path / "k.c").unlink()
     stored = output_of(tmp_path, "report", "--lcov", "again.info", "--html", "page.html")
@@ -91,7 +91,7 @@ def test_clang_measures_the_same_beside_its_sanitizers(tmp_path):
     write_files(tmp_path, FILES)
     missed, reached = measured(tmp_path, KEYS | {"compiler": "clang", "sanitize": True})
     assert {("inc/sign.h", 3), ("k.c", 3)} <= missed
-    assert {("k.c", 11), ("k.c", 18), ("inc/sign.h", 4)} <= reached
+    assert {("k.c", 12), ("k.c", 18), ("inc/sign.h", 4)} <= reached
     assert ("k.c", 6) not in missed
 
 
