@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from orchestrator.api.results import CaseResult
     from orchestrator.api.runs import SuiteRun, run_suite
     from orchestrator.errors import OrchestrateError, UsageError
+    from workers.formats.declaration import Field, Format
     from workers.ops.op import Domain
     from workers.ops.user import op
 
@@ -17,6 +18,8 @@ __all__ = [
     "CaseResult",
     "CheckFailed",
     "Domain",
+    "Field",
+    "Format",
     "OrchestrateError",
     "SuiteRun",
     "UsageError",
@@ -33,6 +36,7 @@ _HOMES = {
     "orchestrator.api.results": ("CaseResult",),
     "orchestrator.api.runs": ("SuiteRun", "run_suite"),
     "orchestrator.errors": ("OrchestrateError", "UsageError"),
+    "workers.formats.declaration": ("Field", "Format"),
     "workers.ops.op": ("Domain",),
     "workers.ops.user": ("op",),
 }

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from orchestrator.errors import OrchestrateError, UsageError
 from orchestrator.suite import load_table, with_same_as
 from workers.backends import backend_for_imports, emulators_of, find_backend
+from workers.formats.declaration import Format
 from workers.model.device import Device
 from workers.model.kernel import Kernel
 from workers.model.result import MachineError
@@ -132,7 +133,7 @@ def _as_in_a_suite(value: Any) -> Any:
         return np.dtype(value).name
     if type(value).__name__ == "dtype":  # A framework's, such as torch.float16.
         return str(value).rpartition(".")[2]
-    return _reference(value) if callable(value) else value
+    return _reference(value) if callable(value) or isinstance(value, Format) else value
 
 
 def _named_by(function: Callable[..., Any]) -> list[Any]:

@@ -11,9 +11,10 @@ from orchestrator.reports.inferred import inferred_facts
 from workers.backends.arguments import RANDOM_ARGS, default_args
 from workers.backends.build.macros import C_TYPES
 from workers.cases.profiles import profiles_of
+from workers.formats.declaration import Format
 from workers.model.case import Direction
 from workers.model.text import abridged
-from workers.ops import all_ops, families
+from workers.ops import all_ops, families, op_of_build
 from workers.ops.op import Domain, Op
 
 LABEL_WIDTH = 12
@@ -28,7 +29,8 @@ _PAGE_HEAD = """\
 The {count} ops of the catalogue. `orchestrate ops softmax` shows one with its C prototype.
 
 - In a signature, `*m` stands for any number of axes, which a native kernel gets as their product.
-  A tensor with a dtype after it has that dtype whatever the case's is.
+  A tensor with a dtype or [a quantised format](quantisation.md) after it has that one, unless a
+  table in `dtypes` names another.
 - The error is what a kernel may lose beyond rounding its output, in units of the compute type's
   roundoff; see [how a case is judged](verdicts.md).
 - For an op that is not here, see [your own op](kernels.md#your-own-op)."""
@@ -44,6 +46,7 @@ def listing() -> str:
 
 def details(op: Op) -> str:
     lines = [f"{op.name}: {op.summary}" if op.summary else op.name, "", *_labelled(_facts(op))]
+    op = op_of_build(op, op.variant(op.default_dtype))
     directions: list[Direction] = ["forward", "backward"] if op.differentiable else ["forward"]
     lines += ["", "C prototype", *(f"  {c_prototype(op, each)}" for each in directions)]
     if op.spec:  # An array function is called as the reference is.
@@ -85,7 +88,7 @@ def page() -> str:
 def c_prototype(op: Op, direction: Direction) -> str:
     """The prototype that a C kernel must have if its suite gives no `args`."""
     read, written = op.read_and_written(direction)
-    dtypes = op.variant(op.default_dtype).dtypes
+    dtypes = (op.logical or op).variant(op.default_dtype).dtypes
     first = op.parsed.tensors[0].name
     fixed = {tensor.name for tensor in op.parsed.tensors if tensor.dtype}
 
@@ -120,11 +123,23 @@ def _facts(op: Op) -> Iterator[tuple[str, str]]:
     yield "attrs", _attrs(op)
     yield "needs", "; ".join(op.where)
     yield "dtypes", f"{', '.join(op.kinds)} types; by default {variant.dtype}"
+    for name, format in variant.formats.items():
+        yield name, f"{format}: {_format(name, format)}"
     yield "domain", "" if op.spec else _domains(op) or "any value"
     yield "profiles", ", ".join(profiles_of(op, variant))
     yield "error bound", op.bound or "estimated from the reference"
     if op.differentiable:
         yield "gradient", f'in {", ".join(op.differentiable)}; set backward = "{op.name}_grad"'
+
+
+def _format(name: str, format: Format) -> str:
+    fields = (
+        f"{field.name} is {field.dtype if isinstance(field.dtype, str) else 'from a table'}"
+        + f" per {field.per}" * (field is not format.codes)
+        for field in format.fields
+    )
+    tensors = " and ".join(name + part.suffix for part in format.parts)
+    return f"{format.value}, where {', '.join(fields)}; stored in {tensors}"
 
 
 def _shape(op: Op) -> str:

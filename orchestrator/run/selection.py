@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.run.globs import compile_globs, is_glob
 from workers.cases.matrix import Matrix
+from workers.formats.built_in import DECLARATIONS
 from workers.model.case import (
     MAX_CASES,
     TIERS,
@@ -236,6 +237,8 @@ def _names(values: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _dtype_name(spelling: str) -> str:
+    if spelling.strip().lower() in DECLARATIONS:
+        return spelling.strip().lower()
     try:
         return find_dtype(spelling).name
     except KeyError:

@@ -4,20 +4,26 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import DtypeForm
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
+from orchestrator.suite.quantised import check_formats, field_keys, find_format
 from orchestrator.suite.shapes import read_shapes
 from workers.backends.base import Backend
 from workers.cases.edits import EDITS, editable, near
 from workers.cases.profiles import parse_distribution, profile_names
+from workers.formats.built_in import DECLARATIONS
+from workers.formats.declaration import Format
 from workers.model.case import MAX_CASES, Direction, Inputs, Layout, Scalar, Variant
 from workers.model.dtypes import DTYPES, SPELLINGS, Dtype
 from workers.model.kernel import Axes
 from workers.ops import all_ops
-from workers.ops.op import DtypeRefused, Op
+from workers.ops.op import DtypeRefused, Op, Storage
 
 AXIS_KEYS = ("dtypes", "modes", "shapes", "inputs", "layouts", "directions")
 MODE_SYNONYMS = (("eager", "dynamic"), ("compiled", "jit", "static"))
@@ -30,7 +36,9 @@ def read_precision(spelling: str) -> Dtype:
     """The dtype that a spelling names. Unlike `read_dtype`, it accepts tf32."""
     name = folded(spelling).removeprefix("torch.").removeprefix("np.")
     if name not in SPELLINGS:
-        hint = suggestion(name, SPELLINGS) or suggestion(name, DTYPES)
+        hint = suggestion(name, [*SPELLINGS, *DECLARATIONS]) or suggestion(name, DTYPES)
+        if name in DECLARATIONS:
+            raise MistakeError(f"{name} is a quantised format, and this takes a plain dtype")
         if "," in name:
             hint = '; write a list, such as ["float16", "float32"]'
         raise MistakeError(f"unknown dtype `{spelling}`{hint}")
@@ -44,47 +52,64 @@ def read_dtype(spelling: str) -> str:
     return name
 
 
-def read_variant(form: DtypeForm, op: Op) -> Variant:
+def read_variant(form: DtypeForm, op: Op, folder: Path = Path()) -> Variant:
+    """The path of a file that declares a format starts in `folder`."""
+    op = op.logical or op
+
+    def read(spelling: str) -> Storage:
+        return find_format(spelling, folder) or read_dtype(spelling)
+
     try:
-        return _variant(form, op)
+        chosen = read(form) if isinstance(form, str) else {k: read(v) for k, v in form.items()}
+        return _variant(chosen, op)
     except DtypeRefused as error:
         raise MistakeError(f"the reference does not run in these dtypes: {error}") from None
 
 
-def _variant(form: DtypeForm, op: Op) -> Variant:
-    if op.spec and isinstance(form, str) and DTYPES[read_dtype(form)].kind != "float":
+def _variant(form: Storage | dict[str, Storage], op: Op) -> Variant:
+    if op.spec and isinstance(form, str) and DTYPES[form].kind != "float":
         raise MistakeError(f"it casts the example's float tensors, so it cannot be {form}")
     tensors = op.parsed.tensors
-    if isinstance(form, str):
-        variant = op.variant(read_dtype(form))
-    else:
-        names = [*(tensor.name for tensor in tensors), *op.primal_of]
-        what = f"tensor of {op.name}"
-        variant = op.variant({choose(key, names, what): read_dtype(v) for key, v in form.items()})
+    if isinstance(form, Format) and not op.usual_formats:
+        raise MistakeError(f'say which tensor is {form}, as in {{ {tensors[-1].name} = "{form}" }}')
+    given = form.items() if isinstance(form, dict) else ()
+    formats = op.usual_formats | {folded(k): v for k, v in given if isinstance(v, Format)}
+    if op.spec and (formats or isinstance(form, Format)):
+        raise MistakeError("a quantised format needs an `op`, not a `reference`")
+    if isinstance(form, dict):
+        names = [*(tensor.name for tensor in tensors), *op.primal_of, *field_keys(formats)]
+        form = {choose(key, names, f"tensor of {op.name}"): each for key, each in form.items()}
+    try:
+        variant = op.variant(form)
+    except ValueError as error:  # A field cannot have that type.
+        raise MistakeError(str(error)) from None
+    check_formats(variant, op)
+    tensors = tuple(tensor for tensor in tensors if tensor.name not in variant.formats)
     free = [tensor.name for tensor in tensors if tensor.dtype is None]
     if free and not op.spec and DTYPES[variant.dtypes[free[0]]].kind not in op.kinds:
         kinds = " or ".join(op.kinds)
         raise MistakeError(f"{op.name} takes {kinds} dtypes, not {variant.dtypes[free[0]]}")
-    for tensor in op.parsed.inputs:
-        given = DTYPES[variant.dtypes[tensor.name]]
-        if tensor.dtype and DTYPES[tensor.dtype].kind == "int" and given.kind != "int":
-            raise MistakeError(f"`{tensor.name}` of {op.name} holds integers, not {given.name}")
+    for tensor in (each for each in tensors if each in op.parsed.inputs):
+        dtype, own = DTYPES[variant.dtypes[tensor.name]], DTYPES.get(tensor.dtype or "")
+        if own and own.kind == "int" and dtype.kind != "int":
+            raise MistakeError(f"`{tensor.name}` of {op.name} holds integers, not {dtype.name}")
     return variant
 
 
 def read_variants(draft: Draft, op: Op, backend: Backend) -> tuple[Variant, ...]:
-    forms = draft.table.dtypes
+    forms, folder = draft.table.dtypes, draft.location("dtypes").folder
     builds = (op.variant(op.default_dtype),)
     if forms is not None:
-        builds = draft.each(forms, partial(read_variant, op=op), "dtypes")  # type: ignore[assignment]
+        builds = draft.each(forms, partial(read_variant, op=op, folder=folder), "dtypes")  # type: ignore[assignment]
+    elif op.usual_formats:
+        with draft.at("op"):
+            check_formats(builds[0], op)
     modes: tuple[str | None, ...] = (None,)
     applies = "modes" not in draft.broken and (backend.modes or draft.is_own("modes"))
     if draft.table.modes is not None and applies:
         modes = draft.each(draft.table.modes, partial(read_mode, backend=backend), "modes")
     return tuple(
-        Variant(build.dtypes, build.dtype, mode)
-        for build in _distinct(builds)
-        for mode in _distinct(modes)
+        replace(each, mode=mode) for each in _distinct(builds) for mode in _distinct(modes)
     )
 
 
@@ -147,6 +172,7 @@ def _attrs(draft: Draft, op: Op) -> dict[str, tuple[Scalar, ...]]:
 
 
 def _inputs(form: str | dict[str, Scalar], op: Op) -> Inputs:
+    op = op.logical or op
     names = [tensor.name for tensor in op.parsed.inputs]
     if isinstance(form, str):
         name, _, argument = (part.strip() for part in form.partition("="))

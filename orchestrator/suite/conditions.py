@@ -6,7 +6,7 @@ and `restrictions`.
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from orchestrator.suite.axes import read_dtype, read_mode, read_variant
 from orchestrator.suite.comparisons import Speller, respelled
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.format import ExpressionForm
-from orchestrator.suite.mistakes import MistakeError, choose, suggestion
+from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
 from workers.backends import BUILT_IN, all_backends, backend_for_alias, backend_names
 from workers.backends.base import Backend
 from workers.cases.profiles import profile_names
@@ -66,7 +66,19 @@ def read_device_kind(written: str) -> str:
     return choose(written, sorted(kinds), "kind of device")
 
 
-def _dtype(written: str, op: Op) -> str:
+def _dtype(written: str, op: Op, variants: Sequence[Variant]) -> str:
+    if quantised := [each.dtype for each in variants if each.formats]:
+        # The label is long, so some of its parts will do if only one build has them.
+        parts = [folded(part).replace(" ", "") for part in written.split(",")]
+        matches = {
+            label
+            for label in quantised
+            if all(f",{part}," in f",{label}," or f"={part}," in f"{label}," for part in parts)
+        }
+        if len(matches) > 1:
+            raise MistakeError(f"`{written}` may be {' or '.join(sorted(matches))}; name one")
+        if matches:
+            return matches.pop()
     if "=" not in written:
         return read_dtype(written)
     pairs = (part.partition("=") for part in written.split(","))
@@ -95,7 +107,7 @@ def case_spellers(kernel: Kernel, op: Op, backend: Backend) -> dict[str, Speller
     """For each name with a known set of strings, what checks one of them."""
     profiles = [*profile_names(op), "custom"]
     spellers: dict[str, Speller] = {
-        "dtype": partial(_dtype, op=op),
+        "dtype": partial(_dtype, op=op, variants=kernel.variants),
         "direction": partial(choose, choices=get_args(Direction), what="direction"),
         "inputs": partial(choose, choices=profiles, what="value for `inputs`:"),
         "layout": partial(choose, choices=get_args(Layout), what="layout"),

@@ -1,11 +1,14 @@
 """What a kernel declares about itself: its buffers, its use of memory and its numerics."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from orchestrator.suite.axes import read_dtype, read_precision
 from orchestrator.suite.draft import Draft
 from orchestrator.suite.mistakes import MistakeError, choose, folded, suggestion
+from orchestrator.suite.quantised import field_keys
+from workers.model.case import Variant
 from workers.model.kernel import Buffer, MemoryContract, Numerics, Tolerance
 from workers.ops.op import Op
 
@@ -33,7 +36,7 @@ def read_buffers(draft: Draft, op: Op) -> dict[str, Buffer]:
     return buffers
 
 
-def read_memory(draft: Draft, op: Op) -> MemoryContract:
+def read_memory(draft: Draft, op: Op, variants: Sequence[Variant]) -> MemoryContract:
     table = draft.table
     inputs, outputs = op.read_and_written("forward")
     given, gradients = op.read_and_written("backward")
@@ -55,17 +58,25 @@ def read_memory(draft: Draft, op: Op) -> MemoryContract:
         clobbers=draft.each(table.clobbers, clobbered, "clobbers"),
         accumulates=draft.each(table.accumulates, added_to, "accumulates"),
         overread=table.overread,
-        align=table.align,
+        align=max(
+            [table.align, *(f.alignment for each in variants for f in each.formats.values())]
+        ),
     )
 
 
-def read_numerics(draft: Draft, op: Op) -> Numerics:
+def read_numerics(draft: Draft, op: Op, variants: Sequence[Variant]) -> Numerics:
     table = draft.table
     given = table.tolerance
     if math.isinf(table.ulps):
         draft.add("it must be finite", "ulps")
     if op.distribution and draft.is_own("max_ulps"):
         draft.add(f"a draw of {op.name} has no expected value to be near", "max_ulps")
+    outputs = {tensor.name for tensor in op.parsed.outputs}
+    if variants and all(outputs.isdisjoint(each.formats) for each in variants):
+        for key in filter(draft.is_own, ("ties", "min_scale")):
+            draft.add("it is for a quantiser, and no output here has a quantised format", key)
+    elif variants and table.max_ulps is not None:
+        draft.add("a quantised output has codes, and no ulps", "max_ulps")
     return Numerics(
         max_ulps=None if op.distribution else table.max_ulps,
         compute=_precision(draft, op, "compute"),
@@ -75,7 +86,9 @@ def read_numerics(draft: Draft, op: Op) -> Numerics:
         finite=table.finite,
         rounding=_convention(draft, "rounding"),  # type: ignore[arg-type]
         saturate=table.saturate,
-        domain=_domain(draft, op),
+        domain=_domain(draft, op, variants),
+        ties=table.ties,
+        min_scale=table.min_scale,
         tolerance=None if given is None else Tolerance(given.rtol, given.atol),
     )
 
@@ -99,7 +112,7 @@ def _convention(draft: Draft, key: str) -> str:
     return next(iter(SYNONYMS[key]))
 
 
-def _domain(draft: Draft, op: Op) -> dict[str, tuple[float, float]]:
+def _domain(draft: Draft, op: Op, variants: Sequence[Variant]) -> dict[str, tuple[float, float]]:
     """Reads `domain`. A bare range applies to every input but indices and masks."""
     written = draft.table.domain
     inputs = op.parsed.inputs
@@ -108,9 +121,11 @@ def _domain(draft: Draft, op: Op) -> dict[str, tuple[float, float]]:
         with draft.at("domain"):
             domain = {tensor.name: _ends(written) for tensor in inputs if tensor.dtype is None}
     elif written:
+        names = [tensor.name for tensor in inputs if tensor.name not in op.formats]
+        names += (key for each in variants for key in field_keys(each.formats) if key not in names)
         for name, ends in written.items():
             with draft.at("domain", name):
-                domain[choose(name, (t.name for t in inputs), f"input of {op.name}")] = _ends(ends)
+                domain[choose(name, names, f"input of {op.name}")] = _ends(ends)
     for name, (low, high) in domain.items():
         if (own := op.domains.get(name)) and (low > own.high or high < own.low):
             message = f"`{name}` of {op.name} lies in [{own.low}, {own.high}], which this excludes"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from workers.formats.elements import Ties
 from workers.model.case import Direction, Layout, Scalar, Tier
 from workers.model.result import Check
 
@@ -27,7 +28,8 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Unsigned = Annotated[int, Meta(ge=0)]
 Size = Unsigned | str
 ShapeForm = Size | list[Size] | dict[str, Size | list[Size]]
-DtypeForm = DtypeName | dict[str, DtypeName]
+StorageName = Annotated[str, Meta(title="storage")]
+DtypeForm = StorageName | dict[str, StorageName]
 Range = list[float]
 
 
@@ -151,6 +153,10 @@ class KernelTable(LaunchTable):
     finite: Annotated[bool, _doc("It supports finite values only.")] = False
     rounding: Annotated[str, Meta(title="rounding"), _doc("How it rounds its output.")] = "nearest"
     saturate: Annotated[bool, _doc("Overflow gives the largest finite value.")] = False
+    ties: (
+        Annotated[Ties, _doc("How a quantiser rounds ties. By default, as its format.")] | None
+    ) = None
+    min_scale: Annotated[NonNegative, _doc("A quantiser raises smaller scales to this.")] = 0.0
     domain: Annotated[Range | dict[str, Range], _doc("The inputs' [low, high].")] | None = None
     tolerance: Annotated[ToleranceTable | None, _doc("Replaces the derived bound.")] = None
 

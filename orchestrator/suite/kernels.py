@@ -1,6 +1,7 @@
 """Turns one [[kernel]] table into the `Kernel` that workers receive, and chooses its back end."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -37,9 +38,12 @@ from orchestrator.suite.sources import FileBundle, LocalPath, read_bundle
 from orchestrator.suite.user_ops import read_op
 from workers import backends
 from workers.backends.base import Backend, BuildRequest
+from workers.formats.built_in import DECLARATIONS
+from workers.model.case import Variant
 from workers.model.function import ITSELF
 from workers.model.kernel import Kernel, Launch
 from workers.model.text import encodable, not_utf8
+from workers.ops import op_of_build
 from workers.ops.op import Op
 from workers.system.python_text import imported_packages
 
@@ -131,7 +135,8 @@ def _check_without_op(draft: Draft) -> None:
     for index, form in enumerate(draft.table.dtypes or ()):
         for spelling in [form] if isinstance(form, str) else form.values():
             with draft.at("dtypes", index):
-                read_dtype(spelling)
+                if folded(spelling) not in DECLARATIONS and ":" not in spelling:
+                    read_dtype(spelling)
     draft.each(draft.table.shapes or (), check_spelling, "shapes")
     for key in ("args", "grid", "block", "where"):
         draft.each(getattr(draft.table, key) or (), well_formed, key)
@@ -153,6 +158,7 @@ def _assemble(
     entries = {d: read_entry(draft, d, t, op, backend, bundle) for d, t in tables.items()}
     launches = {direction: Launch(relative(entry)) for direction, entry in entries.items()}
     variants = read_variants(draft, op, backend)
+    op = _common_op(op, variants)
     axes = read_axes(draft, op, backend)
     check_size(draft, axes, len(variants))
     tune, restrictions = read_tune(draft)
@@ -179,10 +185,10 @@ def _assemble(
         tune=tune,
         restrictions=restrictions,
         buffers=read_buffers(draft, op),
-        memory=read_memory(draft, op),
-        numerics=read_numerics(draft, op),
         broadcast=table.broadcast,
         deterministic=table.deterministic,
+        memory=read_memory(draft, op, variants),
+        numerics=read_numerics(draft, op, variants),
         goldens=read_goldens(draft, op, variants, why_no_backward(draft, op, backend)),
         checks=tuple(map(relative, bundle.checks)),
         timeout=table.timeout,
@@ -214,6 +220,15 @@ def _assemble(
     if not draft.has_mistakes and not draft.broken:
         check_reach(draft, kernel, op)
     return kernel
+
+
+def _common_op(op: Op, variants: Sequence[Variant]) -> Op:
+    """The op whose tensors the keys may name: of formats, that with the fewest and the smallest."""
+
+    def demands(each: Op) -> tuple[int, int]:
+        return len(each.parsed.tensors), sum(sum(f.multiples) for f in each.formats.values())
+
+    return min((op_of_build(op, variant) for variant in variants), key=demands, default=op)
 
 
 def _read_backend(draft: Draft, bundle: FileBundle, op: Op | None) -> Backend | None:

@@ -10,6 +10,7 @@ from orchestrator.suite.format import SuiteFile
 from workers.backends import BUILT_IN, find_backend
 from workers.cases.edits import EDITS
 from workers.cases.profiles import PROFILES
+from workers.formats.built_in import DECLARATIONS
 from workers.model.dtypes import SPELLINGS
 from workers.ops import all_ops
 
@@ -85,9 +86,10 @@ def _names() -> dict[str, list[Schema]]:
     # Users and third parties add to these, so any string is valid.
     offered = {"op": sorted(all_ops()), "backend": list(BUILT_IN), "profile": [*PROFILES, *EDITS]}
     offered["device_kind"] = sorted({k for name in BUILT_IN for k in find_backend(name).runs_on})
-    return {title: _in_any_case(names) for title, names in closed.items()} | {
-        title: [{"enum": names}, {"type": "string"}] for title, names in offered.items()
-    }
+    names = {title: _in_any_case(words) for title, words in closed.items()}
+    own_format: Schema = {"type": "string", "pattern": r"\.py:\w+$"}
+    names["storage"] = [*_in_any_case([*SPELLINGS, *DECLARATIONS]), own_format]
+    return names | {title: [{"enum": each}, {"type": "string"}] for title, each in offered.items()}
 
 
 def _in_any_case(names: list[str]) -> list[Schema]:

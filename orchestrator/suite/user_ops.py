@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 from orchestrator.suite.mistakes import MistakeError, choose, folded, shown, suggestion
 from orchestrator.suite.paths import find_file
@@ -45,7 +46,7 @@ def read_op(
     raise MistakeError(f"unknown op `{written}`{hint}")
 
 
-def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, tuple[Op, LocalPath]]:
+def load_module(path: Path, contents: dict[Path, bytes]) -> tuple[ModuleType, LocalPath]:
     """Imports from a copy, as a worker does, so that a file missing from the bundle shows here."""
     bundle = FileBundle(path.parent, FileCollector(contents))
     file = bundle.collector.add_python(path, ":")
@@ -53,7 +54,7 @@ def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, tuple[Op, Lo
     scope = scope_of(bundle.files(), reference)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output may be a list of ids.
-            module = find_module(scope, reference)
+            return find_module(scope, reference), file
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -62,5 +63,9 @@ def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, tuple[Op, Lo
         where = ":".join([shown(path), *lines[-1:]])
         message = f"{where} does not load: {error_line(error)}\n{textwrap.indent(trace, '    ')}"
         raise MistakeError(message) from None
+
+
+def _declared(path: Path, contents: dict[Path, bytes]) -> dict[str, tuple[Op, LocalPath]]:
+    module, file = load_module(path, contents)
     ops = {name: value for name, value in vars(module).items() if issubclass(type(value), Op)}
     return {name: (op, replace(file, suffix=f":{name}")) for name, op in ops.items()}

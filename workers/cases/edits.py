@@ -151,5 +151,6 @@ def is_ordinary(name: str, argument: str) -> bool:
 
 def editable(op: Op) -> list[str]:
     """The inputs whose elements may be chosen one by one, unlike indices and offsets."""
+    op = op.logical or op  # A quantised input is edited before it is quantised.
     names = (tensor.name for tensor in op.parsed.inputs)
     return [name for name in names if name not in op.domains or not op.domains[name].make]

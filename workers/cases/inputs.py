@@ -16,7 +16,7 @@ from workers.cases.profiles import (
     parse_distribution,
 )
 from workers.model.case import DEFAULT_PROFILE, Case
-from workers.model.dtypes import TF32, Array, Dtype, find_dtype, round_to
+from workers.model.dtypes import E8M0, TF32, Array, Dtype, find_dtype, round_to
 from workers.model.kernel import Numerics
 from workers.model.result import Failed, Failure, Skipped
 from workers.ops.op import Domain, Draw, Op
@@ -60,6 +60,8 @@ def into_domain(values: Array, domain: Domain, dtype: Dtype) -> Array:
 
 def store(values: Array, dtype: Dtype) -> Array:
     """Rounds to the dtype, clipping so that no finite value becomes infinite."""
+    if dtype is E8M0:
+        values = np.maximum(np.abs(values), dtype.tiny)
     if dtype.kind == "float" and values.size and not np.abs(values).max() <= dtype.largest:
         clipped = np.clip(values, -dtype.largest, dtype.largest)
         values = np.where(np.isinf(values), values, clipped) if dtype.has_infinity else clipped
@@ -242,7 +244,7 @@ class TensorMaker:
     def _draw(self, profile: str) -> Draw:
         shapes = {name: self._shape(name) for name in self.geometry.shapes}
         about = self.geometry.dims, self.case.attrs, shapes, self.dtypes
-        return Draw(self.rng, *about, profile, self.case.draw)
+        return Draw(self.rng, *about, profile, self.case.draw, formats=self.op.formats)
 
     def _fill(self, name: str, profile: str, shape: tuple[int, ...], domain: Domain) -> Array:
         dtype, size = self.dtypes[name], math.prod(shape)

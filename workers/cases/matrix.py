@@ -27,7 +27,7 @@ from workers.model.case import (
 from workers.model.dtypes import DTYPES, round_to
 from workers.model.kernel import Golden, Kernel
 from workers.model.result import Result, Verdict
-from workers.ops import op_of
+from workers.ops import op_of, op_of_build
 from workers.ops.op import Op
 
 _Crossed = tuple[Inputs, Layout, Direction, Tier]
@@ -67,7 +67,7 @@ class Matrix:
         self, kernel: Kernel, variant: Variant, effort: Effort, op: Op | None = None
     ) -> None:
         self.kernel, self.variant = kernel, variant
-        self.op = op or op_of(kernel)
+        self.op = op_of_build(op or op_of(kernel), variant)
         self._prefix = variant_label(kernel.name, variant)
         self._backend = find_backend(kernel.backend)
         self._directions = directions_of(kernel, variant, self.op)

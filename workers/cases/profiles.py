@@ -258,7 +258,8 @@ def profiles_of(op: Op, variant: Variant) -> tuple[str, ...]:
             generic = tuple(name for name in generic if name != "masked")
         generic = tuple(name for name in generic if name not in op.without)
         profiles = (*generic, *(name for name in op.own_profiles if name not in generic))
-    if not any(DTYPES[variant.dtypes[tensor.name]].kind == "float" for tensor in op.parsed.inputs):
+    kinds = (DTYPES[variant.dtypes[tensor.name]].kind for tensor in op.parsed.inputs)
+    if "float" not in kinds and not variant.formats:
         return tuple(name for name in profiles if name not in _FLOAT_ONLY)
     return tuple(name for name in profiles if name != "saturating")
 

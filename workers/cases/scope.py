@@ -15,6 +15,7 @@ from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import Expression, ExpressionError, Names, TensorFacts, parse
 from workers.model.kernel import Kernel, Rule
 from workers.model.result import Skipped
+from workers.ops import op_of_build
 from workers.ops.op import Op
 from workers.ops.signature import ShapeError
 
@@ -34,6 +35,7 @@ def case_scope(
 
     `inputs` is called only for the strides of the broadcast layout, which depend on the values.
     """
+    op = op_of_build(op, variant)
     geometry = op.parsed.geometry(case.shape, case.attrs)
     tensors = {
         name: TensorFacts(name, DTYPES[variant.dtypes[name]].size, shape, dense_strides(shape))

@@ -8,6 +8,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from workers.formats.declaration import Format
+
 Scalar = bool | int | float | str
 Direction = Literal["forward", "backward"]
 Effort = Literal["quick", "standard", "thorough"]
@@ -54,6 +56,8 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     """None is the back end's default mode."""
     params: dict[str, Scalar] = {}
     """Values of the kernel's `tune` parameters. One that is left out takes its first value."""
+    formats: dict[str, Format] = {}
+    """The format of each quantised tensor. `dtypes` then has the tensors that store it."""
 
 
 class Case(Struct, frozen=True, omit_defaults=True):

@@ -69,6 +69,8 @@ FLOAT64 = Dtype(
 )
 TF32 = Dtype("tf32", "float", 4, ("tfloat32",), 11, -126, (2 - 2.0**-10) * 2.0**127)
 """A precision that operands are rounded to. No tensor is stored in it."""
+E8M0 = Dtype("float8_e8m0fnu", "float", 1, ("e8m0", "ue8m0"), 1, -127, 2.0**127, False)
+"""The powers of two that scale MX blocks. It has no sign and no zero."""
 
 DTYPES = {
     dtype.name: dtype
@@ -79,11 +81,16 @@ DTYPES = {
         FLOAT64,
         Dtype("float8_e4m3fn", "float", 1, ("e4m3", "fp8_e4m3", "f8e4m3"), 4, -6, 448.0, False),
         Dtype("float8_e5m2", "float", 1, ("e5m2", "fp8_e5m2", "f8e5m2"), 3, -14, 57344.0),
+        Dtype("float8_e4m3fnuz", "float", 1, ("e4m3fnuz",), 4, -7, 240.0, False),
+        Dtype("float8_e5m2fnuz", "float", 1, ("e5m2fnuz",), 3, -15, 57344.0, False),
+        E8M0,
         Dtype("int8", "int", 1, ("i8",)),
         Dtype("int16", "int", 2, ("i16",)),
         Dtype("int32", "int", 4, ("i32", "int")),
         Dtype("int64", "int", 8, ("i64", "long")),
         Dtype("uint8", "int", 1, ("u8",)),
+        Dtype("uint16", "int", 2, ("u16",)),
+        Dtype("uint32", "int", 4, ("u32",)),
         Dtype("bool", "bool", 1, ("boolean",)),
     )
 }

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from workers.formats.elements import Ties
 from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Tier, Variant
 from workers.model.function import FunctionSpec, Solution
 from workers.model.result import Check
@@ -62,6 +63,10 @@ class Numerics(Struct, frozen=True, omit_defaults=True):
     tolerance: Tolerance | None = None
     max_ulps: float | None = None
     """The most that a forward output may be off, besides being within the op's bound."""
+    ties: Ties | None = None
+    """How a quantiser rounds a value halfway between two codes. None is as its format says."""
+    min_scale: float = 0.0
+    """A quantiser may raise a smaller scale up to this."""
 
 
 class GoldenValues(Struct, frozen=True):

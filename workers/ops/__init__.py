@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 
+from workers.model.case import Variant
 from workers.model.kernel import Kernel
 from workers.ops import catalogue, user  # noqa: F401 (loaded before a `workers.py` can hide it)
 from workers.ops.op import Op
@@ -35,6 +36,15 @@ def op_of(kernel: Kernel) -> Op:
     from workers.ops.functions.op import function_op  # Most runs do without its imports.
 
     return function_op(kernel.function)
+
+
+def op_of_build(op: Op, variant: Variant) -> Op:
+    """The op with the tensors that this build's kernel gets. `op` may be another build's."""
+    if not variant.formats:
+        return op.logical or op
+    from workers.ops.stored import stored_op  # Most runs do without its imports.
+
+    return stored_op(op, variant)
 
 
 def find_op(name: str, files: Mapping[str, bytes]) -> Op:

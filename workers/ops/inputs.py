@@ -64,7 +64,7 @@ def cancelling_pairs(draw: Draw, k: int) -> tuple[Array, Array]:
 def whole_numbers(draw: Draw, shape: tuple[int, ...], name: str) -> Array:
     """Small whole numbers, which add exactly. None is zero, so every dropped term shows."""
     sizes = draw.rng.integers(1, 4, shape)
-    if draw.dtypes[name].name == "uint8":
+    if draw.dtypes[name].name.startswith("uint"):
         return sizes
     return sizes * (draw.rng.integers(0, 2, shape) * 2 - 1)
 

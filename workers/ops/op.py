@@ -5,17 +5,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any
+from types import MappingProxyType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workers.formats.built_in import DECLARATIONS, built_in
+from workers.formats.declaration import Format
 from workers.model.bound import EXACT, ErrorBound
 from workers.model.case import Direction, Inputs, Scalar, Shape, Variant
 from workers.model.dtypes import Array, Dtype, Kind
 from workers.model.expressions import parse
 from workers.model.function import FunctionSpec
 from workers.ops.signature import Geometry, ShapeError, Signature, Tensor
+
+if TYPE_CHECKING:
+    from workers.formats.tensor import Quantised
+
+Storage = str | Format
+"""A dtype's canonical name, or a format, or the name of a built-in one."""
 
 
 class DtypeRefused(Exception):
@@ -44,6 +52,8 @@ class Values(SimpleNamespace):
     """Whether the kernel declares that subnormal numbers count as zero."""
     independent: bool
     """Whether the inputs are so random that the rounding errors of elements are independent."""
+    decoded_from: Mapping[str, "Quantised"] = MappingProxyType({})
+    """The fields of each quantised input."""
 
 
 BoundFunction = Callable[
@@ -64,6 +74,7 @@ class Draw:
     profile: str
     number: int = 0
     """Counts the cases that differ only in their random data."""
+    formats: Mapping[str, Format] = field(default_factory=dict)
 
 
 ProfileFunction = Callable[[Draw], Mapping[str, Array]]
@@ -200,6 +211,12 @@ class Op:
     kinds: tuple[Kind, ...] = ("float",)
     """The kinds of dtype that the op is defined for."""
     default_dtype: str | Mapping[str, str] = "float32"
+    decodes: tuple[str, ...] = ()
+    """The inputs that may be quantised, because the bound allows for decoding them."""
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    """The formats of tensors whose signature names none. In a build's op, of all that have one."""
+    logical: "Op | None" = None
+    """Set in the op of a build with formats, to the op as declared: see `workers.ops.stored`."""
 
     differentiable: tuple[str, ...] = ()
     gradient: Callable[[Values], Any] | None = None
@@ -308,11 +325,46 @@ class Op:
         """What an array kernel's entry gets besides the attrs."""
         return {}
 
-    def variant(self, dtype: str | Mapping[str, str], mode: str | None = None) -> Variant:
+    @cached_property
+    def usual_formats(self) -> dict[str, Format]:
+        named = {t.name: t.dtype for t in self.parsed.tensors if t.dtype in DECLARATIONS}
+        return {name: built_in(str(format)) for name, format in named.items()} | {**self.formats}
+
+    def variant(self, dtype: Storage | Mapping[str, Storage], mode: str | None = None) -> Variant:
         """The build for one entry of a suite's `dtypes`, given in canonical names.
 
-        In a table, a tensor that is left out follows the first free tensor that is named.
+        In a table, a tensor that is left out follows the first free tensor that is named. A format
+        alone is for all the tensors that usually have one.
         """
+        if isinstance(dtype, Mapping):
+            named = {n: built_in(d) if d in DECLARATIONS else d for n, d in dtype.items()}
+        elif isinstance(dtype, Format) or dtype in DECLARATIONS:
+            return self.variant(dict.fromkeys(self.usual_formats, dtype), mode)
+        else:
+            named = {}
+        formats = {n: f for n, f in (self.usual_formats | named).items() if isinstance(f, Format)}
+        plain = {name: each for name, each in named.items() if isinstance(each, str)}
+        build = self.plain_variant(dtype if isinstance(dtype, str) else plain, mode)
+        return self._with_formats(build, formats, plain) if formats else build
+
+    def _with_formats(
+        self, build: Variant, formats: dict[str, Format], named: Mapping[str, str]
+    ) -> Variant:
+        """`named` may give a field another type, as `w_scale` does. Raises `ValueError`."""
+        dtypes, label, chosen = {}, {}, {}
+        for name in (tensor.name for tensor in self.parsed.tensors):
+            if name not in formats:
+                dtypes[name] = label[name] = build.dtypes[name]
+                continue
+            keys = {each.name: f"{name}_{each.name}" for each in formats[name].fields}
+            retyped = {own: named[key] for own, key in keys.items() if key in named}
+            chosen[name] = formats[name].retyped(retyped)
+            label |= {name: formats[name].name} | {keys[own]: to for own, to in retyped.items()}
+            dtypes |= {name + part.suffix: part.dtype for part in chosen[name].parts}
+        text = ",".join(f"{name}={each}" for name, each in label.items())
+        return Variant(dtypes, text, build.mode, formats=chosen)
+
+    def plain_variant(self, dtype: str | Mapping[str, str], mode: str | None) -> Variant:
         tensors = self.parsed.tensors
         if isinstance(dtype, str):
             named, main = {}, dtype

@@ -8,7 +8,7 @@
 | `a[m,k], b[k,n] -> y[m,n]`     | dims        | the dims in order                     |
 
 A size may be an expression over dims and attrs, which must come out whole, and a tensor may have a
-dtype of its own: `offsets[s+1]:int64`.
+dtype or a quantised format of its own: `offsets[s+1]:int64`, `w[n,k]:q4_0`.
 """
 
 import math
@@ -22,6 +22,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from workers.formats.built_in import DECLARATIONS
 from workers.model.case import Scalar, Shape
 from workers.model.dtypes import SPELLINGS
 from workers.model.expressions import ExpressionError, parse
@@ -43,9 +44,9 @@ class ShapeError(ValueError):
 class UnevenError(ShapeError):
     """A shape gives a dim or a size that is not whole. A larger size at `axis` may fit."""
 
-    def __init__(self, message: str, axis: int) -> None:
+    def __init__(self, message: str, axis: int, short: int = 1) -> None:
         super().__init__(message)
-        self.axis = axis
+        self.axis, self.short = axis, short
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,7 @@ class Signature:
                 try:
                     self.geometry(moved := replace(shape, sizes=tuple(sizes)), attrs)
                 except UnevenError as error:
-                    sizes[error.axis] += 1
+                    sizes[error.axis] += error.short
                 else:
                     return moved
         return shape
@@ -242,12 +243,14 @@ def _tensors(text: str) -> tuple[Tensor, ...]:
         if not (found := _TENSOR.match(text, position)):
             raise ValueError(f"`{text[position:].strip()}` is not a tensor such as `x[m,k]:int64`")
         name, sizes, dtype = found.groups()
-        if dtype and dtype.lower() not in SPELLINGS:
+        if dtype and dtype.lower() in SPELLINGS:
+            dtype = SPELLINGS[dtype.lower()].name
+        elif dtype and dtype.lower() not in DECLARATIONS:
             raise ValueError(f"`{name}` has the unknown dtype `{dtype}`")
         if sizes is not None:
             sizes = tuple(
                 size.strip() for size in _COMMA_OUTSIDE_CALLS.split(sizes) if size.strip()
             )
-        tensors.append(Tensor(name, sizes, dtype and SPELLINGS[dtype.lower()].name))
+        tensors.append(Tensor(name, sizes, dtype and dtype.lower()))
         position = found.end()
     return tuple(tensors)

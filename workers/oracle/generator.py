@@ -9,6 +9,7 @@ import hashlib
 import os
 import pickle
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -115,14 +116,15 @@ class InputGenerator:
     ) -> None:
         self._op, self._seed, self._goldens, self._references = op, seed, kernel.goldens, references
         self.dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
-        self.precision = Precision(self.dtypes, kernel.numerics)
+        # The type of a scale or a code is none to which a kernel may round its intermediates.
+        self.precision = Precision(getattr(op, "logical_dtypes", self.dtypes), kernel.numerics)
         self._key = reference_key(kernel, variant)
         self._rng = np.random.Generator(np.random.PCG64(0))
 
     def generate(self, case: Case, geometry: Geometry) -> CaseData:
         if case.golden is not None or case.values is not None:
             return self._given(case, geometry)
-        if self._references is None or self._op.distribution:
+        if self._references is None or self._op.distribution or self._op.logical:
             return self._drawn(case, geometry)
         is_broadcast = case.layout == "broadcast"  # The only layout that changes the values.
         about = (case.shape, case.attrs, case.inputs, is_broadcast, case.direction, case.draw)
@@ -149,11 +151,18 @@ class InputGenerator:
             numerics = self.precision.numerics
             spares = attempt + 1 >= MAX_DRAWS
             maker = TensorMaker(self._op, case, geometry, self.dtypes, numerics, self._rng, spares)
-            case_data = self._case_data(case, geometry, maker.make(), random)
+            case_data = self._case_data(case, geometry, self._inputs(maker), random)
             is_last = spares and not 0 < case_data.largest <= TINY_ELEMENTS
             if not case_data.has_nothing_to_judge or is_last:
                 break
         return case_data
+
+    def _inputs(self, maker: TensorMaker) -> dict[str, Array]:
+        if self._op.logical is None:
+            return maker.make()
+        from workers.cases.quantised import make_stored  # Most runs do without its imports.
+
+        return make_stored(maker)
 
     def _given(self, case: Case, geometry: Geometry) -> CaseData:
         """Takes the inputs from the case's own values, or from its golden."""
@@ -187,4 +196,9 @@ class InputGenerator:
     def _case_data(
         self, case: Case, geometry: Geometry, inputs: dict[str, Array], random: dict[str, int]
     ) -> CaseData:
-        return CaseData(self._op, case, geometry, self.dtypes, self.precision, inputs, random)
+        kind: Callable[..., CaseData] = CaseData
+        if self._op.logical:
+            from workers.oracle.quantised_data import StoredData
+
+            kind = StoredData
+        return kind(self._op, case, geometry, self.dtypes, self.precision, inputs, random)

@@ -156,6 +156,9 @@ class MismatchReport:
         shape = self.case_data.geometry.shapes[self.name]
         if self.got.size != math.prod(self.shape):
             return None
+        for name, format in op.formats.items() if op.logical else ():
+            for part in (each for each in format.parts if name + each.suffix == self.name):
+                return f"only bytes that hold {' and '.join(part.names_at(wrong % part.words))}"
         if signature.form == "elementwise":
             return describe_place(wrong, (self.got.size,), ("n",))
         primal = op.primal_of.get(self.name, self.name)

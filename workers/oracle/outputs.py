@@ -114,6 +114,8 @@ def check_goldens(case_data: CaseData, outputs: dict[str, Array], golden: Golden
 
 def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
     """Compares the outputs with the reference. Raises `Failed`."""
+    if case_data.op.logical:
+        return _check_stored(case_data, outputs)
     accuracy = Accuracy(0.0)
     for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
@@ -137,6 +139,24 @@ def check_values(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
         accuracy.judged = 0
     if case_data.op.shares_ties:
         _check_tied_gradients(case_data, outputs)
+    return accuracy
+
+
+def _check_stored(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
+    from workers.oracle import quantised_data, quantised_outputs  # Most runs do without them.
+
+    assert isinstance(case_data, quantised_data.StoredData)
+    quantised = case_data.op.quantised_outputs
+    plain = {name: array for name, array in outputs.items() if name not in quantised}
+    try:
+        accuracy = check_values(case_data.decoded, plain)
+    except Failed as failed:
+        failure = quantised_outputs.with_fields(failed.failure, case_data, outputs)
+        raise Failed(failure, failed.status) from None
+    for name in quantised:
+        is_open = quantised_outputs.check_quantised(case_data, name, outputs)
+        accuracy.unjudged += (count := int(np.count_nonzero(is_open)))
+        accuracy.judged += is_open.size - count
     return accuracy
 
 

@@ -158,12 +158,27 @@ def _conventions(trials: TrialRunner) -> Iterator[Convention]:
     read = trials.op.read_and_written(trials.best.direction)[0]
     floats = [name for name in read if dtype_of(trials.matrix, name).kind == "float"]
     numerics = trials.kernel.numerics
-    if floats and not numerics.finite:
+    if (floats or trials.op.formats) and not numerics.finite:
         yield Convention("is not meant for NaN and infinities", [{"finite": True}])
     if check in ABOUT_VALUES:
+        yield from _format_conventions(trials)
         yield from _rounding_conventions(trials)
     inputs = [name for name in floats if name not in trials.op.primal_of and trials.is_free(name)]
     yield from _range_conventions(trials, [name for name in inputs if name not in numerics.domain])
+
+
+def _format_conventions(trials: TrialRunner) -> Iterator[Convention]:
+    numerics, cause = trials.kernel.numerics, trials.failure.cause
+    for ties in ("even", "away", "toward_zero", "up", "down") if cause == "code" else ():
+        yield Convention("is meant to round ties otherwise", [{"ties": ties}])
+    if cause == "scale" and not numerics.min_scale:
+        steps = [{"min_scale": 10.0**power} for power in range(-12, -3)]
+        yield Convention("is meant to keep scales above a least one", steps)
+    outputs = [tensor.name for tensor in trials.op.parsed.outputs]
+    for name, format in trials.op.formats.items():
+        if name not in outputs and format.codes.dtype == "int8":
+            domain = numerics.domain | {f"{name}_{format.codes.name}": (-127, 127)}
+            yield Convention("is not meant for the code -128", [{"domain": domain}])
 
 
 def _range_conventions(trials: TrialRunner, inputs: list[str]) -> Iterator[Convention]:

@@ -1,11 +1,15 @@
 """A case in words, with its values where they are few or mostly equal."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from workers.cases.matrix import Matrix
 from workers.model.case import DEFAULT_LAYOUT, Case
 from workers.model.dtypes import Array, Dtype, round_to
-from workers.triage.trials import as_tensors, dtype_of
+from workers.triage.quantised import field_tensors, unpacked
+from workers.triage.trials import Tensors, as_tensors, dtype_of
 
 MAX_LISTED = 12
 MAX_EXCEPTIONS = 3
@@ -31,13 +35,23 @@ def describe(matrix: Matrix, case: Case) -> str:
     elif case.example is not None:
         parts.append(f"example {case.example}")
     elif case.values is not None:
-        for name, array in list(as_tensors(matrix, case, case.values).items())[:MAX_TENSORS]:
-            parts.append(_tensor(name, array, dtype_of(matrix, name)))
+        shown = _inputs(matrix, case, as_tensors(matrix, case, case.values))
+        parts += (_tensor(*each) for each in islice(shown, MAX_TENSORS))
     elif isinstance(case.inputs, str):
         parts.append(f"{case.inputs} inputs")
     else:
         parts += (f"{name} ~ {text}" for name, text in case.inputs.items())
     return ", ".join(parts)
+
+
+def _inputs(matrix: Matrix, case: Case, tensors: Tensors) -> Iterator[tuple[str, Array, Dtype]]:
+    quantised = unpacked(matrix, case, tensors) if matrix.op.logical else {}
+    packed = {name + part.suffix for name, each in quantised.items() for part in each.format.parts}
+    for name, array in tensors.items():
+        if name in quantised:
+            yield from field_tensors(name, quantised[name])
+        elif name not in packed:
+            yield name, array, dtype_of(matrix, name)
 
 
 def _tensor(name: str, array: Array, dtype: Dtype) -> str:

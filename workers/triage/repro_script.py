@@ -2,7 +2,8 @@
 
 case.json says how the kernel is called, and launcher.py calls it. Its sources are in kernel/: edit
 them and run this again. NAME.npy is an input. An output is right where it is within
-NAME.allowed.npy of NAME.expected.npy, and is saved as NAME.got.npy.
+NAME.allowed.npy of NAME.expected.npy, and is saved as NAME.got.npy. A quantised output is
+held to NAME.values.npy by the code in quantised_formats/.
 
 Exit status: 1 if the kernel is wrong, 0 if it is right, 3 if this script cannot tell.
 """
@@ -137,8 +138,12 @@ def call_array_kernel(
     return dict(zip(case["outputs"], map(launcher.to_host, items), strict=False))
 
 
+def _is_as_wanted(got: Any, wanted: dict[str, Any]) -> bool:
+    return (got.dtype.name, list(got.shape)) == (wanted["dtype"], wanted["shape"])
+
+
 def wrong_values(name: str, got: Any, wanted: dict[str, Any]) -> list[str]:
-    if (got.dtype.name, list(got.shape)) != (wanted["dtype"], wanted["shape"]):
+    if not _is_as_wanted(got, wanted):
         have = f"{got.dtype.name}{list(got.shape)}"
         return [f"{name} is {have}, not {wanted['dtype']}{wanted['shape']}"]
     got = got if hasattr(np, got.dtype.name) else got.astype(np.float32)
@@ -157,6 +162,22 @@ def wrong_values(name: str, got: Any, wanted: dict[str, Any]) -> list[str]:
     return [*lines, f"{len(wrong)} of {got.size} elements of {name} are wrong"] if wrong else []
 
 
+def wrong_codes(name: str, tensors: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    declaration, judging, tensor, wording = (
+        importlib.import_module(f"quantised_formats.{module}")
+        for module in ("declaration", "judging", "tensor", "wording")
+    )
+    fields = [declaration.Field(**each) for each in wanted["format"]["fields"]]
+    format = declaration.Format(**wanted["format"] | {"fields": fields})
+    values, slack = (np.load(HERE / f"{name}.{kind}.npy") for kind in ("values", "slack"))
+    got = tensor.Quantised.unpacked(format, name, tensors, values.shape)
+    np.save(HERE / f"{name}.got.npy", got.values)
+    judge = judging.Judge(got, values, slack, judging.Conventions(**wanted["conventions"]))
+    if (wrong := judge.wrong_field()) is None:
+        return []
+    return [wording.sentence(judge, name, wrong, at) for at in range(min(SHOWN, wrong.got.size))]
+
+
 def main() -> int:
     case = json.loads((HERE / "case.json").read_text())
     if case["allocator"] and not os.environ.get("LD_PRELOAD"):  # Only exec changes `malloc`.
@@ -171,6 +192,9 @@ def main() -> int:
     sys.path.insert(0, str(HERE))
     launcher = importlib.import_module("launcher")
     calls = (HERE / "call.pickle").exists() and importlib.import_module("calls")
+    if quantised := case.get("quantised", {}):
+        importlib.import_module("quantised_formats")
+    packed = {part for wanted in quantised.values() for part in wanted["tensors"]}
     sys.path[:] = [entry for entry in sys.path if entry != str(HERE)]
     if is_native := hasattr(launcher, "load"):
         function = launcher.load(case, HERE / "kernel")
@@ -197,7 +221,10 @@ def main() -> int:
             outputs = call_array_kernel(case | launch, launcher, function, tensors)
         faults = []
         for name, got in outputs.items():
-            faults += wrong_values(name, np.array(got), case["outputs"][name])
+            if name not in packed or not _is_as_wanted(got, case["outputs"][name]):
+                faults += wrong_values(name, np.array(got), case["outputs"][name])
+        for name, wanted in quantised.items() if not faults else ():
+            faults += wrong_codes(name, {n: t.array for n, t in tensors.items()} | outputs, wanted)
         for name, tensor in tensors.items():
             faults += tensor.faults(writable=name in case["writable"])
         if faults:

@@ -9,12 +9,14 @@ import pickle
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from msgspec.structs import replace
 
+from workers import formats
 from workers.backends import find_backend
 from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
 from workers.backends.build.cache import STAMP
@@ -34,6 +36,7 @@ from workers.ops.functions.op import FunctionOp
 from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData
 from workers.oracle.outputs import written_error
+from workers.oracle.quantised_data import StoredData
 from workers.oracle.ulps import promised
 from workers.runner.case_run import AT_END, AT_START, PADDED
 from workers.runner.runner import Runner
@@ -43,7 +46,16 @@ from workers.system.files import unpack
 FORMAT = 1
 CASE_FILE = "case.json"
 CALL_FILE = "call.pickle"
-OWN_NAMES = ("repro.py", "launcher.py", "calls.py", "kernel", "launcher.c", "caller.c")
+FORMATS_FOLDER = "quantised_formats"
+OWN_NAMES = (
+    "repro.py",
+    "launcher.py",
+    "calls.py",
+    "kernel",
+    "launcher.c",
+    "caller.c",
+    FORMATS_FOLDER,
+)
 SCRIPT = Path(__file__).with_name("repro_script.py")
 NOT_IN_THE_SCRIPT = (
     *("distribution", "custom", "inconsistent", "fp_mode", "overwrites"),
@@ -76,6 +88,8 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     is_native = isinstance(runner.program, NativeProgram)
     all_conditions = (PADDED, AT_END, AT_START) if is_native else (PADDED, AT_END)
     described = _describe(runner, case_data, failure)
+    if quantised := _save_quantised(case_data, folder):
+        described["quantised"] = quantised
     described["launches"] = [
         record_launch(runner, case_data, given, conditions) for conditions in all_conditions
     ]
@@ -117,6 +131,26 @@ def _save_call(runner: Runner, case_data: CaseData, folder: Path) -> bool:
         return False
     shutil.copyfile(calls.__file__, folder / "calls.py")
     return True
+
+
+def _save_quantised(case_data: CaseData, folder: Path) -> JsonObject:
+    """A quantised output has many right answers, so the script gets the code that judges it."""
+    if not isinstance(case_data, StoredData) or not case_data.op.quantised_outputs:
+        return {}
+    source, skipped = Path(formats.__file__).parent, shutil.ignore_patterns("__pycache__")
+    shutil.copytree(source, folder / FORMATS_FOLDER, ignore=skipped, dirs_exist_ok=True)
+    described = {}
+    for name, format in case_data.op.quantised_outputs.items():
+        with np.errstate(all="ignore"):
+            values, slack = case_data.before_quantising(name)
+        np.save(folder / f"{name}.values.npy", values)
+        np.save(folder / f"{name}.slack.npy", slack)
+        described[name] = {
+            "format": asdict(format),
+            "conventions": asdict(case_data.conventions),
+            "tensors": [name + part.suffix for part in format.parts],
+        }
+    return described
 
 
 def _save(path: Path, array: Array) -> None:

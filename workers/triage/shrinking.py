@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from workers.model.case import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Shape
 from workers.model.dtypes import Array, round_to
 from workers.model.expressions import parse
+from workers.triage.quantised import cropped_fields, simplify_fields
 from workers.triage.trials import Tensors, TrialRunner, admits, dtype_of, own_shapes, with_tensors
 
 PLAIN = (0, 1, -1, 2, 0.5)
@@ -21,6 +22,8 @@ MAX_ROUNDED = 12
 
 def simplify_values(trials: TrialRunner) -> None:
     """Raises `OutOfTime`."""
+    if trials.op.logical:
+        simplify_fields(trials)
     names = [name for name in trials.tensors_of(trials.best) or () if trials.is_free(name)]
     editors = [_Editor(trials, name) for name in names]
     # The cheap step for every tensor first, since time may run out.
@@ -220,6 +223,7 @@ def _likely_sizes(trials: TrialRunner, below: int) -> list[int]:
     """Faults begin next to powers of two, and `where` may allow only multiples of its numbers."""
     sizes = set(range(1, EVERY_SIZE_TO + 1))
     sizes |= {2**power + step for power in range(1, below.bit_length()) for step in (-1, 0, 1)}
+    sizes |= {f.multiples[1] * times for f in trials.op.formats.values() for times in (1, 2, 3)}
     for text in trials.kernel.where:
         sizes |= {number * times for number in parse(text).integers for times in (1, 2, 3)}
     return sorted(size for size in sizes if 0 < size < below)
@@ -249,6 +253,8 @@ def _resized(trials: TrialRunner, positions: Sequence[int], size: int) -> Iterat
                 name: new[name] if name in remade else tensors[name][_window(shape, from_end)]
                 for name, shape in shapes.items()
             }
+            if trials.op.logical:
+                cropped |= cropped_fields(trials, smaller, tensors, from_end)
             yield with_tensors(smaller, cropped)
 
 

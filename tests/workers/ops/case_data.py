@@ -3,6 +3,7 @@
 from workers.cases.matrix import Matrix
 from workers.model.case import Case, Shape
 from workers.model.kernel import Kernel, Launch
+from workers.ops import op_of_build
 from workers.oracle.generator import InputGenerator
 
 
@@ -14,7 +15,9 @@ def bare_kernel(op, dtype=None):
 
 
 def generate(op, case, dtype=None, seed=0):
-    generator = InputGenerator(*bare_kernel(op, dtype), op, seed)
+    kernel, variant = bare_kernel(op.logical or op, dtype)
+    op = op_of_build(op, variant)
+    generator = InputGenerator(kernel, variant, op, seed)
     return generator.generate(case, op.geometry(case.shape, case.attrs))
 
 
@@ -23,6 +26,6 @@ def generate_flat(op, size, inputs, dtype=None, seed=0, **attrs):
 
 
 def small_cases(op, direction, largest_work=5000):
-    matrix = Matrix(*bare_kernel(op), "quick")
+    matrix = Matrix(*bare_kernel(op.logical or op), "quick")
     wanted = (case for case in matrix if case.direction == direction)
     return (case for case in wanted if 0 < matrix.work(case) <= largest_work)

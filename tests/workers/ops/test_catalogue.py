@@ -9,13 +9,14 @@ from tests.support import SUITES
 from tests.workers.ops.case_data import generate, small_cases
 from workers.model.dtypes import round_to
 from workers.model.result import Failed
-from workers.ops import all_ops
+from workers.ops import all_ops, op_of_build
 from workers.oracle.distribution import SamplerCheck
 from workers.oracle.outputs import check_values
 
 OPS = all_ops()
 STEP = 1e-6
 ZERO_GRADIENTS = {"sign", "floor", "ceil", "trunc", "round", "floor_divide", "poisson"}
+NO_DERIVATIVE = {"cvm", "fake_quantize"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -66,7 +67,7 @@ def another_stream_differs(outputs):
 
 @pytest.mark.parametrize("name", OPS)
 def test_zeros_and_a_copy_of_the_input_fail(name):
-    op = OPS[name]
+    op = op_of_build(OPS[name], OPS[name].variant(OPS[name].default_dtype))
     assert is_caught(op, "forward", lambda first, shape: np.zeros(shape))
     if name != "cast":  # There a copy is right.
         assert is_caught(op, "forward", np.resize)
@@ -86,9 +87,10 @@ def weighted_outputs(op, known, name, position, step):
     return np.concatenate([np.ravel(named[t.name] * known[f"d{t.name}"]) for t in op.upstream])
 
 
-# cvm's gradient is declared to be no derivative, and a sampler has no reference to differentiate.
+# Some gradients are declared to be no derivative, and a sampler has no reference to differentiate.
 @pytest.mark.parametrize(
-    "name", [n for n, op in OPS.items() if op.differentiable and op.reference and n != "cvm"]
+    "name",
+    [n for n, op in OPS.items() if op.differentiable and op.reference and n not in NO_DERIVATIVE],
 )
 def test_the_declared_gradient_is_the_numeric_one(name):
     op, rng = OPS[name], np.random.default_rng(0)

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from workers.model.bound import EXACT, ErrorBound
-from workers.model.dtypes import DTYPES, round_to
+from workers.model.dtypes import DTYPES, E8M0, round_to
 from workers.model.kernel import Numerics, Tolerance
 from workers.oracle.bounds import Expected, Precision
 from workers.oracle.comparison import CHUNK, compare
@@ -42,7 +42,7 @@ def test_the_correctly_rounded_value_passes(dtype, value):
 @settings(max_examples=150)
 @given(FLOATS, st.floats(-400, 400), st.integers(2, 7))
 def test_a_value_two_steps_away_fails_an_exact_op(dtype, value, steps):
-    assume(abs(value) < 200)
+    assume(abs(value) < 100 and (value > 2**-126 or dtype is not E8M0))
     assert not passes(neighbour(value, dtype, steps), value, dtype)
 
 

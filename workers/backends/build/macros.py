@@ -13,11 +13,16 @@ C_TYPES = {
     "float64": "double",
     "float8_e4m3fn": "uint8_t",
     "float8_e5m2": "uint8_t",
+    "float8_e4m3fnuz": "uint8_t",
+    "float8_e5m2fnuz": "uint8_t",
+    "float8_e8m0fnu": "uint8_t",
     "int8": "int8_t",
     "int16": "int16_t",
     "int32": "int32_t",
     "int64": "int64_t",
     "uint8": "uint8_t",
+    "uint16": "uint16_t",
+    "uint32": "uint32_t",
     "bool": "uint8_t",
 }
 CUDA_TYPES = C_TYPES | {"float16": "__half", "bfloat16": "__nv_bfloat16"}
@@ -28,11 +33,16 @@ OPENCL_TYPES = {
     "float64": "double",
     "float8_e4m3fn": "uchar",
     "float8_e5m2": "uchar",
+    "float8_e4m3fnuz": "uchar",
+    "float8_e5m2fnuz": "uchar",
+    "float8_e8m0fnu": "uchar",
     "int8": "char",
     "int16": "short",
     "int32": "int",
     "int64": "long",
     "uint8": "uchar",
+    "uint16": "ushort",
+    "uint32": "uint",
     "bool": "uchar",
 }
 
@@ -46,6 +56,7 @@ def macros(kernel: Kernel, variant: Variant, op: Op, types: Mapping[str, str]) -
     for macro, dtype in {"DTYPE": main, **tensors}.items():
         found[macro] = types[dtype]
         found[f"{macro}_{dtype.upper()}"] = "1"
+    found |= {f"{name}_FORMAT_{each}".upper(): "1" for name, each in variant.formats.items()}
     return found | {name: _text(value) for name, value in kernel.constants(variant).items()}
 
 

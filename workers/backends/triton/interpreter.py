@@ -20,6 +20,7 @@ from triton.runtime.errors import InterpreterError
 from workers.backends.framework import swapped
 from workers.backends.torch.guards import GuardedAllocator
 from workers.backends.torch.launches import LaunchWatcher
+from workers.model.dtypes import DTYPES
 from workers.model.result import CaseEnded, Skipped
 from workers.model.watchdog import Watchdog
 
@@ -28,7 +29,7 @@ MAX_PROGRAMS = 100
 MAX_ACCESSES = 4000
 """The limit on loads and stores in such a launch, since a few programs may loop over all rows."""
 MAX_LAUNCH_SECONDS = 600.0
-UNFAITHFUL_DTYPES = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
+UNFAITHFUL_DTYPES = frozenset({"bfloat16", *(name for name in DTYPES if "float8" in name)})
 """The interpreter keeps these as integers: arithmetic uses their bits, and casts misround."""
 
 ACCESSES = {

@@ -206,7 +206,7 @@ class FunctionOp(Op):
         self.loaded.plan(dims)  # It may make a module, which is no part of the launch.
         return {calls.DIMS: dims}
 
-    def variant(self, dtype: str | Mapping[str, str], mode: str | None = None) -> Variant:
+    def plain_variant(self, dtype: str | Mapping[str, str], mode: str | None) -> Variant:
         """A name casts the float inputs; a table casts those it names. Raises `DtypeRefused`."""
         spec, given = self.spec, self.spec.dtypes[""]
         assert not isinstance(given, str)

@@ -14,7 +14,8 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array, Dtype
 from workers.ops.bounds import finite_abs
-from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact
+from workers.ops.bounds.decoding import ROUNDINGS, narrow_error, operand
+from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact, rounding
 from workers.ops.graph.algebra.moves import perturbed
 from workers.ops.graph.outcome import outcome
 from workers.ops.graph.refusals import Opaque, UnusableReference
@@ -71,10 +72,24 @@ def follow(
     chosen.will_differentiate = upstream is not None
     chosen.everywhere = chosen.storage if untyped else None
     with analysing(chosen):
+        chosen.decoded = {
+            position: _decoded(values, name, chosen)
+            for position, array in enumerate(inputs)
+            for name in getattr(values, "decoded_from", ())
+            if array is getattr(values, name)
+        }
         results = _front_end(framework).run(
             function, inputs, None if untyped else dtypes, upstream, wanted
         )
         return _outcomes(results, [*inputs, *(x for x in upstream or () if x is not None)])
+
+
+def _decoded(values: Values, name: str, chosen: Model) -> Bounded:
+    x, limits = operand(values, name), chosen.storage or chosen.compute
+    worst = ROUNDINGS * (chosen.compute.unit * x.size + chosen.compute.tiny * x.reach)
+    if chosen.storage:
+        worst = worst + chosen.storage.unit * narrow_error(x, chosen.storage)
+    return Bounded(x.value, rounding(worst, x.value)).unknown_at(x.reach > limits.largest)
 
 
 def _front_end(framework: str) -> Any:

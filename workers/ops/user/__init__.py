@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from workers.formats.built_in import DECLARATIONS, built_in
+from workers.formats.declaration import Format
 from workers.model.case import Scalar
 from workers.model.dtypes import find_dtype
 from workers.model.expressions import parse
@@ -33,6 +35,7 @@ def op(
     domain: Mapping[str, tuple[float, float] | Domain] | None = None,
     where: str | Sequence[str] = (),
     dtype: str = "float32",
+    formats: Mapping[str, Format | str] | None = None,
     error: Function | None = None,
     differentiable: Sequence[str] | None = None,
     gradient: Function | None = None,
@@ -80,6 +83,8 @@ def op(
             default_dtype=main.name,
             differentiable=_differentiable(parsed, differentiable, main.kind == "float"),
             flops=flops,
+            decodes=tuple(inputs),
+            formats=_formats(formats or {}, parsed),
         )
         _require_distinct_names(plain, is_random)
         if not is_random:
@@ -182,6 +187,13 @@ def _attrs(
             )
         attrs[parameter.name] = Attr(values[0], tuple(v for v in values if v != values[0]))
     return attrs
+
+
+def _formats(given: Mapping[str, Format | str], signature: Signature) -> dict[str, Format]:
+    require_known("`formats`", given, [tensor.name for tensor in signature.tensors])
+    names = [each for each in given.values() if not isinstance(each, Format)]
+    require_known("`formats`", names, list(DECLARATIONS))
+    return {n: each if isinstance(each, Format) else built_in(each) for n, each in given.items()}
 
 
 def _domain(name: str, given: Domain | tuple[float, float]) -> Domain:

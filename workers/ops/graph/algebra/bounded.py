@@ -49,6 +49,8 @@ class Model:
     """The shapes of results whose order is free, as for topk(sorted=False), with their axes."""
     scalar_error: float = 0.0
     """The largest relative error of a number that has left a tensor, as through `item()`."""
+    decoded: "dict[int, Bounded]" = field(default_factory=dict)
+    """The quantised inputs by position, with what decoding them may lose."""
 
     @cached_property
     def huge(self) -> float:

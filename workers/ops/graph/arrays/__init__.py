@@ -25,6 +25,7 @@ def run(
     for position, array in enumerate(inputs):
         dtype = dtypes[position] if dtypes else None
         x = Bounded(array, None, dtype if dtype and dtype.kind == "float" else None)
+        x = model().decoded.get(position, x)
         leaves.append(Node(x, needs_gradient=upstream is not None and position in wanted))
         arguments.append(Tracked(Buffer(leaves[-1]), dtype.numpy if dtype else array.dtype))
     with following_creation() as bridge:

@@ -79,6 +79,9 @@ def run(
     for position in wanted if upstream is not None else ():
         tensors[position].requires_grad_()
     with torch.set_grad_enabled(upstream is not None), intercepting() as interception:
+        with unobserved():
+            for position, x in model().decoded.items():
+                interception.memory.write(tensors[position], x, is_new=True)
         with nullcontext() if upstream is None else _saving_narrowly(interception):
             # Clones, since autograd refuses a function that changes a leaf in place.
             results = list(function(*(t.clone() if t.requires_grad else t for t in tensors)))
