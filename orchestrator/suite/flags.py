@@ -39,6 +39,11 @@ def read_flags(written: list[str], folder: Path) -> list[Flag]:
     for text in filter(None, map(str.strip, written)):
         is_one = text.startswith(("-D", "-I", "-L")) and text[2:3] != " " and " -" not in text
         words += [text] if is_one or " " not in text else _split(text)
+    return parse_flags(words, folder)
+
+
+def parse_flags(words: list[str], folder: Path) -> list[Flag]:
+    """As `read_flags`, for words that are split already."""
     return list(_flags(words, folder, "", 0))
 
 

@@ -108,12 +108,13 @@ class KernelTable(LaunchTable):
     backend: Annotated[str, Meta(title="backend"), _doc("By default, by the source.")] | None = None
     backward: Annotated[Text | LaunchTable, _doc("The gradient's entry or launch.")] | None = None
 
-    source: Annotated[list[Text], _doc("Source files, or a prebuilt library.")] = []
+    source: Annotated[list[Text], _doc("Source files, with globs, or a prebuilt library.")] = []
     files: Annotated[list[Text], _doc("Further files that travel with it; globs allowed.")] = []
     include_dirs: Annotated[list[Text], _doc("Folders to search for headers.")] = []
     libraries: Annotated[list[Text], _doc("Names such as `m`, or paths, to link with.")] = []
     compiler: Annotated[Text, _doc("Such as `clang` or `nvcc`.")] | None = None
     flags: Annotated[list[str], _doc("Compiler flags.")] = []
+    compile_commands: Annotated[Text, _doc("The project's compile_commands.json.")] | None = None
     defines: Annotated[dict[str, Scalar], _doc("Macros, and names for expressions.")] = {}
     kwargs: Annotated[dict[str, Any], _doc("Constant keywords for an array function.")] = {}
     tune: Annotated[dict[str, list[Scalar]], _doc("The values of each tuning parameter.")] = {}

@@ -1,5 +1,6 @@
 """Turns one [[kernel]] table into the `Kernel` that workers receive, and chooses its back end."""
 
+import glob
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -79,7 +80,7 @@ def read_kernel(
             reference = op.spec.source.reference
             references.fill_in_candidate(draft, op.spec, bundle)
         else:
-            draft.broken |= set() if draft.table.source else {"source"}
+            draft.broken |= set() if draft.table.source or bundle.sources else {"source"}
     backend = _read_backend(draft, bundle, op)
     if not has_reference and "op" not in draft.broken:
         with draft.at("op"):
@@ -180,6 +181,7 @@ def _assemble(
         libraries=tuple(map(relative, bundle.libraries)),
         compiler=bundle.compiler,
         flags=bundle.relative_flags(),
+        source_flags=bundle.relative_source_flags(),
         defines=read_defines(draft),
         kwargs={} if "kwargs" in backend.unused_keys() else table.kwargs,
         tune=tune,
@@ -268,6 +270,10 @@ def _load_backend(name: str) -> Backend:
 
 def _inferred_backend(draft: Draft, bundle: FileBundle) -> str | None:
     sources, entry = draft.table.source, draft.table.entry or ""
+    if not sources or any(glob.escape(source) != source for source in sources):
+        sources = [path.name for path in bundle.sources]
+        if not sources and draft.has_mistakes and ":" not in entry:
+            return None
     if sources and sources[0].lower().endswith(".json"):
         if draft.has_mistakes:
             return None

@@ -12,13 +12,13 @@ from orchestrator.suite.sources import FileBundle, LocalPath, function_named
 from workers.backends.arguments import launch_names
 from workers.backends.base import Backend
 from workers.model.case import MAX_RANK, Direction
-from workers.model.expressions import Names, TensorFacts, parse
+from workers.model.expressions import Names, TensorFacts, Wrapped, parse
 from workers.model.function import ITSELF
 from workers.model.kernel import Kernel, Launch
 from workers.ops.op import Op
 
 MAX_GRID_AXES = 3
-ARGUMENT_KINDS = (int, float, TensorFacts, type(None))
+ARGUMENT_KINDS = (int, float, TensorFacts, Wrapped, type(None))
 
 
 def launch_tables(draft: Draft, op: Op) -> dict[Direction, LaunchTable]:
@@ -56,7 +56,8 @@ def read_entry(
     with draft.at(*keys):
         if is_array and ":" in entry:
             return function_named(bundle.collector, draft.location(*keys).folder, entry)
-        if not draft.table.source and not draft.broken & {"source", "entry"}:
+        is_named = draft.table.source or draft.table.compile_commands
+        if not is_named and not draft.broken & {"source", "entry"}:
             other = ', or give an `entry` such as "module:function"'
             draft.add(f"it is missing; name a file{other * is_array}", "source")
         only_python = {path.suffix for path in bundle.sources} == {".py"}
@@ -102,6 +103,7 @@ def read_launch(
         return draft.each(items, read, *_keys(direction), key)
 
     args = expressions("args", ARGUMENT_KINDS)
+    draft.each(args or (), partial(_check_structs, names, backend), *_keys(direction), "args")
     returns = None
     if table.returns:
         with draft.at(*_keys(direction), "returns"):
@@ -120,6 +122,19 @@ def read_launch(
         shared[0] if shared else forward.shared_memory,
         returns,
     )
+
+
+def _check_structs(names: Names, backend: Backend, text: str) -> None:
+    expression = parse(text)
+    if expression.wrapper and backend.structs == "none" and backend.name != "unknown":
+        raise MistakeError(f"the {backend.name} back end takes no {expression.wrapper}")
+    if expression.wrapper and backend.structs == "numbers":
+        leaves = (leaf.text for leaf in expression.leaves)
+        is_address = (leaf == "null" or isinstance(names.get(leaf), TensorFacts) for leaf in leaves)
+        if "pointer(" in text or any(is_address):
+            raise MistakeError(
+                f"for {backend.name}, a struct holds only numbers, and goes by value"
+            )
 
 
 def _returned(written: str, kernel: Kernel, op: Op, direction: Direction, backend: Backend) -> str:

@@ -173,7 +173,7 @@ def fill_in_candidate(draft: Draft, spec: FunctionSpec, bundle: FileBundle) -> N
         return
     texts = [bundle.collector.files[path] for path in bundle.sources if path.suffix == ".py"]
     named = (table.entry or "").rpartition(":")[2].strip()
-    if not table.source and not table.entry:
+    if not (table.source or bundle.sources or table.entry):
         table.entry, named = ITSELF, f"{spec.name}-reference"
     elif not table.entry and texts and spec.source.kind == "kernelbench":
         is_problem = (

@@ -10,7 +10,8 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,13 +24,14 @@ from orchestrator.suite.flags import (
     is_local,
     read_flags,
 )
-from orchestrator.suite.mistakes import MistakeError, suggestion
+from orchestrator.suite.mistakes import MistakeError, shown, suggestion
 from orchestrator.suite.modules import Module, add_with_imports, local_module, module_at
 from orchestrator.suite.native_files import NativeFiles, library_files
 from orchestrator.suite.paths import find_file, is_file, is_folder, locate, read_bytes
 from workers.backends.build.includes import Place
 from workers.backends.build.libraries import is_shared
 from workers.backends.build.macros import C_TYPES, CUDA_TYPES, OPENCL_TYPES
+from workers.backends.c.shared_library import C_SUFFIXES, CXX_SUFFIXES
 from workers.model.function import Solution
 from workers.system.imports import IN_PACKAGE
 
@@ -37,6 +39,7 @@ MAX_FILE_BYTES = 256 * 2**20
 BINARY_NAME = re.compile(r"\.(so(\.\d+)*|[ao]|cubin|fatbin)$")
 
 DEVICE_SUFFIXES = (".cu", ".cl")
+COMPILED = C_SUFFIXES + CXX_SUFFIXES
 
 T = TypeVar("T")
 _STEERS_LINKER = re.compile(r"static|whole-archive|-group|as-needed|-Bdynamic")
@@ -52,10 +55,14 @@ class FileCollector:
         self.anchors: set[Path] = set()
         """Folders that Python code starts paths from, which the root must therefore hold."""
 
-    def add(self, path: Path) -> bytes:
+    def read(self, path: Path) -> bytes:
+        """A file that the kernel depends on, and that need not travel."""
         if path not in self._contents:
             self._contents[path] = read_bytes(path, MAX_FILE_BYTES)
-        self.files[path] = self._contents[path]
+        return self._contents[path]
+
+    def add(self, path: Path) -> bytes:
+        self.files[path] = self.read(path)
         return self.files[path]
 
     def add_python(self, source: Path, suffix: str = "") -> "LocalPath":
@@ -88,6 +95,7 @@ class FileBundle:
     include_dirs: list[LocalPath | str] = field(default_factory=list)
     libraries: list[LocalPath | str] = field(default_factory=list)
     flags: list[LocalPath | str] = field(default_factory=list)
+    source_flags: dict[Path, list[LocalPath | str]] = field(default_factory=dict)
     checks: list[LocalPath | str] = field(default_factory=list)
     compiler: str | None = None
     solution: Solution | None = None
@@ -101,9 +109,8 @@ class FileBundle:
     @cached_property
     def root(self) -> Path:
         """The folder that holds all the files. It is cached, so read it after the last is added."""
-        folders = [
-            word.path for word in (*self.include_dirs, *self.flags) if type(word) is LocalPath
-        ]
+        words = chain(self.include_dirs, self.flags, *self.source_flags.values())
+        folders = [word.path for word in words if type(word) is LocalPath]
         parents = {path.parent for path in self.collector.files} | self.collector.anchors
         return Path(os.path.commonpath([self.home, *folders, *parents, *self.native.folders]))
 
@@ -129,6 +136,10 @@ class FileBundle:
         moved = [LocalPath(self.home, "-Wa,-I")] if self._assembles_below_root() else []
         return tuple(map(self.relative, (*moved, *self.flags)))
 
+    def relative_source_flags(self) -> dict[str, tuple[str, ...]]:
+        own = self.source_flags.items()
+        return {self.relative(path): tuple(map(self.relative, words)) for path, words in own}
+
     def _assembles_below_root(self) -> bool:
         is_device = any(path.suffix in DEVICE_SUFFIXES for path in self.sources)
         return self.native.assembles and self.home != self.root and not is_device
@@ -145,11 +156,16 @@ def read_bundle(draft: Draft, contents: dict[Path, bytes]) -> FileBundle:
     bundle.include_dirs = each("include_dirs", build.include_dir)
     with draft.at("flags"):
         build.read_flags(draft.location("flags").folder, table.flags)
-    bundle.sources = list(dict.fromkeys(each("source", build.source)))
+    bundle.sources = list(dict.fromkeys(chain(*each("source", build.sources))))
     bundle.libraries += each("libraries", build.library)
     bundle.compiler = table.compiler and _compiler(
         table.compiler, draft.location("compiler").folder
     )
+    if table.compile_commands and (
+        bundle.sources or not (table.source or ":" in (table.entry or ""))
+    ):
+        with draft.at("compile_commands"):
+            build.read_database(draft.location("compile_commands").folder, table.compile_commands)
     bundle.checks = each("checks", partial(_check, bundle.collector))
     each("files", build.further_files)
     values = (*table.defines.values(), *(v for values in table.tune.values() for v in values))
@@ -198,8 +214,45 @@ class _Build:
             # A bundled library must be found again when the kernel is loaded.
             (self._bundle.libraries if library else self._bundle.flags).append(library or word)
 
-    def source(self, folder: Path, name: str) -> Path:
-        path = find_file(name, folder)
+    def sources(self, folder: Path, pattern: str) -> list[Path]:
+        """A file whose name looks like a glob is still that file."""
+        if glob.escape(pattern) == pattern or is_file(locate(pattern, folder)):
+            return [self._source(find_file(pattern, folder))]
+        paths = _globbed(os.path.expanduser(pattern.replace("\\", "/")), folder)  # noqa: PTH111
+        # `src/*` also matches headers, which follow by themselves, and much else.
+        compiled = [path for path in paths if path.name.endswith(COMPILED + DEVICE_SUFFIXES)]
+        if not paths:
+            raise MistakeError(f"no file matches `{pattern}` in `{shown(folder)}`")
+        return [self._source(path) for path in (pattern.endswith("*") and compiled) or paths]
+
+    def read_database(self, folder: Path, name: str) -> None:
+        """Takes each source's flags, the compiler, and if `source` is empty the files too."""
+        from orchestrator.suite.compile_commands import CompilationDatabase  # Rarely needed.
+
+        bundle = self._bundle
+        database = CompilationDatabase(name, folder, bundle.collector.read)
+        bundle.sources = bundle.sources or list(map(self._source, database.library_files(COMPILED)))
+        built = [path for path in bundle.sources if path.name.endswith(COMPILED + DEVICE_SUFFIXES)]
+        compilations = database.compilations(built)
+
+        @cache
+        def word(start: Path, flag: Flag) -> LocalPath | str:
+            self._words.append(flag.prefix + flag.path)
+            return self._flag(start, flag)
+
+        if on_device := [compilations[path] for path in built if path.suffix in DEVICE_SUFFIXES]:
+            bundle.flags[:0] = [word(on_device[0].folder, f) for f in on_device[0].for_a_device()]
+            return
+        for path, each in compilations.items():
+            bundle.source_flags[path] = [word(each.folder, flag) for flag in each.flags]
+        linking = (flag for each in compilations.values() for flag in each.for_the_linker())
+        bundle.flags[:0] = dict.fromkeys(linking)
+        # A C compiler takes C++ by its suffix, and a C++ compiler would take C for C++.
+        for path in sorted(built, key=lambda path: path.suffix != ".c")[:1]:
+            if Path(compiler := compilations[path].compiler).name not in ("cc", "c++"):
+                bundle.compiler = bundle.compiler or shlex.quote(compiler)
+
+    def _source(self, path: Path) -> Path:
         if path.suffix == ".py":
             self._bundle.collector.add_python(path)
             return path
@@ -208,7 +261,7 @@ class _Build:
             return path
         if path.suffix in DEVICE_SUFFIXES:  # Their compilers also look in the current folder.
             self._search.append(Place(self._bundle.home, travels=True))
-        return self._add(path, is_linked=bool(BINARY_NAME.search(name)))
+        return self._add(path, is_linked=bool(BINARY_NAME.search(path.name)))
 
     def library(self, folder: Path, name: str) -> LocalPath | str:
         if name.startswith("/"):
@@ -317,6 +370,10 @@ def _check(collector: FileCollector, folder: Path, reference: str) -> LocalPath 
 def _matching(pattern: str, folder: Path) -> list[Path]:
     if is_folder(locate(pattern, folder)):
         pattern = f"{glob.escape(pattern)}/**"
+    return _globbed(pattern, folder) or [find_file(pattern, folder)]
+
+
+def _globbed(pattern: str, folder: Path) -> list[Path]:
     names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (it takes `..`)
     paths = [locate(name, folder) for name in sorted(names) if "__pycache__" not in name]
-    return list(filter(is_file, paths)) or [find_file(pattern, folder)]
+    return list(filter(is_file, paths))

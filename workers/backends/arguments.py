@@ -1,10 +1,12 @@
 """The arguments of a native kernel: the default list, the names they may use, their C types."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from workers.backends.base import Number
+from workers.backends.structs import Nesting
 from workers.model.case import Direction
 from workers.model.expressions import (
     INTEGER_CASTS,
@@ -25,10 +27,14 @@ def entries_of(kernel: Kernel) -> dict[Direction, str]:
     return entries | ({"backward": kernel.backward.entry} if kernel.backward else {})
 
 
+def without_comments(source: str) -> str:
+    return _COMMENT.sub(" ", source)
+
+
 def c_parameters(kernel: Kernel, entry: str) -> list[str] | None:
     """An entry's parameters as its C source writes them. None unless it has one definition."""
     source = "\n".join(kernel.files[path].decode(errors="replace") for path in kernel.sources)
-    found = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", _COMMENT.sub(" ", source))
+    found = re.findall(rf"\b{re.escape(entry)}\s*\(([^()#]*)\)\s*\{{", without_comments(source))
     return [" ".join(part.split()) for part in found[0].split(",")] if len(found) == 1 else None
 
 
@@ -46,14 +52,26 @@ def launch_names(kernel: Kernel, op: Op, direction: Direction) -> set[str]:
 
 
 def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[Expression]:
-    """The entry's arguments, and then the place for its return value if it has one."""
+    """The entry's arguments, with structs spread out; then the place for a return value."""
     launch = kernel.launch(direction)
     texts = default_args(op, direction) if launch is None or launch.args is None else launch.args
     if launch and launch.returns:
         if launch.args is None:
             texts = tuple(text for text in texts if text != launch.returns)
         texts = (*texts, launch.returns)
-    return [parse(text) for text in texts]
+    return [leaf for text in texts for leaf in parse(text).leaves]
+
+
+def argument_nesting(kernel: Kernel, direction: Direction) -> Nesting | None:
+    """How those make up the entry's parameters. None if each is one."""
+    launch, indices = kernel.launch(direction), itertools.count()
+    written = [parse(text) for text in (launch and launch.args) or ()]
+
+    def item(expression: Expression) -> Any:
+        wrapper = expression.wrapper
+        return (wrapper, *map(item, expression.members)) if wrapper else next(indices)
+
+    return tuple(map(item, written)) if any(each.wrapper for each in written) else None
 
 
 def launch_expressions(kernel: Kernel, direction: Direction) -> Iterator[Expression]:

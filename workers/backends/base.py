@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from workers.backends.coverage import read_line_log
+from workers.backends.structs import Nesting
 from workers.model.case import Direction, Effort, Layout, Variant
 from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.dtypes import Array
@@ -20,7 +21,7 @@ from workers.model.watchdog import TensorSpan, Watchdog
 from workers.ops.op import Op
 
 GRID_KEYS = ("grid", "block", "shared_memory")
-BUILD_KEYS = ("flags", "include_dirs", "libraries", "compiler")
+BUILD_KEYS = ("flags", "include_dirs", "libraries", "compiler", "compile_commands")
 FAR_GAP = 2**21
 """The fewest bytes between the parts of a tensor in the `far` layout."""
 
@@ -80,6 +81,8 @@ class NativeCall(NamedTuple):
     """Bytes that it may read past the end of each."""
     poison: int = 0xFF
     """The byte that fills its outputs. It differs between the launches of a case."""
+    nesting: Nesting | None = None
+    """How `args` go into structs. Only a back end that has `structs` ever sees one."""
 
 
 Timer = Callable[[int], float]
@@ -294,6 +297,8 @@ class Backend(ABC):
     autodiff: bool = False
     returnable: tuple[str, ...] = ()
     """The dtypes that a native entry may return. That output is then the last of a call's args."""
+    structs: Literal["none", "numbers", "any"] = "none"
+    """What `struct(...)` in `args` may hold. With "any" there is `pointer(...)` too."""
     preload: tuple[str, ...] = ()
     """Slow imports that start no thread, so that children can be forked with them loaded."""
     forkable: bool = True

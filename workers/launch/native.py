@@ -13,7 +13,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from workers.backends.arguments import argument_expressions, as_number
+from workers.backends.arguments import argument_expressions, argument_nesting, as_number
 from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
 from workers.cases.views import TensorViews
 from workers.launch.arena import Arenas, GuardedTensor, place
@@ -52,6 +52,7 @@ class LaunchPlanner:
         self._kernel, self._direction = kernel, direction
         self._launch = kernel.launch(direction) or kernel.forward
         self._arguments = argument_expressions(kernel, op, direction)
+        self._nesting = argument_nesting(kernel, direction)
         self._views = TensorViews(kernel, op, direction)
         self._constants = kernel.constants(variant)
         self._align = max(kernel.memory.align, alignment)
@@ -106,7 +107,10 @@ class LaunchPlanner:
         spans = [each.span for each in distinct]
         parts = [part for each in distinct for part in each.parts]
         call = self._call(case_data, scope, regions)._replace(
-            guard_side=conditions.guard_side, tensors=parts, overread=overread
+            guard_side=conditions.guard_side,
+            tensors=parts,
+            overread=overread,
+            nesting=self._nesting,
         )
         return LaunchPlan(call, guarded, distinct, spans)
 

@@ -45,6 +45,11 @@ class TensorFacts:
     strides: tuple[int, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Wrapped:
+    """The value of `struct(...)` or `pointer(...)`, which only `args` has a use for."""
+
+
 def _number(value: Any) -> Any:
     if not isinstance(value, int | float):
         raise TypeError("arithmetic needs numbers")
@@ -130,6 +135,9 @@ class Expression:
         """Each tensor and axis whose size is read."""
         self.measured: set[str] = set()
         """The tensors that it reads a stride, a size or the item size of."""
+        self.wrapper: str | None = None
+        """`struct` or `pointer`, if it is one of those around its `members`."""
+        self.members: list[Expression] = []
         if len(text) > MAX_LENGTH:
             raise ExpressionError(
                 f"an expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}"
@@ -139,7 +147,7 @@ class Expression:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             reason = getattr(error, "msg", "it cannot be parsed")
             raise ExpressionError(f"`{text}` is not an expression: {reason}") from None
-        self._evaluate = self._compile(tree, 0)
+        self._evaluate = self._wrap(tree) or self._compile(tree, 0)
         self.cast: str | None = None
         """The outermost cast, which is the C type of an argument."""
         match tree:
@@ -155,6 +163,39 @@ class Expression:
             raise ExpressionError(f"`{self.text}` uses the unknown name {error}") from None
         except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
             raise ExpressionError(f"`{self.text}` cannot be evaluated: {error}") from None
+
+    @property
+    def leaves(self) -> list["Expression"]:
+        """The tensors and numbers in it, in order: itself, unless it is a struct or a pointer."""
+        return [leaf for each in self.members for leaf in each.leaves] if self.wrapper else [self]
+
+    def _wrap(self, tree: ast.expr) -> Evaluator | None:
+        """Reads a struct or a pointer. A list in it is an array, which is laid out as a struct."""
+        match tree:
+            case ast.Call(func=ast.Name(id="struct" | "pointer" as wrapper)):
+                nodes = [*tree.args, *(keyword.value for keyword in tree.keywords)]
+            case _:
+                return None
+        if not nodes or (wrapper == "pointer" and len(nodes) > 1):
+            takes = "one argument" if wrapper == "pointer" else "its fields, in order"
+            raise ExpressionError(f"`{self.text}`: {wrapper} takes {takes}")
+        if _depth(tree) > MAX_DEPTH:
+            raise ExpressionError(f"`{self.text}` is nested deeper than the limit of {MAX_DEPTH}")
+        self.wrapper = wrapper
+        for node in nodes:
+            is_array = isinstance(node, ast.List)
+            text = f"struct({ast.unparse(node)[1:-1]})" if is_array else ast.unparse(node)
+            self.members.append(member := parse(text))
+            for facts in ("names", "integers", "strides", "sizes", "measured"):
+                getattr(self, facts).update(getattr(member, facts))
+
+        def evaluate(names: Names) -> Wrapped:
+            for leaf in self.leaves:
+                if not isinstance(leaf(names), int | float | TensorFacts | None):
+                    raise TypeError(f"`{leaf.text}` is not a number or a tensor")
+            return Wrapped()
+
+        return evaluate
 
     def _compile(self, node: ast.expr, depth: int) -> Evaluator:
         if depth > MAX_DEPTH:
@@ -192,6 +233,8 @@ class Expression:
             case ast.IfExp():
                 condition, then, otherwise = each(node.test, node.body, node.orelse)
                 return lambda names: then(names) if condition(names) else otherwise(names)
+            case ast.Call(func=ast.Name(id="struct" | "pointer" as name)):
+                raise ExpressionError(f"`{self.text}`: {name}(...) is an argument or a field")
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 if name not in _FUNCTIONS:
                     raise ExpressionError(
@@ -221,6 +264,13 @@ class Expression:
         self.measured.add(tensor)
         (self.strides if field == "strides" else self.sizes).add((tensor, axis))
         return lambda names: getattr(names[tensor], field)[axis]
+
+
+def _depth(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _short_circuit(parts: list[Evaluator], stop_at: bool) -> Evaluator:

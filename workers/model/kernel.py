@@ -151,6 +151,8 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     libraries: tuple[str, ...] = ()
     compiler: str | None = None
     flags: tuple[str, ...] = ()
+    source_flags: dict[str, tuple[str, ...]] = {}
+    """The flags of single C and C++ sources, from `compile_commands`. `flags` come after them."""
     defines: dict[str, Scalar] = {}
     kwargs: dict[str, Any] = {}
     tune: dict[str, tuple[Scalar, ...]] = {}

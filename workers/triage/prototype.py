@@ -14,7 +14,8 @@ from workers.backends.arguments import argument_expressions, as_number
 from workers.cases.matrix import Matrix
 from workers.cases.scope import case_scope
 from workers.model.case import Case
-from workers.model.expressions import Expression, ExpressionError, Names
+from workers.model.expressions import Expression, ExpressionError, Names, parse
+from workers.triage.struct_fields import field_mismatch
 
 _PARAMETER = re.compile(r"([\w\s:]+?)\s*(\*[\w\s]*?)?\b(\w+)\s*(\[\w*\])?")
 _REALS = {"float": "float32", "double": "float64"}
@@ -34,6 +35,12 @@ def parameter_mismatch(matrix: Matrix, case: Case) -> str | None:
     kernel = matrix.kernel
     launch = kernel.launch(case.direction)
     declared = launch and find_backend(kernel.backend).declared_parameters(kernel, launch.entry)
+    written = [parse(text) for text in (launch and launch.args) or ()]
+    if launch and any(argument.wrapper for argument in written):
+        scope = case_scope(kernel, matrix.variant, matrix.op, case)
+        pairs = zip(declared or (), written, strict=False)
+        found = (field_mismatch(kernel, *pair, scope) for pair in pairs)
+        return next((f"`{launch.entry}` {advice}" for advice in found if advice), None)
     if not launch or not declared or (parameters := _parsed(declared)) is None:
         return None
     advice = next(_mismatches(parameters, matrix, case), None)

@@ -16,7 +16,7 @@ import mmap
 import os
 import pickle
 import sys
-from functools import reduce
+from functools import partial, reduce
 from importlib import machinery
 from pathlib import Path
 from typing import Any
@@ -195,6 +195,7 @@ def main() -> int:
     if quantised := case.get("quantised", {}):
         importlib.import_module("quantised_formats")
     packed = {part for wanted in quantised.values() for part in wanted["tensors"]}
+    structs: Any = (HERE / "structs.py").exists() and importlib.import_module("structs")
     sys.path[:] = [entry for entry in sys.path if entry != str(HERE)]
     if is_native := hasattr(launcher, "load"):
         function = launcher.load(case, HERE / "kernel")
@@ -211,6 +212,8 @@ def main() -> int:
             name: SavedTensor(name, placement) for name, placement in launch["tensors"].items()
         }
         if is_native:
+            if "nesting" in launch:  # Launchers put the flat arguments into structs with this.
+                launch["nest"] = partial(structs.nest, launch["nesting"])
             function(launch, [argument(each, tensors) for each in launch["arguments"]])
             outputs = {
                 name: tensor.array.reshape(wanted["shape"])

@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from workers import formats
-from workers.backends import find_backend
+from workers.backends import find_backend, structs
 from workers.backends.base import ArrayProgram, Arrays, NativeCall, NativeProgram, Number, Region
 from workers.backends.build.cache import STAMP
 from workers.backends.python import import_scopes
@@ -51,6 +51,7 @@ OWN_NAMES = (
     "repro.py",
     "launcher.py",
     "calls.py",
+    "structs.py",
     "kernel",
     "launcher.c",
     "caller.c",
@@ -101,6 +102,8 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
     own = runner.program.repro_files() if isinstance(runner.program, NativeProgram) else {}
+    if any("nesting" in launch for launch in described["launches"]):
+        own = own | {"structs.py": Path(structs.__file__)}
     for name, path in ({"launcher.py": launcher} | own).items():
         shutil.copyfile(path, folder / name)
     return True
@@ -286,7 +289,8 @@ class _NativeRecorder(NativeProgram):
         self._real, self.alignment, self.copies = real, real.alignment, real.copies
 
     def launch(self, call: NativeCall) -> NoReturn:
-        raise _Recorded(call.args, **self._real.launch_facts(call))
+        nested = {"nesting": call.nesting} if call.nesting else {}
+        raise _Recorded(call.args, **nested, **self._real.launch_facts(call))
 
 
 class _ArrayRecorder(ArrayProgram):

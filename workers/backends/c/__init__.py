@@ -34,6 +34,7 @@ from workers.backends.c.shared_library import (
     BuildPlan,
     find_compiler,
 )
+from workers.backends.structs import nest
 from workers.model.case import Variant
 from workers.model.device import Emulator
 from workers.model.dtypes import DTYPES
@@ -127,6 +128,11 @@ class CProgram(NativeProgram):
             else:
                 kinds.append(argument.ctype)
                 values.append(argument.value)
+        if call.nesting:
+            typed = [CTYPES[kind](value) for kind, value in zip(kinds[1:], values, strict=True)]
+            values = nest(call.nesting, typed, lambda value: value)
+            prototype = ctypes.CFUNCTYPE(returned, *map(type, values))
+            return prototype(self._entries[call.direction]), values
         key = tuple(kinds)
         if key not in self._prototypes:
             prototype = ctypes.CFUNCTYPE(returned, *(CTYPES[kind] for kind in kinds[1:]))
@@ -147,6 +153,7 @@ class CBackend(Backend):
     aliases = ("c++", "cpp")
     convention = "native"
     returnable = tuple(name for name in CTYPES if name in DTYPES)
+    structs = "any"
     emulates = ("aarch64", "riscv64")
     checks_heap = True
     optional_tools = MappingProxyType({flag: f"{flag} {CC}" for flag in (SANITIZE, COVERAGE)})

@@ -24,6 +24,8 @@ def load(case: Any, folder: Path) -> Any:
         place = arguments.pop() if "returns" in how else None
         entry.restype = place and np.ctypeslib.as_ctypes_type(place.array.dtype)
         values = [c_value(argument) for argument in arguments]
+        if "nest" in how:
+            values = how["nest"](values, lambda value: value)
         libm.fesetenv(kernels)
         returned = entry(*values)
         libm.fesetenv(ours)

@@ -143,9 +143,9 @@ def _commands(kernel: Kernel, defines: list[str], prebuilt: list[str]) -> list[l
     includes = [f"-I{folder}" for folder in kernel.include_dirs]
     common = [*DEFAULT_FLAGS, *includes, *defines]
     commands, objects = [], []
-    for path in map(_as_argument, _compiled(kernel)):
-        cxx = path.endswith(CXX_SUFFIXES)
-        flags = _flags(kernel.flags, cxx)
+    for source in _compiled(kernel):
+        path, cxx = _as_argument(source), source.endswith(CXX_SUFFIXES)
+        flags = _flags([*kernel.source_flags.get(source, ()), *kernel.flags], cxx)
         types = ["-include", "stdint.h"] if _takes_integer_types(kernel, path) else []
         output = ["-MD", "-MF", f"{path}.d", "-c", path, "-o", f"{path}.o"]
         commands.append([*find_compiler(kernel.compiler, cxx), *common, *types, *flags, *output])

@@ -20,6 +20,7 @@ PARTS = ("nvrtc", "cudart", "cccl")
 
 class CudaBackend(Backend):
     name = "cuda"
+    structs = "any"
     convention = "native"
     suffixes = (".cu",)
     layouts = (*Backend.layouts, "far")

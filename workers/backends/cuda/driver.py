@@ -13,7 +13,7 @@ from workers.backends.cuda.context import PrimaryContext
 from workers.backends.cuda.timer import CudaTimer
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
-from workers.backends.device.program import DeviceFunction, Parameter
+from workers.backends.device.program import DeviceFunction, Parameter, c_value
 
 DEFAULT_STREAM = 0
 _context: PrimaryContext
@@ -47,12 +47,7 @@ def architecture(gpu: Any) -> int:
 
 
 def c_values(arguments: Sequence[Any]) -> list[Any]:
-    return [
-        np.ctypeslib.as_ctypes_type(argument.dtype.name)(argument.item())
-        if isinstance(argument, np.generic)
-        else ctypes.c_void_p(argument)
-        for argument in arguments
-    ]
+    return list(map(c_value, arguments))
 
 
 class GpuKernel(DeviceFunction):

@@ -35,7 +35,8 @@ def load(case: Any, folder: Path) -> Any:
         for tensor in {each for each in arguments if each is not None and not np.isscalar(each)}:
             copies[tensor] = copy = allocate(device.value, tensor.image.size, how["spot"])
             call("cuMemcpyHtoD_v2", copy, *host_memory(tensor))
-        run(how, [c_value(each, copies) for each in arguments])
+        values = [c_value(each, copies) for each in arguments]
+        run(how, how["nest"](values, lambda value: value) if "nest" in how else values)
         call("cuCtxSynchronize")
         for tensor, copy in copies.items():
             address, size = host_memory(tensor)

@@ -4,6 +4,7 @@ It checks the arguments against the kernel's parameters, chooses the grid, copie
 image to the device, runs, and copies the images back, canaries included.
 """
 
+import ctypes
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from workers.backends.arguments import RANDOM_ARGS, argument_expressions, as_number
+from workers.backends.arguments import (
+    RANDOM_ARGS,
+    argument_expressions,
+    argument_nesting,
+    as_number,
+)
 from workers.backends.base import (
     Argument,
     BuildRequest,
@@ -25,6 +31,7 @@ from workers.backends.base import (
 )
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, GridPlanner, LaunchLimits
+from workers.backends.structs import Nesting, nest
 from workers.model.case import MAX_RANK, Direction
 from workers.model.expressions import ExpressionError, TensorFacts
 
@@ -41,9 +48,17 @@ class Parameter(NamedTuple):
     size: int | None
 
 
-def check_arguments(name: str, parameters: Sequence[Parameter], args: Sequence[Argument]) -> None:
+def check_arguments(
+    name: str,
+    parameters: Sequence[Parameter],
+    args: Sequence[Argument],
+    nesting: Nesting | None = None,
+) -> None:
     """Raises `Failed` on a mismatch. A driver would read whatever bytes the kernel declares."""
-    given = [_describe(arg) for arg in args]
+    if any(not isinstance(item, int) and item[0] == "pointer" for item in nesting or ()):
+        message = f"`{name}` runs on the device, and `pointer(...)` is the host's: pass it by value"
+        raise launch_error("arguments", message)
+    given = [_describe(arg) for arg in nest(nesting, args, _stand_in)]
     if len(given) != len(parameters):
         raise launch_error(
             "arguments",
@@ -76,10 +91,24 @@ def check_unlaunched(
             args.append(None if is_pointer else as_number(expression, value))
     except ExpressionError:  # Perhaps only for these sizes.
         return
-    check_arguments(name, parameters, args)
+    check_arguments(name, parameters, args, argument_nesting(kernel, direction))
 
 
-def _describe(arg: Argument) -> Parameter:
+def c_value(argument: Any) -> Any:
+    """A NumPy scalar, an address or None as ctypes has it. A struct is so already."""
+    if isinstance(argument, np.generic):
+        return np.ctypeslib.as_ctypes_type(argument.dtype.name)(argument.item())
+    return ctypes.c_void_p(argument) if isinstance(argument, int | None) else argument
+
+
+def _stand_in(arg: Argument) -> Any:
+    return c_value(np.dtype(arg.ctype).type() if isinstance(arg, Number) else None)
+
+
+def _describe(arg: Argument | ctypes.Structure) -> Parameter:
+    if isinstance(arg, ctypes.Structure):
+        size = ctypes.sizeof(arg)
+        return Parameter(f"a struct of {size} bytes", ("integer",), size)
     if not isinstance(arg, Number):
         return Parameter("pointer", ("pointer",), POINTER_BYTES)
     dtype = np.dtype(arg.ctype)
@@ -105,7 +134,9 @@ def without_canaries(call: NativeCall) -> tuple[NativeCall, list[str | None]]:
                 cut[id(region)] = Region(image, region.start - begin, region.address)
                 names[id(region)] = tensor.name
     args = [cut.get(id(arg), arg) for arg in call.args]
-    return call._replace(args=args), [names.get(id(arg)) for arg in call.args]
+    return call._replace(args=args), [
+        names.get(id(arg)) for arg in nest(call.nesting, call.args, _stand_in)
+    ]
 
 
 class Allocation(ABC):
@@ -126,7 +157,7 @@ class Allocation(ABC):
 
 
 class DeviceFunction(ABC):
-    """A function of a built program. Its arguments are pointers, NumPy scalars and None."""
+    """A function of a built program. It takes pointers, NumPy scalars, None and structs."""
 
     name: str
     parameters: Sequence[Parameter] | None = None
@@ -196,7 +227,7 @@ class DeviceProgram(NativeProgram):
     def _prepare(self, call: NativeCall) -> tuple[DeviceFunction, Extent]:
         entry = self._entries[call.direction]
         if entry.parameters is not None:
-            check_arguments(entry.name, entry.parameters, call.args)
+            check_arguments(entry.name, entry.parameters, call.args, call.nesting)
         planner = self._planners.get(call.direction)
         return entry, planner.extent(call) if planner else Extent((1,), (1,), 0)
 
@@ -212,4 +243,4 @@ class DeviceProgram(NativeProgram):
                 cleanup.callback(allocation.free)
                 allocation.upload()
             arguments.append(allocations[id(arg)].pointer)
-        return list(allocations.values()), arguments
+        return list(allocations.values()), nest(call.nesting, arguments, c_value)

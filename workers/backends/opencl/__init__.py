@@ -21,6 +21,7 @@ OPENCL_DEVICE = DeviceKind(
 
 class OpenclBackend(Backend):
     name = "opencl"
+    structs = "numbers"
     convention = "native"
     suffixes = (".cl",)
     distributions = ("pyopencl",)

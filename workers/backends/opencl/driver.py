@@ -247,7 +247,7 @@ class OpenclKernel(DeviceFunction):
 
     def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
         """Launches that many times, and returns the events once all have ended."""
-        arguments = list(arguments)
+        arguments = [bytes(a) if isinstance(a, ctypes.Structure) else a for a in arguments]
         for position, itemsize in sorted(self._local_items.items()):
             size = extent.shared_memory or itemsize * math.prod(extent.block)
             arguments.insert(position, cl.LocalMemory(size))

@@ -37,6 +37,9 @@ def load(case: Any, folder: Path) -> Any:
             if each.start < each.image.size
         }
         values = [buffers.get(each) if each in tensors else each for each in arguments]
+        if "nest" in how:
+            nested = how["nest"](values, lambda v: np.ctypeslib.as_ctypes_type(v.dtype)(v.item()))
+            values = [bytes(each) if hasattr(each, "_fields_") else each for each in nested]
         for position, space in enumerate(spaces):
             if space == cl.kernel_arg_address_qualifier.LOCAL:
                 size = how["shared"] or WIDEST_SCALAR * math.prod(how["block"])

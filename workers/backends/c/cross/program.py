@@ -112,7 +112,8 @@ class CrossProgram(NativeProgram):
             raise libraries.load_error(self._folder, name, error, ours) from None
 
     def _caller_source(self, call: NativeCall) -> str:
-        return calls.caller_source(calls.kinds_of(call.args), self._returned.get(call.direction))
+        returned = self._returned.get(call.direction)
+        return calls.caller_source(calls.kinds_of(call.args), returned, call.nesting)
 
     def _caller(self, process: QemuProcess, call: NativeCall) -> int:
         with CompileClock(self._watch).compiling():
