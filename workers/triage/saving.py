@@ -97,7 +97,7 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
     (folder / CASE_FILE).write_text(json.dumps(described, indent=1, default=str) + "\n")
     launcher = find_backend(runner.kernel.backend).repro_launcher()
     if case.layout == "far" and runner.device.emulator:
-        return False  # The script is for a real card, to which such a tensor cannot be copied.
+        return False  # The script would copy all of such a tensor, to a card or to QEMU.
     if not launcher or not _save_call(runner, case_data, folder):
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")

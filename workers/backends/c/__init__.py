@@ -145,6 +145,10 @@ def _compiler_for(tool: str) -> tuple[str, ...]:
 
 
 def _instrumented(kernel: Kernel) -> Kernel:
+    if (machine := os.uname().machine) in CBackend.emulates:
+        from workers.backends.c.cross.toolchain import with_default_flags
+
+        kernel = with_default_flags(machine, kernel)
     return gcov.with_counters(sanitizers.with_sanitizers(kernel))
 
 

@@ -189,3 +189,20 @@ def test_a_report_names_the_length_and_the_saved_case_runs_there(tmp_path):
     (source,) = (tmp_path / "saved/kernel").rglob("sve.c")
     source.write_text(source.read_text().replace("i += 8", "i += svcntw()"))
     assert script().stdout.endswith("PASSED\n")
+
+
+def test_an_offset_that_wraps_at_32_bits_is_found_in_half_precision_cxx(tmp_path):
+    text = """
+        extern "C" void sum(const DTYPE *x, DTYPE *y, int64_t m, int64_t k, int64_t step) {
+            for (int64_t row = 0; row < m; row++) {
+                float sum = 0;
+                for (int64_t i = 0; i < k; i++) sum += x[(INDEX)(row * step) + i];
+                y[row] = sum;
+            }
+        }
+    """
+    keys = {"op": "sum", "args": ["x", "y", "m", "k", "x.stride(0)"], "attrs": {"axis": -1}}
+    keys |= {"shapes": [[5, 3]], "layouts": ["far"], "dtypes": ["float16"]}
+    for index, status in (("int64_t", "pass"), ("int32_t", "fail")):
+        runner = next(runners(tmp_path, "k.cpp", text, defines={"INDEX": index}, **keys))
+        assert runner.run(runner.matrix[0]).status == status

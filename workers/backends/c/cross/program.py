@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from workers.backends.arguments import entries_of
-from workers.backends.base import BuildRequest, NativeCall, NativeProgram, Number
+from workers.backends.base import Argument, BuildRequest, NativeCall, NativeProgram, Region
 from workers.backends.build import binaries, libraries
 from workers.backends.build.cache import build_error
 from workers.backends.build.macros import C_TYPES, define_flags
 from workers.backends.c import entries, shared_library
 from workers.backends.c.cross import calls, qemu_process
+from workers.backends.c.cross.far_tensors import FarCopies
 from workers.backends.c.cross.processors import PROCESSORS, vector_bits
 from workers.backends.c.cross.qemu_process import Ended, QemuProcess, Signal, pack
 from workers.backends.c.cross.shared_memory import SharedMemory
@@ -37,6 +38,7 @@ def prepare(kernel: Kernel, emulator: Emulator) -> None:
 
 class CrossProgram(NativeProgram):
     slowdown = 10.0
+    takes_far = True
 
     def __init__(self, request: BuildRequest, emulator: Emulator) -> None:
         processor, self._bits = PROCESSORS[emulator.name], vector_bits(emulator)
@@ -49,6 +51,7 @@ class CrossProgram(NativeProgram):
         self.build_dir = str(self._folder)
         self._returned = entries.returned_types(kernel, request.variant)
         self._memory = SharedMemory()
+        self._far = FarCopies(self._memory)
         self._process: QemuProcess | None = None
         with self._ending(building=True):
             self._start()
@@ -57,14 +60,23 @@ class CrossProgram(NativeProgram):
         return self._memory.allocate(size, guard)
 
     def launch(self, call: NativeCall) -> None:
+        if regions := self._far.regions(call):
+            with self._far.copied(call, regions) as addresses:
+                return self._launch(call, addresses)
+        return self._launch(call, {})
+
+    def _launch(self, call: NativeCall, moved: dict[int, int]) -> None:
         with self._ending(building=False):
             process = self._process or self._start()
-            kinds, theirs = calls.kinds_of(call.args), self._memory.their_address
+
+            def value_of(argument: Argument) -> int | float:
+                if not isinstance(argument, Region):
+                    return argument.value if argument else 0
+                address = moved.get(argument.address, argument.address)
+                return self._memory.their_address(process, address)
+
+            kinds, values = calls.kinds_of(call.args), [*map(value_of, call.args)]
             caller = self._callers.get((call.direction, kinds)) or self._caller(process, call)
-            values = [
-                each.value if isinstance(each, Number) else each and theirs(process, each.address)
-                for each in call.args
-            ]
             before, after = process.call(caller, self._entries[call.direction], pack(kinds, values))
         if before != after:
             raise mode_failure(flushed_before=bool(before & 1), flushes=bool(after & 1))

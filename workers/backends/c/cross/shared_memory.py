@@ -42,6 +42,9 @@ class SharedMemory:
         weakref.finalize(memory, self._free, mapping)
         return memory
 
+    def holds(self, address: int) -> bool:
+        return any(0 <= address - mapping.start < mapping.size for mapping in self._live)
+
     def their_address(self, process: QemuProcess, address: int) -> int:
         for mapping in self._live:
             if 0 <= address - mapping.start < mapping.size:

@@ -87,14 +87,24 @@ def toolchain_of(processor: Processor, kernel: Kernel) -> Toolchain:
 
 def for_processor(processor: Processor, kernel: Kernel) -> Kernel:
     """The kernel with the compiler and the flags that build it for this processor."""
-    more = ["zfh"] if _has_half(kernel) else []  # An older libgcc cannot convert a half.
+    more = ["zfh"] * _has_half(kernel)  # An older libgcc for RISC-V cannot convert a half.
     if "-march=native" in kernel.flags or "-mcpu=native" in kernel.flags:
         kernel = replace(kernel, flags=tuple(f for f in kernel.flags if not f.endswith("=native")))
         more = [name for name in processor.extensions if not name.startswith("zv")]
-    # Without unwind tables, a crash in the C library cannot be traced to a line of the kernel.
-    flags = "-fasynchronous-unwind-tables", *architecture_flags(processor, kernel, *more)
     compiler = shlex.join(_compiler(processor, _need(processor, kernel)))
-    return replace(kernel, compiler=compiler, flags=(*flags, *kernel.flags))
+    return with_default_flags(processor.name, replace(kernel, compiler=compiler), *more)
+
+
+def with_default_flags(name: str, kernel: Kernel, *features: str) -> Kernel:
+    """Adds the flags that a kernel needs on this processor, whether real or emulated."""
+    processor = PROCESSORS[name]
+    # Without unwind tables, a crash in the C library cannot be traced to a line of the kernel.
+    flags = ["-fasynchronous-unwind-tables", *architecture_flags(processor, kernel, *features)]
+    if _has_half(kernel) and processor is AARCH64 and True in languages(kernel):
+        compiler = find_compiler(kernel.compiler, cxx=True)
+        if not _is_clang(compiler) and _major(*compiler) < RECENT_GCC:
+            flags.append("-D_Float16=__fp16")  # Which is all that its C++ has.
+    return replace(kernel, flags=(*flags, *kernel.flags))
 
 
 def needs(name: str, kernel: Kernel | None) -> tuple[str, ...]:
@@ -186,9 +196,9 @@ def _recent_compiler(processor: Processor) -> str | None:
     return "clang" if _major("clang") >= RECENT_CLANG else None
 
 
-def _major(compiler: str) -> int:
+def _major(*compiler: str) -> int:
     with suppress(Failed, ValueError):
-        return int(_answer(compiler, "-dumpversion").partition(".")[0])
+        return int(_answer(*compiler, "-dumpversion").partition(".")[0])
     return 0
 
 
