@@ -158,6 +158,9 @@ class NativeProgram(ABC):
         """Further files of a saved case, by name. One may replace the back end's launcher."""
         return {}
 
+    times_in_place: bool = False
+    """Whether timed launches write the call's own tensors, which can then be judged."""
+
     @abstractmethod
     def launch(self, call: NativeCall) -> None:
         """Launches, and returns once the images hold the outputs.

@@ -6,16 +6,17 @@ are checked here.
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import wraps
-from typing import Any, get_args
+from itertools import cycle
+from typing import Any, cast, get_args
 
 from workers.backends.base import ArrayProgram, ImageCopy, Launches, Region, Timer
 from workers.backends.python import import_scopes
 from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor, place
-from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
+from workers.launch.caller import Caller, Judge, LaunchRequest, Tensors, check_unchanged
 from workers.launch.out_of_memory import lack_of_memory
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
@@ -124,15 +125,31 @@ class ArrayCaller(Caller):
             _check_shape_and_dtype(case_data, name, produced[name])
         return produced
 
-    def _timer(self, request: LaunchRequest) -> Timer:
-        guarded = self._guard(request)
-        with self._in_kernel(request):
-            timer = self._program.timer(self._bind(request, self._on_device(guarded, {}), guarded))
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
+        """Each launch gets new arrays, with other values than the last had at those addresses."""
+        turns, call, returned = cycle(enumerate(requests)), cast(Any, None), []
+        with self._in_kernel(requests[0]):
+            timer = self._program.timer(lambda: returned.append(call()))
+
+        def once() -> float:
+            nonlocal call
+            position, request = next(turns)
+            guarded = self._guard(request)
+            with self._in_kernel(request):
+                arrays = self._on_device(guarded, {})
+                call = self._bind(request, arrays, guarded)
+                seconds = timer(1)
+                named = self._named(returned[0], request.direction, arrays)
+                produced = {name: self._program.to_host(each) for name, each in named.items()}
+            returned.clear()
+            for name in produced.keys() - self.kernel.buffers.keys():
+                _check_shape_and_dtype(request.case_data, name, produced[name])
+            judge(position, produced)
+            return seconds
 
         @wraps(timer, assigned=(), updated=())
         def timed(launches: int) -> float:
-            with self._in_kernel(request):
-                return timer(launches)
+            return sum(once() for _ in range(launches))
 
         return timed
 

@@ -4,7 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from workers.oracle.mismatch import element_text, number_text, unravel
 SECONDS_PER_OPERATION = 2e-6
 
 Tensors = dict[str, Array]
+Judge = Callable[[int, Tensors], None]
+"""Takes a request's position and a timed launch's outputs. Raises `CaseEnded`."""
 
 
 class LaunchConditions(NamedTuple):
@@ -72,15 +74,12 @@ class Caller(ABC):
         """Returns copies of the outputs, in the case's shapes. Raises `CaseEnded`."""
 
     @abstractmethod
-    def _timer(self, request: LaunchRequest) -> Timer: ...
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
+        """Times launches on each request in turn, so that a remembered answer is a wrong one."""
 
     @abstractmethod
     def saved_for_backward(self) -> set[str]:
         """Names the outputs and buffers of the forward launch that the backward launch takes."""
-
-    def timer(self, case_data: CaseData, given: Tensors) -> Timer:
-        conditions, direction = LaunchConditions("padded", 0, 0), case_data.case.direction
-        return self._timer(LaunchRequest(case_data, conditions, direction, given, case_data.random))
 
     def _begin(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> None:
         self.watchdog.placed(spans)

@@ -11,13 +11,14 @@ and a large number of either sign survives a maximum or minimum that drops NaN.
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 from workers.backends.arguments import argument_expressions, argument_nesting, as_number
 from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
 from workers.cases.views import TensorViews
 from workers.launch.arena import Arenas, GuardedTensor, place
-from workers.launch.caller import Caller, LaunchRequest, Tensors, check_unchanged
+from workers.launch.caller import Caller, Judge, LaunchRequest, Tensors, check_unchanged
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import TensorFacts, parse
@@ -180,8 +181,26 @@ class NativeCaller(Caller):
             each.check_canaries()
         return produced
 
-    def _timer(self, request: LaunchRequest) -> Timer:
-        return self._program.timer(self._filled(request).call)
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
+        """The inputs change between batches, but not on a device with its own memory."""
+        if not self._program.times_in_place:
+            return self._program.timer(self._filled(requests[0]).call)
+        planner, turns = self._planners[requests[0].direction], cycle(enumerate(requests))
+        shapes = requests[0].case_data.geometry.own_shapes
+        is_repeatable = not (planner.writable or planner.zeroed)
+
+        def timed(launches: int) -> float:
+            position, request = next(turns)
+            plan = self._filled(request)
+            seconds = self._program.timer(plan.call)(launches)
+            if is_repeatable or launches == 1:
+                judge(
+                    position,
+                    {n: plan.guarded[n].read().reshape(shapes[n]) for n in planner.written},
+                )
+            return seconds
+
+        return timed
 
     def _filled(self, request: LaunchRequest) -> LaunchPlan:
         """Finds or makes the plan, and writes canaries, inputs and poison into its tensors."""

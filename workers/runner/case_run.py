@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from workers.backends.base import Timer
 from workers.cases.layouts import SMALL_ELEMENTS, launch_turns
 from workers.launch.arena import repeated, same_bits
 from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tensors
@@ -34,6 +35,7 @@ AT_START = LaunchConditions("start", poison=0xDA, around=0xDA, turn=2)
 """0xDA bytes are a large negative number, for a kernel that takes a minimum."""
 REPEATS, SUSPECT_REPEATS = 3, 12
 """Further launches for `deterministic`; the second if the usual ones have differed."""
+TIMED = LaunchConditions("padded", poison=0, around=0)
 
 
 @dataclass(slots=True)
@@ -72,7 +74,7 @@ class CaseRun:
         verdict, excused = None, None
         for position in (0, *differing):
             try:
-                passed = self._judge(runs[position], in_full=position == 0)
+                passed = self.judge(runs[position], in_full=position == 0)
                 verdict = verdict or passed
             except Failed as failed:
                 if failed.status != "fail":
@@ -85,7 +87,7 @@ class CaseRun:
                 known = None if failure.check == "memory" else self.find_known(self.case_data)
                 if known is None:
                     raise Failed(failure) from None
-                excused = known.excuse(failure, runs[position], self._judge)
+                excused = known.excuse(failure, runs[position], self.judge)
         self._check_accumulation(first)
         if self.caller.kernel.deterministic:
             self._check_repeats(first, bool(differing))
@@ -131,7 +133,7 @@ class CaseRun:
             LaunchRequest(case_data, conditions, direction, self.given, random or case_data.random)
         )
 
-    def _judge(self, outputs: Tensors, in_full: bool = True) -> Accuracy:
+    def judge(self, outputs: Tensors, in_full: bool = True) -> Accuracy:
         case_data, case = self.case_data, self.case_data.case
         distribution = case_data.op.distribution if case.direction == "forward" else None
         if case.golden is not None:
@@ -188,7 +190,7 @@ class CaseRun:
 
     def _passes(self, conditions: LaunchConditions) -> bool:
         try:
-            self._judge(self._launch(conditions))
+            self.judge(self._launch(conditions))
         except Failed as failed:
             if failed.status != "fail":
                 raise
@@ -246,6 +248,30 @@ class CaseRun:
             if np.abs(before).max(initial=0) < 256 and same_bits(outputs[name], again[name]):
                 message = f"{name} is overwritten, although `accumulates` says that it is added to"
                 raise Failed(Failure("memory", "overwrites", message, name))
+
+
+def judged_timer(runs: Sequence[CaseRun]) -> Timer:
+    """Times launches on several draws of one case, and raises `Failed` if one is wrong."""
+    requests, judged = [], dict[int, Tensors]()
+    for run in runs:
+        run.prepare()
+        data = run.case_data
+        requests.append(LaunchRequest(data, TIMED, data.case.direction, run.given, data.random))
+
+    def judge(position: int, outputs: Tensors) -> None:
+        if position in judged and _same(outputs, judged[position]):
+            return
+        run = runs[position]
+        try:
+            with np.errstate(all="ignore"):
+                run.judge(outputs, in_full=False)
+        except Failed as failed:
+            if not run.find_known(run.case_data):
+                message = f"a timed launch on other values is wrong: {failed.failure.message}"
+                raise Failed(replace(failed.failure, message=message), failed.status) from None
+        judged[position] = {name: array.copy() for name, array in outputs.items()}
+
+    return runs[0].caller.timer(requests, judge)
 
 
 def _same(first: Tensors, second: Tensors) -> bool:

@@ -40,7 +40,7 @@ from workers.oracle.case_data import CaseData, rows_per_piece
 from workers.oracle.custom_checks import CustomCheck
 from workers.oracle.generator import InputGenerator, ReferenceCache
 from workers.oracle.outputs import Accuracy
-from workers.runner.case_run import PADDED, CaseRun
+from workers.runner.case_run import PADDED, CaseRun, judged_timer
 from workers.runner.configurations import ConfigurationSweep
 from workers.runner.gaming import LibraryWatch
 from workers.runner.known_elements import KnownElements, KnownFailure
@@ -190,9 +190,8 @@ class Runner:
     def timer(self, case: Case) -> Timer:
         if self.device.emulator:
             raise Skipped("an emulated kernel is never timed")
-        case_run = self._case_run(self.case_data(case))
-        case_run.prepare()
-        return self._caller.timer(case_run.case_data, case_run.given)
+        draws = (case, replace(case, draw=case.draw + 1))
+        return judged_timer([self._case_run(self.case_data(each)) for each in draws])
 
     def given(self, case_data: CaseData) -> dict[str, Array]:
         """The inputs, and for a backward launch what a forward one has just saved for it."""

@@ -41,6 +41,7 @@ def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: 
         watch.enter(Phase.LAUNCH, deadline)
         return timer(launches)
 
+    watched(1)  # The first launch on each of the two draws is judged in full, which is slow.
     samples, batch = take_samples(watched, seconds)
     watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
     low, high = median_interval(samples)

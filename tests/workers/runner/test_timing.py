@@ -1,9 +1,12 @@
 """Timing a case. Nothing here depends on how fast the machine is."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy.stats import binom
 
+import orchestrator
 from tests.suite_files import FEW_CASES
 from tests.workers.real_worker import from_file, worker_for
 from workers.model.job import TimeCase
@@ -43,3 +46,40 @@ def test_only_a_case_that_passes_is_timed(tmp_path):
     assert (timing.bytes_moved, timing.flops) == (2 * 17 * 4, 17)
     assert (crashed.results[0].status, crashed.timing) == ("crash", None)
     assert (wrong.results[0].status, wrong.timing) == ("fail", None)
+
+
+def remembering(key):
+    kept = {}
+    return lambda x: kept[key(x)] if key(x) in kept else kept.setdefault(key(x), np.tanh(x))
+
+
+@pytest.mark.parametrize("key", [np.shape, lambda x: x.ctypes.data])
+def test_a_kernel_that_keeps_its_result_is_not_timed(key):
+    built = orchestrator.build(remembering(key), op="tanh", shape=(100,))
+    with pytest.raises(orchestrator.CheckFailed, match="a timed launch"):
+        built.time(0.01)
+
+
+def test_no_timed_launch_gets_the_array_or_the_values_of_the_last():
+    seen = []
+
+    def tanh(x):
+        seen.append((x, x.copy()))
+        return np.tanh(x)
+
+    built = orchestrator.build(tanh, op="tanh", shape=(100,))
+    built.time(0.01)
+    timed = seen[-MIN_SAMPLES:]
+    for (first, before), (second, after) in pairwise(timed):
+        assert first is not second and (before != after).any()
+    assert len(seen) > MIN_SAMPLES
+
+
+def test_a_native_kernel_that_stops_working_once_it_is_timed_fails(tmp_path):
+    (tmp_path / "k.c").write_text("""#include <stdint.h>
+        void neg(const float *x, float *y, int64_t n) {
+            static int calls;
+            if (calls++ < 8) while (n--) y[n] = -x[n];
+        }""")
+    with pytest.raises(orchestrator.CheckFailed, match="a timed launch"):
+        orchestrator.build(tmp_path / "k.c", op="neg", shape=(100,)).time(0.01)

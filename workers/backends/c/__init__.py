@@ -64,6 +64,7 @@ CTYPES: dict[str, Any] = {
 
 
 class CProgram(NativeProgram):
+    times_in_place = True
     takes_far = True
 
     def __init__(self, kernel: Kernel, variant: Variant, folder: Path, plan: BuildPlan) -> None:
