@@ -1,4 +1,4 @@
-"""A window that slides over images in NCHW order, for convolution and pooling."""
+"""A window that slides over images or sequences, channels first, for convolution and pooling."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ import numpy as np
 from workers.model.dtypes import Array
 
 EDGE_SIZES = (0, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129)
+FEW_SIZES = (0, 1, 2, 3, 8, 17, 33, 65)
 
 
 @dataclass(frozen=True)
 class Window:
-    image: tuple[int, int]
-    taps: tuple[int, int]
+    image: tuple[int, ...]
+    taps: tuple[int, ...]
     stride: int
     padding: int
     dilation: int = 1
@@ -45,8 +46,7 @@ class Window:
         return np.full((*like.shape[:2], *sizes), fill, like.dtype)
 
     def _inside(self, padded: Array) -> Array:
-        (h, w), p = self.image, self.padding
-        return padded[:, :, p : p + h, p : p + w]
+        return padded[..., *(slice(self.padding, self.padding + size) for size in self.image)]
 
     def _slices(self) -> Iterator[tuple[Any, ...]]:
         for taps in product(*map(range, self.taps)):

@@ -67,6 +67,20 @@ void conv2d_backward(const void *x, const void *weight, const void *dy, void *dx
     STORE_AND_FREE(DWEIGHT, dweight, to_weight, weights);
 }
 
+#define DEPTHWISE_SIZES                                                                          \
+    int64_t n, int64_t c, int64_t h, int64_t w, int64_t r, int64_t s, int64_t stride,            \
+        int64_t padding, int64_t dilation, int64_t multiplier
+#define AS_GROUPS n, c, h, w, c * multiplier, r, s, stride, padding, dilation, c
+
+void depthwise_conv2d(const void *x, const void *weight, void *y, DEPTHWISE_SIZES) {
+    conv2d(x, weight, y, AS_GROUPS);
+}
+
+void depthwise_conv2d_backward(const void *x, const void *weight, const void *dy, void *dx,
+                               void *dweight, DEPTHWISE_SIZES) {
+    conv2d_backward(x, weight, dy, dx, dweight, AS_GROUPS);
+}
+
 #define POOL_SIZES                                                                               \
     int64_t n, int64_t c, int64_t h, int64_t w, int64_t size, int64_t stride, int64_t padding
 #define POOL_WINDOW window_of(h, w, size, size, stride, padding, 1)

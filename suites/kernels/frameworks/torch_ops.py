@@ -236,3 +236,50 @@ def scatter_add(x, index, src):
 
 def segment_sum(x, offsets):
     return torch.segment_reduce(x, "sum", offsets=offsets)
+
+
+def _transposed(x, is_transposed):
+    return x.T if is_transposed else x
+
+
+@in_full_precision
+def gemm(a, b, c, alpha, beta, trans_a, trans_b):
+    return torch.addmm(c, _transposed(a, trans_a), _transposed(b, trans_b), alpha=alpha, beta=beta)
+
+
+@in_full_precision
+def gemv(a, x, c, alpha, beta, trans_a):
+    return torch.addmv(c, _transposed(a, trans_a), x, alpha=alpha, beta=beta)
+
+
+def axpy(x, c, alpha):
+    return torch.add(c, x, alpha=alpha)
+
+
+conv1d, conv_transpose1d, conv_transpose2d = map(
+    in_full_precision, (F.conv1d, F.conv_transpose1d, F.conv_transpose2d)
+)
+
+
+def depthwise_conv2d(x, weight, multiplier, **attrs):
+    return conv2d(x, weight, groups=x.shape[1], **attrs)
+
+
+def interpolate_nearest(x, out_h, out_w, half_pixel):
+    return F.interpolate(x, (out_h, out_w), mode="nearest-exact" if half_pixel else "nearest")
+
+
+def interpolate_bilinear(x, out_h, out_w, align_corners):
+    return F.interpolate(x, (out_h, out_w), mode="bilinear", align_corners=align_corners)
+
+
+def padding(mode):
+    def pad(x, left, right, top, bottom, value=None):
+        return F.pad(x, (left, right, top, bottom), mode, value)
+
+    return pad
+
+
+pad_constant, pad_reflect, pad_replicate, pad_circular = map(
+    padding, ("constant", "reflect", "replicate", "circular")
+)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from functools import reduce
+from functools import partial, reduce
 
 import mpmath
 import numpy as np
@@ -181,6 +181,49 @@ def test_conv2d_is_scipy_s_correlation(stride, padding, dilation, groups):
     attrs = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     got = reference("conv2d", x, weight, **attrs)
     assert_close(got, np.array(expected)[..., ::stride, ::stride])
+
+
+def test_the_other_convolutions_are_conv2d_or_its_transpose():
+    x, weight, steps = normal(2, 4, 7, 10), normal(8, 2, 3, 2), {"stride": 2, "dilation": 2}
+    y = reference("conv2d", x[:, :, :1], weight[:, :, :1], groups=2, **steps)
+    assert_close(reference("conv1d", x[:, :, 0], weight[:, :, 0], groups=2, **steps), y[:, :, 0])
+    y = reference("conv2d", x, weight[:, :1], groups=4, padding=1)
+    assert_close(reference("depthwise_conv2d", x, weight[:, :1], multiplier=2), y)
+    attrs = {"groups": 2, "padding": 1, **steps}
+    for rank, image, taps in ((2, normal(2, 4, 8, 10), weight), (1, x[:, :, 0], weight[:, :, 0])):
+        y = reference(f"conv{rank}d", image, taps, **attrs)
+        back = reference(
+            f"conv_transpose{rank}d", other := normal(*y.shape), taps, output_padding=1, **attrs
+        )
+        assert_close(np.vdot(back, image), np.vdot(other, y))
+
+
+@pytest.mark.parametrize("sizes", [(11, 5), (2, 27)])
+def test_interpolation_is_scipy_s_zoom(sizes):
+    x, attrs = normal(2, 3, 5, 9), {"out_h": sizes[0], "out_w": sizes[1]}
+    zoom = partial(ndimage.zoom, x, (1, 1, sizes[0] / 5, sizes[1] / 9), mode="nearest")
+    for corners in (False, True):
+        got = reference("interpolate_bilinear", x, align_corners=corners, **attrs)
+        assert_close(got, zoom(order=1, grid_mode=not corners))
+    got = reference("interpolate_nearest", x, half_pixel=True, **attrs)
+    assert_close(got, zoom(order=0, grid_mode=True))
+    row = reference("interpolate_nearest", [[[[0, 1, 2]]]], out_h=1, out_w=5)
+    assert row.ravel().tolist() == [0, 0, 1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("constant", [0, 0, 1, 2, 3, 0]),
+        ("reflect", [3, 2, 1, 2, 3, 2]),
+        ("replicate", [1, 1, 1, 2, 3, 3]),
+        ("circular", [2, 3, 1, 2, 3, 1]),
+    ],
+)
+def test_padding_of_a_row_and_of_a_column(mode, expected):
+    row, pad = np.reshape([1, 2, 3], (1, 1, 1, 3)), partial(reference, f"pad_{mode}")
+    assert pad(row, left=2, right=1, top=0, bottom=0).ravel().tolist() == expected
+    assert pad(row.mT, left=0, right=0, top=2, bottom=1).ravel().tolist() == expected
 
 
 def test_pooling_is_scipy_s_filter_at_every_other_pixel():
