@@ -28,10 +28,13 @@ Amendment = Callable[[Values, Direction, Analysed], Analysed]
 FROM_THE_GRAPH = "[carried through the reference's steps](bounds.md)"
 
 
-def derived(*, amend: Amendment | None = None, **fields: Any) -> Op:
-    """Declares an op from the fields of `Op`, less `error`, `gradient` and `gradient_error`."""
+def derived(*, amend: Amendment | None = None, rounds_steps: bool = True, **fields: Any) -> Op:
+    """Declares an op from the fields of `Op`, less `error`, `gradient` and `gradient_error`.
+
+    Without `rounds_steps`, a 16-bit kernel rounds only products' operands and `stored` values.
+    """
     op = Op(**{"bound": FROM_THE_GRAPH, **fields})
-    return replace(op, analyse=_Analysis(op, amend))
+    return replace(op, analyse=_Analysis(op, amend, rounds_steps))
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Analysis:
 
     op: Op
     amend: Amendment | None
+    rounds_steps: bool
 
     def __call__(self, values: Values, direction: Direction) -> Analysed:
         from workers.ops.graph import Opaque, follow
@@ -68,6 +72,7 @@ class _Analysis:
                 upstream if direction == "backward" else None,
                 [followed.index(name) for name in op.differentiable],
                 untyped=True,
+                rounds_steps=self.rounds_steps,
             )
         except Opaque as error:
             raise error.__cause__ or NotImplementedError("a step has no known gradient") from None
@@ -105,3 +110,24 @@ def logsumexp(x: Any, axis: int = -1) -> Any:
     if isinstance(x, np.ndarray):
         return exponentials.logsumexp(x, axis)
     return np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def _allowing(name: str, x: Any, *others: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return x
+    from workers.ops.graph.arrays import recurrences
+
+    return getattr(recurrences, name)(x, *others)
+
+
+stored, log_decay, undecayed = (partial(_allowing, n) for n in ("stored", "log_decay", "undecayed"))
+"""x as it is, with the further errors that `workers/ops/graph/arrays/recurrences.py` describes."""
+
+
+def solve_unit_lower(strict: Any, rhs: Any) -> Any:
+    """The x for which x + strict @ x = rhs, where `strict` is 0 on and above its diagonal."""
+    from workers.ops.graph.arrays import recurrences
+
+    if isinstance(strict, np.ndarray):
+        return recurrences.unit_lower_inverse(strict) @ rhs
+    return recurrences.solve_unit_lower(strict, rhs)

@@ -46,7 +46,8 @@ class Window:
         return np.full((*like.shape[:2], *sizes), fill, like.dtype)
 
     def _inside(self, padded: Array) -> Array:
-        return padded[..., *(slice(self.padding, self.padding + size) for size in self.image)]
+        inside = (slice(self.padding, self.padding + size) for size in self.image)
+        return padded[(slice(None), slice(None), *inside)]
 
     def _slices(self) -> Iterator[tuple[Any, ...]]:
         for taps in product(*map(range, self.taps)):

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
+from torch.optim.adamw import adamw as functional_adamw
 
 
 def cast(x, dtype):
@@ -119,7 +120,7 @@ def per_row(loss):
     return along_last_axis
 
 
-cross_entropy = soft_cross_entropy = per_row(F.cross_entropy)
+cross_entropy = soft_cross_entropy = smoothed_cross_entropy = per_row(F.cross_entropy)
 nll_loss = per_row(F.nll_loss)
 
 
@@ -283,3 +284,29 @@ def padding(mode):
 pad_constant, pad_reflect, pad_replicate, pad_circular = map(
     padding, ("constant", "reflect", "replicate", "circular")
 )
+
+
+def linear_cross_entropy(x, weight, target, ignore_index):
+    logits = in_full_precision(F.linear)(x, weight)
+    return F.cross_entropy(logits, target, ignore_index=ignore_index, reduction="none")
+
+
+def kl_div(x, target, log_target):
+    return F.kl_div(x, target, reduction="none", log_target=log_target).sum(-1)
+
+
+def adamw(param, grad, exp_avg, exp_avg_sq, step, fused, **settings):
+    # The fused kernel takes its tensors as dense.
+    tensors = (
+        x.clone(memory_format=torch.contiguous_format) for x in (param, grad, exp_avg, exp_avg_sq)
+    )
+    param, grad, exp_avg, exp_avg_sq = tensors
+    before = torch.tensor(step - 1.0, device=param.device)
+    lists = [param], [grad], [exp_avg], [exp_avg_sq], [], [before]
+    functional_adamw(*lists, fused=fused, foreach=False, amsgrad=False, maximize=False, **settings)
+    return param, exp_avg, exp_avg_sq
+
+
+def causal_conv1d(x, weight, bias, silu):
+    y = conv1d(F.pad(x, (weight.shape[1] - 1, 0)), weight[:, None], bias, groups=len(weight))
+    return F.silu(y) if silu else y

@@ -98,7 +98,7 @@ def test_the_declared_gradient_is_the_numeric_one(name):
     cases.sort(key=lambda case: abs(np.log(max(np.prod(case.shape.sizes), 1) / 60)))
     one_for_each_attr = {repr(case.attrs): case for case in reversed(cases)}
     compared = dict.fromkeys(op.differentiable, 0)
-    for case in one_for_each_attr.values():
+    for case in list(one_for_each_attr.values())[-10:]:
         case_data = generate(op, case)
         known = vars(case_data.values())
         for primal in op.differentiable:

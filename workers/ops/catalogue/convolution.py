@@ -83,7 +83,7 @@ def _conv_gradient(v: Values) -> tuple[Array, Array]:
 
 def _if_finite(bound: ErrorBound, operand: Array) -> ErrorBound:
     """A kernel may dilate or pad the other operand with zeros, which meet all of this one."""
-    return replace(bound, unjudged=bound.unjudged | ~np.isfinite(operand).all())
+    return replace(bound, unjudged=bound.unjudged | (not np.isfinite(operand).all()))
 
 
 def _conv_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:

@@ -64,6 +64,7 @@ def _disputed(size: int, count: int, half_pixel: bool) -> tuple[Array, Array]:
     """Marks the outputs whose source a rounded scale changes, and their possible sources."""
     exact = _nearest_sources(size, count, half_pixel)
     outputs, sources = np.zeros(count, bool), np.zeros(size, bool)
+    real: Any
     for real in (np.float32, np.float64):
         at, up = np.arange(count, dtype=real) + real(half_pixel / 2), real(count) / real(size)
         for place in (at * (real(size) / real(count)), at / up, at * (1 / up), at * size / count):

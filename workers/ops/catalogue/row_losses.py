@@ -1,14 +1,17 @@
 """Losses and similarities with one value for each row, unreduced."""
 
+from typing import Any
+
 import numpy as np
 
 from workers.model.bound import ErrorBound
+from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.bounds.exponentials import Exponentials, log_softmax, softmax
+from workers.ops.bounds.exponentials import Exponentials, growth, log_softmax, softmax
 from workers.ops.bounds.inexact import Inexact, exact
 from workers.ops.bounds.labels import logits_gradient
 from workers.ops.bounds.moments import inexact_squares
-from workers.ops.inputs import NO_MASKS, confident_rows, draw_indices, long_rows, split_rows
+from workers.ops.inputs import NO_MASKS, confident_rows, draw_indices, long_rows, split_rows, varied
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
@@ -90,6 +93,84 @@ def _soft_gradient_bound(v: Values) -> ErrorBound:
     return logits_gradient(exact(v, v.logits), v.target, v.dy[:, None]).bound(v.dlogits)
 
 
+def _smoothed_labels(k: int, target: Array, label_smoothing: Any, ignore_index: int) -> Array:
+    labels = (np.arange(k) == target[:, None]) * (1 - label_smoothing) + label_smoothing / k
+    return np.where(target[:, None] != ignore_index, labels, 0)
+
+
+def _smoothed(logits: Array, target: Array, label_smoothing: float, ignore_index: int) -> Array:
+    share = logits.dtype.type(label_smoothing)
+    return _soft_cross_entropy(
+        logits, _smoothed_labels(logits.shape[1], target, share, ignore_index)
+    )
+
+
+def _smoothed_bound(v: Values) -> ErrorBound:
+    """A kernel may average the log-probabilities, or the logits themselves."""
+    logits = exact(v, v.logits)
+    logs = Exponentials(logits).log_probabilities().stored()
+    chosen = logs.where(_one_hot(v)).sum(1) * (1 - v.label_smoothing)
+    mean = logs.mean(1)
+    mean = mean.result(mean.value, mean.error + logits.mean(1).error).stored() * v.label_smoothing
+    y: Inexact = (chosen.stored() + mean.stored()).where(_kept(v) | ~np.isfinite(mean.error))
+    return y.bound(v.y, certain=np.isnan(v.logits).any(1) & _kept(v)[:, 0])
+
+
+def _labels_of(v: Values) -> Array:
+    share = v.dy.dtype.type(getattr(v, "label_smoothing", 0))
+    return _smoothed_labels(v.k, v.target, share, v.ignore_index)
+
+
+def _logits_gradient(v: Values, logits: Array) -> Array:
+    return np.where(_kept(v), (softmax(logits) - _labels_of(v)) * v.dy[:, None], 0)
+
+
+def _smoothed_gradient_bound(v: Values) -> ErrorBound:
+    return logits_gradient(exact(v, v.logits), _labels_of(v), v.dy[:, None]).bound(v.dlogits)
+
+
+def _projected(v: Values) -> tuple[Inexact, Array]:
+    """The logits of a linear layer as if exact, and how far the odds of each class may be off.
+
+    The reference's graph would lose that an error in a logit hardly moves a probability near 1.
+    """
+    logits = (exact(v, v.x) @ exact(v, v.weight.T)).stored()
+    errors = np.asarray(logits.error)
+    return exact(v, logits.value), errors + errors.max(1, keepdims=True)
+
+
+def _linear_bound(v: Values) -> ErrorBound:
+    logits, slack = _projected(v)
+    y = Exponentials(logits).logsumexp() - _picked(logits.value, v.target, v.ignore_index)[:, None]
+    moved = _picked(slack, v.target, v.ignore_index)[:, None]
+    return y.result(y.value, y.error + moved).where(_kept(v)).bound(v.y)
+
+
+def _linear_gradient(v: Values) -> tuple[Array, Array]:
+    dlogits = _logits_gradient(v, v.x @ v.weight.T)
+    return dlogits @ v.weight, dlogits.T @ v.x
+
+
+def _linear_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
+    """A kernel may apply dy to the logits' gradient, or to the rows of x and dx."""
+    (logits, slack), dy = _projected(v), v.dy[:, None]
+    p, dlogits = softmax(logits.value), logits_gradient(logits, _labels_of(v), dy)
+    moved = growth(np.minimum(p, 1 - p), slack) * np.abs(dy) * _kept(v)
+    dlogits = dlogits.result(dlogits.value, dlogits.error + moved).stored()
+    dx, dweight = dlogits @ exact(v, v.weight), dlogits.transposed() @ exact(v, v.x).stored()
+    return dx.stored().bound(v.dx), dweight.bound(v.dweight)
+
+
+def _head(draw: Draw) -> dict[str, Array]:
+    """Logits of a few units. Under `spikes`, every other row points at its target's weights."""
+    (m, h), target = draw.shapes["x"], _targets(draw)
+    x, weight = draw.rng.standard_normal((m, h)), draw.rng.standard_normal(draw.shapes["weight"])
+    weight *= 2 / max(h, 1) ** 0.5
+    if draw.profile == "spikes":
+        x[1::2] = weight[np.maximum(target[1::2], 0)] * draw.rng.uniform(2, 6, (m // 2, 1))
+    return {"x": x, "weight": weight, "target": target}
+
+
 def _length(x: Array) -> Array:
     length: Array = np.sqrt((x * x).sum(1, keepdims=True))
     return length
@@ -155,7 +236,7 @@ OPS = [
         error=_cross_entropy_bound,
         bound=CANCELS,
         differentiable=("logits",),
-        gradient=lambda v: np.where(_kept(v), (softmax(v.logits) - _one_hot(v)) * v.dy[:, None], 0),
+        gradient=lambda v: _logits_gradient(v, v.logits),
         gradient_error=_cross_entropy_gradient_bound,
         own_profiles={"spikes": _spikes},
         extra_cases=long_rows("spikes") + split_rows("masked", "large"),
@@ -176,6 +257,50 @@ OPS = [
         gradient_error=_soft_gradient_bound,
         without=NO_MASKS,
         own_profiles={"spikes": _soft_spikes},
+    ),
+    Op(
+        name="smoothed_cross_entropy",
+        signature="logits[*m,k], target[*m]:int64 -> y[*m]",
+        summary="cross_entropy with label_smoothing of the label spread over all k classes",
+        attrs={"label_smoothing": Attr(0.1, others=(0.001,)), **IGNORE_INDEX},
+        where=("k > 0", "0 <= label_smoothing <= 1"),
+        domains={"target": Domain(make=_targets)},
+        reference=_smoothed,
+        error=_smoothed_bound,
+        bound="that of cross_entropy, and k·label_smoothing·mean|logits|; "
+        "a row with an infinity is not judged",
+        differentiable=("logits",),
+        gradient=lambda v: _logits_gradient(v, v.logits),
+        gradient_error=_smoothed_gradient_bound,
+        without=NO_MASKS,
+        own_profiles={"spikes": _spikes},
+        extra_cases=long_rows("spikes"),
+    ),
+    Op(
+        name="linear_cross_entropy",
+        signature="x[m,h], weight[k,h], target[m]:int64 -> y[m]",
+        summary="cross_entropy of the logits x @ weightᵀ, which a kernel need not keep",
+        attrs=IGNORE_INDEX,
+        where=("k > 0",),
+        domains={"target": Domain(make=_targets)},
+        reference=lambda x, weight, target, ignore_index: (
+            -_picked(log_softmax(x @ weight.T), target, ignore_index)
+        ),
+        error=_linear_bound,
+        bound="that of cross_entropy, and h·Σ|x·weight| in each logit, which may have 16 bits",
+        differentiable=("x", "weight"),
+        gradient=_linear_gradient,
+        gradient_error=_linear_gradient_bound,
+        profiles=("normal", "spikes", "special", "whole", "positive", "small"),
+        own_profiles={"normal": _head, "spikes": _head},
+        shapes=[Shape((21, 19, 37)), Shape((16, 32, 64))],
+        extra_cases=[
+            *varied((3, 5, 7), (0, 1, 2, 8, 17, 33, 64, 129, 257, 1_025, 4_099)),
+            *varied((4, 9, 7), (2_049, 32_771), ("normal", "spikes"), positions=(2,)),
+            *varied((2, 2, 2), (66_001,), positions=(0, 2)),
+        ],
+        timed_sizes=(256, 256, 4_096),
+        flops="2 * m * h * k",
     ),
     Op(
         name="nll_loss",

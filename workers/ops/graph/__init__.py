@@ -63,14 +63,16 @@ def follow(
     upstream: Sequence[Array | None] | None = None,
     wanted: Sequence[int] = (),
     untyped: bool = False,
+    rounds_steps: bool = True,
 ) -> list[tuple[Array, ErrorBound]]:
     """As `propagate`, but raises `Opaque` where that falls back on an estimate.
 
-    An `untyped` function gets the wide arrays, and a 16-bit kernel may round any of its steps.
+    An `untyped` function gets the wide arrays. With `rounds_steps`, a 16-bit kernel may round any
+    of its steps.
     """
     chosen = _model(dtypes, values)
     chosen.will_differentiate = upstream is not None
-    chosen.everywhere = chosen.storage if untyped else None
+    chosen.everywhere = chosen.storage if untyped and rounds_steps else None
     with analysing(chosen):
         chosen.decoded = {
             position: _decoded(values, name, chosen)
