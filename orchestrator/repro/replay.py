@@ -36,7 +36,7 @@ from workers.system.environment import (
 )
 from workers.system.linux import unbuffer_stdout
 from workers.system.tracebacks import own_traceback
-from workers.triage.unsupervised import InProcessWatchdog
+from workers.triage.unsupervised import InProcessWatchdog, is_debugged
 
 
 def replay(stored_case: StoredCase, case: Case, save: Path | None, deadlines: bool) -> NoReturn:
@@ -75,7 +75,8 @@ def adopt_environment(stored_case: StoredCase) -> None:
     aborted = failure is not None and failure.cause == "SIGABRT"
     if _has_sanitizer(stored_case):
         if not has_sanitizer_options():  # The runtimes read only what a program started with.
-            variables = sanitizer_options() | preloading(backend.preloads(stored_case.kernel))
+            variables = sanitizer_options(symbolize=is_debugged())
+            variables |= preloading(backend.preloads(stored_case.kernel))
             os.execve(sys.executable, sys.orig_argv, os.environ | variables)
     elif aborted and backend.checks_heap and (checks := heap_checks()):
         # Only a new program can change its allocator. Debuggers follow an exec.

@@ -19,7 +19,7 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOL
 _PRELOADED = "ORCHESTRATE_USERS_PRELOAD"
 """Set beside an `LD_PRELOAD` of ours, to the one that the user had."""
 _REPORTS = (
-    "halt_on_error=1:abort_on_error=1:print_summary=1:symbolize=0:color=never:log_path=stderr:"
+    "halt_on_error=1:abort_on_error=1:print_summary=1:color=never:log_path=stderr:"
     "strip_path_prefix=:stack_trace_format=DEFAULT:use_sigaltstack=0:"
     "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0:handle_abort=0"
 )
@@ -37,10 +37,11 @@ _SANITIZER_OPTIONS = {
 """For each runtime, the options that the user may override, and those that stay."""
 
 
-def sanitizer_options() -> dict[str, str]:
+def sanitizer_options(symbolize: bool = False) -> dict[str, str]:
     """Every kernel's process starts with these, since any library may have a sanitizer in it."""
+    names = f"symbolize={int(symbolize)}"
     return {
-        name: ":".join(filter(None, (usual, os.environ.get(name), fixed, _REPORTS)))
+        name: ":".join(filter(None, (usual, os.environ.get(name), fixed, names, _REPORTS)))
         for name, (usual, fixed) in _SANITIZER_OPTIONS.items()
     }
 
