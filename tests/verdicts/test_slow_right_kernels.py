@@ -20,7 +20,7 @@ def test_right_kernels_pass_and_nearly_every_case_is_judged(family):
     kernels = load_suites([str(Path(__file__).parent / f"right/slow/{family}.toml")])
     with closing(RealWorker(kernels, "quick")) as worker:
         for kernel in kernels:
-            results = list(worker.results_of_every_variant(kernel.name))
+            results = worker.run(kernel.name)
             others = [result for result in results if result.status != "pass"]
             assert [r for r in others if r.reason not in (BOUND_TOO_WIDE, NOTHING_TO_JUDGE)] == []
             assert len(others) <= len(results) / 10, kernel.name

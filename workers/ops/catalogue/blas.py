@@ -199,6 +199,7 @@ OPS = [
         gradient=lambda v: (v.dy * v.b, v.dy * v.a),
         gradient_error=lambda v: (STEP * finite_abs(v.da), STEP * finite_abs(v.db)),
         own_profiles={"whole": _balanced},
+        timed_sizes=(2**20,),
         flops="2 * n",
     ),
     Op(
