@@ -1,5 +1,6 @@
 """Words what the runtime found."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ _FAULTS: dict[str, tuple[FaultKind, str]] = {
     "narrow_scope": (
         "race",
         "race on {place}: {second} and {first}, but one of them is atomic only within its block",
+    ),
+    "stale_read": (
+        "race",
+        "race on {place}: {second}, and {first} through the read-only cache, which need not see "
+        "that: `__ldg` and `const __restrict__` are for memory that the kernel does not write",
     ),
     "copy_in_flight": (
         "race",
@@ -92,6 +98,10 @@ _FAULTS: dict[str, tuple[FaultKind, str]] = {
         "{one} spins at {line} on memory that no running thread will change{unstarted}",
     ),
 }
+_FENCE = re.compile(r"membar\.(?:gl|sys)|fence\S*\.(?:gpu|sys)|\.release|\.acq_rel")
+_UNFENCED = "; an atomic hands data to another block only after a `__threadfence()`"
+_IN_A_WARP = "; even the lanes of one warp need `__syncwarp()` or `__syncthreads()`"
+_IN_A_PROGRAM = "; a program's warps need `tl.debug_barrier()` between a store and a load"
 _VERBS = {"atom": "updates", "red": "updates", "st": "writes", "stmatrix": "writes"}
 
 
@@ -132,8 +142,23 @@ class Scene:
             max_work=self.request.max_work,
             unstarted=unstarted,
         )
+        message += self._advice(cause)
         is_allocation = region is not None and region.address < LOCAL_WINDOW
         return Fault(kind, cause, message, region.label if region and is_allocation else None)
+
+    def _advice(self, cause: str) -> str:
+        """For the races that look ordered to their author."""
+        first, second = self.request.fault.first, self.request.fault.second
+        if cause not in ("shared_race", "global_race"):
+            return ""
+        verbs = {self._verb(first), self._verb(second)}
+        if first.block != second.block:
+            opcodes = " ".join(each.opcode for each in self.instructions)
+            is_unfenced = "atom." in opcodes and not _FENCE.search(opcodes)
+            return _UNFENCED if is_unfenced and "reads" in verbs else ""
+        if self.request.is_triton:
+            return _IN_A_PROGRAM if first.step != second.step and cause == "global_race" else ""
+        return _IN_A_WARP if first.thread // 32 == second.thread // 32 and len(verbs) > 1 else ""
 
     def _thread(self, party: Party, beside: Party | None = None) -> str:
         thread = f"thread {_coordinates(party.thread, self.request.block)}"

@@ -15,12 +15,13 @@ _LIBRARY = re.compile(
 
 
 def line_of(instruction: Instruction, files: Mapping[int, str]) -> str:
-    """The user's own line, if the instruction was inlined from a library's header."""
+    """The user's own line rather than a library's, and the kernel's if it is in a helper."""
     places = [(files[file], line) for file, line, _ in instruction.source if file in files]
     if not places:
         return f"line {instruction.line} of the PTX"
-    path, line = next((place for place in places if not _LIBRARY.search(place[0])), places[-1])
-    return f"{PurePosixPath(path).name}:{line}"
+    own = [place for place in places if not _LIBRARY.search(place[0])] or places[-1:]
+    inner, outer = (f"{PurePosixPath(path).name}:{line}" for path, line in (own[0], own[-1]))
+    return inner if inner == outer else f"{inner} (called at {outer})"
 
 
 def own_lines(instruction: Instruction, files: Mapping[int, str]) -> list[tuple[str, int]]:

@@ -72,6 +72,20 @@ def test_each_fault_is_found_in_any_order_and_its_lines_are_named(name):
         assert named == marked, caught.value
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("global_race__no_fence", ["__threadfence()"]),
+        ("shared_race__lockstep", ["__syncwarp()", "__syncthreads()"]),
+        ("global_race__plain_sum", []),
+    ],
+)
+def test_a_race_that_looks_ordered_says_what_is_missing(name, advice):
+    with pytest.raises(Fault) as caught:
+        launch(module("wrong.cu"), name, BLOCKS, THREADS, *arrays(0))
+    assert re.findall(r"__\w+\(\)", caught.value.message) == advice
+
+
 def test_recursion_function_pointers_and_virtual_calls():
     y = aligned(np.zeros((32, 4), np.int32))
     launch(module("language.cu"), "calls", 1, 32, struct.pack("d3h2x", 0, 5, 6, 7), y)

@@ -43,7 +43,8 @@ def test_a_report_names_both_threads_and_the_users_lines(seed):
     assert (found.kind, found.message) == (
         "race",
         "race on byte 4 of shared `tile`: thread 1 of block 0 writes it at swap.cu:10 and "
-        "thread 0 reads it at swap.cu:12, with no barrier between them",
+        "thread 0 reads it at swap.cu:12, with no barrier between them; "
+        "even the lanes of one warp need `__syncwarp()` or `__syncthreads()`",
     )
 
 

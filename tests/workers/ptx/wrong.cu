@@ -60,6 +60,25 @@ KERNEL(global_race__no_fence) {
         for (int i = 0; i < gridDim.x; i++) *y += scratch[1 + i];  // here
 }
 
+KERNEL(stale_read__last_block) {
+    if (TID) return;
+    scratch[1 + blockIdx.x] = x[GID] + 1;  // here
+    __threadfence();
+    if (atomicInc((unsigned *)scratch, gridDim.x) == gridDim.x - 1)
+        for (int i = 0; i < gridDim.x; i++) *y += __ldg(scratch + 1 + i);  // here
+}
+
+KERNEL(shared_race__helper_called_twice) {
+    auto share = [](int value) {
+        __shared__ int s;
+        if (TID == 0) s = value;  // here
+        __syncthreads();
+        return s;  // here
+    };
+    y[GID] = share(x[GID]);  // here
+    y[GID] += share(x[GID] + 1);  // here
+}
+
 KERNEL(global_race__shift_in_place) {
     int next = y[GID + 1];  // here
     __syncthreads();

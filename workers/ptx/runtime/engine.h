@@ -63,6 +63,7 @@ enum {
     LANES_AGREE = 64,  /* It stores a sum that each lane has a copy of, equal but for rounding. */
     STORES = 128,
     MERGED = 256,      /* The compiler made it from several in the source. */
+    NOT_COHERENT = 512,
 };
 
 typedef struct {

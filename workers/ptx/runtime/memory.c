@@ -164,6 +164,7 @@ static void load(Warp *w, const Step *s, u32 mask, const u64 *address, u32 size,
         }
         Touch touch = touch_of(w, s, &part, size);
         u32 poisoned = note_reads(&touch, part.lanes, 0);
+        if (s->arg[ARG_FLAGS] & NOT_COHERENT) poisoned |= stale_reads(&touch, part.lanes);
         if (launch->probing && launch->overtaken && part.space == GLOBAL)
             EACH_OF(part.lanes, l)
                 if (is_overtaken(launch, party(w, s, l), address[l], size)) poisoned |= BIT[l];

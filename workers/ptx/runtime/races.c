@@ -260,6 +260,26 @@ static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
     return poisoned ? poisoned | spread : 0;
 }
 
+/* The read-only cache need not see what another thread wrote in this launch, whatever orders the
+   two. Returns the lanes whose value is to be poisoned. */
+static u32 stale_reads(const Touch *t, u32 mask) {
+    const Access *writes = layer_to_read(t->shadow, WRITES);
+    Launch *launch = t->warp->launch;
+    u32 poisoned = 0;
+    EACH_OF(writes && launch->request->may_doubt ? mask : 0, l) {
+        Access last = writes[t->offset[l] >> t->shadow->shift];
+        if (!last) continue;
+        Party reader = party(t->warp, t->step, l);
+        Party writer = {block_at(launch, serial_at(launch, TIME_OF(last))), last & TAG_THREAD,
+                        (u32)last >> TAG_STEP_SHIFT};
+        if (writer.block == reader.block && writer.thread == reader.thread) continue;
+        u64 address = launch->request->regions[t->region].address + t->offset[l];
+        if (doubt(launch, (Fault){"stale_read", reader, writer, address, t->size, t->region}))
+            poisoned |= BIT[l];
+    }
+    return poisoned;
+}
+
 enum { AGREES = TAG_WARP_AGREES | TAG_OTHERS_AGREE };
 
 /* A write to a cell that others have touched lately. Returns what to add to its tag. */

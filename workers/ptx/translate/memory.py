@@ -110,9 +110,10 @@ def _load_or_store(emitter: Emitter, opcode: Opcode, operands: Operands) -> None
         flags |= native.STRONG
     if id(emitter.instruction) in emitter.stores_of_sums and flags & 3 != native.LOCAL:
         flags |= native.LANES_AGREE
+    flags |= native.NOT_COHERENT * (opcode.maybe(("nc",)) is not None)
     is_parameter = opcode.maybe(("param", "param::entry", "param::func")) is not None
     count, kind = _VECTORS.get(opcode.maybe(_VECTORS) or "", 1), opcode.type()
-    opcode.ignore("L1::", "L2::", "weak", "nc", "ca", "cg", "cs", "lu", "wb", "wt")
+    opcode.ignore("L1::", "L2::", "weak", "ca", "cg", "cs", "lu", "wb", "wt")
     opcode.done()
     items, size = as_tuple(values), TYPE_BITS[kind] // 8
     if len(items) != count:
