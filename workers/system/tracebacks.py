@@ -24,8 +24,21 @@ _UNPACKED = re.compile(r".*/sources/[0-9a-f]{24}/")
 def error_line(error: BaseException) -> str:
     """The error's type and text, on one line."""
     text = error.msg if isinstance(error, SyntaxError) and error.msg else error_text(error)
+    text = _triton_mistake(error) or text
     words = abridged(" ".join(str(text).split()), MAX_LINE_CHARACTERS)
     return f"{type(error).__name__}{': ' if words else ''}{words}"
+
+
+def _triton_mistake(error: BaseException) -> str | None:
+    """The text of Triton's `CompilationError` has a dozen lines of source before the reason."""
+    if not type(error).__module__.startswith("triton.compiler"):
+        return None
+    while type(error.__cause__).__module__.startswith("triton.compiler") and error.__cause__:
+        error = error.__cause__  # That of the function which the kernel calls.
+    reason = getattr(error, "error_message", None) or error.__cause__
+    line = getattr(getattr(error, "node", None), "lineno", 0)
+    source = (getattr(error, "src", None) or "").splitlines()[line - 1 : line]
+    return f"{reason}, at `{source[0].strip()}`" if reason and source else None
 
 
 def error_text(error: BaseException) -> str:

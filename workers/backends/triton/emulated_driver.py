@@ -31,6 +31,7 @@ FLOATS |= {"fp64": "float64"}
 WARP = 32
 UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """The errors for which the autotuner passes over a configuration."""
+_TUNED = ", after a launch to tune it: name what it updates in `reset_to_zero` or `restore_value`"
 
 
 class EmulatedDriver:
@@ -137,17 +138,28 @@ class EmulatedDriver:
     def _run_configuration(
         self, tune: Callable[..., Any], tuner: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        """Runs the configuration that the runner asks for, as if tuning had chosen it."""
+        """Runs the configuration that the runner asks for, as if tuning had chosen it.
+
+        One more than there are stands for a card's first call, which tunes on the same tensors.
+        """
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         every = list(tuner.prune_configs(kwargs)) if len(tuner.configs) > 1 else tuner.configs
         state = self._configurations
-        state.count = max(state.count, len(every))
+        state.count = max(state.count, len(every) + (len(every) > 1))
+        is_first_call = len(every) > 1 and state.index == len(every)
         for tried in range(len(every)):
             chosen = every[(state.index + tried) % len(every)]
             if len(every) > 1:
-                state.used[tuner.base_fn.__name__] = _describe(chosen)
+                state.used[tuner.base_fn.__name__] = _describe(chosen) + _TUNED * is_first_call
             try:
                 with swapped(tuner, configs=[chosen]):
+                    if is_first_call:
+                        named = dict(zip(tuner.arg_names, args, strict=False))
+                        named |= kwargs | chosen.all_kwargs()
+                        tuner.pre_hook(named)
+                        tune(tuner, *args, **kwargs)
+                        tuner.post_hook(named, exception=None)
+                        tuner.pre_hook(named, reset_only=True)
                     return tune(tuner, *args, **kwargs)
             except UNUSABLE:
                 if tried == len(every) - 1:

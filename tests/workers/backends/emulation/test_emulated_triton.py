@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import need, with_results, write_files
+from tests.suite_files import write_suite
+from tests.support import need, run_suite, with_results, write_files
 
 pytestmark = pytest.mark.extras
 
@@ -108,3 +109,52 @@ def test_check_judges_a_wrapper_for_a_gpu_unchanged(tmp_path):
     custom = results["custom_op"][0]
     assert (custom["status"], custom["launches"]) == ("pass", 1), custom
     assert results["falls_back"][0]["cause"] == "never_launched"
+
+
+OTHERS = """
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def subtract(x, y, n, BLOCK: tl.constexpr, HOW: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        value = tl.load(x + i, i < n).to(tl.float32)
+        if HOW == "mistake":
+            value += tl.arange(0, 3)
+        tl.store(y + i, tl.load(y + i, i < n).to(tl.float32) - value, i < n)
+
+    def tuned(how="", **keys):
+        kernel = triton.autotune([triton.Config({"BLOCK": 64})] * 2, ["n"], **keys)(subtract)
+
+        def neg(x):
+            y = torch.zeros_like(x)
+            kernel[(1,)](x, y, x.numel(), HOW=how)
+            return y
+
+        return neg
+
+    resets, restores = tuned(reset_to_zero=["y"]), tuned(restore_value=["y"])
+    forgets, mistake = tuned(), tuned("mistake")
+"""
+
+
+def test_float8_tuning_on_the_callers_tensors_and_a_mistake_in_the_source(tmp_path):
+    need("triton")
+    write_files(tmp_path, {"k.py": OTHERS})
+    kernels = {name: {"entry": name} for name in ("resets", "restores", "forgets", "mistake")}
+    kernels["float8"] = {"entry": "resets", "dtypes": ["e4m3", "e5m2"]}
+    keys = {"op": "neg", "source": "k.py", "shapes": [[40]], "inputs": ["normal"]}
+    keys |= {"layouts": ["contiguous"], "directions": ["forward"], "emulate": "cuda"}
+    results = run_suite(tmp_path, write_suite(tmp_path, kernels, **keys), "-j", "1").by_kernel()
+    results = {name: [r for r in of if r.get("note") == "emulated"] for name, of in results.items()}
+    assert {name: [each["status"] for each in of] for name, of in results.items()} == {
+        "resets": ["pass"],
+        "restores": ["pass"],
+        "forgets": ["fail"],
+        "mistake": ["error"],
+        "float8": ["pass", "pass"],
+    }
+    assert {each["device_model"] for each in results["float8"]} == {"emulated sm_89"}
+    assert "`reset_to_zero`" in results["forgets"][0]["message"]
+    assert "power of 2, at `value += tl.arange(0, 3)`" in results["mistake"][0]["message"]
