@@ -3,6 +3,9 @@
 NVRTC has no host headers. These stand in for the parts of them that device code uses.
 """
 
+import re
+from collections.abc import Iterable
+
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
 from workers.backends.build import libc_names
@@ -10,6 +13,9 @@ from workers.backends.build.macros import CUDA_TYPES, macros
 
 PRELUDE = "orchestrate_prelude.h"
 STANDARD_FOLDER = "orchestrate_include"
+ABSENT_FOLDER = "orchestrate_absent"
+
+_BELOW = r"\w[\w.+-]*(?:/\w[\w.+-]*)*"
 
 # `long long` is what libcu++ declares under NVRTC, and a source may include both.
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
@@ -19,6 +25,8 @@ _STDINT = "".join(
     for bits, name in _INTEGERS.items()
 )
 _STDINT += "typedef long long intptr_t;\ntypedef unsigned long long uintptr_t;\n"
+# What glibc's headers give every source that nvcc compiles.
+_SHORT_NAMES = "typedef unsigned uint;\ntypedef unsigned short ushort;\ntypedef long ssize_t;\n"
 _MATHS = (
     "abs fabs fmax fmin fma fmod exp exp2 expm1 log log2 log10 log1p pow sqrt cbrt hypot sin cos "
     "tan asin acos atan atan2 sinh cosh tanh erf erfc lgamma ceil floor trunc round rint copysign "
@@ -77,11 +85,18 @@ _STANDARD = {
     "math": _MATH,
     "float": _FLOAT,
     "limits": _LIMITS,
-    **dict.fromkeys(("assert", "stdbool", "stddef", "stdio", "stdlib", "string"), ""),  # Built in.
+    "stdlib": _SHORT_NAMES,
+    **dict.fromkeys(("assert", "stdbool", "stddef", "stdio", "string"), ""),  # Built in.
 }
 _FROM_LIBCUXX = ("algorithm", "array", "limits", "tuple", "type_traits", "utility")
+_OF_CUB = (
+    *(f"block/block_{name}" for name in ("load", "store", "reduce", "scan", "radix_sort")),
+    *(f"warp/warp_{name}" for name in ("reduce", "scan")),
+)
+"""The real cub.cuh has the algorithms that the host starts too."""
 _HEADERS = {
     **{f"{name}.h": text for name, text in _STANDARD.items()},
+    "cub/cub.cuh": "".join(f"#include <cub/{part}.cuh>\n" for part in _OF_CUB),
     **{f"c{name}": f"#include <{name}.h>\n" for name in _STANDARD},
     **{
         name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
@@ -93,11 +108,18 @@ STANDARD_HEADERS = {
 }
 
 
+def absent(included: Iterable[str]) -> dict[str, bytes]:
+    """Empty headers, to be searched last: only host code needs one that NVRTC does not find."""
+    return {f"{ABSENT_FOLDER}/{name}": b"" for name in included if re.fullmatch(_BELOW, name)}
+
+
 def files_with_prelude(request: BuildRequest) -> dict[str, bytes]:
     """The kernel's files, and the header that goes before each source."""
     kernel = request.kernel
     files = dict(kernel.files)
-    lines = [f"#include <{name}.h>" for name in ("stdint", "math", "cuda_fp16", "cuda_bf16")]
+    lines = [
+        f"#include <{name}.h>" for name in ("stdint", "stdlib", "math", "cuda_fp16", "cuda_bf16")
+    ]
     defined = macros(kernel, request.variant, request.op, CUDA_TYPES)
     lines += [f"#define {name} {text}" for name, text in sorted(defined.items())]
     if header := libc_names.renaming_header(files.values(), entries_of(kernel).values()):

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
-from contextlib import chdir
+from collections.abc import Mapping, Sequence
+from contextlib import chdir, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from cuda import pathfinder
 from cuda.bindings import nvrtc as api
+from msgspec.structs import replace
 
 from workers.backends.arguments import entries_of
 from workers.backends.base import BuildRequest
@@ -22,6 +23,8 @@ from workers.backends.cuda import headers
 from workers.backends.cuda.gpus import build_mismatch
 from workers.backends.device import no_entry
 from workers.backends.device.program import Kind, Parameter
+from workers.model.kernel import Kernel
+from workers.model.result import Failed
 
 CUBIN, PTX, SYMBOLS = "kernel.cubin", "kernel.ptx", "symbols.json"
 MACRO_REDEFINED = 47
@@ -30,7 +33,14 @@ SUCCESS = api.nvrtcResult.NVRTC_SUCCESS
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s[^,]*?\.([subf])(\d+)\s([^,\[]*)(?:\[(\d+)\])?")
-_HOST_CODE = re.compile(rb"<<<|#\s*include\s*<(?:iostream|string|vector|thrust/|cub/device/)")
+_HOST_CODE = re.compile(
+    rb"<<<|\bint\s+main\s*\(|\bcuda(?:Malloc|Memcpy|Launch|Error_t|Stream_t)"
+    rb'|#\s*include\s*[<"](?:iostream|string>|vector>|thrust/|cub/device/|torch/|ATen/|c10/|cublas)'
+)
+_LEFT_OUT = (
+    '; NVRTC got only the device code and the headers that it has, and `compiler = "nvcc"` '
+    "takes host code too"
+)
 _HOST_OPTIMISATION = re.compile(r"-O[0-3]")
 
 
@@ -87,7 +97,28 @@ def architectures() -> list[int]:
 
 
 def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
+    """Raises `Failed`. Of sources that were written for nvcc, only the device code is compiled."""
     kernel = request.kernel
+    files = headers.files_with_prelude(request) | headers.STANDARD_HEADERS
+    if not any(map(_HOST_CODE.search, kernel.files.values())):
+        return _build(kernel, target, files)
+    from workers.backends.cuda.device_code import without_host_code
+
+    entries = entries_of(kernel).values()
+    names = [entry.partition("<")[0].rpartition(":")[2] for entry in entries]
+    words = re.findall(r"\w+", repr([*entries, kernel.constants(request.variant), kernel.flags]))
+    device, included = without_host_code(kernel.files, names, words)
+    try:
+        return _build(kernel, target, files | device | headers.absent(included), _LEFT_OUT)
+    except Failed:
+        with suppress(Failed):  # What looked like host code may be in a comment, or under `#if`.
+            return _build(kernel, target, files)
+        raise
+
+
+def _build(
+    kernel: Kernel, target: Sequence[str], files: Mapping[str, bytes], note: str = ""
+) -> NvrtcModule:
     entries = list(entries_of(kernel).values())
     source = "".join(f'#include "{path}"\n' for path in (headers.PRELUDE, *kernel.sources))
     options = [f"-I{folder}" for folder in kernel.include_dirs]
@@ -96,7 +127,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
     # NVRTC always optimises, and refuses the flag that nvcc's users are in the habit of.
     options += [flag for flag in kernel.flags if not _HOST_OPTIMISATION.fullmatch(flag)]
     searched = [*options, "-I.", f"-I{headers.STANDARD_FOLDER}"]
-    options = [*searched, *_toolkit_includes()]
+    options = [*searched, *_toolkit_includes(), *[f"-I{headers.ABSENT_FOLDER}"] * bool(note)]
 
     def make(folder: Path) -> Inputs:
         (folder / COMMANDS).write_text(f"# nvrtc {shlex.join([*options, *kernel.sources])}\n")
@@ -104,8 +135,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
             output = _compile(source, options, [headers.renamed(entry) for entry in entries])
             (folder / LOG).write_text(output.log, "utf-8")
             if not output.cubin:
-                has_host_code = any(map(_HOST_CODE.search, kernel.files.values()))
-                _raise_build_error(source, options, entries, output, folder, has_host_code)
+                _raise_build_error(source, options, entries, output, folder, note)
         (folder / CUBIN).write_bytes(output.cubin)
         (folder / PTX).write_text(output.ptx, "utf-8")
         (folder / SYMBOLS).write_bytes(msgspec.json.encode(output.symbols))
@@ -114,7 +144,6 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvrtcModule:
         inputs.watch(_toolkit_files())
         return inputs.result()
 
-    files = headers.files_with_prelude(request) | headers.STANDARD_HEADERS
     recipe = [repr(api.nvrtcVersion()), source, *options, *entries]
     folder = cached_build(files, recipe, make, kernel.folders)
     symbols = msgspec.json.decode((folder / SYMBOLS).read_bytes())
@@ -127,7 +156,7 @@ def _raise_build_error(
     entries: list[str],
     failed: NvrtcOutput,
     folder: Path,
-    has_host_code: bool,
+    note: str,
 ) -> None:
     """Finds why a build failed. If it compiles when no entry is asked for, an entry is missing."""
     bare = _compile(source, options, [])
@@ -141,10 +170,10 @@ def _raise_build_error(
             names, instance = _kernels(bare.ptx), f"{entry}<DTYPE>"
             if _compile(source, options, [headers.renamed(instance)]).cubin:
                 names.append(instance)
-            raise no_entry("__global__ function", entry, names, folder, alone.log)
-    message = f"does not compile: {first_error(failed.log)}"
-    if has_host_code:
-        message += '; NVRTC takes device code only, and `compiler = "nvcc"` takes host code too'
+            missing = no_entry("__global__ function", entry, names, folder, alone.log)
+            missing.failure = replace(missing.failure, message=f"{missing}{note}")
+            raise missing
+    message = f"does not compile: {first_error(failed.log)}{note}"
     raise build_error("compile", message, failed.log, folder)
 
 

@@ -130,6 +130,33 @@ def test_the_python_api_emulates(folder):
     assert {each.check for each in run} == {"race"}
 
 
+def test_a_file_for_nvcc_needs_no_change_and_float8_gets_its_card(folder):
+    header = """
+        #include <cublas_v2.h>
+        #include <iostream>
+        cublasHandle_t handle;
+        #define BOTH __host__ __device__
+        typedef __nv_fp8_e4m3 narrow;
+        BOTH inline uint first(uint block) { return 256 * block; }
+        void check(cublasStatus_t status) { if (status) std::cerr << "}"; }
+    """
+    source = """
+        #include <cuda_fp8.h>
+        #include <torch/extension.h>
+        #include "common.h"
+        using namespace std;
+        template <class T> __global__ void neg(const T *x, T *y, int64_t n) {
+            int i = first(blockIdx.x) + threadIdx.x;
+            if (i < n) y[i] = T(-float(x[i]));
+        }
+        int main() { neg<float><<<1, 1>>>(nullptr, nullptr, 0); }
+    """
+    write_files(folder, {"k.cu": source, "common.h": header})
+    keys = {"op": "neg", "entry": "neg<narrow>", "shapes": [[300]], "inputs": ["normal", "wide"]}
+    results = orchestrator.check(folder / "k.cu", dtypes=["e4m3"], emulate="cuda", **keys)
+    assert {(each.status, each.device_model) for each in results} == {("pass", "emulated sm_89")}
+
+
 def test_a_wrong_emulator_is_a_mistake(folder):
     misspelled = orchestrate(folder, "list", suite_of(folder, "right"), "--emulate", "cdua")
     assert misspelled.status == 2
