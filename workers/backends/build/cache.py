@@ -142,6 +142,10 @@ def _lay_out(folder: Path, files: Mapping[str, bytes], folders: Mapping[str, str
         if path != real:
             (link := folder / path).parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(os.path.relpath(folder / real, link.parent))
+    write_files(folder, files)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for path, content in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content)

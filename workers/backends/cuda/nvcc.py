@@ -23,7 +23,9 @@ LIBRARY = "kernel.so"
 COMPILED_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 STATUS_SOURCE = "orchestrate_status.cpp"
 STATUS_FUNCTION = "orchestrate_take_error"
-_OURS = ("take_error", "set_hook")
+_OURS = ("take_error", "set_hook", "alias")
+_EXPORTS = "orchestrate_exports.map"
+_EXPORTS_SCRIPT = {_EXPORTS: b"{ local: main; _Z*; };\n"}
 _RUNTIMES = re.compile(r"_|cuda[A-Z]")
 # The runtime is linked into the library, so only code in there can ask it for its last error.
 _STATUS = f"""\
@@ -74,10 +76,15 @@ def identity(kernel: Kernel, keep: bool = False) -> str:
 
 def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
     kernel, own = request.kernel, {STATUS_SOURCE: _STATUS}
+    pruning: list[str] = []
+    scripts: dict[str, bytes] = {}
     if request.device.emulator:
         flags, linked = map(stand_in_runtime.without_card, (kernel.flags, kernel.libraries))
         kernel = replace(kernel, flags=tuple(flags), libraries=tuple(linked))
         own |= stand_in_runtime.FILES
+        # What only `main` calls must not need a stand-in, so the linker drops it.
+        target = [*target, "-Xcompiler=-ffunction-sections"]
+        pruning, scripts = ["--gc-sections", f"--version-script={_EXPORTS}"], _EXPORTS_SCRIPT
     nvcc = find_nvcc(kernel.compiler or "") or str(kernel.compiler)
     common = [nvcc, *target, "-Xcompiler=-fPIC", "-O2", "-lineinfo"]
     common += [f"-I{folder}" for folder in kernel.include_dirs]
@@ -93,7 +100,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
     shared = list(filter(libraries.is_shared, (*kernel.libraries, *kernel.sources)))
     link = [*kernel.flags, "-shared", *objects, *own, *libraries.shared_arguments(shared)]
     link += [libraries.library_argument(name) for name in kernel.libraries if name not in shared]
-    link += _linker(["-Bsymbolic", *libraries.run_path(link)])
+    link += _linker(["-Bsymbolic", *pruning, *libraries.run_path(link)])
     commands.append([*common, *link, "-o", LIBRARY])
     loaded = [*libraries.load_order(kernel, shared), LIBRARY]
 
@@ -109,7 +116,7 @@ def build(request: BuildRequest, target: Sequence[str]) -> NvccLibrary:
         libraries.note_definitions(kernel, objects, folder)
         return inputs.result()
 
-    files = headers.files_with_prelude(request) | own
+    files = headers.files_with_prelude(request) | own | scripts
     folder = cached_build(files, [repr(commands)], make, kernel.folders, identity(request.kernel))
     if request.device.emulator:
         stand_in_runtime.require_stand_ins([folder / name for name in loaded])

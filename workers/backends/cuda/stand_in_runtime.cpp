@@ -31,8 +31,15 @@ std::map<const void *, Symbol> &symbols() {
     return *all;
 }
 
+// A variable's copy in host code that was compiled apart, and the one that nvcc registers.
+std::map<const void *, const void *> &aliases() {
+    static auto *all = new std::map<const void *, const void *>;
+    return *all;
+}
+
 std::vector<Configuration> pending;
 int64_t (*hook)(const char *, const int64_t *, int);
+constexpr size_t MEMORY = size_t(40) << 30, PITCH = 512;
 char handle;  // Stands for every stream and event.
 
 template <class... Words> int64_t ask(const char *what, Words... given) {
@@ -67,12 +74,26 @@ cudaError_t allocate(void **pointer, size_t size) {
     return *pointer ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
+cudaError_t copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+                      size_t rows) {
+    for (size_t i = 0; i < rows; i++)
+        copy((char *)to + i * to_pitch, (const char *)from + i * from_pitch, width);
+    return cudaSuccess;
+}
+
+cudaError_t fill_rows(void *to, size_t pitch, int byte, size_t width, size_t rows) {
+    for (size_t i = 0; i < rows; i++) fill((char *)to + i * pitch, byte, width);
+    return cudaSuccess;
+}
+
 cudaError_t release(void *pointer) {
     if (pointer) ask("free", pointer);
     return cudaSuccess;
 }
 
-char *variable(const void *symbol) { return (char *)about("variable", symbol); }
+char *variable(const void *symbol) {
+    return (char *)about("variable", aliases().count(symbol) ? aliases()[symbol] : symbol);
+}
 
 cudaError_t to_symbol(const void *symbol, const void *from, size_t size, size_t offset) {
     char *start = variable(symbol);
@@ -125,11 +146,17 @@ int attribute(cudaDeviceAttr which) {
 
 #define API(name, parameters, result) \
     cudaError_t name parameters { return result; }
-#define NOTHING(name, parameters) API(name, parameters, cudaSuccess)
+// By its symbol alone, since the parameters of some differ between releases.
+#define NOTHING(name)                       \
+    cudaError_t nothing_##name() asm(#name); \
+    cudaError_t nothing_##name() { return cudaSuccess; }
 
 extern "C" {
 
 void orchestrate_set_hook(decltype(hook) given) { hook = given; }
+int orchestrate_alias(const void *copy, const void *registered) {
+    return aliases().emplace(copy, registered).second;
+}
 
 // What nvcc's own code calls. Its wrapper has the fat binary's address after two integers.
 void **__cudaRegisterFatBinary(void *wrapper) { return ((void ***)wrapper)[1]; }
@@ -192,7 +219,7 @@ API(cudaOccupancyMaxActiveBlocksPerMultiprocessor,
 API(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
     (int *blocks, const void *kernel, int threads, size_t shared, unsigned),
     give(blocks, about("occupancy", kernel, threads, shared)))
-NOTHING(cudaFuncSetCacheConfig, (const void *, cudaFuncCache))
+NOTHING(cudaFuncSetCacheConfig)
 
 API(cudaMalloc, (void **pointer, size_t size), allocate(pointer, size))
 API(cudaMallocAsync, (void **pointer, size_t size, cudaStream_t), allocate(pointer, size))
@@ -207,6 +234,23 @@ API(cudaMemsetAsync, (void *to, int byte, size_t size, cudaStream_t), fill(to, b
 API(cudaMemcpy, (void *to, const void *from, size_t size, cudaMemcpyKind), copy(to, from, size))
 API(cudaMemcpyAsync, (void *to, const void *from, size_t size, cudaMemcpyKind, cudaStream_t),
     copy(to, from, size))
+API(cudaMallocPitch, (void **pointer, size_t *pitch, size_t width, size_t rows),
+    allocate(pointer, rows * (*pitch = (width + PITCH - 1) / PITCH * PITCH)))
+API(cudaMemcpy2D, (void *to, size_t a, const void *from, size_t b, size_t w, size_t h, cudaMemcpyKind),
+    copy_rows(to, a, from, b, w, h))
+API(cudaMemcpy2DAsync,
+    (void *to, size_t a, const void *from, size_t b, size_t w, size_t h, cudaMemcpyKind, cudaStream_t),
+    copy_rows(to, a, from, b, w, h))
+API(cudaMemset2D, (void *to, size_t pitch, int byte, size_t w, size_t h),
+    fill_rows(to, pitch, byte, w, h))
+API(cudaMemset2DAsync, (void *to, size_t pitch, int byte, size_t w, size_t h, cudaStream_t),
+    fill_rows(to, pitch, byte, w, h))
+API(cudaMemGetInfo, (size_t *unused, size_t *all), give(unused, *all = MEMORY))
+API(cudaHostRegister, (void *host, size_t size, unsigned), (ask("share", host, size), cudaSuccess))
+API(cudaHostUnregister, (void *host), release(host))
+API(cudaHostGetDevicePointer, (void **device, void *host, unsigned), give(device, host))
+NOTHING(cudaMemAdvise)
+NOTHING(cudaMemPrefetchAsync)
 API(cudaMemcpyToSymbol, (const void *to, const void *from, size_t size, size_t at, cudaMemcpyKind),
     to_symbol(to, from, size, at))
 API(cudaMemcpyToSymbolAsync,
@@ -228,7 +272,7 @@ API(cudaDriverGetVersion, (int *version), give(version, CUDART_VERSION))
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *found, int) {
     memset(found, 0, sizeof *found);
     snprintf(found->name, sizeof found->name, "emulated sm_%d", (int)ask("architecture"));
-    found->totalGlobalMem = size_t(40) << 30;
+    found->totalGlobalMem = MEMORY;
 #define SET(field, which) found->field = attribute(cudaDevAttr##which)
     SET(major, ComputeCapabilityMajor), SET(minor, ComputeCapabilityMinor);
     SET(multiProcessorCount, MultiProcessorCount), SET(warpSize, WarpSize);
@@ -248,24 +292,32 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *found, int) {
 
 const char *cudaGetErrorName(cudaError_t error) { return error ? "cudaError" : "cudaSuccess"; }
 const char *cudaGetErrorString(cudaError_t error) { return error ? "an error" : "no error"; }
-NOTHING(cudaGetLastError, ())
-NOTHING(cudaPeekAtLastError, ())
-NOTHING(cudaSetDevice, (int))
-NOTHING(cudaDeviceSynchronize, ())
-NOTHING(cudaDeviceSetCacheConfig, (cudaFuncCache))
+NOTHING(cudaGetLastError)
+NOTHING(cudaPeekAtLastError)
+NOTHING(cudaDeviceSetLimit)
+NOTHING(cudaDeviceSetSharedMemConfig)
+NOTHING(cudaProfilerStart)
+NOTHING(cudaProfilerStop)
+NOTHING(cudaSetDeviceFlags)
+NOTHING(cudaSetDevice)
+NOTHING(cudaDeviceSynchronize)
+NOTHING(cudaDeviceSetCacheConfig)
 API(cudaStreamCreate, (cudaStream_t *stream), give(stream, &handle))
 API(cudaStreamCreateWithFlags, (cudaStream_t *stream, unsigned), give(stream, &handle))
 API(cudaStreamCreateWithPriority, (cudaStream_t *stream, unsigned, int), give(stream, &handle))
 API(cudaStreamIsCapturing, (cudaStream_t, cudaStreamCaptureStatus *status), give(status, 0))
-NOTHING(cudaStreamDestroy, (cudaStream_t))
-NOTHING(cudaStreamQuery, (cudaStream_t))
-NOTHING(cudaStreamSynchronize, (cudaStream_t))
-NOTHING(cudaStreamWaitEvent, (cudaStream_t, cudaEvent_t, unsigned))
+NOTHING(cudaStreamDestroy)
+API(cudaDeviceGetStreamPriorityRange, (int *least, int *most), give(least, *most = 0))
+NOTHING(cudaStreamSetAttribute)
+NOTHING(cudaStreamQuery)
+NOTHING(cudaStreamSynchronize)
+NOTHING(cudaStreamWaitEvent)
 API(cudaEventCreate, (cudaEvent_t *event), give(event, &handle))
 API(cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned), give(event, &handle))
 API(cudaEventElapsedTime, (float *milliseconds, cudaEvent_t, cudaEvent_t), give(milliseconds, 1))
-NOTHING(cudaEventDestroy, (cudaEvent_t))
-NOTHING(cudaEventRecord, (cudaEvent_t, cudaStream_t))
-NOTHING(cudaEventSynchronize, (cudaEvent_t))
+NOTHING(cudaEventDestroy)
+NOTHING(cudaEventQuery)
+NOTHING(cudaEventRecord)
+NOTHING(cudaEventSynchronize)
 
 }  // extern "C"

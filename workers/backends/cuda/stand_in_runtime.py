@@ -63,7 +63,7 @@ class StandInRuntime:
     def __init__(self, gpu: EmulatedGpu) -> None:
         self.gpu = gpu
         self._modules: dict[int, ptx.Module] = {}
-        self._allocated: dict[int, tuple[ptx.Allocation, Array]] = {}
+        self._allocated: dict[int, tuple[ptx.Allocation, Array | None]] = {}
         self._variables: dict[int, ptx.Allocation] = {}
         self._hook = _HOOK(self._answer)
         self.on_launch: Callable[[list[bytes]], None] = lambda parameters: None
@@ -108,6 +108,9 @@ class StandInRuntime:
         address = int(memory.ctypes.data + -memory.ctypes.data % ALIGNMENT)
         self._allocated[address] = ptx.Allocation(address, size, "cudaMalloc"), memory
         return address
+
+    def _share(self, address: int, size: int) -> None:
+        self._allocated[address] = ptx.Allocation(address, size, "cudaHostRegister"), None
 
     def _free(self, address: int) -> None:
         if self._allocated.pop(address, None) is None:

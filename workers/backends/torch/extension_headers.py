@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 FOLDER = "orchestrate_include"
+BINDS = "-DORCHESTRATE_BINDS"
 INSTALLED = Path(torch.__file__).parent / "include"
 _STREAMS = Path(__file__).with_name("stand_in_streams.h")
 _REPLACED = (
@@ -54,16 +55,21 @@ def stand_ins() -> dict[str, bytes]:
     return {f"{FOLDER}/{name}": text for name, text in headers.items()}
 
 
+def without_front_end() -> dict[str, bytes]:
+    """Leaves out `torch::nn`, `torch::autograd` and the like, which few extensions use."""
+    return {f"{FOLDER}/torch/{name}.h": _BINDINGS for name in ("extension", "torch")}
+
+
 def lighter(words: Collection[bytes]) -> dict[str, bytes]:
     """Leaves out the C++ front end, and every op that is not among these words.
 
     nvcc parses them three times, which is most of a build.
     """
-    headers = {"torch/extension.h": _BINDINGS, "torch/torch.h": _BINDINGS}
+    headers = {}
     for name in ("ATen/Functions.h", "ATen/NativeFunctions.h"):
         text = (INSTALLED / name).read_bytes()
         kept = words_of(_OP_HEADER.sub(b"", text)).union(words)
         kept |= {word.removesuffix(end) for word in kept for end in (b"_", b"_out", b"_outf")}
         unused = {found[0] for found in _OP_HEADER.finditer(text) if found[1] not in kept}
         headers[name] = b"".join(line for line in text.splitlines(True) if line not in unused)
-    return {f"{FOLDER}/{name}": text for name, text in headers.items()}
+    return without_front_end() | {f"{FOLDER}/{name}": text for name, text in headers.items()}

@@ -1,5 +1,7 @@
 """Candidates with a CUDA extension, on a torch that has no GPU."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.definition_files import axes, code, solution, tensors, workload, write_json
@@ -35,12 +37,15 @@ ANSWER = '''
     #include <ATen/cuda/CUDAContext.h>
     #include <c10/cuda/CUDAGuard.h>
 
-    template <class T> __global__ void row_sums(const T *x, T *y, int k) {
+    __constant__ float least = 1;
+    __host__ __device__ int half_of(int n) { return n / 2; }
+
+    template <class T> static __global__ void row_sums(const T *x, T *y, int k) {
         __shared__ T partial[64];
         T sum = 0;
-        for (int j = threadIdx.x; j < k; j += 64) sum += max(x[blockIdx.x * k + j], T(0));
+        for (int j = threadIdx.x; j < k; j += 64) sum += max(x[blockIdx.x * k + j], T(least));
         partial[threadIdx.x] = sum;
-        for (int step = 32; step > 0; step /= 2) {
+        for (int step = 32; step > 0; step = half_of(step)) {
             __syncthreads();
             if (threadIdx.x < step) partial[threadIdx.x] += partial[threadIdx.x + step];
         }
@@ -52,6 +57,8 @@ ANSWER = '''
         TORCH_CHECK(x.device().type() == torch::kCUDA);
         const at::cuda::OptionalCUDAGuard guard(device_of(x));
         auto y = torch::empty({x.size(0)}, torch::dtype(x.dtype()).device(torch::kCUDA)).cuda();
+        float zero = max(half_of(1), 0);
+        cudaMemcpyToSymbol(least, &zero, sizeof zero);
         AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "relu_sum", [&] {
             row_sums<<<x.size(0) + extra, 64, 0, at::cuda::getCurrentCUDAStream()>>>(
                 x.contiguous().data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), x.size(1));
@@ -68,6 +75,27 @@ ANSWER = '''
     class ModelNew(nn.Module):
         def forward(self, x):
             return extension.relu_sum(x.cuda(), EXTRA_BLOCKS)
+'''
+IN_A_MACRO = '''
+    import ctypes
+    import torch
+    from torch.utils.cpp_extension import load_inline
+
+    source = r"""
+    #if 0  // So it is split, but is quick to build whole too.
+    #include <torch/types.h>
+    #endif
+    #define KERNEL(name) __global__ void name(const float *x, float *y, int k)
+    KERNEL(add) { atomicAdd(y + blockIdx.x, fmaxf(x[blockIdx.x * k + blockIdx.y], 0)); }
+    extern "C" void run(const float *x, float *y, int m, int k) { add<<<dim3(m, k), 1>>>(x, y, k); }
+    """
+    path = load_inline("k", "", source, is_python_module=False, no_implicit_headers=True)
+
+    class ModelNew(torch.nn.Module):
+        def forward(self, x):
+            y = x.new_zeros(len(x))
+            ctypes.CDLL(path).run(*(ctypes.c_void_p(each.data_ptr()) for each in (x, y)), *x.shape)
+            return y
 '''
 FALLS_BACK = """
     import torch
@@ -100,15 +128,17 @@ def test_with_no_gpu_it_is_a_skip_that_says_what_it_needs(tmp_path):
 def test_emulated_it_is_judged_unchanged(tmp_path):
     if not find_nvcc("nvcc"):
         pytest.skip("optional: there is no nvcc")
-    # Both have one source, which takes minutes to build.
     extras = {"right.py": "0", "overruns.py": "1"}
     answers = {name: ANSWER.replace("EXTRA_BLOCKS", extra) for name, extra in extras.items()}
-    results = check(tmp_path, answers, "--emulate", "cuda")
+    answers["in_a_macro.py"] = IN_A_MACRO
+    results = check(tmp_path, answers, "--emulate", "cuda", "--tier", "values")
+    assert {r["status"] for r in results["in_a_macro"] if r.get("note") == "emulated"} == {"pass"}
     right = [each for each in results["right"] if each.get("note") == "emulated"]
     assert {(each["status"], each["launches"]) for each in right} == {("pass", 1)}, right
     wrong = [each for each in results["overruns"] if each.get("note") == "emulated"]
     assert {(each["check"], each["cause"]) for each in wrong} == {("memory", "out_of_bounds")}
-    assert "cuda.cu:" in wrong[0]["message"]
+    assert "cuda.cu:15" in wrong[0]["message"]
+    assert "cuda.cu.device.cu" in Path(wrong[0]["build_dir"], "build.sh").read_text()
 
 
 def test_a_solution_in_cuda_is_emulated(tmp_path):

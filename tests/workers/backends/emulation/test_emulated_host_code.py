@@ -42,6 +42,19 @@ SOURCE = """
     }
 
     HOST(right) { run(x, y, n, n, true, false); }
+    HOST(by_rows) {
+        float *rows, *mapped, host[64];
+        size_t pitch;
+        CHECK(cudaMallocPitch(&rows, &pitch, 4, n));
+        CHECK(cudaMemcpy2D(rows, pitch, x, 4, 4, n, cudaMemcpyDefault));
+        CHECK(cudaMemcpy2D(host, 4, rows, pitch, 4, n, cudaMemcpyDefault));
+        CHECK(cudaHostRegister(host, sizeof host, cudaHostRegisterMapped));
+        CHECK(cudaHostGetDevicePointer(&mapped, host, 0));
+        run(x, y, n, n, true, false);
+        scale<-1><<<1, 64, 256>>>({mapped, y}, n);
+        CHECK(cudaHostUnregister(host));
+    }
+    int main() { return cudaGraphLaunch(nullptr, nullptr); }
     HOST(copies_too_much) { run(x, y, n, n - 1, true, false); }
     HOST(does_not_ask) { run(x, y, n, n, false, false); }
     HOST(frees_early) { run(x, y, n, n, true, true); }
@@ -57,7 +70,7 @@ def test_a_launcher_runs_and_its_mistakes_are_named(tmp_path):
     if not find_nvcc("nvcc"):
         pytest.skip("optional: there is no nvcc")
     write_files(tmp_path, {"k.cu": SOURCE, "graph.cu": GRAPH})
-    entries = ("right", "copies_too_much", "does_not_ask", "frees_early")
+    entries = ("right", "by_rows", "copies_too_much", "does_not_ask", "frees_early")
     kernels = {entry: {"entry": entry} for entry in entries} | {"graph": {"source": "graph.cu"}}
     keys = {"op": "neg", "source": "k.cu", "compiler": "nvcc", "flags": ["-arch", "sm_80"]}
     keys |= {"shapes": [[33]], "inputs": ["normal"], "layouts": ["contiguous"]}
@@ -65,6 +78,7 @@ def test_a_launcher_runs_and_its_mistakes_are_named(tmp_path):
     found = {each["kernel"]: each for each in results.results if each.get("note") == "emulated"}
     assert {name: (each["status"], each.get("cause")) for name, each in found.items()} == {
         "right": ("pass", None),
+        "by_rows": ("pass", None),
         "copies_too_much": ("fail", "out_of_bounds"),
         "does_not_ask": ("error", "shared_size"),
         "frees_early": ("fail", "out_of_bounds"),
