@@ -120,6 +120,7 @@ def _facts(op: Op) -> Iterator[tuple[str, str]]:
     variant = op.variant(op.default_dtype)
     yield "signature", op.signature
     yield from inferred_facts(op.spec) if op.spec else [("shape", _shape(op))]
+    yield "optional", ", ".join(op.statistics)
     yield "attrs", _attrs(op)
     yield "needs", "; ".join(op.where)
     yield "dtypes", f"{', '.join(op.kinds)} types; by default {variant.dtype}"

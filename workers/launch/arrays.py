@@ -225,11 +225,14 @@ class ArrayCaller(Caller):
         """Matches what the kernel returned to the names of the outputs."""
         names = self._op.read_and_written(direction)[1]
         inplace = self.kernel.memory.inplace
-        if returned is None and all(name in inplace for name in names):
-            return {name: arrays[inplace[name]] for name in names}
+        needed = [name for name in names if name not in self._op.statistics]
+        if returned is None and all(name in inplace for name in needed):
+            return {name: arrays[inplace[name]] for name in names if name in inplace}
         items = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if direction == "forward" and len(items) == len(names) + len(self.kernel.buffers):
-            names = [*names, *self.kernel.buffers]
+        if direction == "forward":
+            buffers = list(self.kernel.buffers)
+            choices = (names + buffers, needed + buffers, names, needed)
+            names = next((each for each in choices if len(each) == len(items)), names)
         if len(items) != len(names) or any(item is None for item in items):
             count = sum(item is not None for item in items)
             message = f"the kernel must return {', '.join(names)}, but returned {count} arrays"

@@ -8,7 +8,8 @@ write into comes from `np.zeros_like(x, shape=...)`. The functions below take ei
 and allow each of the formulas that kernels use for them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ Analysed = list[tuple[Array, ErrorBound]]
 Amendment = Callable[[Values, Direction, Analysed], Analysed]
 """Adds to the bounds what no graph shows, such as elements that the op leaves undefined."""
 
-FROM_THE_GRAPH = "[carried through the reference's steps](bounds.md)"
+FROM_THE_GRAPH = "carried through the reference's steps"
 
 
 def derived(*, amend: Amendment | None = None, rounds_steps: bool = True, **fields: Any) -> Op:
@@ -95,6 +96,40 @@ sigmoid, softplus, silu, gelu, gelu_tanh, rsqrt = (
     partial(_function, name)
     for name in ("sigmoid", "softplus", "silu", "gelu", "gelu_tanh", "rsqrt")
 )
+
+
+@contextmanager
+def unrounded(like: Any) -> Iterator[None]:
+    """Within it a 16-bit kernel may round only the operands of products. `like` is any input."""
+    if isinstance(like, np.ndarray):
+        yield
+        return
+    from workers.ops.graph.algebra.bounded import model
+
+    before, model().everywhere = model().everywhere, None
+    try:
+        yield
+    finally:
+        model().everywhere = before
+
+
+def narrowed(x: Any) -> Any:
+    """An input of a wider dtype, which a 16-bit kernel may round to its own before using it."""
+    if isinstance(x, np.ndarray):
+        return x
+    from workers.ops.graph.arrays.tracked import result
+
+    return result(x.x, [x], [lambda g: g])
+
+
+def top_indices(x: Any, count: int) -> Any:
+    """Where each row's `count` largest are, largest first. As an output it allows any near tie."""
+    if isinstance(x, np.ndarray):
+        return np.argsort(-x, axis=-1, kind="stable")[..., :count]
+    from workers.ops.graph.algebra.choices import ranked
+    from workers.ops.graph.arrays.tracked import result
+
+    return result(ranked(x.x, x.ndim - 1, top_indices(x.x.value, count), True), [])
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

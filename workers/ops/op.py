@@ -218,6 +218,8 @@ class Op:
     logical: "Op | None" = None
     """Set in the op of a build with formats, to the op as declared: see `workers.ops.stored`."""
 
+    statistics: tuple[str, ...] = ()
+    """The last outputs, if they have no gradient and a kernel may leave them out, as an `lse`."""
     differentiable: tuple[str, ...] = ()
     gradient: Callable[[Values], Any] | None = None
     """Returns the gradient of each differentiable input."""
@@ -271,8 +273,9 @@ class Op:
 
     @cached_property
     def upstream(self) -> tuple[Tensor, ...]:
-        """The outputs that have a gradient: all but indices and masks."""
+        """The outputs that have a gradient: all but indices, masks and statistics."""
         outputs = self.parsed.outputs if self.differentiable else ()
+        outputs = tuple(out for out in outputs if out.name not in self.statistics)
         return tuple(out for out in outputs if out.dtype is None or "float" in out.dtype)
 
     @cached_property

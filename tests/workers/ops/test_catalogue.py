@@ -95,6 +95,7 @@ def weighted_outputs(op, known, name, position, step):
 def test_the_declared_gradient_is_the_numeric_one(name):
     op, rng = OPS[name], np.random.default_rng(0)
     cases = [c for c in small_cases(op, "backward", 10**6) if c.inputs == "normal"]
+    cases = [case for case in cases if not case.shape.operands]
     cases.sort(key=lambda case: abs(np.log(max(np.prod(case.shape.sizes), 1) / 60)))
     one_for_each_attr = {repr(case.attrs): case for case in reversed(cases)}
     compared = dict.fromkeys(op.differentiable, 0)

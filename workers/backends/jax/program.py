@@ -60,7 +60,7 @@ class JaxProgram(FrameworkProgram):
             def with_gradients(*varied: Any) -> list[Any]:
                 chosen = dict(zip(wanted, varied, strict=True))
                 outputs = as_tuple(entry(*(chosen.get(i, x) for i, x in enumerate(inputs))))
-                return [y for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+                return [y for y, dy in zip(outputs, upstream, strict=False) if dy is not None]
 
             _, transposed = jax.vjp(with_gradients, *(inputs[i] for i in wanted))
             return transposed([dy for dy in upstream if dy is not None])

@@ -40,7 +40,7 @@ def differentiate(
             chosen = dict(enumerate(inputs)) | dict(zip(wanted, varied, strict=True))
             returned = bind(case, function, keywords)(*chosen.values())
             outputs = returned if isinstance(returned, tuple | list) else [returned]
-            return [y for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+            return [y for y, dy in zip(outputs, upstream, strict=False) if dy is not None]
 
         _, transposed = jax.vjp(forward, *(inputs[at] for at in wanted))
         return transposed([dy for dy in upstream if dy is not None])

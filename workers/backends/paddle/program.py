@@ -101,7 +101,7 @@ class DynamicProgram(PaddleProgram):
             leaves[position].stop_gradient = False
         with self.launching():
             outputs = self.checked_call("forward", self.writable(leaves), keywords, *TENSOR)
-            pairs = zip(outputs, upstream, strict=True)
+            pairs = zip(outputs, upstream, strict=False)
             tracked = [(y, dy) for y, dy in pairs if dy is not None and not y.stop_gradient]
             if not tracked:
                 raise self.no_gradient("autograd does not track what it returns")
@@ -193,7 +193,7 @@ class StaticProgram(PaddleProgram):
             for source in sources:
                 source.stop_gradient = False
             outputs = self.checked_call("forward", fed[: len(inputs)], keywords, *STATIC_VALUE)
-            targets = [y for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+            targets = [y for y, dy in zip(outputs, upstream, strict=False) if dy is not None]
             if all(target.stop_gradient for target in targets):
                 raise self.no_gradient("autograd does not track what it returns")
             gradients = paddle.static.gradients(targets, sources, list(fed[len(inputs) :]))

@@ -34,7 +34,7 @@ def differentiate(
         tensor.stop_gradient = False
     returned = call(case, function, inputs, keywords)
     outputs = returned if isinstance(returned, tuple | list) else [returned]
-    pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+    pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=False) if dy is not None]
     ys, dys = map(list, zip(*pairs, strict=True))
     gradients = paddle.grad(ys, sources, dys, allow_unused=True)
     both = zip(sources, gradients, strict=True)

@@ -97,7 +97,7 @@ class TorchProgram(FrameworkProgram):
         leaves = [tensor.detach().requires_grad_(i in wanted) for i, tensor in enumerate(inputs)]
         with self._differentiating(), self.launching(), torch.enable_grad():
             outputs = self.checked_call("forward", self.writable(leaves), keywords, *TENSOR)
-            pairs = zip(outputs, upstream, strict=True)
+            pairs = zip(outputs, upstream, strict=False)
             tracked = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
             self.before_backward([y for y, _ in tracked])
             gradients: Arrays = torch.autograd.grad(

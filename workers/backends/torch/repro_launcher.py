@@ -36,6 +36,6 @@ def differentiate(
     given = [leaf.clone() for leaf in leaves] if case["writable"] else leaves
     returned = call(case, function, given, keywords)
     outputs = returned if isinstance(returned, tuple | list) else [returned]
-    pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=True) if dy is not None]
+    pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=False) if dy is not None]
     ys, dys = zip(*pairs, strict=True)
     return torch.autograd.grad(ys, [leaves[at] for at in wanted], dys, materialize_grads=True)

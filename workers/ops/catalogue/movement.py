@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from workers.model.bound import ErrorBound
+from workers.model.case import Shape
 from workers.model.dtypes import Array
 from workers.ops.bounds.summation import SUM_BOUND, scattered_bound
-from workers.ops.inputs import indices
-from workers.ops.op import Attr, Domain, Draw, Op, Values
+from workers.ops.derived import derived
+from workers.ops.inputs import indices, varied
+from workers.ops.op import Attr, Op, Values
+from workers.ops.segments import offsets_of, segment_of_row
 
 COPY_PROFILES = ("normal", "special", "wide")
 SUM_PROFILES = (*COPY_PROFILES, "whole", "ones", "ties", "positive", "small", "large")
@@ -36,20 +39,8 @@ def _scatter_add_bound(v: Values) -> ErrorBound:
     return scattered_bound(v, v.y, partial(_add_along_rows, index, v.k), terms)
 
 
-def _offsets(draw: Draw) -> Array:
-    """Offsets of segments of unequal lengths, some of them empty."""
-    m, s = draw.dims["m"], draw.dims["s"]
-    cuts = draw.rng.integers(0, m + 1, s - 1)
-    cuts = np.where(draw.rng.random(s - 1) < 0.3, draw.rng.choice([0, m, *cuts[:1]], s - 1), cuts)
-    return np.sort(np.concatenate([[0, m], cuts]))
-
-
-def _segment_of_row(offsets: Array) -> Array:
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-
-
 def _segment_sum(x: Array, offsets: Array) -> Array:
-    return _add_rows(_segment_of_row(offsets), len(offsets) - 1, x)
+    return _add_rows(segment_of_row(offsets), len(offsets) - 1, x)
 
 
 def _op(name: str, signature: str, summary: str, **more: Any) -> Op:
@@ -108,6 +99,25 @@ OPS = [
             v, v.dweight, partial(_add_rows, v.index, v.v), v.dy
         ),
     ),
+    derived(
+        name="token_position_embedding",
+        signature="weight[v,d], positional[p,d], index[b,s]:int32 -> y[b,s,d]",
+        dims=("b", "s", "d", "v", "p"),
+        summary="y[i,j] = weight[index[i,j]] + positional[j]",
+        where=("v > 0", "s <= p"),
+        domains={"index": indices("index", "v")},
+        reference=lambda weight, positional, index: weight[index] + positional[: index.shape[1]],
+        differentiable=("weight", "positional"),
+        profiles=(*COPY_PROFILES, "whole", "ties", "ones"),
+        shapes=[Shape((3, 7, 19, 11, 9))],
+        extra_cases=[
+            *varied((2, 3, 4, 5, 70), (0, 1, 8, 33, 65), positions=(0, 1, 2)),
+            (Shape((2, 8, 768, 50, 8)), "normal"),
+            (Shape((2, 9, 2, 66_001, 9)), "normal"),
+            (Shape((5, 1_024, 2, 3, 1_024)), "whole"),
+        ],
+        timed_sizes=(4, 256, 768, 4_096, 1_024),
+    ),
     _op(
         "scatter_add",
         "x[m,k], index[m,n]:int64, src[m,n] -> y[m,k]",
@@ -127,11 +137,11 @@ OPS = [
         "y[q] = the sum of rows offsets[q] to offsets[q+1] of x; 0 for an empty segment",
         dims=("m", "k", "s"),
         where=("s > 0",),
-        domains={"offsets": Domain(low=0, make=_offsets, ordered=True)},
+        domains={"offsets": offsets_of("m", "s")},
         reference=_segment_sum,
         error=lambda v: scattered_bound(v, v.y, partial(_segment_sum, offsets=v.offsets), v.x),
         bound=SUM_BOUND,
         profiles=SUM_PROFILES,
-        gradient=lambda v: v.dy[_segment_of_row(v.offsets)],
+        gradient=lambda v: v.dy[segment_of_row(v.offsets)],
     ),
 ]

@@ -11,7 +11,16 @@ from workers.ops.bounds.exponentials import Exponentials, growth, log_softmax, s
 from workers.ops.bounds.inexact import Inexact, exact
 from workers.ops.bounds.labels import logits_gradient
 from workers.ops.bounds.moments import inexact_squares
-from workers.ops.inputs import NO_MASKS, confident_rows, draw_indices, long_rows, split_rows, varied
+from workers.ops.derived import derived
+from workers.ops.inputs import (
+    NO_MASKS,
+    confident_rows,
+    draw_indices,
+    indices,
+    long_rows,
+    split_rows,
+    varied,
+)
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 
 IGNORE_INDEX = {"ignore_index": Attr(-100, others=(0,))}
@@ -326,5 +335,17 @@ OPS = [
         gradient=_cosine_gradient,
         gradient_error=_cosine_gradient_bound,
         without=NO_MASKS,
+    ),
+    derived(
+        name="log_loss",
+        signature="probs[*m,k], target[*m]:int32 -> y[*m]",
+        summary="−log(probs[target]): cross entropy after a softmax",
+        where=("k > 0",),
+        domains={"probs": Domain(0, 1, nan=False), "target": indices("target", "k")},
+        reference=lambda probs, target: -np.log(probs[np.arange(len(target)), target]),
+        differentiable=("probs",),
+        profiles=("normal", "wide", "small", "edges"),
+        shapes=[Shape((24, 37))],
+        extra_cases=[*varied((3, 5), (0, 1, 33, 66_001)), (Shape((2, 3, 5)), "normal")],
     ),
 ]

@@ -35,7 +35,10 @@ def _as_integers(function: Callable[..., Bounded], on_bools: Any) -> Callable[..
 
 
 def _is_larger(g: Any, y: Any, a: Any, b: Any) -> Any:
-    return np.where(a > b, g, np.where(a == b, g / 2, 0))
+    """Beside a NaN, and for a share of infinity at a tie, kernels differ."""
+    share: Any = np.where(a > b, g, np.where(a == b, g / 2, 0))
+    is_open = np.isnan(y.x.real) | ((a.x.value == b.x.value) & ~np.isfinite(g.x.real))
+    return result(share.x.unknown_at(is_open), [share], rounds=False)
 
 
 def _is_smaller(g: Any, y: Any, a: Any, b: Any) -> Any:
