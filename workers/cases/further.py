@@ -34,6 +34,8 @@ MODEL_SIZES = (128, 64, 256, 32, 8, 16, 1024, 4096, 512, 96, 80, 160, 384, 768, 
 MODEL_COUNTS = (64, 300)
 """For an attr that is the size of an axis, as `top` is."""
 MOST_WITH_ATTRS = {"standard": 64, "thorough": 4096}
+COSTLY_PAIRS, COSTLY_WITH_ATTRS = 3, 12
+"""The limits for a costly op at standard effort. Its large cases are thin, and mostly forward."""
 MOST_ATTR_PAIRS = 12
 MOST_FOR_ATTRS = 2**15
 FAR_SIZE = 19
@@ -102,6 +104,9 @@ class FurtherShapes:
         self._op, self._kernel, self._dims = planner.op, planner.kernel, planner.op.parsed.dims
         self._add, self._shape, self._usual = plan.add, plan.resizer.shape, planner.usual
         self._is_standard = planner.effort == "standard"
+        self._is_frugal = self._is_standard and self._op.is_costly
+        self._others = 1 if self._is_frugal else 2
+        """The size of the other dims in a large case."""
         self._is_elementwise = self._op.parsed.form == "elementwise"
 
     def add_all(self) -> None:
@@ -117,7 +122,7 @@ class FurtherShapes:
         # A row that outgrows a kernel's scratch takes another path, with faults of its own.
         longest = max(source.largest_size(LIGHT_COST // 2) * 5 // 4, LONG_ROW)
         for dim, size in product(self._row_dims(), dict.fromkeys((LONG_ROW, longest))):
-            shape, profiles = self._shape({dim: size}, {}, 2), self._values.for_long_rows
+            shape, profiles = self._shape({dim: size}, {}, self._others), self._values.for_long_rows
             self._add(shape, profiles, most=2 * LIGHT_COST, only_forward=self._is_standard)
         if not self._op.spec:  # A function's large shapes were found by running it.
             self._add_long_dims()
@@ -142,7 +147,8 @@ class FurtherShapes:
                 self._add(shape, usual + self._values.for_long_rows[:1], choice, most=LIGHT_COST)
         # The first dim is usually a batch, on which kernels dispatch least.
         wanted = product(MODEL_SIZES, self._dims[1:] or self._dims, choices)
-        for size, dim, choice in islice(wanted, MOST_WITH_ATTRS[self._planner.effort]):
+        count = COSTLY_WITH_ATTRS if self._is_frugal else MOST_WITH_ATTRS[self._planner.effort]
+        for size, dim, choice in islice(wanted, count):
             self._add(self._shape({dim: size}, choice), usual, choice, most=MOST_FOR_ATTRS)
 
     def _counts(self) -> Iterator[Attrs]:
@@ -160,11 +166,18 @@ class FurtherShapes:
             # Thorough effort has other long shapes, and must not lose this one.
             sizes = [size for size in self._plan.sizes[dim] if size > GRID_LIMIT]
             if not sizes or self._planner.effort == "thorough":
-                self._add(self._shape({dim: PAST_GRID_LIMIT}, {}, 2), self._usual, most=most)
+                shape = self._shape({dim: PAST_GRID_LIMIT}, {}, self._others)
+                is_forward = self._is_frugal and dim != self._dims[0]
+                self._add(shape, self._usual, most=most, only_forward=is_forward)
 
     def _add_pairs(self) -> None:
         """The largest are forward only, since each costs as much as a hundred other cases."""
         usual, is_standard, large = self._usual, self._is_standard, MOST_PAIRS
+        if self._is_frugal:
+            for pair in self._pairs()[:COSTLY_PAIRS]:
+                shape = self._shape(dict(zip(pair, PAIR, strict=True)), {}, 1)
+                self._add(shape, usual, most=LIGHT_COST, only_forward=True)
+            return
         if is_standard:
             is_first = self._planner.variant.dtype == self._kernel.variants[0].dtype
             large = LARGE_PAIRS if is_first and self._op.parsed.form == "dims" else 1

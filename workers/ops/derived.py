@@ -34,7 +34,7 @@ def derived(*, amend: Amendment | None = None, rounds_steps: bool = True, **fiel
 
     Without `rounds_steps`, a 16-bit kernel rounds only products' operands and `stored` values.
     """
-    op = Op(**{"bound": FROM_THE_GRAPH, **fields})
+    op = Op(**{"bound": FROM_THE_GRAPH, "is_costly": True, **fields})
     return replace(op, analyse=_Analysis(op, amend, rounds_steps))
 
 

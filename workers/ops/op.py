@@ -251,6 +251,8 @@ class Op:
     """The most that is generated for a dim beside `shapes`, as for one that the reference loops
     over in Python. Every other dim gets past 65,535.
     """
+    is_costly: bool = False
+    """Whether a case takes ten times the usual, so that standard effort derives fewer large ones."""
     timed_sizes: tuple[int, ...] | None = None
     """The shape that `bench` times by default, for an op whose dims usually differ in size."""
     spec: FunctionSpec | None = None

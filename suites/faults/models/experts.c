@@ -1,4 +1,4 @@
-/* A mixture of experts. Its routers rank by counting, and of equal experts take the last. */
+/* A mixture of experts. Its routers sort, and of equal experts take the last. */
 #include <stdlib.h>
 
 #include "../structured/faults.h"
@@ -11,22 +11,32 @@ enum fault {
 
 #define FOR(i, count) for (int64_t i = 0; i < (count); i++)
 
-static int64_t rank_of(const float *keys, int64_t count, int64_t j) {
-    int64_t rank = 0;
-    FOR(other, count) rank += keys[other] > keys[j] || (keys[other] == keys[j] && other > j);
-    return rank;
+static int best_first(const void *left, const void *right) {
+    const float *a = *(const float *const *)left, *b = *(const float *const *)right;
+    return *a != *b ? (*a < *b) - (*a > *b) : (a < b) - (a > b);
+}
+
+/* The places of the `top` largest keys. */
+static void find_best(const float *keys, int64_t count, int32_t *places, int64_t top) {
+    const float **order = malloc(count * sizeof *order);
+    FOR(j, count) order[j] = keys + j;
+    qsort(order, count, sizeof *order, best_first);
+    FOR(j, top) places[j] = order[j] - keys;
+    free(order);
 }
 
 static void keep_groups(enum fault fault, float *keys, int64_t e, int64_t groups, int64_t kept) {
     int64_t size = e / groups;
     float merits[groups];
+    int32_t best[groups + 1];
     FOR(group, groups) {
-        merits[group] = 0;
-        FOR(j, size) if (rank_of(keys + group * size, size, j) < 2 - FAULT(BEST_OF_GROUP))
-            merits[group] += keys[group * size + j];
+        const float *own = keys + group * size;
+        find_best(own, size, best, 2);
+        merits[group] = own[best[0]] + (FAULT(BEST_OF_GROUP) ? 0 : own[best[1]]);
     }
-    FOR(j, e) if (rank_of(merits, groups, j / size) >= kept)
-        keys[j] = FAULT(MASKS_WITH_ZERO) ? 0 : -INFINITY;
+    find_best(merits, groups, best, groups);
+    for (int64_t rank = kept; rank < groups; rank++)
+        FOR(j, size) keys[best[rank] * size + j] = FAULT(MASKS_WITH_ZERO) ? 0 : -INFINITY;
 }
 
 #define CHOSEN float *weights, int32_t *experts
@@ -46,10 +56,7 @@ static void route(enum fault fault, const DTYPE *logits, const float *bias, CHOS
             FOR(j, e) keys[j] = decode_float(format_of(BF16), encode_float(format_of(BF16), keys[j]));
         if (FAULT(AT_MOST_256)) for (int64_t j = 256; j < e; j++) keys[j] = -INFINITY;
         if (kept < groups) keep_groups(fault, keys, e, groups, kept);
-        FOR(j, e) {
-            int64_t rank = rank_of(keys, e, j);
-            if (rank < top) experts[rank] = j;
-        }
+        find_best(keys, e, experts, top);
         FOR(j, top) {
             if (FAULT(TIES_REPEAT) && j && keys[experts[j]] == keys[experts[j - 1]])
                 experts[j] = experts[j - 1];

@@ -111,6 +111,7 @@ def _pages(draw: Draw) -> Mapping[str, Array]:
     rng, (b, w), p, s = draw.rng, draw.shapes["page_table"], draw.dims["p"], draw.dims["s"]
     counts, room = _query_counts(draw), w * s
     page_table = rng.choice(p, (b, w), replace=b * w > p)
+    page_table = (page_table - page_table[:1, :1] - 1) % p  # The last page is in use.
     ends = rng.integers(1, w + 1, b) * s
     kinds = [rng.integers(1, room + 1, b), ends, ends - s + 1, ends - 1, counts]
     lengths = np.choose(rng.permutation(b + len(kinds))[:b] % len(kinds), kinds)

@@ -82,9 +82,9 @@ def _at_positions(x: Any, positions: Array, theta: float, rotary: int, interleav
 
 
 def _positions(draw: Draw) -> Array:
-    """Positions in no order, and under `far` past what a 16-bit integer holds."""
+    """Positions in no order, and under `late` past what a 16-bit integer holds."""
     shape = draw.shapes["positions"]
-    if draw.profile == "far":
+    if draw.profile == "late":
         return draw.rng.integers(2**15, 2**17, shape)
     return draw.rng.integers(0, draw.rng.choice([4, 300, 5_000], shape))
 
@@ -151,12 +151,12 @@ OPS = [
         domains={"positions": Domain(low=0, make=_positions)},
         reference=_at_positions,
         differentiable=("x",),
-        profiles=(*PROFILES, "far"),
-        own_profiles={"far": lambda draw: {}},
+        profiles=(*PROFILES, "late"),
+        own_profiles={"late": lambda draw: {}},
         shapes=[Shape((7, 3, 14))],
         extra_cases=[
             *varied((3, 2, 6), (0, 1, 33, 1_025), positions=(0, 1)),
-            *varied((5, 2, 2), (2, 64, 128, 256), ("normal", "far"), positions=(2,)),
+            *varied((5, 2, 2), (2, 64, 128, 256), ("normal", "late"), positions=(2,)),
             *varied((5, 2, 2), (64, 80, 128), positions=(2,), rotary=32, interleaved=True),
         ],
         timed_sizes=(256, 32, 128),

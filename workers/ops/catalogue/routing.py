@@ -74,7 +74,7 @@ def _distinct_experts(v: Values, direction: Direction, found: Analysed) -> Analy
     return [found[0], (found[1][0], replace(found[1][1], also_right=is_right))]
 
 
-def _clustered(draw: Draw, rows: int, e: int) -> Array:
+def _close(draw: Draw, rows: int, e: int) -> Array:
     """Logits that a 16-bit comparison takes for ties, though their scores differ in float32."""
     steps = draw.rng.permuted(np.tile(np.arange(e), (rows, 1)), axis=1)
     return 1 + steps * max(2 * draw.dtypes["logits"].unit, 2.0**-13)
@@ -148,9 +148,9 @@ OPS = [
         _SIZES,
         signature=f"logits[*m,e] -> {CHOSEN}",
         attrs=TOP,
-        own_profiles=_OWN | {"clustered": along_rows(_clustered, "logits")},
-        profiles=("normal", "negative", "masked", *_OWN, "clustered"),
-        gradient_profiles=("normal", "tied", "clustered", "tiny_dy", "huge_dy"),
+        own_profiles=_OWN | {"close": along_rows(_close, "logits")},
+        profiles=("normal", "negative", "masked", *_OWN, "close"),
+        gradient_profiles=("normal", "tied", "close", "tiny_dy", "huge_dy"),
     ),
     _router(
         "topk_sigmoid",
@@ -167,7 +167,7 @@ OPS = [
         "largest sum",
         _topk_sigmoid,
         [
-            (e, {"top": top, "groups": groups, "top_groups": kept})
+            (e, {"top": top, "groups": groups, "top_groups": kept, "scale": 2.5})
             for e, top, groups, kept in ((256, 8, 8, 4), (160, 6, 8, 3), (384, 8, 1, 1))
         ],
         attrs=TOP | SCALE | {"groups": Attr(4), "top_groups": Attr(2, others=(3,))},
