@@ -113,15 +113,6 @@ def unrounded(like: Any) -> Iterator[None]:
         model().everywhere = before
 
 
-def narrowed(x: Any) -> Any:
-    """An input of a wider dtype, which a 16-bit kernel may round to its own before using it."""
-    if isinstance(x, np.ndarray):
-        return x
-    from workers.ops.graph.arrays.tracked import result
-
-    return result(x.x, [x], [lambda g: g])
-
-
 def top_indices(x: Any, count: int) -> Any:
     """Where each row's `count` largest are, largest first. As an output it allows any near tie."""
     if isinstance(x, np.ndarray):

@@ -252,7 +252,7 @@ class Op:
     over in Python. Every other dim gets past 65,535.
     """
     is_costly: bool = False
-    """Whether a case takes ten times the usual, so that standard effort derives fewer large ones."""
+    """Whether a case takes ten times the usual, so that standard effort adds fewer large ones."""
     timed_sizes: tuple[int, ...] | None = None
     """The shape that `bench` times by default, for an op whose dims usually differ in size."""
     spec: FunctionSpec | None = None

@@ -75,7 +75,8 @@ def _large_sinks(draw: Draw) -> Mapping[str, Array]:
 
 def _packed(qkv: Any) -> Any:
     keys = np.arange(qkv.shape[1])
-    y, _ = attend(*np.transpose(qkv, (2, 0, 3, 1, 4)), sees(keys[None], keys, True, 0))
+    q, k, v = np.transpose(qkv, (2, 0, 3, 1, 4))
+    y, _ = attend(q, k, v, sees(keys[None], keys, True, 0))
     return np.swapaxes(y, 1, 2)
 
 
@@ -107,7 +108,8 @@ def _ragged(
     positions = np.arange(len(q)) + (k_offsets - q_offsets)[sequence + 1]
     visible = sees(positions, np.arange(len(k)), causal, window)
     visible &= sequence[:, None] == segment_of_row(k_offsets)
-    y, lse = attend(*(np.swapaxes(x, 0, 1)[None] for x in (q, k, v)), visible[None], **more)
+    q, k, v = (np.swapaxes(x, 0, 1)[None] for x in (q, k, v))
+    y, lse = attend(q, k, v, visible[None], **more)
     return np.swapaxes(y[0], 0, 1), lse[0].T
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from workers.model.case import Shape
 from workers.model.dtypes import Array
-from workers.ops.derived import derived, narrowed
+from workers.ops.derived import derived, stored
 from workers.ops.inputs import varied
 from workers.ops.op import Attr, Domain, Draw
 from workers.ops.segments import offsets_of, segment_of_row
@@ -43,7 +43,7 @@ def _places(draw: Draw) -> Array:
 
 
 def _combine(x: Any, places: Array, weights: Any) -> Any:
-    return np.where(places[..., None] >= 0, x[places] * narrowed(weights)[..., None], 0).sum(1)
+    return np.where(places[..., None] >= 0, x[places] * stored(weights)[..., None], 0).sum(1)
 
 
 def _by_expert(x: Any, weight: Any, rows: Array, experts: Array) -> Any:

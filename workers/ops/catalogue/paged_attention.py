@@ -103,7 +103,8 @@ def _query_counts(draw: Draw) -> Array:
         return np.ones(b, np.int64)
     counts: Array = np.minimum(np.diff(cuts(draw.rng, draw.dims["m"], b)), room)
     moved = np.minimum(np.cumsum(room - counts), draw.dims["m"] - counts.sum())
-    return counts + np.diff(moved, prepend=0)
+    counts += np.diff(moved, prepend=0)
+    return counts
 
 
 def _pages(draw: Draw) -> Mapping[str, Array]:

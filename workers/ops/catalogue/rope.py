@@ -9,7 +9,7 @@ from workers.model.bound import ErrorBound
 from workers.model.case import Shape
 from workers.model.dtypes import Array
 from workers.ops.bounds.inexact import exact
-from workers.ops.derived import derived, narrowed, unrounded
+from workers.ops.derived import derived, stored, unrounded
 from workers.ops.inputs import indices, varied
 from workers.ops.op import Attr, Domain, Draw, Op, Values
 
@@ -61,7 +61,7 @@ def _turned(x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:
 
 
 def _from_table(q: Any, k: Any, table: Any, positions: Array, interleaved: bool) -> Any:
-    cos, sin = np.split(narrowed(table[positions]), 2, 1)
+    cos, sin = np.split(stored(table[positions]), 2, 1)
     return _turned(q, cos, sin, interleaved), _turned(k, cos, sin, interleaved)
 
 

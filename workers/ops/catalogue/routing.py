@@ -77,7 +77,7 @@ def _distinct_experts(v: Values, direction: Direction, found: Analysed) -> Analy
 def _close(draw: Draw, rows: int, e: int) -> Array:
     """Logits that a 16-bit comparison takes for ties, though their scores differ in float32."""
     steps = draw.rng.permuted(np.tile(np.arange(e), (rows, 1)), axis=1)
-    return 1 + steps * max(2 * draw.dtypes["logits"].unit, 2.0**-13)
+    return np.asarray(1 + steps * max(2 * draw.dtypes["logits"].unit, 2.0**-13))
 
 
 def _router(
@@ -126,7 +126,7 @@ def _lowered(draw: Draw) -> dict[str, Array]:
 
 def _spread(draw: Draw, rows: int, e: int) -> Array:
     """Logits so far apart that the scores of all but a few experts underflow."""
-    return draw.rng.standard_normal((rows, e)) * draw.rng.choice([3, 30, 300], (rows, 1))
+    return draw.rng.normal(0, draw.rng.choice([3, 30, 300], (rows, 1)), (rows, e))
 
 
 _OWN = {"tied": _tied, "spread": along_rows(_spread, "logits")}
