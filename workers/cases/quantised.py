@@ -18,6 +18,7 @@ from workers.formats.tensor import Quantised, quantise, usual_sizes
 from workers.model.case import DEFAULT_PROFILE
 from workers.model.dtypes import FLOAT32, Array
 from workers.model.kernel import Numerics
+from workers.ops.op import Domain
 from workers.ops.stored import StoredGeometry, StoredOp
 
 AS_BITS = (DEFAULT_PROFILE, "special", "wide", "large", "small", "whole", "ones")
@@ -27,26 +28,35 @@ MIXED_EXPONENT = 24
 SPECIAL_SCALES = 3
 """One NaN hides every other fault in its sum, so an op that mixes elements gets only so many."""
 LARGEST_WHOLE = 15
+_UNUSED = Domain(make=lambda draw: np.zeros((), np.float32))
 
 
 def make_stored(maker: TensorMaker) -> dict[str, Array]:
     """The inputs of a `StoredOp`, as its kernel gets them."""
     op, geometry, inputs = maker.op, maker.geometry, maker.case.inputs
     assert isinstance(op, StoredOp) and isinstance(geometry, StoredGeometry)
-    logical = replace(maker, op=op.decoding, geometry=geometry.logical, dtypes=op.logical_dtypes)
-    tensors = logical.make()
+    profiles = {
+        name: inputs if isinstance(inputs, str) else inputs.get(name, DEFAULT_PROFILE)
+        for name in op.formats
+    }
+    as_bits = {
+        name: _UNUSED
+        for name, format in op.quantised_inputs.items()
+        if profiles[name] in AS_BITS or not all(field.rule for field in format.in_rule_order)
+    }
+    values = replace(op.decoding, domains={**op.decoding.domains, **as_bits})
+    tensors = replace(maker, op=values, geometry=geometry.logical, dtypes=op.logical_dtypes).make()
     dtypes = (op.logical_dtypes[tensor.name] for tensor in op.decoding.parsed.inputs)
     mixes = sum(dtype.kind == "float" for dtype in dtypes) > 1
     for name, format in op.formats.items():
-        profile = inputs if isinstance(inputs, str) else inputs.get(name, DEFAULT_PROFILE)
+        profile = profiles[name]
         drawer = _FieldDrawer(name, format, maker.rng, maker.numerics, mixes)
         found = Quantised(format, geometry.logical.shapes[name])
         given = {f.name: drawer.given(f, found, profile) for f in format.fields if f.given}
         if name in op.quantised_outputs:
             packed = replace(found, fields=given).packed(name)
         else:
-            has_rules = all(field.rule for field in format.in_rule_order)
-            if profile in AS_BITS or not has_rules:
+            if name in as_bits:
                 found.fields = {f.name: drawer.draw(f, found, profile) for f in format.fields}
             else:
                 found = quantise(format, tensors[name].reshape(found.shape), given)

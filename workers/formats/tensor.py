@@ -102,7 +102,7 @@ class Quantised:
         return self.seen_by(self.format.codes)
 
     def _shaped(self, values: Any) -> Array:
-        return np.array(np.broadcast_to(values, self.grid)).reshape(self.shape)
+        return np.broadcast_to(values, self.grid).reshape(self.shape)
 
     @cached_property
     def values(self) -> Array:
@@ -111,14 +111,16 @@ class Quantised:
     @cached_property
     def magnitudes(self) -> Array:
         """Σ|terms| of each value, with which the error of computing it in any order grows."""
-        sizes = {name: np.abs(values) for name, values in self._by_element.items()}
-        return self._shaped(evaluate(self.format.value, sizes, MAGNITUDES))
+        return self._of_sizes({name: np.abs(values) for name, values in self.fields.items()})
+
+    def _of_sizes(self, sizes: dict[str, Array]) -> Array:
+        by_element = Quantised(self.format, self.shape, sizes).seen_by(self.format.codes)
+        return self._shaped(evaluate(self.format.value, by_element, MAGNITUDES))
 
     @cached_property
     def reach(self) -> Array:
-        """A limit on every product of some of an element's finite factors."""
-        sizes = {n: np.where(np.isfinite(v), np.abs(v), 1).clip(1) for n, v in self.fields.items()}
-        return Quantised(self.format, self.shape, sizes).magnitudes
+        """A limit on every product of some of an element's factors."""
+        return self._of_sizes({n: np.fmax(np.abs(v), 1) for n, v in self.fields.items()})
 
     def line(self) -> tuple[Array, Array]:
         """Each element's step and offset: its value is step · code + offset."""

@@ -17,6 +17,9 @@ from workers.model.expressions import parse
 from workers.ops.op import Domain, Draw, Op
 from workers.ops.signature import Geometry, ShapeError, Signature, Sizes, Tensor, UnevenError
 
+MOST_VALUES = 9_000_000
+"""An op's extra case is left out if whole blocks make it larger: 65,539 rows of 128 still fit."""
+
 
 @dataclass(frozen=True)
 class StoredGeometry(Geometry):
@@ -118,11 +121,20 @@ def _stored(
     parts = (name + part.suffix for name, format in named for part in format.parts)
     kept = {field.name: getattr(decoding, field.name) for field in fields(Op)}
     kept.update(logical=op, domains={**op.domains, **dict.fromkeys(parts, _PACKED)})
-    return StoredOp(
+    whole = StoredOp(
         **kept,
         decoding=decoding,
         logical_dtypes=plain | dict.fromkeys(formats, next(floats, FLOAT32)),
     )
+    return replace(whole, extra_cases=[each for each in op.extra_cases if _fits(whole, each[0])])
+
+
+def _fits(op: Op, shape: Shape) -> bool:
+    attrs = op.default_attrs | shape.attrs
+    try:
+        return op.geometry(op.parsed.evened(shape, attrs), attrs).largest <= MOST_VALUES
+    except ShapeError:
+        return False
 
 
 def _drawn_by_field(draw: Draw) -> Array:

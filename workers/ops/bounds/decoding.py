@@ -5,7 +5,7 @@ errors grow with Σ|terms| of the formula, which does not cancel where a code me
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from workers.model.dtypes import Array, Dtype, round_to
 from workers.ops.bounds import finite_abs, is_whole, storage
 from workers.ops.bounds.summation import MATRIX_UNIT_DEPTH, TYPICAL_MARGIN
 from workers.ops.op import Values
+
+if TYPE_CHECKING:
+    from workers.formats.tensor import Quantised
 
 ROUNDINGS = 4
 """Of one value: two scales, the code and an offset."""
@@ -41,10 +44,12 @@ def operand(v: Values, name: str) -> Operand:
     return Operand(value, size, tensor.reach, tensor.format.has_offset, is_exact)
 
 
-def is_one_product(v: Values, name: str) -> bool:
-    """Whether each value is a code times at most one scale, which leaves no choice of order."""
-    tensor = v.decoded_from.get(name)
-    return tensor is None or (len(tensor.format.fields) <= 2 and not tensor.format.has_offset)
+def _is_one_product(tensor: "Quantised", narrow: Dtype) -> bool:
+    """Whether each value is a code times at most one scale, neither of which `narrow` changes."""
+    if len(tensor.fields) > 2 or tensor.format.has_offset:
+        return False
+    factors = tensor.fields.values() if narrow.size < 4 else ()
+    return all((round_to(x, narrow) == x)[np.isfinite(x)].all() for x in factors)
 
 
 def narrow_error(x: Operand, narrow: Dtype) -> Array:
@@ -56,15 +61,11 @@ def narrow_error(x: Operand, narrow: Dtype) -> Array:
 
 def decoded_bound(v: Values, name: str, pick: Callable[[Array], Array]) -> ErrorBound:
     """The bound of an output that is `pick` of an input's values."""
-    x, narrow = operand(v, name), storage(v)
-    tensor = v.decoded_from.get(name)
-    if tensor is None or (is_one_product(v, name) and narrow is v.compute):
+    tensor, narrow = v.decoded_from.get(name), storage(v)
+    if tensor is None or _is_one_product(tensor, narrow):
         return EXACT
+    x = operand(v, name)
     scale = ROUNDINGS * x.size
-    if is_one_product(v, name):  # Its scale, or its table of codes, may be narrowed first.
-        factors = tensor.fields.values()
-        if all((round_to(each, narrow) == each)[np.isfinite(each)].all() for each in factors):
-            return EXACT
     if narrow is not v.compute:
         scale = scale + narrow_error(x, narrow) * (narrow.unit / v.compute.unit)
     reach = pick(x.reach)

@@ -23,6 +23,8 @@ PRODUCTS = "k·Σ|terms| with the formats multiplied out; 0 for small whole numb
 
 AS_BITS = ("normal", "special", "wide", "large", "small", "whole", "ones")
 FOR_QUANTISERS = ("normal", "special", "wide", "large", "small", "ties", "shifted", "blocks")
+MANY_ROWS: ExtraCases = [(Shape((65_539, 1)), "normal")]
+"""Past a grid's limit. With one block in each row, it is beyond the work of a generated case."""
 
 
 def _blocks(name: str, reach: int, draw: Draw) -> Mapping[str, Array]:
@@ -114,6 +116,7 @@ def _fused(family: Sequence[Op], name: str, signature: str, last: str) -> Op:
         attrs=op.attrs,
         profiles=FOR_QUANTISERS,
         own_profiles=_by_block(last),
+        extra_cases=MANY_ROWS,
     )
 
 
@@ -172,7 +175,7 @@ OPS = (
         bound=NEAREST,
         profiles=(*FOR_QUANTISERS, "codes"),
         own_profiles=_by_block("x") | {"codes": _between_codes},
-        extra_cases=_each(("blocks", "codes"), *_ROWS, (259, 256)),
+        extra_cases=_each(("blocks", "codes"), *_ROWS, (259, 256)) + MANY_ROWS,
     ),
     Op(
         name="dequantize",
@@ -183,7 +186,7 @@ OPS = (
         bound=DECODED,
         decodes=("x",),
         profiles=(*AS_BITS, "positive"),
-        extra_cases=_each(("normal", "wide"), *_ROWS, (259, 256)),
+        extra_cases=_each(("normal", "wide"), *_ROWS, (259, 256)) + MANY_ROWS,
     ),
     Op(
         name="quantized_embedding",
