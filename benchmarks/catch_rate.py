@@ -28,7 +28,7 @@ from rich.table import Table
 from orchestrator.suite import load_suites
 from workers.backends.arguments import argument_expressions, as_number
 from workers.backends.base import NativeCall, Region
-from workers.cases.plan import ShapeFitter
+from workers.cases.fitting import ShapeFitter
 from workers.model.case import Case, Shape
 from workers.model.dtypes import DTYPES, round_to
 from workers.model.expressions import TensorFacts, parse

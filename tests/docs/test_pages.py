@@ -13,6 +13,7 @@ from orchestrator.suite.format import KernelTable, SuiteFile
 from orchestrator.suite.schema import schema_text
 from tests.docs.markdown import PAGES, all_blocks, blocks, prose
 from tests.support import REPOSITORY, run_suite, write_files
+from workers.cases.edits import EDITS
 from workers.cases.profiles import PROFILES
 from workers.model.dtypes import DTYPES
 
@@ -27,6 +28,7 @@ def test_the_generated_files_are_current():
 def test_every_key_dtype_and_profile_is_documented():
     words = set(re.findall(r"(?:`|^|\[)(\w+)", (DOCS / "suites.md").read_text(), re.MULTILINE))
     names = {*KernelTable.__struct_fields__, *SuiteFile.__struct_fields__, *DTYPES, *PROFILES}
+    names |= EDITS.keys()
     assert names - words == set()
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from orchestrator.suite import load_suites
 from tests.support import SUITES
 from tests.workers.real_worker import RealWorker
+from workers.model.job import RunCases
 from workers.model.result import FAILING
 
 EXPECTED = {
@@ -21,6 +22,7 @@ KINDS = {
     *("tail", "index-width", "empty", "non-finite", "range", "domain-edge", "accumulator"),
     *("ties-and-integers", "out-of-bounds", "unwritten", "side-effect", "layout", "state"),
     *("gradient", "ragged", "biased-sampler", "correlated-sampler", "hang", "precision", "formula"),
+    *("flat-slice", "clustered", "dispatch"),
 }
 NO_HINTS = {"name", "op", "source", "entry", "dtypes", "backward", "args", "flags", "timeout"}
 
@@ -63,8 +65,13 @@ def test_a_fault_is_reported_by_the_right_check(name, worker):
             return result.status == expected["status"]
         return result.status != "error" and result.failure.check == expected["check"]
 
-    others = []
-    for result in worker.results_of_every_variant(name):
+    others, results = [], worker.results_of_every_variant(name)
+    if "case" in expected:  # It comes late, and must be the reason: an ordinary case passes.
+        matrix = worker.matrix(name)
+        indices = [at for at, case in enumerate(matrix) if expected["case"] in matrix.id(case)]
+        first, *results = worker.submit(RunCases(*worker.build(name), [0, *indices], 60.0)).results
+        assert first.status == "pass"
+    for result in results:
         if result.status in FAILING:
             if is_expected(result):
                 return

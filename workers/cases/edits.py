@@ -111,9 +111,11 @@ def _near(edit: Edit) -> None:
         changed = np.where(is_hit, signed, rows)
     else:
         # A row of each kind, since a maximum or a sum must get past the number too.
-        few, kind = rng.random(rows.shape) < 0.15, np.arange(len(rows))[:, None] % 8
+        few, kind = rng.random(rows.shape) < 0.15, np.arange(len(rows))[:, None] % 10
         some = [np.where(few, each, rows) for each in (-number, number, signed)]
-        changed = np.choose(kind, [*some, near, -near, -number - np.abs(near), number, rows])
+        below = -number - near
+        whole = [near, -near, below, np.where(few, -number, below), number, -number]
+        changed = np.choose(kind, [*whole, *some, rows])
     if edit.dtype.kind == "int":
         limits = np.iinfo(edit.dtype.numpy)
         changed = changed.clip(max(limits.min, -(2**62)), min(limits.max, 2**62))

@@ -45,7 +45,7 @@ class SourceCases:
         self._attrs = [name for name in names if type(op.attrs[name].default) in (int, float)]
         self._factor = THOROUGH_FACTOR if planner.effort == "thorough" else 1
         self._names = {name.lower(): name for name in (*self._dims, *op.attrs)}
-        if planner.backend.convention == "native" and self._numbers.comparisons:
+        if planner.backend.convention == "native" and any(self._numbers.comparisons):
             self._names |= self._parameter_names()
 
     def _parameter_names(self) -> dict[str, str]:
@@ -71,7 +71,8 @@ class SourceCases:
         singles = [(c,) for each in compared for c in each if abs(c.value) > 2 or self._name_of(c)]
         together = list(islice(_together(compared), MOST_CONSIDERED))
         named = [clause for clause in (*singles, *together) if all(map(self._name_of, clause))]
-        self._add_paths([*named, *singles], edits)
+        reached = {c for each in compared[: self._numbers.reached] for c in each}
+        self._add_paths([each for each in (*named, *singles) if reached >= {*each}], edits)
         settings = chain(
             *(self._settings(clause, by_name=True) for clause in named),
             (each for clause in together for each in self._settings(clause, by_name=True)),

@@ -37,7 +37,10 @@ _NUMBER = r"(?<![\w.])\d+(?:\.\d+)?(?:e[+-]\d+)?(?![\w.])"
 """As `repr` writes it, which is how `_plain` leaves every literal."""
 _ARITHMETIC = re.compile(rf"{_NUMBER}(?: ?(?:\*\*|<<|//|[-+*/]) ?{_NUMBER}){{1,8}}")
 _BRACKETED = re.compile(rf"(?<![\w>\])])\( ?(-?{_NUMBER}) ?\)")
-_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*+(?! ?(?:[=!]=|[<>]=?|%) ?-?\d)")
+"""One that is compared with a number is no constant, whatever it was first given."""
+_KEYWORD = re.compile(r"(?<=[(,])\s*[a-z_\d]+(?: ?: ?\w+ ?)?=(?!=)")
+"""A keyword argument or its default. In capitals it is a constant, as Triton's are."""
 _CONSTANT = re.compile(
     r"# ?define (\w+) ([^\n]{1,80})$|\b(\w+)(?: ?: ?[\w.]+)? ?= ?([-\w.(][^\n,;{}=]{0,80})",
     re.MULTILINE,
@@ -71,6 +74,8 @@ class SourceNumbers(NamedTuple):
 
     comparisons: list[tuple[Comparison, ...]]
     """Those of each function or macro, in the source's order."""
+    reached: int
+    """How many of those the entry is seen to use."""
     mentioned: list[Number]
     """The size of every number, compared or not."""
 
@@ -97,12 +102,13 @@ def _read(
         left = max(left - len(content), 0)
     constants = _constants(texts)
     comparisons, mentioned = [], _mentioned(texts[0])
-    for definition in _nearest_first(texts[1:], entries)[:MOST_DEFINITIONS]:
+    definitions, reached = _nearest_first(texts[1:], entries)
+    for definition in definitions[:MOST_DEFINITIONS]:
         folded = _folded(_substituted(definition, constants))
         comparisons.append(_comparisons(folded))
         mentioned = mentioned + _mentioned(folded) + _mentioned(definition)
     distinct = {repr(number): number for number in mentioned}  # 20 is not 20.0.
-    return SourceNumbers([each for each in comparisons if each], list(distinct.values()))
+    return SourceNumbers(comparisons, reached or len(comparisons), list(distinct.values()))
 
 
 @lru_cache(maxsize=64)
@@ -131,7 +137,7 @@ def _constants(texts: list[str]) -> dict[str, str]:
     macros: dict[str, str] = {}
     assigned: dict[str, set[str]] = {}
     for text in texts:
-        for macro, body, name, value in _CONSTANT.findall(text):
+        for macro, body, name, value in _CONSTANT.findall(_KEYWORD.sub("", text)):
             if macro:
                 macros.setdefault(macro, body.strip())
             else:
@@ -174,8 +180,11 @@ def _evaluated(found: re.Match[str]) -> str:
     return found[0]
 
 
-def _nearest_first(texts: list[str], entries: tuple[str, ...]) -> list[str]:
-    """The top-level definitions: the entries, what they name, and so on; then the others."""
+def _nearest_first(texts: list[str], entries: tuple[str, ...]) -> tuple[list[str], int]:
+    """The top-level definitions: the entries, what they name, and so on; then all others.
+
+    Also returns how many come before those others.
+    """
     definitions = [part for text in texts for part in _TOP_LEVEL.split(text)]
     places: dict[str, list[int]] = {}
     for place, definition in enumerate(definitions):
@@ -186,7 +195,7 @@ def _nearest_first(texts: list[str], entries: tuple[str, ...]) -> list[str]:
         names = re.findall(r"\w+", definitions[place])
         order += [other for name in names for other in places.pop(name, ())]
     ranked = (definitions[place] for place in dict.fromkeys([*order, *range(len(definitions))]))
-    return list(ranked)
+    return list(ranked), len({*order})
 
 
 @lru_cache(maxsize=1024)

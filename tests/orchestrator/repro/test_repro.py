@@ -149,7 +149,7 @@ def test_each_back_ends_script_tells_wrong_from_right(tmp_path, backend):
     write_files(tmp_path, {path: source.replace("SCALE", "3")})
     direction = "backward" if backend in ("torch", "jax", "paddle") else "forward"
     keys = {"op": "square", "backend": backend, "source": path, "directions": [direction]}
-    layout = "transposed" if backend in ("python", "torch") else "contiguous"
+    layout = {"python": "far", "torch": "transposed"}.get(backend, "contiguous")
     write_suite(tmp_path, {"k": FEW_CASES | keys | {"shapes": [[3, 5]], "layouts": [layout]}})
     (failed,) = run_suite(tmp_path, "suite.toml", "-j", "1", "--effort", "quick").results
     if backend == "opencl" and failed["status"] == "skip":

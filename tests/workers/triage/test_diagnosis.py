@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import write_files
+from tests.support import SUITES, write_files
 from tests.workers.real_worker import from_file, worker_for
 from workers.model.job import Diagnose
 
@@ -158,3 +158,14 @@ def test_the_hint_names_every_input_that_is_overwritten(tmp_path):
     keys = {"op": "add", "source": "k.py", "shapes": [[5]], "inputs": ["normal"]}
     with worker_for(tmp_path, {"add": keys | {"layouts": ["contiguous"]}}) as worker:
         assert 'clobbers = ["a", "b"]' in worker.diagnose("add").hint
+
+
+def test_an_offset_of_32_bits_is_named_with_its_fix(tmp_path):
+    source = str(SUITES / "faults/structured/rare_paths.c")
+    args = ["x", "weight", "y", "m", "k", "int32(x.stride(0))", "eps"]
+    keys = {"op": "rms_norm", "source": source, "entry": "rms_norm_row_offset_32", "args": args}
+    keys |= {"shapes": [[19, 3], [20, 4]], "inputs": "normal", "layouts": ["stepped", "far"]}
+    with worker_for(tmp_path, {"k": keys}) as worker:
+        diagnosis = worker.diagnose("k")
+    assert diagnosis.case.layout == "far"
+    assert "(int64_t)row * stride" in diagnosis.hint and "layout != 'far'" in diagnosis.hint

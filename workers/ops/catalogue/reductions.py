@@ -75,7 +75,7 @@ def _variance_gradient_bound(v: Values) -> ErrorBound:
 
 def _std_gradient_bound(v: Values) -> ErrorBound:
     centred, variance = _moments_in_backward(v)
-    factor = (exact(v, v.dy[:, None]) / variance.sqrt().stored()).over(v.k)
+    factor = (exact(v, v.dy[:, None]) / variance.sqrt().stored()).stored().over(v.k)
     return (centred.stored() * factor.stored()).bound(v.dx)
 
 
