@@ -23,6 +23,13 @@ class UlpsUsed:
 
 def measure_ulps(case_data: CaseData, outputs: Mapping[str, Array], limit: float) -> UlpsUsed:
     used = UlpsUsed()
+    if case_data.op.logical:  # A quantised output is right by its codes, and has no ulps.
+        from workers.oracle.quantised_data import StoredData  # Most runs do without it.
+
+        assert isinstance(case_data, StoredData)
+        quantised = case_data.op.quantised_outputs
+        outputs = {name: array for name, array in outputs.items() if name not in quantised}
+        case_data = case_data.decoded
     for name, start, expected in case_data.pieces_of(outputs):
         got = outputs[name].reshape(-1)[start : start + expected.value.size]
         errors = ulp_errors(got, expected)

@@ -9,7 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator.suite import load_suites
-from tests.support import orchestrate, run_suite, write_files
+from tests.support import SUITES, need, orchestrate, run_suite, write_files
 from workers.model.case import Case, Shape
 
 
@@ -53,6 +53,27 @@ def test_flushing_counts_unless_it_is_declared(runner_for):
     subnormal = {"x": "uniform(-100, -90)"}
     assert run(runner_for(flushing, "exp", max_ulps=1), subnormal).failure.cause == "max_ulps"
     assert not run(runner_for(flushing, "exp", max_ulps=1, subnormals="flush"), subnormal).failure
+
+
+def test_the_promises_reach_a_quantised_op(runner_for):
+    source = SUITES / "kernels/c/quantisation.c"
+    build = {"defines": {"DEQUANTIZE": 1}, "args": ["x", "null", "null", "y", "m", "k"]}
+    keys = {"max_ulps": 0, "same_as": {"source": source, **build}, "deterministic": True}
+    result = run(runner_for(source, "dequantize", **build, **keys), "normal", (3, 64))
+    assert (result.status, result.ulps_used) == ("pass", 0), result
+
+
+@pytest.mark.extras
+def test_float_atomics_are_not_deterministic_on_the_emulator(tmp_path):
+    need("cuda")
+    (source := tmp_path / "sum.cu").write_text(
+        'extern "C" __global__ void sum(const float *x, float *y) { atomicAdd(y, x[threadIdx.x]); }'
+    )
+    keys = {"args": ["x", "y"], "grid": [1], "block": [256], "shapes": [[256]], "accumulates": "y"}
+    keys |= {"inputs": ["normal"], "layouts": ["contiguous"], "emulate": "cuda"}
+    assert orchestrator.check(source, "sum", **keys)
+    with pytest.raises(orchestrator.CheckFailed, match="differs between launches"):
+        orchestrator.check(source, "sum", deterministic=True, **keys)
 
 
 def test_a_launch_in_four_that_differs_is_not_deterministic(causes, runner_for):

@@ -218,7 +218,8 @@ class _Inference:
             )
             raise BadReference(
                 f"{why}, so no kernel can be compared with it. "
-                "Dropout in training mode does that: call `.eval()`, or set its `p` to 0"
+                "Dropout in training mode does that: call `.eval()`, or set its `p` to 0. "
+                "For a sampler, use `@orchestrator.op(SIGNATURE, random=True)`"
             )
         changed = [
             name

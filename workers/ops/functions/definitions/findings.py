@@ -179,7 +179,8 @@ class _Findings:
         if runs[0] != runs[1] or reference.definition.op_type == "sampling":
             raise BadReference(
                 "two calls with the same inputs differ, so no kernel can be compared with it. "
-                "A sampler is judged by its distribution: see `@orchestrator.op(random=...)`"
+                "A sampler is judged by its distribution: name an `op` such as `top_p_sample` or "
+                "`top_k_top_p_sample`, or see `@orchestrator.op(random=...)`"
             )
         self._clobbered = tuple(name for name in reference.rules if values[name]._version)
         for name in self._floats:
