@@ -64,7 +64,7 @@ def probes_of(kernel: Kernel) -> set[str]:
 def why_unsanitized(kernel: Kernel, note: str | None) -> str | None:
     """Why `sanitize` has no effect on a target with this note."""
     why = find_backend(kernel.backend).cannot_sanitize(kernel)
-    return why or (note and f"it is {note}, and a sanitizer needs the real device")
+    return why or (note and "a sanitizer needs the real device")
 
 
 def device_label(device: Device) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from orchestrator.events import Notice
+from orchestrator.reports.tally import labelled
 from orchestrator.reports.text import listed
 from orchestrator.run.placement import why_unsanitized
 from orchestrator.run.session import Session
@@ -25,7 +26,7 @@ def report_unsanitized(session: Session, strict: bool) -> None:
             is_any_checked = True
         elif not target.sanitized:
             why = why_unsanitized(kernel, target.note) if target.slot else "no device runs it"
-            names[str(why)].append(kernel.name)
+            names[str(why)].append(labelled(kernel.name, target))
         else:
             is_any_checked = True
             if files := _not_compiled(kernel):

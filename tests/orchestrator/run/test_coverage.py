@@ -34,6 +34,7 @@ SOURCE = """\
     #endif
         for (int64_t i = 0; i < n; i++) y[i] = negated(x[i], n);
     }
+    void last(float *y) { *y = 2; }
 """
 HEADER = """\
     static inline DTYPE negated(DTYPE x, int64_t n) {
@@ -92,7 +93,7 @@ def test_clang_measures_the_same_beside_its_sanitizers(tmp_path):
     missed, reached = measured(tmp_path, KEYS | {"compiler": "clang", "sanitize": True})
     assert {("inc/sign.h", 3), ("k.c", 3)} <= missed
     assert {("k.c", 12), ("k.c", 18), ("inc/sign.h", 4)} <= reached
-    assert ("k.c", 6) not in missed
+    assert missed.isdisjoint({("k.c", 6), ("k.c", 20)})
 
 
 def test_a_templates_line_is_reached_if_any_instance_reaches_it(tmp_path):
@@ -107,9 +108,12 @@ def test_a_templates_line_is_reached_if_any_instance_reaches_it(tmp_path):
                 return scale<1>(x, y, n);
             scale<-1>(x, y, n);
         }
+        void last(float *y) { *y = 2; }
     """
     write_files(tmp_path, {"k.cpp": source})
-    missed, reached = measured(tmp_path, CASES | {"source": "k.cpp", "shapes": [[3]]})
+    missed, reached = measured(
+        tmp_path, CASES | {"source": "k.cpp", "sanitize": True, "shapes": [[3]]}
+    )
     assert missed == {("k.cpp", 4), ("k.cpp", 8)}
     assert {("k.cpp", 2), ("k.cpp", 9)} <= reached
 

@@ -1,5 +1,6 @@
 """C and C++ kernels under the real ASan and UBSan."""
 
+import json
 import os
 import subprocess
 
@@ -26,6 +27,7 @@ SOURCE = """\
     void frees(IO) { float *volatile p = malloc(4); free(p); *y = *p; right(x, y, n); }
     void overflows(IO) { volatile int sum = 2147483644; sum += (int)n; right(x, y, n); }
     void tiles(IO) { float tile[8], *volatile p = tile; right(x, p, n); memcpy(y, p, 4 * n); }
+    void strided(IO, int64_t a, int64_t b) { for (int i = 0; i < n; i++) y[i * b] = -x[i * a]; }
 """
 THROWS = """\
     #include <stdexcept>
@@ -45,12 +47,14 @@ def test_each_fault_fails_with_the_error_and_its_line(tmp_path, compiler):
     names = ("right", "leaks", "peeks", "copies", "frees", "overflows", "tiles")
     kernels = {name: keys | {"entry": name} for name in names}
     kernels["allowed"] = keys | {"entry": "peeks", "overread": 1}
+    strides = {"entry": "strided", "args": ["x", "y", "n", "x.stride(0)", "y.stride(0)"]}
+    kernels["strided"] = keys | strides | {"layouts": ["far", "reversed"], "shapes": [[3]]}
     kernels["throws"] = keys | {"source": "throws.cpp"}
     with worker_for(tmp_path, kernels) as worker:
         results = {name: worker.run(name) for name in kernels}
         shrunk = worker.diagnose("overflows")
 
-    for name in ("right", "leaks", "allowed", "throws"):
+    for name in ("right", "leaks", "allowed", "strided", "throws"):
         assert [result.status for result in results[name]] == ["pass", "pass"], name
     expected = {
         "peeks": ("overread", 6, "AddressSanitizer: a read of 1 byte reaches past the end of x"),
@@ -76,18 +80,24 @@ def test_each_fault_fails_with_the_error_and_its_line(tmp_path, compiler):
 def test_a_kernels_own_flags_and_prebuilt_checks_fail_it_too(tmp_path, compiler, monkeypatch):
     monkeypatch.setenv("UBSAN_OPTIONS", "halt_on_error=0:log_path=elsewhere")
     write_files(tmp_path, {"k.c": SOURCE})
+    words = [compiler, "-fsanitize=undefined", "-c", "k.c"]
+    recorded = [{"directory": str(tmp_path), "file": "k.c", "arguments": words}]
+    (tmp_path / "compile_commands.json").write_text(json.dumps(recorded))
     build = ["gcc", "-shared", "-fPIC", "-include", "stdint.h", "-fsanitize=undefined", "k.c"]
     subprocess.run([*build, "-o", "k.so"], cwd=tmp_path, check=True)
     keys = CASES | {"source": "k.c", "compiler": compiler, "shapes": [[9], [10]]}
     kernels = {
         "address": keys | {"entry": "tiles", "flags": ["-fsanitize=address"]},
         "undefined": keys | {"entry": "overflows", "flags": ["-fsanitize=undefined"]},
+        "recorded": keys | {"entry": "overflows", "compile_commands": "compile_commands.json"},
         "prebuilt": keys | {"entry": "overflows", "source": "k.so"},
     }
     with worker_for(tmp_path, kernels) as worker:
         places = {name: [(r.status, r.failure.place) for r in worker.run(name)] for name in kernels}
     assert places["address"] == [("fail", "k.c:4")] * 2
-    assert places["undefined"] == places["prebuilt"] == [("fail", "k.c:9")] * 2
+    assert (
+        places["undefined"] == places["recorded"] == places["prebuilt"] == [("fail", "k.c:9")] * 2
+    )
 
 
 @pytest.mark.slow

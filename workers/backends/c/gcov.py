@@ -45,6 +45,8 @@ void {SAVE}(void) {{ __gcov_dump(); __gcov_reset(); }}
 """
 _ROW = re.compile(r" *(-|#+|=+|-?\d+)\*?: *(\d+):(?:Source:(.*))?")
 _DISASSEMBLED_LINE = re.compile(r"^(\S.*):(\d+)(?: \(discriminator \d+\))?$", re.MULTILINE)
+_GENERATED = re.compile(r"^\w+ <(?:_sub_[ID]_|_GLOBAL__|__llvm_|asan\.).*\n(?:.+\n)*", re.MULTILINE)
+"""The functions that start the runtimes. They borrow the last line of their file."""
 
 Place = tuple[str, int]
 
@@ -175,6 +177,7 @@ def _linked_lines(build: Path, sources: tuple[str, ...], entries: tuple[str, ...
         kept = str(Path(name, "kept"))
         link = ["ld", "--gc-sections", "--unresolved-symbols=ignore-all", "--entry=0"]
         if not run([*link, *roots, *objects, "-o", kept], build)[0]:
-            found = _DISASSEMBLED_LINE.findall(run(["objdump", "-d", "-l", kept], build)[1])
+            listing = _GENERATED.sub("", run(["objdump", "-d", "-l", kept], build)[1])
+            found = _DISASSEMBLED_LINE.findall(listing)
             return {(_real(build, path), int(line)) for path, line in found}
     return set()

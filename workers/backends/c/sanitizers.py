@@ -37,12 +37,15 @@ POISONED_BYTES = 4096
 
 _STARTS = {"asan": "__asan_init", "tsan": "__tsan_init", "ubsan": "__ubsan_handle_add_overflow"}
 """A symbol of each runtime."""
+_SWITCH = re.compile(r"-f(no-)?sanitize=")
 _ARCHIVE = b"!<arch>"
 
 
 def with_sanitizers(kernel: Kernel) -> Kernel:
     """The kernel with the flags for its `sanitize` key, or with those that its own call for."""
-    flags = (*FLAGS, *kernel.flags) if kernel.sanitize else kernel.flags
+    # The link needs those that `compile_commands` gives to single sources.
+    recorded = (f for own in kernel.source_flags.values() for f in own if _SWITCH.match(f))
+    flags = (*(FLAGS if kernel.sanitize else ()), *dict.fromkeys(recorded), *kernel.flags)
     if not _named(replace(kernel, flags=flags)):
         return kernel
     return replace(kernel, flags=(*WHOLE_STACKS, *flags, STOP_AT_FIRST))
