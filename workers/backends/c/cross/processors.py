@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from workers.backends.build import binaries
@@ -148,7 +149,7 @@ def architecture_flags(processor: Processor, kernel: Kernel, *more: str) -> tupl
 
 
 def _command_line(kernel: Kernel) -> str:
-    return " ".join((kernel.compiler or "", *kernel.flags))
+    return " ".join(chain([kernel.compiler or ""], kernel.flags, *kernel.source_flags.values()))
 
 
 @lru_cache(maxsize=256)

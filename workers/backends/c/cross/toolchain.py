@@ -62,6 +62,7 @@ class Toolchain(NamedTuple):
         """Runs a program that this compiler built, with the libraries that came with it."""
         libraries = map(self._file, ("libc.so.6", "libgcc_s.so.1", "libstdc++.so.6"))
         folders = [*search_path("LD_LIBRARY_PATH"), *(str(Path(p).parent) for p in libraries if p)]
+        folders = list(dict.fromkeys(folders))
         loader = [self._file(self.processor.loader), "--library-path", ":".join(folders)]
         if checks := self._file(HEAP_CHECKS["LD_PRELOAD"]):
             loader += ["--preload", checks]
@@ -88,8 +89,9 @@ def toolchain_of(processor: Processor, kernel: Kernel) -> Toolchain:
 def for_processor(processor: Processor, kernel: Kernel) -> Kernel:
     """The kernel with the compiler and the flags that build it for this processor."""
     more = ["zfh"] * _has_half(kernel)  # An older libgcc for RISC-V cannot convert a half.
-    if "-march=native" in kernel.flags or "-mcpu=native" in kernel.flags:
-        kernel = replace(kernel, flags=tuple(f for f in kernel.flags if not f.endswith("=native")))
+    own = {path: _not_native(flags) for path, flags in kernel.source_flags.items()}
+    if (portable := replace(kernel, flags=_not_native(kernel.flags), source_flags=own)) != kernel:
+        kernel = portable
         more = [name for name in processor.extensions if not name.startswith("zv")]
     compiler = shlex.join(_compiler(processor, _need(processor, kernel)))
     return with_default_flags(processor.name, replace(kernel, compiler=compiler), *more)
@@ -149,6 +151,10 @@ def self_test(name: str, need: str) -> str | None:
     except Ended as ended:
         return f"`{_qemu(processor)}` does not run a trivial program: {ended}"
     return None
+
+
+def _not_native(flags: Sequence[str]) -> tuple[str, ...]:
+    return tuple(flag for flag in flags if flag not in ("-march=native", "-mcpu=native"))
 
 
 def _need(processor: Processor, kernel: Kernel) -> str:
