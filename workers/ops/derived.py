@@ -74,6 +74,7 @@ class _Analysis:
                 [followed.index(name) for name in op.differentiable],
                 untyped=True,
                 rounds_steps=self.rounds_steps,
+                is_catalogue=True,
             )
         except Opaque as error:
             raise error.__cause__ or NotImplementedError("a step has no known gradient") from None

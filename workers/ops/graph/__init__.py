@@ -15,7 +15,7 @@ from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array, Dtype
 from workers.ops.bounds import finite_abs
 from workers.ops.bounds.decoding import ROUNDINGS, narrow_error, operand
-from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact, rounding
+from workers.ops.graph.algebra.bounded import Bounded, Model, analysing, exact, greatest, rounding
 from workers.ops.graph.algebra.moves import perturbed
 from workers.ops.graph.outcome import outcome
 from workers.ops.graph.refusals import Opaque, UnusableReference
@@ -64,6 +64,7 @@ def follow(
     wanted: Sequence[int] = (),
     untyped: bool = False,
     rounds_steps: bool = True,
+    is_catalogue: bool = False,
 ) -> list[tuple[Array, ErrorBound]]:
     """As `propagate`, but raises `Opaque` where that falls back on an estimate.
 
@@ -71,7 +72,7 @@ def follow(
     of its steps.
     """
     chosen = _model(dtypes, values)
-    chosen.will_differentiate = upstream is not None
+    chosen.will_differentiate, chosen.is_catalogue = upstream is not None, is_catalogue
     chosen.everywhere = chosen.storage if untyped and rounds_steps else None
     with analysing(chosen):
         chosen.decoded = {
@@ -107,6 +108,11 @@ def _model(dtypes: Sequence[Dtype], values: Values) -> Model:
 def _outcomes(
     results: Sequence[Bounded], inputs: Sequence[Array]
 ) -> list[tuple[Array, ErrorBound]]:
-    sizes = (float(np.max(finite_abs(x), initial=0)) for x in inputs if x.dtype.kind == "f")
-    largest = max(sizes, default=0.0)
+    largest = max((_largest(x) for x in inputs if x.dtype.kind == "f"), default=0.0)
     return [outcome(result, largest) for result in results]
+
+
+def _largest(x: Array) -> float:
+    """Of the finite sizes."""
+    found = greatest(np.abs(x))
+    return float(found if found < np.inf else greatest(finite_abs(x)))

@@ -18,6 +18,10 @@ def mapped(change: Callable[[Any], Any], kind: Any, value: Any) -> Any:
 
 
 def found(kind: Any, value: Any) -> list[Any]:
+    if isinstance(value, kind):
+        return [value]
     instances: list[Any] = []
-    mapped(instances.append, kind, value)
+    if isinstance(value, (list, tuple, dict)):
+        for each in value.values() if isinstance(value, dict) else value:
+            instances += found(kind, each)
     return instances

@@ -62,9 +62,11 @@ def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
     estimated = tuple(sorted(context.estimated))
     if not x.is_float:
         return x.value, replace(_integer_bound(x, unknown), estimated=estimated)
-    size, unit = finite_abs(x.real), context.compute.unit
+    size, unit = x.abs if x.is_ordinary else finite_abs(x.real), context.compute.unit
     worst, variance, _ = x.all_errors.capped()
-    unknown = unknown | ((size > context.huge) & (worst != 0))
+    if not x.is_ordinary:
+        unknown = unknown | ((size > context.huge) & (worst != 0))
+    is_open = unknown.any()
     if (
         x.held and x.held.size == 2 and x.held.unit > unit
     ):  # The oracle allows for the last rounding itself.
@@ -72,7 +74,7 @@ def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
         own = np.minimum(worst, 16 * unit * size)
         worst = np.maximum(worst - last, own)
         variance = np.maximum(variance - np.square(ROUNDING_SD * last), own * own)
-    scale = np.where(unknown, 0, worst) * (WORST_MARGIN / unit)
+    scale = (np.where(unknown, 0, worst) if is_open else worst) * (WORST_MARGIN / unit)
     typical = None
     if context.independent and context.has_variances and x.errors:
         floor = context.compute.tiny * max(largest_input, 1.0)
@@ -82,7 +84,7 @@ def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
         # A kernel may multiply the small factors first.
         underflow=min(max(largest_input, 1.0), context.huge) if x.errors else 0.0,
         typical=typical,
-        unjudged=unknown if unknown.any() else False,
+        unjudged=unknown if is_open else False,
         any_non_finite=True,
         estimated=estimated,
     )

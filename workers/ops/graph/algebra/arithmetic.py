@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,10 @@ def step(value: Any, parts: Sequence[Errors | None], units: Any, size: Any = Non
         return result.with_errors(combined(parts))
     compute = model().compute
     worst = (result.abs if size is None else size) * (units * compute.unit)
-    own = rounding(worst + np.minimum(result.abs, compute.tiny), result.real)
-    return result.with_errors(combined([own, *parts]))
+    errors = rounding(worst + np.minimum(result.abs, compute.tiny), result.real)
+    for part in parts:
+        errors = errors.plus(part)
+    return result.with_errors(errors)
 
 
 def _is_exact_step(a: Bounded, b: Bounded, value: Array) -> bool:
@@ -47,8 +48,9 @@ def _is_exact_step(a: Bounded, b: Bounded, value: Array) -> bool:
 
 
 def negative(x: Bounded) -> Bounded:
-    errors = x.errors and x.errors._replace(drift=-x.errors.drift)
-    result = replace(x, value=np.asarray(-x.value), errors=errors, rivals=None)
+    errors = x.errors and Errors(x.errors.worst, x.errors.variance, -x.errors.drift)
+    result = Bounded(np.asarray(-x.value), errors, x.held, x.if_scaled, None, x.terms)
+    result.abs, result.is_ordinary = x.abs, x.is_ordinary
     return result if x.is_ordinary else settled(result, (x,))
 
 
@@ -94,7 +96,7 @@ def scaled_early(x: Bounded) -> Bounded:
 
 
 def _is_power_of_two(x: Bounded) -> bool:
-    return x.errors is None and x.value.size == 1 and abs(np.frexp(x.real)[0]).item() == 0.5
+    return x.errors is None and x.value.size == 1 and abs(math.frexp(x.real.item())[0]) == 0.5
 
 
 def multiply(a: Bounded, b: Bounded) -> Bounded:
@@ -135,8 +137,9 @@ def divide(a: Bounded, b: Bounded) -> Bounded:
     of_a, of_b = inherited(a, value.shape), inherited(b, value.shape)
     least = b.abs if of_b is None else b.abs - of_b.worst
     inverse = np.copysign(1 / least, b.real)
-    parts = [of_a and of_a.times(inverse), of_b and of_b.times(-np.float64(1) * value * inverse)]
-    parts = [part and part.each(lambda each: np.asarray(each, np.float64)) for part in parts]
+    parts = [of_a and of_a.times(inverse), of_b and of_b.times(value * -inverse)]
+    if value.dtype != np.float64:
+        parts = [part and part.each(lambda each: np.asarray(each, np.float64)) for part in parts]
     result = step(value, parts, 0 if _is_power_of_two(b) else 2 * STEP)
     if not b.is_ordinary:  # A divisor that overflows gives 0, as in 1 / (1 + exp(−x)).
         lost = np.where(b.real > huge, result.abs, 0)

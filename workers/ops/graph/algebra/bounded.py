@@ -11,9 +11,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,26 @@ REACH = 8.0
 """Standard deviations that an error is taken never to exceed."""
 ROUNDING_SD = 0.43
 """The standard deviation of one rounding, in units of u·|value|."""
+
+
+if TYPE_CHECKING:
+    lazy = cached_property
+else:
+
+    class lazy:
+        """A `cached_property` without Python 3.11's lock, which costs more than a small array."""
+
+        def __init__(self, compute):
+            self._compute, self._name = compute, compute.__name__
+
+        def __get__(self, instance, owner):
+            found = instance.__dict__[self._name] = self._compute(instance)
+            return found
+
+
+def greatest(array: Array) -> Any:
+    """The maximum of sizes, which is NaN if any is, and 0 if there are none."""
+    return np.maximum.reduce(array, None, initial=0)
 
 
 @dataclass
@@ -37,6 +57,8 @@ class Model:
     """Whether the inputs are random enough for different elements to round differently."""
     everywhere: Dtype | None = None
     """A type to which any step may be rounded, for a reference that is written without types."""
+    is_catalogue: bool = False
+    """Whether the reference is one of ours, which passes no stand-in to `np.asarray` or its kin."""
     will_differentiate: bool = False
     """Whether a backward pass follows, for which pooling must bound the positions it picks."""
     backward: bool = False
@@ -52,7 +74,7 @@ class Model:
     decoded: "dict[int, Bounded]" = field(default_factory=dict)
     """The quantised inputs by position, with what decoding them may lose."""
 
-    @cached_property
+    @lazy
     def huge(self) -> float:
         """From here on a product may overflow, if a kernel takes its factors in another order."""
         return min(math.sqrt(max(self.compute.largest, 2.0**128)), self.compute.largest / 4)
@@ -100,7 +122,8 @@ class Errors(NamedTuple):
         """Cuts the worst case down to what is likely."""
         if not model().has_variances:
             return self
-        return self._replace(worst=np.minimum(self.worst, REACH * np.sqrt(self.variance)))
+        worst, variance, drift = self
+        return Errors(np.minimum(worst, REACH * np.sqrt(variance)), variance, drift)
 
 
 def combined(parts: Iterable[Errors | None]) -> Errors | None:
@@ -142,19 +165,19 @@ class Bounded:
     def is_float(self) -> bool:
         return self.value.dtype.kind == "f"
 
-    @cached_property
+    @lazy
     def real(self) -> Array:
         """The value in float64, which is enough for an error."""
         return np.asarray(self.value, np.float64)
 
-    @cached_property
+    @lazy
     def abs(self) -> Array:
         return np.asarray(np.abs(self.real))
 
-    @cached_property
+    @lazy
     def is_ordinary(self) -> bool:
         """Whether every element is finite and far from overflow."""
-        return bool(self.abs.max(initial=0) < model().huge)
+        return bool(greatest(self.abs) < model().huge)
 
     @property
     def worst(self) -> Array:
@@ -162,15 +185,23 @@ class Bounded:
 
     @property
     def all_errors(self) -> Errors:
-        return self.errors or jump(np.zeros(self.shape))
+        return self.errors or Errors(*[np.zeros(self.shape)] * 3)
 
     def with_errors(self, errors: Errors | None) -> "Bounded":
-        if errors is not None:
-            errors = errors.each(lambda part: spread(part, self.shape))
-        changed = Bounded(self.value, errors, None, self.if_scaled, terms=self.terms)
-        known = vars(self)
-        vars(changed).update({k: known[k] for k in ("real", "abs", "is_ordinary") if k in known})
+        shape = self.value.shape
+        for part in errors or ():
+            if type(part) is not np.ndarray or part.shape != shape:
+                errors = errors and errors.each(lambda part: spread(part, shape))
+                break
+        changed = self.copy()
+        changed.errors, changed.held, changed.rivals = errors, None, None
         return changed
+
+    def copy(self) -> "Bounded":
+        """It shares the arrays, and what has been computed from the value."""
+        other = object.__new__(Bounded)
+        other.__dict__ = self.__dict__.copy()
+        return other
 
     def plus_errors(self, errors: Errors) -> "Bounded":
         return self.with_errors(errors.plus(self.errors))
@@ -179,15 +210,22 @@ class Bounded:
         """Applies a function that only moves, repeats or drops elements."""
         errors = self.errors and self.errors.each(change)
         if_scaled = None if self.if_scaled is None else change(self.if_scaled)
-        return Bounded(
-            np.asarray(change(self.value)), errors, self.held, if_scaled, terms=self.terms
+        moved = Bounded(
+            np.asarray(change(self.value)), errors, self.held, if_scaled, None, self.terms
         )
+        if self.__dict__.get("is_ordinary"):
+            moved.is_ordinary = True
+        return moved
 
     def reshaped(self, shape: Sequence[int]) -> "Bounded":
-        return replace(self.rearranged(lambda part: np.reshape(part, shape)), rivals=self.rivals)
+        if shape == self.shape:
+            return self.copy()
+        moved = self.rearranged(lambda part: part.reshape(shape))
+        moved.rivals = self.rivals
+        return moved
 
     def unknown_at(self, mask: Any) -> "Bounded":
-        if not np.any(mask):
+        if mask is False or not np.count_nonzero(mask):
             return self
         errors = self.all_errors
         return self.with_errors(errors._replace(worst=np.where(mask, np.nan, errors.worst)))
@@ -199,8 +237,9 @@ class Bounded:
         worst, variance, drift = self.errors
         # Few errors are a small sample, whose RMS may well be above its expected value.
         chance = 1 + 3 / math.sqrt(max(sources or self.value.size, 1))
-        errors = Errors(worst, variance * chance, np.copysign(np.sqrt(variance), drift))
-        return replace(self, errors=errors)
+        result = self.copy()
+        result.errors = Errors(worst, variance * chance, np.copysign(np.sqrt(variance), drift))
+        return result
 
     def rounded(self, dtype: Dtype | None, roundings: int = 1) -> "Bounded":
         """Allows a rounding to a type that is narrower than the compute type."""
@@ -212,7 +251,7 @@ class Bounded:
             worst = worst + np.minimum(size + self.worst, dtype.smallest_subnormal)
         if self.errors is None:
             worst = np.where(is_held_by(self.value, dtype), 0, worst)
-        result = self.plus_errors(rounding(worst, self.real)) if worst.any() else replace(self)
+        result = self.plus_errors(rounding(worst, self.real)) if worst.any() else self.copy()
         if dtype.largest < model().huge:
             result = _overflowed(result, size + result.worst > dtype.largest * (1 + dtype.unit))
         result.held = dtype
@@ -235,7 +274,8 @@ def is_held_by(value: Array, dtype: Dtype) -> Array:
 
 
 def spread(array: Any, shape: tuple[int, ...]) -> Array:
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    found: Array = np.asarray(array)
+    return found if found.shape == shape else np.broadcast_to(found, shape)
 
 
 def exact(value: Any) -> Bounded:
@@ -248,9 +288,7 @@ def constant(number: Any, dtype: Dtype | None = None) -> Bounded:
     if value.dtype.kind != "f" and dtype is None:
         return Bounded(value)
     value, context = value.astype(np.promote_types(value.dtype, np.float64)), model()
-    types = (context.compute, dtype or context.compute)
-    gaps = [abs(float(round_to(value, each)) - float(value)) for each in types]
-    worst = max((gap for gap in gaps if gap < math.inf), default=0.0)
+    worst = _lost_in(float(value), context.compute, dtype or context.compute)
     if context.scalar_error and math.isfinite(value) and not float(value).is_integer():
         worst += context.scalar_error * abs(float(value))
     if not worst:
@@ -260,9 +298,15 @@ def constant(number: Any, dtype: Dtype | None = None) -> Bounded:
     return Bounded(value, Errors(size, size * size / 4, size))
 
 
+@lru_cache(maxsize=256)
+def _lost_in(number: float, *types: Dtype) -> float:
+    gaps = [abs(float(round_to(np.asarray(number), each)) - number) for each in types]
+    return max((gap for gap in gaps if gap < math.inf), default=0.0)
+
+
 def inherited(x: Bounded, shape: tuple[int, ...]) -> Errors | None:
     """The errors of an operand of an elementwise op whose result has this shape."""
-    return (x.shared() if x.value.size < math.prod(shape) else x).errors
+    return x.errors and (x.shared() if x.value.size < math.prod(shape) else x).errors
 
 
 def settled(result: Bounded, operands: Sequence[Bounded], masks: bool = False) -> Bounded:
@@ -271,7 +315,10 @@ def settled(result: Bounded, operands: Sequence[Bounded], masks: bool = False) -
     A NaN that an operand brought is certain, as is an infinity. A huge value stays known while it
     stays huge. What is finite again may be NaN in a kernel, unless the op `masks`, as exp does.
     """
-    if result.is_ordinary and all(each.is_ordinary for each in operands):
+    for each in (result, *operands):
+        if not each.is_ordinary:
+            break
+    else:
         return result
 
     def any_operand(test: Callable[[Bounded], Array]) -> Any:

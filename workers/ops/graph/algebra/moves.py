@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ LEAST_NOISE = 2.0**-44
 
 def numbered(operands: Sequence[Bounded]) -> list[Array]:
     """Numbers the elements of all operands from 1. An op that moves these shows what it does."""
-    ends = np.cumsum([1, *(each.value.size for each in operands)])
+    ends = list(accumulate((each.value.size for each in operands), initial=1))
     return [np.arange(ends[i], ends[i + 1]).reshape(x.shape) for i, x in enumerate(operands)]
 
 
@@ -27,8 +28,7 @@ def gathered(operands: Sequence[Bounded], numbers: Array) -> Bounded:
     """The elements with these numbers. Number 0 is an exact zero."""
 
     def take(parts: Sequence[Array]) -> Array:
-        joined = np.concatenate([np.zeros(1, parts[0].dtype), *map(np.ravel, parts)])
-        return np.asarray(joined[numbers])
+        return np.asarray(np.concatenate([np.zeros(1, parts[0].dtype), *parts], None).take(numbers))
 
     result = Bounded(take([each.value for each in operands]))
     result.terms = max(each.terms for each in operands)
@@ -40,6 +40,20 @@ def gathered(operands: Sequence[Bounded], numbers: Array) -> Bounded:
     if all(each.held is operands[0].held for each in operands):
         result.held = operands[0].held
     return result
+
+
+def viewed(x: Bounded, numbers: Array) -> Bounded:
+    """As `gathered`, for numbers that are a view of x's own. Their strides say where they lie."""
+    if not numbers.size:
+        return gathered([x], numbers)
+    first, steps = numbers.item(0) - 1, [each // numbers.itemsize for each in numbers.strides]
+
+    def view(part: Array) -> Array:
+        size, strides = part.itemsize, [each * part.itemsize for each in steps]
+        found: Array = np.ndarray(numbers.shape, part.dtype, part.ravel(), first * size, strides)
+        return found if found.flags.c_contiguous else found.copy()
+
+    return x.rearranged(view)
 
 
 def _widened(array: Array) -> Array:

@@ -21,6 +21,7 @@ from workers.ops.graph.algebra.bounded import (
     Errors,
     combined,
     exact,
+    greatest,
     model,
     spread,
 )
@@ -69,7 +70,7 @@ def _tamed(x: Bounded) -> Bounded:
 
 
 def _is_tame(x: Bounded) -> bool:
-    return x.is_ordinary and (x.errors is None or bool(x.worst.max(initial=0) < math.inf))
+    return x.is_ordinary and (x.errors is None or bool(greatest(x.worst) < math.inf))
 
 
 def summed(add_up: Callable[[Array], Array], x: Bounded, count: Any, weight: float = 1) -> Bounded:
@@ -79,7 +80,7 @@ def summed(add_up: Callable[[Array], Array], x: Bounded, count: Any, weight: flo
     total = result.real if tame is x else add_up(tame.real)
 
     def squared(part: Array) -> Array:
-        return add_up(part) * weight
+        return add_up(part) if weight == 1 else add_up(part) * weight
 
     own = _accumulation(total, add_up(tame.abs), squared(tame.abs * tame.abs), count)
     errors = tame.errors and _carried(tame.errors, add_up, add_up, squared)
@@ -107,7 +108,7 @@ def total(x: Bounded, axes: Axes) -> Bounded:
     count = count_of(x, axes)
     if count == 1 and x.value.dtype != bool:
         return x
-    result = summed(lambda part: np.sum(part, axes, keepdims=True), x, count)
+    result = summed(lambda part: np.add.reduce(part, axes, keepdims=True), x, count)
     result.terms = count
     if count < 256 or not result.is_float or result.errors is None or not x.is_ordinary:
         return result

@@ -9,12 +9,14 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import is_not
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from workers.ops.graph.algebra.bounded import model
 from workers.ops.graph.arrays.exponentials import SCIPY_RULES
 from workers.ops.graph.arrays.tracked import Tracked, holds_tracked, lift, progress, result
 
@@ -27,6 +29,8 @@ _LIBRARIES = (
 )
 
 Wrapper = Callable[[str, Any], Any]
+
+_searched: tuple[tuple[Any, ...], list[ModuleType]] = (), []
 
 
 def _factory(name: str, original: Any) -> Any:
@@ -58,15 +62,22 @@ def _from_scipy(name: str, original: Any) -> Any:
     return call
 
 
+def _with_scipys_names(modules: tuple[Any, ...]) -> list[ModuleType]:
+    """The search takes longer than a small case, so it is repeated only for other modules."""
+    global _searched
+    if len(modules) != len(_searched[0]) or any(map(is_not, modules, _searched[0])):
+        plain = (each for each in modules if type(each) is ModuleType)
+        _searched = modules, [m for m in plain if not vars(m).keys().isdisjoint(SCIPY_RULES)]
+    return _searched[1]
+
+
 def _scipy_users() -> Iterator[tuple[Any, tuple[str, ...], Wrapper]]:
     """`scipy.special`, and the modules that have imported one of these functions from it."""
     special = sys.modules.get("scipy.special")
     originals = {name: getattr(special, name) for name in SCIPY_RULES} if special else {}
-    for module in list(sys.modules.values()) if special else ():
-        known = vars(module) if type(module) is ModuleType else {}
-        if not known.keys().isdisjoint(originals):
-            names = tuple(name for name, each in originals.items() if known.get(name) is each)
-            yield module, names, _from_scipy
+    for module in _with_scipys_names(tuple(sys.modules.values())) if special else ():
+        names = tuple(name for name, each in originals.items() if vars(module).get(name) is each)
+        yield module, names, _from_scipy
 
 
 class Bridge:
@@ -115,6 +126,9 @@ class Bridge:
 def following_creation() -> Iterator[Bridge]:
     with ExitStack() as stack:
         bridge = Bridge(stack)
+        if model().is_catalogue:
+            yield bridge
+            return
         plans: list[tuple[Any, tuple[str, ...], Wrapper]] = [
             (np, _FACTORIES, _factory),
             (np, _CONVERSIONS, _conversion),

@@ -1,23 +1,25 @@
 """Rules for NumPy's views, copies, indexing and assignment, and for functions without a rule."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from workers.model.dtypes import Array
 from workers.ops.graph.algebra.indices import members, reachable
-from workers.ops.graph.algebra.moves import gathered, numbered, perturbed
+from workers.ops.graph.algebra.moves import gathered, numbered, perturbed, viewed
 from workers.ops.graph.algebra.sums import summed
-from workers.ops.graph.arrays.tracked import RULES, Tracked, lift, result, rule
+from workers.ops.graph.arrays.tracked import Tracked, lift, result, rule
 from workers.ops.graph.nested import found, mapped
 from workers.ops.graph.refusals import Opaque
 
 
 def added_at(terms: Any, places: Array, shape: tuple[int, ...]) -> Tracked:
     """Sums the terms into an array of zeros, at flat places. Places outside it are dropped."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     bins = np.where((places >= 0) & (places < size), places, size).ravel()
 
     def add_up(part: Array) -> Array:
@@ -28,14 +30,16 @@ def added_at(terms: Any, places: Array, shape: tuple[int, ...]) -> Tracked:
     def backward(g: Tracked) -> Tracked:
         return gather([g], np.where(bins < size, bins + 1, 0).reshape(terms.shape))
 
-    counts = add_up(np.ones(bins.size))
+    counts = np.bincount(bins, minlength=size)[:size]
     if counts.max(initial=0) <= 1:
-        return gather([terms], add_up(np.arange(1, bins.size + 1)))
-    return result(summed(add_up, terms.x, counts), [terms], [backward])
+        numbers = np.zeros(size + 1, np.int64)
+        numbers[bins] = np.arange(1, bins.size + 1)
+        return gather([terms], numbers[:size].reshape(shape))
+    return result(summed(add_up, terms.x, counts.reshape(shape) * 1.0), [terms], [backward])
 
 
 def gather(operands: Sequence[Tracked], numbers: Array, doubt: Any = False) -> Tracked:
-    starts = np.cumsum([1, *(each.size for each in operands)])
+    starts = list(accumulate((each.size for each in operands), initial=1))
 
     def backward(position: int, g: Tracked) -> Tracked:
         total = added_at(g, numbers - starts[position], operands[position].shape)
@@ -45,7 +49,14 @@ def gather(operands: Sequence[Tracked], numbers: Array, doubt: Any = False) -> T
     return result(x, operands, [partial(backward, i) for i in range(len(operands))], rounds=False)
 
 
-RULES["gather"] = gather
+@rule("view")
+def _view(x: Tracked, places: Array) -> Tracked:
+    def backward(g: Tracked) -> Tracked:
+        if places.size == x.size and places.flags.c_contiguous:
+            return result(g.x.reshaped(x.shape), [g], rounds=False)
+        return added_at(g, places - 1, x.shape)
+
+    return result(viewed(x.x, places), [x], [backward], x.dtype, rounds=False)
 
 
 def _numbers(x: Tracked) -> Array:
@@ -55,6 +66,8 @@ def _numbers(x: Tracked) -> Array:
 def _with_indices(run: Callable[[Any], Any], given: Any, size: int, scatters: bool) -> Any:
     """Runs a move whose arguments hold indices. Returns its result, and what is in doubt."""
     indices = [each.x for each in found(Tracked, given)]
+    if not indices:
+        return run(given), False
 
     def move(values: Sequence[Any]) -> Any:
         remaining = iter(values)

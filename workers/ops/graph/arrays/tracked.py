@@ -9,13 +9,14 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from workers.model.dtypes import DTYPES, Array
+from workers.model.dtypes import DTYPES, Array, Dtype
 from workers.ops.bounds.inexact import STEP
 from workers.ops.graph.algebra.bounded import Bounded, constant, is_held_by, model, rounding
 from workers.ops.graph.algebra.choices import in_doubt
@@ -42,17 +43,17 @@ progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
 _serials = count()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Node:
     """One result, which never changes, and how its gradient reaches its operands."""
 
     x: Bounded
     sources: Sequence[tuple["Node", Backward | None]] = ()
     needs_gradient: bool = False
-    serial: int = field(default_factory=lambda: next(_serials))
+    serial: int = field(default_factory=_serials.__next__)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """What an array and its views have in common. A write replaces the node."""
 
@@ -72,16 +73,16 @@ class Tracked(NDArrayOperatorsMixin):
             return whole
         if self._seen is None or self._seen[0] is not whole:
             base = Tracked(Buffer(whole), self.dtype)
-            self._seen = whole, RULES["gather"]([base], self.places).node
+            self._seen = whole, RULES["view"](base, self.places).node
         return self._seen[1]
 
     @property
     def x(self) -> Bounded:
-        return self.node.x
+        return (self.buffer.node if self.places is None else self.node).x
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.buffer.node.x.shape if self.places is None else self.places.shape
+        return self.buffer.node.x.value.shape if self.places is None else self.places.shape
 
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
@@ -187,6 +188,8 @@ def common_dtype(x: Bounded, operands: Sequence[Tracked]) -> np.dtype[Any]:
     """The type of a result. Operands without axes do not widen it."""
     if x.value.dtype == bool:
         return x.value.dtype
+    if len(given := {t.dtype for t in operands}) == 1 and x.value.dtype in given:
+        return x.value.dtype
     alike = [t for t in operands if is_float(t.dtype) == x.is_float and t.dtype != bool]
     dtypes = {t.dtype for t in alike if t.ndim} or {t.dtype for t in alike if t.x.held}
     dtypes = dtypes or {t.dtype for t in alike} or {x.value.dtype}
@@ -194,6 +197,11 @@ def common_dtype(x: Bounded, operands: Sequence[Tracked]) -> np.dtype[Any]:
         only: np.dtype[Any] = dtypes.pop()
         return only
     return np.result_type(*(np.float32 if is_float(d) and d.itemsize < 4 else d for d in dtypes))
+
+
+@cache
+def _narrow_type(dtype: np.dtype[Any]) -> Dtype | None:
+    return DTYPES.get(dtype.name) if dtype.itemsize > 1 else None
 
 
 def result(
@@ -211,8 +219,7 @@ def result(
             raise Opaque
     dtype = np.dtype(dtype or common_dtype(x, operands))
     if x.is_float and rounds:
-        own = DTYPES.get(dtype.name) if dtype.itemsize > 1 else None
-        x = x.rounded(own).rounded(model().everywhere)
+        x = x.rounded(_narrow_type(dtype)).rounded(model().everywhere)
     elif x.value.dtype.kind == "i" and dtype.itemsize < 8:
         x = replace(x, value=x.value.astype(dtype).astype(np.int64))
     sources = []

@@ -154,6 +154,8 @@ def named(name: str, *operands: Any) -> Tracked:
 
 
 def unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
+    if gradient.shape == shape:
+        return gradient
     extra = gradient.ndim - len(shape)
     padded = (1,) * extra + shape
     axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
@@ -212,6 +214,8 @@ _REDUCTIONS: dict[tuple[str, str], Any] = {
 @rule("ufunc")
 def _ufunc(ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
     name = ufunc.__name__
+    if method == "__call__" and not keywords and name in _UFUNCS:
+        return elementwise(*_UFUNCS[name], operands)
     if (name, method) in _REDUCTIONS and "out" not in keywords:
         return _REDUCTIONS[name, method](*operands, **{"axis": 0, **keywords})
     if f"{name}.{method}" in RULES:
