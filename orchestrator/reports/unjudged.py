@@ -38,8 +38,9 @@ class Shares:
         return self.too_wide / self.cases >= NOTABLE_TOO_WIDE or self.unjudged >= NOTABLE_UNJUDGED
 
     def in_words(self) -> str:
+        too_wide = "the bound is so wide that zeros would meet it, or a wrong scale"
         reasons = {
-            "the bound is so wide that zeros would meet it": self.too_wide / self.cases,
+            too_wide: self.too_wide / self.cases,
             "the op is undefined or overflows": self.undefined / self.cases,
         }
         shares = [f"{share:.0%} where {why}" for why, share in reasons.items() if share >= 0.005]

@@ -114,7 +114,7 @@ class Result(Struct, array_like=True, gc=False):
     judged: int | None = None
     """How many elements were judged. Set only if some were not."""
     too_wide: int = 0
-    """How many of the unjudged have a bound so wide that zeros would meet it."""
+    """How many of the unjudged have a bound so wide that meeting it says nothing."""
     tier: Tier | None = None
     """None in a run that was stored in format 1."""
     ulps_used: float | None = None

@@ -14,7 +14,7 @@ from workers.oracle.bounds import Expected
 from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import compare, inconsistent_pair, rms_excess, share_truncated
 from workers.oracle.mismatch import MAX_SAMPLES, MismatchReport, element_text, number_text, unravel
-from workers.oracle.wide_bounds import count_too_wide
+from workers.oracle.wide_bounds import admits_scaled, count_too_wide
 
 ROUNDED_FROM_DIGITS = 4
 """A value written with this many digits is taken to be rounded. A shorter one is exact."""
@@ -162,6 +162,8 @@ def _check_stored(case_data: CaseData, outputs: dict[str, Array]) -> Accuracy:
 
 def _count_too_wide(case_data: CaseData, expected: Expected) -> int:
     """Counts none where the test of the typical error applies, and would refuse zeros."""
+    if case_data.op.spec and admits_scaled(expected, case_data):
+        return expected.value.size - expected.unjudged
     count = count_too_wide(expected, case_data)
     if count and expected.bound.typical is not None and case_data.errors_are_independent:
         zeros = np.zeros(expected.value.size, expected.dtype.numpy)

@@ -15,10 +15,10 @@ Callers must silence NumPy's warnings.
 
 import numpy as np
 
-from workers.model.dtypes import FLOAT32, Array
+from workers.model.dtypes import FLOAT32, Array, round_to
 from workers.oracle.bounds import Expected, Index, pick
 from workers.oracle.case_data import CaseData, widen
-from workers.oracle.comparison import CHUNK
+from workers.oracle.comparison import CHUNK, rms_excess
 
 SMALL_SHARE = 0.25
 """A bound below this share of the output's mean magnitude is small."""
@@ -57,6 +57,27 @@ def count_too_wide(expected: Expected, case_data: CaseData) -> int:
     else:
         limit = SMALL_SHARE * sizes.sum() / sizes.size
     return int(np.count_nonzero(allowed >= limit))
+
+
+def admits_scaled(expected: Expected, case_data: CaseData) -> bool:
+    """Whether the output would pass if all of it were 1% too large, or 10% in narrower types.
+
+    The bounds of a deep network get there long before zeros would meet them.
+    """
+    precision, dtype, value = expected.precision, expected.dtype, expected.value.reshape(-1)
+    is_declared = precision.numerics.tolerance or precision.numerics.ulps
+    if dtype.kind != "float" or dtype.size < 2 or value.size <= FEW_ELEMENTS or is_declared:
+        return False
+    is_narrow = precision.storage or precision.operands or precision.compute.size < 4
+    share = 0.1 if is_narrow else 0.01
+    for part in (slice(0, None, value.size // FEW_ELEMENTS), slice(None)):  # A sample settles most.
+        if (share * np.abs(value[part]) > expected.allowed_at(part)).any():
+            return False
+    is_judged = np.isfinite(value) & np.logical_not(expected.bound.unjudged)
+    if not (np.abs(value[is_judged]) > _negligible(expected)).any():
+        return False
+    has_typical = expected.bound.typical is not None and case_data.errors_are_independent
+    return not has_typical or rms_excess(round_to(value * (1 + share), dtype), expected) <= 1
 
 
 def _count_open_choices(expected: Expected) -> int:

@@ -48,7 +48,7 @@ from workers.runner.same_as import other_device, other_variant, plainest, requir
 from workers.runner.unlaunched import Unlaunched
 
 NOTHING_TO_JUDGE = "the op leaves every value of this case open; it did not crash or hang"
-BOUND_TOO_WIDE = "the error bound is so wide that zeros would meet it"
+BOUND_TOO_WIDE = "the error bound is so wide that zeros would meet it, or a wrong scale"
 ALWAYS_FITS = 2**20
 """Cases whose tensors have fewer elements skip the memory estimate."""
 STORED_COPIES = 3

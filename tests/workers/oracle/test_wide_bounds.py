@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from orchestrator.suite import load_table
 from workers.model.bound import ErrorBound
+from workers.model.job import Settings
+from workers.node import cpu_devices
 from workers.oracle.wide_bounds import count_too_wide
-from workers.runner.runner import BOUND_TOO_WIDE
+from workers.runner.runner import BOUND_TOO_WIDE, Runner
 
 LONG_ROWS = {"compute": "bfloat16", "shapes": [[4, 4096]], "inputs": ["normal"]}
 
@@ -102,3 +105,28 @@ def test_an_index_that_may_as_well_be_0_is_not_judged(runner_for, rivals, too_wi
     bound = ErrorBound(also_right=lambda got: np.array(rivals, bool))
     expected = replace(expected, value=np.array([0, 4, 7]), bound=bound)
     assert count_too_wide(expected, case_data) == too_wide
+
+
+@pytest.mark.parametrize(
+    ("offset", "factor", "status"),
+    [
+        (1e2, 1, "pass"),
+        (1e2, 1.01, "fail"),
+        (1e6, 1, "skip"),
+        (1e6, 1.01, "skip"),
+        (1e6, 0, "fail"),
+    ],
+)
+def test_a_reference_whose_bound_leaves_the_scale_open_gives_no_pass(
+    tmp_path, offset, factor, status
+):
+    (tmp_path / "m.py").write_text(
+        f"import numpy as np\n"
+        f"def f(x): return (x + {offset}) - {offset}\n"
+        f"def kernel(x): return x * {factor}\n"
+        f"def example(): return [np.random.default_rng(0).uniform(1, 2, (8, 8)).astype('f')]\n"
+    )
+    names = {"reference": "f", "example": "example", "entry": "kernel"}
+    kernel = load_table({key: f"{tmp_path}/m.py:{name}" for key, name in names.items()})
+    runner = Runner(kernel, kernel.variants[0], cpu_devices("here")[0], Settings(0, "quick"))
+    assert runner.run(runner.matrix[0]).status == status

@@ -103,7 +103,10 @@ class KernelBenchProblem(Reference):
         self.variables, self.followers = kept, followers
 
     def _shapes(self, variables: Variables) -> tuple[dict[str, Any], dict[str, Any]]:
-        call = self.call(variables, on_meta=True)
+        try:
+            call = self.call(variables, on_meta=True)
+        except RuntimeError:  # It reads a value while it makes its layers.
+            call = self.call(variables)
         shapes = {name: tensor.shape for name, tensor in call.tensors.items()}
         own = {name: shapes.pop(name) for name in call.keys}
         return shapes, own
