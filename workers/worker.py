@@ -159,7 +159,7 @@ def _perform(runner: SupervisedRunner, job: Job) -> Reply:
 
             return diagnose(runner, job)
         case TimeCase():
-            result, timing = runner.time(job.case, job.seconds)
+            result, timing = runner.time(job.case, job.seconds, job.cache)
             if runner.kernel.xfail and result.status != "pass":
                 runner.apply_xfail_rules(job.case, result)
             return Reply([result], timing=timing)

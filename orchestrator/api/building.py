@@ -1,7 +1,7 @@
 """`build`: one kernel as a callable, with inputs and expected outputs, for an outside tuner."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from orchestrator.suite.shapes import from_inputs
 from workers.backends import emulators_of
 from workers.model.case import Case, Scalar
 from workers.model.dtypes import DTYPES, Array, round_to
-from workers.model.job import Settings
+from workers.model.job import CacheState, Settings
 from workers.model.result import CaseEnded, Failed, Timing
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
@@ -70,11 +70,13 @@ class BuiltKernel:
             raise CheckFailed(result.failure.message if result.failure else str(result.reason), [])
 
     @documented_errors()
-    def time(self, seconds: float = 1.0) -> Timing:
+    def time(self, seconds: float = 1.0, cache: CacheState | None = None) -> Timing:
         """Seconds per launch on `inputs`, as `orchestrate bench` takes them, after a `check`."""
+        if cache not in (None, *get_args(CacheState)):
+            raise UsageError(f'`cache` is "warm" or "cold", not {cache!r}')
         self.check()
         try:
-            return time_case(self._runner, self._case, seconds, 0.0, Watchdog())
+            return time_case(self._runner, self._case, seconds, 0.0, Watchdog(), cache)
         except CaseEnded as ended:
             raise _failure(ended) from None
 

@@ -104,7 +104,7 @@ def function_keys(reference: KernelSource | None, example: Any) -> dict[str, Any
 
 def is_live(kernel: Kernel) -> bool:
     """Whether it refers to objects that no other process has."""
-    launches = filter(None, (kernel.forward, kernel.backward))
+    launches = filter(None, (kernel.forward, kernel.backward, kernel.setup))
     references = (kernel.op, *kernel.checks, *(launch.entry for launch in launches))
     references += (kernel.function.source.example,) if kernel.function else ()
     if kernel.same_as and is_live(kernel.same_as):

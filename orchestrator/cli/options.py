@@ -126,6 +126,14 @@ RoundTime = Annotated[
     float | None,
     time_option("--round-time", "SECONDS", "How long each of a case's timings may take."),
 ]
+Cache = Annotated[
+    Literal["warm", "cold"] | None,
+    Option(
+        "--cache",
+        case_sensitive=False,
+        help="The cache before each timed launch.  [default: cold on a card, warm on a CPU]",
+    ),
+]
 Tuned = Annotated[
     Path | None, file_option("--tuned", "Use the configurations that `tune` wrote there.")
 ]

@@ -19,6 +19,7 @@ def bench(
     dtypes: options.Dtypes = None,
     shapes: options.Shapes = None,
     seconds: options.RoundTime = None,
+    cache: options.Cache = None,
     tuned: options.Tuned = None,
     seed: options.Seed = 0,
     effort: options.EffortOption = "standard",
@@ -49,7 +50,9 @@ def bench(
         required = tuple(map(Requirement.parse, require or ()))
         request = TimingRequest(
             suites=tuple(suites),
-            scope=TimingScope(selection=selection, shapes=tuple(shapes or ()), seconds=seconds),
+            scope=TimingScope(
+                selection=selection, shapes=tuple(shapes or ()), seconds=seconds, cache=cache
+            ),
             seed=seed,
             effort=effort,
             resources=Resources(workers, require=required, wait=wait),
@@ -79,6 +82,7 @@ def tune(
     dtypes: options.Dtypes = None,
     shapes: options.Shapes = None,
     seconds: options.RoundTime = None,
+    cache: options.Cache = None,
     budget: Annotated[
         int | None,
         Option(metavar="N", min=1, help="Try at most N configurations of each kernel and dtype."),
@@ -131,6 +135,7 @@ def tune(
                 seconds=seconds,
                 budget=budget,
                 output=output,
+                cache=cache,
             ),
             seed=seed,
             effort=effort,

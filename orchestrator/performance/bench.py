@@ -57,7 +57,8 @@ class Bench:
             for _ in range(ROUNDS):
                 left = [case for case in timed_cases if case.key not in self._answered]
                 seconds = request.scope.seconds or SECONDS_PER_ROUND
-                time_each(session, left, seconds, partial(self._on_reply, session))
+                on_reply = partial(self._on_reply, session)
+                time_each(session, left, seconds, request.scope.cache, on_reply)
             if not self._state.timings:
                 session.incomplete.append("nothing was timed")
             triage.run(session)

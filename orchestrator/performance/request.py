@@ -22,6 +22,7 @@ from workers.cases.profiles import profiles_of
 from workers.cases.scope import supports
 from workers.model.case import DEFAULT_LAYOUT, DEFAULT_PROFILE, Case, Effort, Scalar, Shape, Variant
 from workers.model.function import ITSELF
+from workers.model.job import CacheState
 from workers.model.kernel import Kernel, Launch, MemoryContract
 from workers.ops import op_of
 from workers.ops.op import Op
@@ -120,6 +121,7 @@ class TimingScope(Struct, frozen=True, kw_only=True):
     """The length of each round of a timing."""
     budget: int | None = None
     output: str | None = None
+    cache: CacheState | None = None
 
 
 class TimingRequest(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from orchestrator.run.selection import Build
 from orchestrator.run.session import Session
 from orchestrator.run.worker_table import FollowUpJob
 from workers.model.device import Device
-from workers.model.job import Reply, TimeCase
+from workers.model.job import CacheState, Reply, TimeCase
 from workers.model.result import FAILING, Timing, Verdict
 
 ROUNDS = 3
@@ -110,12 +110,14 @@ def time_each(
     session: Session,
     timed_cases: Iterable[TimedCase],
     seconds: float,
+    cache: CacheState | None,
     then: Callable[[TimedCase, Device, Reply], None],
 ) -> None:
     """Times one round of each case. Each is judged again first, and has its device to itself."""
     for case in timed_cases:
         target, build, group = case.planned
-        job = TimeCase(target.kernel_index, target.variant, build.matrix[case.position], seconds)
+        timed = build.matrix[case.position]
+        job = TimeCase(target.kernel_index, target.variant, timed, seconds, cache=cache)
         give_up = partial(_give_up, session, case)
         session.ask(FollowUpJob(target, group, job, partial(then, case), give_up, alone=True))
     session.finish()

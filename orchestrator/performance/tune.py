@@ -159,8 +159,8 @@ class Tune:
                 return {n for n in builds if state.passed_all(builds[n].target, checks[n])}
 
     def _time(self, session: Session, timed_cases: list[TimedCase]) -> None:
-        seconds = self._request.scope.seconds or SECONDS_PER_ROUND
-        time_each(session, timed_cases, seconds, partial(self._on_reply, session))
+        scope, on_reply = self._request.scope, partial(self._on_reply, session)
+        time_each(session, timed_cases, scope.seconds or SECONDS_PER_ROUND, scope.cache, on_reply)
 
     def _on_reply(self, session: Session, case: TimedCase, device: Device, reply: Reply) -> None:
         target = case.planned.target

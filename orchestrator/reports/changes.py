@@ -131,6 +131,8 @@ class RunDiff:
             for key, timing in after.timings.items()
             if key in before.timings and before.timings[key].median > 0 and timing.median > 0
         ]
+        alike = [pair for pair in self.timed if pair.before.cold_cache == pair.after.cold_cache]
+        self.other_cache, self.timed = len(self.timed) - len(alike), alike
         self.slower = [pair for pair in self.timed if _beyond_noise(pair.before, pair.after)]
         self.faster = [pair for pair in self.timed if _beyond_noise(pair.after, pair.before)]
 
@@ -289,7 +291,9 @@ def change_remarks(comparison: RunDiff) -> list[str]:
         flags = [word for word in after.argv if word.partition("=")[0] in _SELECTING_FLAGS]
         if flags and comparison.count(ChangeKind.LOST):
             remarks.append(f"The later run chose its cases with {listed(flags)}.")
-    if comparison.before.timings and comparison.after.timings and not comparison.timed:
+    if count := comparison.other_cache:
+        remarks.append(f"Not compared: {counted(count, 'case')} timed with another --cache.")
+    elif comparison.before.timings and comparison.after.timings and not comparison.timed:
         remarks.append("No case was timed on the same device model in both runs.")
     return [one_line(remark) for remark in remarks]
 

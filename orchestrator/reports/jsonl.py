@@ -3,6 +3,7 @@
 from typing import Any, BinaryIO
 
 import msgspec
+from msgspec.structs import asdict
 
 from orchestrator.events import Event, ResultsArrived, RunStarted, Timed
 from orchestrator.reports.details import message
@@ -29,7 +30,8 @@ class JsonLines:
             records = [_record(result, shared) for result in event.results]
             for record in records if self._timings else ():
                 if rounds := self._timings.rounds(event.target.number, record["id"]):
-                    record["timing"] = combine(rounds)
+                    timing = combine(rounds)
+                    record["timing"] = asdict(timing) | {"share_of_copy": timing.share_of_copy}
             self._file.write(_encode(records))
             self._file.flush()
 

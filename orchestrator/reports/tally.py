@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -147,14 +148,15 @@ def combine(rounds: Sequence[Timing]) -> Timing:
 
     Launches within a round share the machine's state, so one round's interval alone is too narrow.
     """
-    medians = sorted(timing.median for timing in rounds)
+    copies = [timing.copy_bandwidth for timing in rounds if timing.copy_bandwidth]
     return replace(
         rounds[0],
-        median=(medians[len(medians) // 2] + medians[(len(medians) - 1) // 2]) / 2,
+        median=median(timing.median for timing in rounds),
         low=min(timing.low for timing in rounds),
         high=max(timing.high for timing in rounds),
         repeats=sum(timing.repeats for timing in rounds),
         includes_host=any(timing.includes_host for timing in rounds),
+        copy_bandwidth=median(copies) if copies else None,
     )
 
 

@@ -44,7 +44,8 @@ def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
     places = {(t.target.kernel, t.device.model): None for each in cases.values() for t in each}
     models = {model for _, model in places}
     several = len(places) > len({kernel for kernel, _ in places})
-    rows = []
+    all_cold = all(timed.timing.cold_cache for each in cases.values() for timed in each)
+    rows, cache = [], ", cold cache" if all_cold else ""
     for case, timings in cases.items():
         timings = sorted(timings, key=lambda timed: timed.timing.median)
         for timed in timings:
@@ -54,16 +55,19 @@ def _table(op: str, cases: dict[str, list[Timed]]) -> Table:
             slowdown = seconds / max(timings[0].timing.median, 1e-12)
             remarks = [timed.device.model if several else "", settings_text(target.variant.params)]
             remarks.append("(with host time)" if timing.includes_host else "")
+            remarks.append("(after setup)" if timing.after_setup else "")
+            remarks.append("(cold cache)" if timing.cold_cache and not all_cold else "")
             time = launch_time(timing.median), _spread(timing)
-            rates = (figure(count / seconds / GIGA) for count in (timing.bytes_moved, timing.flops))
+            moved, flops = (figure(n / seconds / GIGA) for n in (timing.bytes_moved, timing.flops))
+            rates = moved, "" if (share := timing.share_of_copy) is None else f"{share:.0%}", flops
             ratio = f"{figure(slowdown)}x" if len(timings) > 1 else ""
             label = case if timed is timings[0] else ""
             rows.append([label, name, *time, *rates, ratio, " ".join(filter(None, remarks))])
-    header = ["case", "kernel", "median", "+/-", "GB/s", "GFLOP/s", "vs best", ""]
+    header = ["case", "kernel", "median", "+/-", "GB/s", "of copy", "GFLOP/s", "vs best", ""]
     if len(models) == 1:
-        return Table(f"{op} on {listed(models)}", header, rows)
+        return Table(f"{op} on {listed(models)}{cache}", header, rows)
     legend = "" if several else "; ".join(f"{kernel} on {model}" for kernel, model in places)
-    return Table(op, header, rows, legend)
+    return Table(op + cache, header, rows, legend)
 
 
 def search_in_words(tally: Tally) -> str:

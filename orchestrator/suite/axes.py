@@ -234,8 +234,12 @@ def _directions(draft: Draft, op: Op, backend: Backend) -> tuple[Direction, ...]
 def why_no_backward(draft: Draft, op: Op, backend: Backend) -> str | None:
     if not op.differentiable:
         return f"{op.name} has no gradient"
-    if draft.table.backward is None and "backward" not in draft.broken and not backend.autodiff:
+    if draft.table.backward is not None or "backward" in draft.broken:
+        return None
+    if not backend.autodiff:
         return f"{backend.name} kernels have no autodiff; name the gradient function in `backward`"
+    if draft.table.setup is not None:
+        return "autodiff does not go through `setup`; name the gradient function in `backward`"
     return None
 
 

@@ -107,6 +107,7 @@ class KernelTable(LaunchTable):
     workloads: Annotated[Text, _doc("FILE.jsonl with a definition's workloads.")] | None = None
     backend: Annotated[str, Meta(title="backend"), _doc("By default, by the source.")] | None = None
     backward: Annotated[Text | LaunchTable, _doc("The gradient's entry or launch.")] | None = None
+    setup: Annotated[Text | LaunchTable, _doc("An untimed step before the launch.")] | None = None
 
     source: Annotated[list[Text], _doc("Source files, with globs, or a prebuilt library.")] = []
     files: Annotated[list[Text], _doc("Further files that travel with it; globs allowed.")] = []

@@ -97,7 +97,7 @@ def read_kernel(
     if isinstance(reference, LocalPath):
         bundle.collector.add_module(Module(reference.path, reference.base))
     if backend is None:
-        draft.broken |= {"backend", "source", "modes", "backward"}
+        draft.broken |= {"backend", "source", "modes", "backward", "setup"}
         backend = _UnknownBackend()
     kernel = _assemble(draft, (name or "").strip(), op, reference, backend, bundle)
     if odd := not_utf8(replace(kernel, files=dict.fromkeys(kernel.files, b""))):
@@ -154,7 +154,7 @@ def _assemble(
     bundle: FileBundle,
 ) -> Kernel:
     table, relative = draft.table, bundle.relative
-    tables = launch_tables(draft, op)
+    tables = launch_tables(draft, op, backend)
     # An entry can add files, which can move the root that all paths are relative to.
     entries = {d: read_entry(draft, d, t, op, backend, bundle) for d, t in tables.items()}
     launches = {direction: Launch(relative(entry)) for direction, entry in entries.items()}
@@ -170,6 +170,7 @@ def _assemble(
         backend=backend.name,
         forward=launches["forward"],
         backward=launches.get("backward"),
+        setup=launches.get("setup"),
         variants=variants,
         axes=axes,
         tier=table.tier or "extremes",
@@ -254,8 +255,12 @@ def _read_backend(draft: Draft, bundle: FileBundle, op: Op | None) -> Backend | 
 def _reject_unused_keys(draft: Draft, backend: Backend) -> None:
     """Rejects keys that the back end ignores, except defaults: they may be for other kernels."""
     for key in backend.unused_keys():
-        in_backward = getattr(draft.table.backward, key, None) is not None
-        for keys in [(key,), ("backward", key)] if in_backward else [(key,)]:
+        steps = [
+            s
+            for s in ("backward", "setup")
+            if getattr(getattr(draft.table, s), key, None) is not None
+        ]
+        for keys in [(key,), *((step, key) for step in steps)]:
             if draft.is_own(*keys):
                 draft.add(f"the {backend.name} back end has no use for it", *keys)
 

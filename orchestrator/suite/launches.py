@@ -14,28 +14,31 @@ from workers.backends.base import Backend
 from workers.model.case import MAX_RANK, Direction
 from workers.model.expressions import Names, TensorFacts, Wrapped, parse
 from workers.model.function import ITSELF
-from workers.model.kernel import Kernel, Launch
+from workers.model.kernel import Kernel, Launch, Step
 from workers.ops.op import Op
 
 MAX_GRID_AXES = 3
 ARGUMENT_KINDS = (int, float, TensorFacts, Wrapped, type(None))
 
 
-def launch_tables(draft: Draft, op: Op) -> dict[Direction, LaunchTable]:
-    backward = draft.table.backward
-    if backward is None:
-        return {"forward": draft.table}
-    if not op.differentiable:
-        if draft.is_own("backward"):
-            draft.add(f"{op.name} has no gradient", "backward")
-        return {"forward": draft.table}
-    table = LaunchTable(entry=backward) if isinstance(backward, str) else backward
-    return {"forward": draft.table, "backward": table}
+def launch_tables(draft: Draft, op: Op, backend: Backend) -> dict[Step, LaunchTable]:
+    written: dict[Step, str | LaunchTable | None] = {"forward": draft.table}
+    if op.differentiable:
+        written["backward"] = draft.table.backward
+    elif draft.table.backward is not None and draft.is_own("backward"):
+        draft.add(f"{op.name} has no gradient", "backward")
+    if "setup" not in backend.unused_keys():
+        written["setup"] = draft.table.setup
+    return {
+        step: LaunchTable(entry=form) if isinstance(form, str) else form
+        for step, form in written.items()
+        if form is not None
+    }
 
 
 def read_entry(
     draft: Draft,
-    direction: Direction,
+    direction: Step,
     table: LaunchTable,
     op: Op,
     backend: Backend,
@@ -44,8 +47,9 @@ def read_entry(
     """The entry: a native kernel's symbol, or an array kernel's `PATH:NAME` or `MODULE:NAME`."""
     keys = (*_keys(direction), "entry")
     entry = (table.entry or op.name).strip()
-    if direction == "backward" and table.entry is None:
-        draft.add("it is missing; name the function that computes the gradients", *keys)
+    if direction != "forward" and table.entry is None:
+        job = "computes the gradients" if direction == "backward" else "comes before the launch"
+        draft.add(f"it is missing; name the function that {job}", *keys)
     is_array = backend.convention == "array"
     if bundle.entry and direction == "forward":
         if not is_array:
@@ -79,15 +83,15 @@ def _defining(entry: str, bundle: FileBundle) -> Path:
 
 
 def read_launch(
-    draft: Draft, direction: Direction, table: LaunchTable, kernel: Kernel, op: Op, backend: Backend
+    draft: Draft, direction: Step, table: LaunchTable, kernel: Kernel, op: Op, backend: Backend
 ) -> Launch:
     """Reads one launch. `kernel` must have its entries, buffers, constants and earlier launch."""
     launch = kernel.launch(direction)
     assert launch is not None
     names = _names(kernel, op, direction)
     if backend.convention == "array":  # Its outputs are returned, so they cannot be arguments.
-        _, outputs = op.read_and_written(direction)
-        returned = {*outputs, *(kernel.buffers if direction == "forward" else ())}
+        outputs = () if direction == "setup" else op.read_and_written(direction)[1]
+        returned = {*outputs, *(() if direction == "backward" else kernel.buffers)}
         names = {name: value for name, value in names.items() if name not in returned}
     unused = backend.unused_keys()
 
@@ -104,6 +108,13 @@ def read_launch(
 
     args = expressions("args", ARGUMENT_KINDS)
     draft.each(args or (), partial(_check_structs, names, backend), *_keys(direction), "args")
+    grid, block, shared = (expressions(key, (int,)) for key in ("grid", "block", "shared_memory"))
+    if direction == "setup":  # Its work has another shape, so it takes nothing from the forward.
+        if table.returns:
+            draft.add("a setup has no output; pass it a buffer to fill", "setup", "returns")
+        return Launch(
+            launch.entry, args, grid or None, block or None, shared[0] if shared else None
+        )
     returns = None
     if table.returns:
         with draft.at(*_keys(direction), "returns"):
@@ -112,7 +123,6 @@ def read_launch(
     if is_whole and backend.convention == "native" and "inplace" not in draft.broken:
         with draft.at(*_keys(direction), "args"):
             _check_an_output_is_passed(args or (), kernel, op, direction)
-    grid, block, shared = (expressions(key, (int,)) for key in ("grid", "block", "shared_memory"))
     forward = kernel.forward
     return Launch(
         launch.entry,
@@ -152,7 +162,7 @@ def _returned(written: str, kernel: Kernel, op: Op, direction: Direction, backen
 
 def check_buffers(draft: Draft, kernel: Kernel, op: Op, backend: Backend) -> None:
     names = sample_names(op, default_constants(kernel))
-    launches = filter(None, (kernel.forward, kernel.backward))
+    launches = filter(None, (kernel.forward, kernel.backward, kernel.setup))
     passed = {name for launch in launches for arg in launch.args or () for name in parse(arg).names}
     for name, buffer in kernel.buffers.items():
         check = partial(checked, names=names, kinds=(int,))
@@ -170,11 +180,11 @@ def _extent(written: ExpressionForm, names: Names, kinds: tuple[type, ...]) -> s
     return checked(written, names, kinds)
 
 
-def _keys(direction: Direction) -> tuple[str, ...]:
-    return ("backward",) if direction == "backward" else ()
+def _keys(direction: Step) -> tuple[str, ...]:
+    return () if direction == "forward" else (direction,)
 
 
-def _names(kernel: Kernel, op: Op, direction: Direction) -> Names:
+def _names(kernel: Kernel, op: Op, direction: Step) -> Names:
     samples = sample_names(op, default_constants(kernel), elementwise_rank=MAX_RANK)
     samples |= {name: sample_tensor(name, len(b.shape)) for name, b in kernel.buffers.items()}
     return {name: samples.get(name, 0) for name in sorted(launch_names(kernel, op, direction))}

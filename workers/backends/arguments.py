@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from workers.backends.base import Number
 from workers.backends.structs import Nesting
@@ -15,16 +15,17 @@ from workers.model.expressions import (
     ExpressionError,
     parse,
 )
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.ops.op import Op
 
 RANDOM_ARGS = ("seed", "offset")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
-def entries_of(kernel: Kernel) -> dict[Direction, str]:
-    entries: dict[Direction, str] = {"forward": kernel.forward.entry}
-    return entries | ({"backward": kernel.backward.entry} if kernel.backward else {})
+def entries_of(kernel: Kernel) -> dict[Step, str]:
+    """In this order, by which a saved case finds its CUDA symbols."""
+    steps: tuple[Step, ...] = ("forward", "setup", "backward")
+    return {step: launch.entry for step in steps if (launch := kernel.launch(step))}
 
 
 def without_comments(source: str) -> str:
@@ -44,17 +45,24 @@ def default_args(op: Op, direction: Direction) -> tuple[str, ...]:
     return (*read, *written, *op.parsed.dims, *op.attrs, *random)
 
 
-def launch_names(kernel: Kernel, op: Op, direction: Direction) -> set[str]:
+def _default_args_of(kernel: Kernel, op: Op, step: Step) -> tuple[str, ...]:
+    if step == "setup":
+        return (*op.read_and_written("forward")[0], *kernel.buffers, *op.parsed.dims, *op.attrs)
+    return default_args(op, step)
+
+
+def launch_names(kernel: Kernel, op: Op, step: Step) -> set[str]:
     """The names that `args`, `grid`, `block` and `shared_memory` may use."""
-    forward = default_args(op, "forward")
+    forward = () if step == "setup" else default_args(op, "forward")
     constants = (*kernel.buffers, *kernel.defines, *kernel.tune, *op.all_attrs)
-    return {*forward, *default_args(op, direction), *constants}
+    return {*forward, *_default_args_of(kernel, op, step), *constants}
 
 
-def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[Expression]:
+def argument_expressions(kernel: Kernel, op: Op, step: Step) -> list[Expression]:
     """The entry's arguments, with structs spread out; then the place for a return value."""
-    launch = kernel.launch(direction)
-    texts = default_args(op, direction) if launch is None or launch.args is None else launch.args
+    launch = kernel.launch(step)
+    is_default = launch is None or launch.args is None
+    texts = _default_args_of(kernel, op, step) if is_default else (launch and launch.args) or ()
     if launch and launch.returns:
         if launch.args is None:
             texts = tuple(text for text in texts if text != launch.returns)
@@ -62,9 +70,9 @@ def argument_expressions(kernel: Kernel, op: Op, direction: Direction) -> list[E
     return [leaf for text in texts for leaf in parse(text).leaves]
 
 
-def argument_nesting(kernel: Kernel, direction: Direction) -> Nesting | None:
+def argument_nesting(kernel: Kernel, step: Step) -> Nesting | None:
     """How those make up the entry's parameters. None if each is one."""
-    launch, indices = kernel.launch(direction), itertools.count()
+    launch, indices = kernel.launch(step), itertools.count()
     written = [parse(text) for text in (launch and launch.args) or ()]
 
     def item(expression: Expression) -> Any:
@@ -74,17 +82,16 @@ def argument_nesting(kernel: Kernel, direction: Direction) -> Nesting | None:
     return tuple(map(item, written)) if any(each.wrapper for each in written) else None
 
 
-def launch_expressions(kernel: Kernel, direction: Direction) -> Iterator[Expression]:
+def launch_expressions(kernel: Kernel, step: Step) -> Iterator[Expression]:
     """Every expression that the suite wrote for this launch."""
-    if launch := kernel.launch(direction):
+    if launch := kernel.launch(step):
         shared = (launch.shared_memory,) if launch.shared_memory else ()
         for texts in (launch.args, launch.grid, launch.block, shared):
             yield from map(parse, texts or ())
 
 
 def takes_strides(kernel: Kernel) -> bool:
-    expressions = (*launch_expressions(kernel, "forward"), *launch_expressions(kernel, "backward"))
-    return any(expression.strides for expression in expressions)
+    return any(e.strides for step in get_args(Step) for e in launch_expressions(kernel, step))
 
 
 def as_number(expression: Expression, value: Any) -> Number:

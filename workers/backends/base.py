@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from workers.backends.coverage import read_line_log
 from workers.backends.structs import Nesting
-from workers.model.case import Direction, Effort, Layout, Variant
+from workers.model.case import Effort, Layout, Variant
 from workers.model.device import Device, DeviceKind, Emulator
 from workers.model.dtypes import Array
 from workers.model.job import Coverage
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.model.result import CaseEnded
 from workers.model.watchdog import TensorSpan, Watchdog
 from workers.ops.op import Op
@@ -65,7 +65,7 @@ Arrays = Sequence[Any]
 
 
 class NativeCall(NamedTuple):
-    direction: Direction
+    direction: Step
     args: list[Argument]
     grid: tuple[int, ...] | None
     block: tuple[int, ...] | None
@@ -89,13 +89,30 @@ Timer = Callable[[int], float]
 """Launches that many times, and returns the seconds that took."""
 
 
-class GpuTimer(ABC):
-    """A `Timer` that leaves the host's time out where it can."""
+class DeviceTimer(ABC):
+    """A `Timer` that reads a device's own clock where it can."""
 
-    includes_host: bool
+    includes_host = False
+    on_card = True
+    """Whether the device has a cache of its own, which `is_cold` empties before each launch."""
+    is_cold = True
+    launched_more = False
+    """Whether the latest call launched more often than it was asked to."""
 
     @abstractmethod
     def __call__(self, launches: int) -> float: ...
+
+    @abstractmethod
+    def copier(self, nbytes: int) -> "DeviceTimer":
+        """Times a copy within the device's memory. Raises `Skipped` if there is no room."""
+
+
+class TimedCall(NamedTuple):
+    """A call's timer, and how the call's images get to the device and back. Neither is timed."""
+
+    timer: Timer
+    upload: Callable[[], None] = lambda: None
+    download: Callable[[], None] = lambda: None
 
 
 def wall_timer(launch: Callable[[], object]) -> Timer:
@@ -159,7 +176,7 @@ class NativeProgram(ABC):
         return {}
 
     times_in_place: bool = False
-    """Whether timed launches write the call's own tensors, which can then be judged."""
+    """Whether `timed_call` reads and writes the call's own images, which can then be judged."""
 
     @abstractmethod
     def launch(self, call: NativeCall) -> None:
@@ -180,6 +197,9 @@ class NativeProgram(ABC):
     def timer(self, call: NativeCall) -> Timer:
         """Times the launch alone, by the device's clock where there is one."""
         return wall_timer(lambda: self.launch(call))
+
+    def timed_call(self, call: NativeCall) -> TimedCall:
+        return TimedCall(self.timer(call))
 
     def count_launches(self, call: NativeCall) -> int | None:
         """How many device kernels `launch` starts, if that is known."""
@@ -249,7 +269,7 @@ class ArrayProgram(ABC):
     def to_host(self, array: Any) -> Array: ...
 
     @abstractmethod
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         """Call the entry of that direction, and return its array or arrays once they are ready.
 
         A sampler's keywords include `seed` and `offset`.
@@ -264,7 +284,7 @@ class ArrayProgram(ABC):
     def timer(self, launch: Callable[[], object]) -> Timer:
         return wall_timer(launch)
 
-    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+    def launch_facts(self, direction: Step, keywords: dict[str, Any]) -> dict[str, Any]:
         """What the repro launcher needs to know of this call. `keywords` go to the entry."""
         return {"keywords": keywords}
 

@@ -25,9 +25,9 @@ from workers.backends.cuda.context import PrimaryContext
 from workers.backends.cuda.gpus import GPU, build_mismatch
 from workers.backends.cuda.timer import CudaTimer
 from workers.backends.python import Entry, load_entries
-from workers.model.case import Direction
 from workers.model.device import Device
 from workers.model.dtypes import Array
+from workers.model.kernel import Step
 from workers.model.result import Skipped
 from workers.model.watchdog import CompileClock
 
@@ -128,7 +128,7 @@ class FrameworkProgram(ArrayProgram):
         return wall_timer(timed_launch)
 
     def split_seed(
-        self, direction: Direction, keywords: Mapping[str, Any]
+        self, direction: Step, keywords: Mapping[str, Any]
     ) -> tuple[tuple[int, int] | None, dict[str, Any]]:
         """A sampler's seed and offset, and the keywords that its entry gets.
 
@@ -140,12 +140,12 @@ class FrameworkProgram(ArrayProgram):
         kept = {name: value for name, value in keywords.items() if name not in unwanted}
         return (keywords["seed"], keywords["offset"]), kept
 
-    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+    def launch_facts(self, direction: Step, keywords: dict[str, Any]) -> dict[str, Any]:
         position, keywords = self.split_seed(direction, keywords)
         return {"keywords": keywords, "framework_seed": position and mixed_seed(*position)}
 
     def checked_call(
-        self, direction: Direction, arrays: Arrays, keywords: dict[str, Any], kind: type, name: str
+        self, direction: Step, arrays: Arrays, keywords: dict[str, Any], kind: type, name: str
     ) -> Arrays:
         """Calls an entry, and checks that each output is a `kind`, which messages call `name`."""
         outputs = as_tuple(self.entries[direction](*arrays, **keywords))

@@ -37,7 +37,8 @@ def directions_of(kernel: Kernel, variant: Variant, op: Op) -> tuple[Direction, 
     """The directions that the suite names, or else all that the build has."""
     dtypes = [DTYPES[variant.dtypes[name]] for name in op.primal_of]
     has_gradient = bool(dtypes) and all(dtype.kind == "float" for dtype in dtypes)
-    if has_gradient and (kernel.backward or find_backend(kernel.backend).autodiff):
+    has_autodiff = find_backend(kernel.backend).autodiff and not kernel.setup
+    if has_gradient and (kernel.backward or has_autodiff):
         return kernel.axes.directions or ("forward", "backward")
     return kernel.axes.directions or ("forward",)
 

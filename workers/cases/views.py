@@ -11,7 +11,7 @@ from workers.cases.layouts import MemoryLayout, arrange, dense, dense_strides, s
 from workers.model.case import Case, Direction, Shape
 from workers.model.dtypes import Array
 from workers.model.expressions import TensorFacts
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.model.result import Skipped
 from workers.ops.op import Op
 from workers.ops.signature import Geometry, Sizes
@@ -19,11 +19,21 @@ from workers.ops.signature import Geometry, Sizes
 _WIDE_TYPE = re.compile(r"64|\blong\b|size_t|ptrdiff_t|intptr_t")
 
 
-def launch_rank(kernel: Kernel, direction: Direction) -> int:
+def launch_rank(kernel: Kernel, step: Step) -> int:
     """How many axes the launch's `stride` and `shape` calls reach."""
-    expressions = launch_expressions(kernel, direction)
+    expressions = launch_expressions(kernel, step)
     axes = (axis for each in expressions for _, axis in each.strides | each.sizes)
     return max((axis + 1 if axis >= 0 else -axis for axis in axes), default=0)
+
+
+def _strides_that_all_take(kernel: Kernel, op: Op, steps: Iterable[Step]) -> set[tuple[str, int]]:
+    """A stride may vary only if each step that gets the tensor gets the stride too."""
+    taken = {s: {t for e in launch_expressions(kernel, s) for t in e.strides} for s in steps}
+    strides = set().union(*taken.values())
+    for step, own in taken.items():
+        passed = {n for e in argument_expressions(kernel, op, step) for n in e.names - e.measured}
+        strides = {stride for stride in strides if stride in own or stride[0] not in passed}
+    return strides
 
 
 class TensorViews:
@@ -39,16 +49,22 @@ class TensorViews:
         self._strides = {taken for expression in expressions for taken in expression.strides}
         self._rank = launch_rank(kernel, direction) or 1
         self.is_native = find_backend(kernel.backend).convention == "native"
+        self._steps: list[Step] = [direction]
+        if kernel.setup and direction == "forward" and self.is_native:
+            self._steps.append("setup")
+            self._strides = _strides_that_all_take(kernel, op, self._steps)
+            self._rank = max(self._rank, launch_rank(kernel, "setup"))
+            expressions += launch_expressions(kernel, "setup")
+            expressions += argument_expressions(kernel, op, "setup")
         self._elementwise = op.parsed.form == "elementwise"
         self._primal_of = op.primal_of
         self._inplace, self._align = kernel.memory.inplace, kernel.memory.align
-        self._kernel, self._direction, self._buffers = kernel, direction, kernel.buffers
+        self._kernel, self._op, self._buffers = kernel, op, kernel.buffers
 
         read, written = op.read_and_written(direction)
         self.aliases = {n: self._inplace[n] for n in written if self._inplace.get(n) in read}
         """Each in-place output, with the input whose memory it shares."""
-        self._arguments = argument_expressions(kernel, op, direction)
-        expressions += self._arguments
+        expressions += argument_expressions(kernel, op, direction)
         self.named = {name for expression in expressions for name in expression.names}
         saved = [t.name for t in op.parsed.outputs if t.name in self.named - {*written}]
         self.tensors = read + saved
@@ -91,13 +107,17 @@ class TensorViews:
     @cached_property
     def _takes_wide_strides(self) -> bool:
         """Whether every stride arrives in 64 bits, both by `args` and by the C prototype."""
-        declared = ["int64_t stride"] * len(self._arguments)
+        return all(map(self._passes_wide_strides, self._steps))
+
+    def _passes_wide_strides(self, step: Step) -> bool:
+        arguments = argument_expressions(self._kernel, self._op, step)
+        declared = ["int64_t stride"] * len(arguments)
         if self.is_native:
-            launch = self._kernel.launch(self._direction) or self._kernel.forward
+            launch = self._kernel.launch(step) or self._kernel.forward
             declared = c_parameters(self._kernel, launch.entry) or []
-        return len(declared) == len(self._arguments) and all(
+        return len(declared) == len(arguments) and all(
             _WIDE_TYPE.search(parameter.rpartition(" ")[0]) and "64" in (argument.cast or "64")
-            for argument, parameter in zip(self._arguments, declared, strict=True)
+            for argument, parameter in zip(arguments, declared, strict=True)
             if argument.strides
         )
 

@@ -8,7 +8,6 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import wraps
 from itertools import cycle
 from typing import Any, cast, get_args
 
@@ -18,10 +17,11 @@ from workers.cases.views import TensorViews
 from workers.launch.arena import GuardedTensor, place
 from workers.launch.caller import Caller, Judge, LaunchRequest, Tensors, check_unchanged
 from workers.launch.out_of_memory import lack_of_memory
+from workers.launch.stopwatch import Stopwatch
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import TensorFacts, parse
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.model.result import CaseEnded, Check, Failed, Failure, MachineError, Skipped
 from workers.model.watchdog import Watchdog
 from workers.ops.op import Op
@@ -69,10 +69,10 @@ class ArrayCaller(Caller):
         self._caught = RAISED if type(watchdog) is Watchdog else Exception
 
     @contextmanager
-    def _in_kernel(self, request: LaunchRequest) -> Iterator[None]:
+    def _in_kernel(self, request: LaunchRequest, step: Step | None = None) -> Iterator[None]:
         """Gives the kernel its own imports, and turns what it raises into a failed launch."""
         try:
-            with self._scopes[request.direction] or nullcontext():
+            with self._scopes[step or request.direction] or nullcontext():
                 yield
         except (CaseEnded, MachineError):
             raise
@@ -125,7 +125,7 @@ class ArrayCaller(Caller):
             _check_shape_and_dtype(case_data, name, produced[name])
         return produced
 
-    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge, stopwatch: Stopwatch) -> Timer:
         """Each launch gets new arrays, with other values than the last had at those addresses."""
         turns, call, returned = cycle(enumerate(requests)), cast(Any, None), []
         with self._in_kernel(requests[0]):
@@ -137,21 +137,20 @@ class ArrayCaller(Caller):
             guarded = self._guard(request)
             with self._in_kernel(request):
                 arrays = self._on_device(guarded, {})
-                call = self._bind(request, arrays, guarded)
-                seconds = timer(1)
+            call = self._bind(request, arrays, guarded)
+            with self._in_kernel(request):
+                seconds = stopwatch.measure(timer, 1)
                 named = self._named(returned[0], request.direction, arrays)
                 produced = {name: self._program.to_host(each) for name, each in named.items()}
+            is_spoilt = len(returned) > 1 and self._writable  # A GPU's timer tries a launch out.
             returned.clear()
             for name in produced.keys() - self.kernel.buffers.keys():
                 _check_shape_and_dtype(request.case_data, name, produced[name])
-            judge(position, produced)
+            if not is_spoilt:
+                judge(position, produced)
             return seconds
 
-        @wraps(timer, assigned=(), updated=())
-        def timed(launches: int) -> float:
-            return sum(once() for _ in range(launches))
-
-        return timed
+        return lambda launches: sum(once() for _ in range(launches))
 
     def _copy_images(self, guarded: dict[str, GuardedTensor]) -> dict[str, ImageCopy]:
         return {
@@ -208,18 +207,60 @@ class ArrayCaller(Caller):
             upstream = [arrays.get(f"d{name}") for name in self._outputs]
             wanted = [names.index(name) for name in op.differentiable]
             return lambda: program.differentiate(inputs, upstream, wanted, keywords)
+        if self.kernel.setup and direction == "forward":
+            arrays = arrays | self._set_up(request, arrays, guarded)
         if launch.args is None:
             positional = [arrays[name] for name in op.read_and_written(direction)[0]]
             if direction == "backward":
                 keywords = {**case_data.case.attrs, **self._keywords}
             return lambda: program.call(direction, positional, keywords)
+        values = self._evaluate(launch.args, request, keywords, guarded)
+        chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
+        return lambda: program.call(direction, chosen, dict(self._keywords))
+
+    def _evaluate(
+        self,
+        args: Sequence[str],
+        request: LaunchRequest,
+        keywords: dict[str, Any],
+        guarded: dict[str, GuardedTensor],
+    ) -> list[Any]:
+        case_data = request.case_data
         scope: dict[str, Any] = {**self._constants, **keywords, **case_data.geometry.dims}
         for name, each in guarded.items():
             about = name, each.dtype.size, each.layout.shape, each.layout
-            scope[name] = self._views[direction].facts(case_data.case, *about)
-        values = [parse(text)(scope) for text in launch.args]
+            scope[name] = self._views[request.direction].facts(case_data.case, *about)
+        return [parse(text)(scope) for text in args]
+
+    def _set_up(
+        self, request: LaunchRequest, arrays: dict[str, Any], guarded: dict[str, GuardedTensor]
+    ) -> dict[str, Any]:
+        """Calls `setup`, and returns what the entry gets in place of each tensor that it took."""
+        assert self.kernel.setup
+        args, keywords = self.kernel.setup.args, {**request.case_data.case.attrs, **self._keywords}
+        inputs = self._op.read_and_written("forward")[0]
+        values = self._evaluate(inputs if args is None else args, request, keywords, guarded)
+        names = [value.name for value in values if isinstance(value, TensorFacts)]
         chosen = [arrays[v.name] if isinstance(v, TensorFacts) else v for v in values]
-        return lambda: program.call(direction, chosen, dict(self._keywords))
+        self._program.launches = Launches()  # Its kernels are not the entry's.
+        with (
+            self._in_setup(request.case_data, [each.span for each in guarded.values()]),
+            self._in_kernel(request, "setup"),
+            _poisoned_heap(request.conditions.poison),
+        ):
+            given = keywords if args is None else dict(self._keywords)
+            returned = self._program.call("setup", chosen, given)
+        if returned is None:
+            return {}
+        items = returned if isinstance(returned, tuple | list) else [returned]
+        if len(names) == 1 and len(items) != 1:
+            items = [returned]
+        if len(items) != len(names):
+            wanted = f"one value for each of {', '.join(names)}" if names else "None"
+            message = f"`setup` must return {wanted}, but returned {len(items)}"
+            advice = "; its `args` can name fewer tensors" * (len(names) > 1)
+            raise Failed(Failure("launch", "returned", message + advice), "error")
+        return dict(zip(names, items, strict=True))
 
     def _named(self, returned: Any, direction: Direction, arrays: dict[str, Any]) -> dict[str, Any]:
         """Matches what the kernel returned to the names of the outputs."""

@@ -4,17 +4,20 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from workers.backends.base import GuardSide, Launches, Timer
 from workers.launch.arena import Arenas, GuardedTensor, same_bits
+from workers.launch.stopwatch import Stopwatch
 from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.kernel import Kernel
-from workers.model.result import Failed, Failure
+from workers.model.result import CaseEnded, Failed, Failure
 from workers.model.watchdog import REFERENCE_SECONDS, Phase, TensorSpan, Watchdog
 from workers.oracle.case_data import CaseData
 from workers.oracle.mismatch import element_text, number_text, unravel
@@ -74,7 +77,7 @@ class Caller(ABC):
         """Returns copies of the outputs, in the case's shapes. Raises `CaseEnded`."""
 
     @abstractmethod
-    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge, stopwatch: Stopwatch) -> Timer:
         """Times launches on each request in turn, so that a remembered answer is a wrong one."""
 
     @abstractmethod
@@ -87,6 +90,18 @@ class Caller(ABC):
         if not self.kernel.timeout:
             seconds += self.usual_seconds
         self.watchdog.enter(Phase.LAUNCH, seconds)
+
+    @contextmanager
+    def _in_setup(self, case_data: CaseData, spans: Sequence[TensorSpan]) -> Iterator[None]:
+        """Gives the setup a launch's deadline, and says of a failure that it is not the entry's."""
+        self._begin(case_data, spans)
+        try:
+            yield
+        except CaseEnded as ended:
+            self._end()
+            if isinstance(ended, Failed):
+                ended.failure = replace(ended.failure, message=f"in `setup`, {ended}")
+            raise
 
     def _end(self) -> None:
         self.watchdog.enter(Phase.REFERENCE, REFERENCE_SECONDS)

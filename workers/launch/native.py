@@ -15,14 +15,24 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from workers.backends.arguments import argument_expressions, argument_nesting, as_number
-from workers.backends.base import Argument, Launches, NativeCall, NativeProgram, Region, Timer
+from workers.backends.base import (
+    Argument,
+    DeviceTimer,
+    Launches,
+    NativeCall,
+    NativeProgram,
+    Region,
+    TimedCall,
+    Timer,
+)
 from workers.cases.views import TensorViews
 from workers.launch.arena import Arenas, GuardedTensor, place
 from workers.launch.caller import Caller, Judge, LaunchRequest, Tensors, check_unchanged
+from workers.launch.stopwatch import Stopwatch
 from workers.model.case import Direction, Variant
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import TensorFacts, parse
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.model.result import Failed, Failure
 from workers.model.watchdog import TensorSpan, Watchdog
 from workers.ops.op import Op
@@ -42,6 +52,7 @@ class LaunchPlan(NamedTuple):
     distinct: list[GuardedTensor]
     """The same tensors, each once."""
     spans: list[TensorSpan]
+    setup: NativeCall | None
 
 
 class LaunchPlanner:
@@ -51,9 +62,10 @@ class LaunchPlanner:
         self, kernel: Kernel, variant: Variant, op: Op, direction: Direction, alignment: int
     ) -> None:
         self._kernel, self._direction = kernel, direction
-        self._launch = kernel.launch(direction) or kernel.forward
-        self._arguments = argument_expressions(kernel, op, direction)
-        self._nesting = argument_nesting(kernel, direction)
+        self._has_setup = kernel.setup is not None and direction == "forward"
+        steps: list[Step] = [direction, "setup"] if self._has_setup else [direction]
+        self._arguments = {step: argument_expressions(kernel, op, step) for step in steps}
+        self._nesting = {step: argument_nesting(kernel, step) for step in steps}
         self._views = TensorViews(kernel, op, direction)
         self._constants = kernel.constants(variant)
         self._align = max(kernel.memory.align, alignment)
@@ -63,7 +75,7 @@ class LaunchPlanner:
             self._dtypes[name] = DTYPES[buffer.dtype] if buffer.dtype else first
 
         named, self._aliases = self._views.named, self._views.aliases
-        passed = {name for each in self._arguments for name in each.names - each.measured}
+        passed = {name for e in self._arguments[direction] for name in e.names - e.measured}
         self._outputs = op.read_and_written(direction)[1]
         self.tensors = self._views.tensors
         self.written = [name for name in self._outputs if name in passed or name in self._aliases]
@@ -107,28 +119,35 @@ class LaunchPlanner:
         distinct = [each for name, each in guarded.items() if name not in self._aliases]
         spans = [each.span for each in distinct]
         parts = [part for each in distinct for part in each.parts]
-        call = self._call(case_data, scope, regions)._replace(
-            guard_side=conditions.guard_side,
-            tensors=parts,
-            overread=overread,
-            nesting=self._nesting,
-        )
-        return LaunchPlan(call, guarded, distinct, spans)
+        memory: dict[str, Any] = {
+            "guard_side": conditions.guard_side,
+            "tensors": parts,
+            "overread": overread,
+        }
+        call, setup = self._call(self._direction, case_data, scope, regions), None
+        if self._has_setup:
+            named = {name for each in self._arguments["setup"] for name in each.names}
+            threads = max((math.prod(shapes[name]) for name in named & shapes.keys()), default=1)
+            setup = self._call("setup", case_data, scope, regions)._replace(
+                threads=threads, **memory
+            )
+        return LaunchPlan(call._replace(**memory), guarded, distinct, spans, setup)
 
     def _call(
-        self, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
+        self, step: Step, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
     ) -> NativeCall:
         args: list[Argument] = []
-        for expression in self._arguments:
+        for expression in self._arguments[step]:
             value = expression(scope)
             if isinstance(value, TensorFacts):
                 args.append(regions[value.name])
             else:
                 args.append(None if value is None else as_number(expression, value))
-        launch, shapes = self._launch, case_data.geometry.shapes
+        launch = self._kernel.launch(step) or self._kernel.forward
         grid, block = _sizes(launch.grid, scope), _sizes(launch.block, scope)
         shared = int(parse(launch.shared_memory)(scope)) if launch.shared_memory else 0
-        return NativeCall(self._direction, args, grid, block, shared, case_data.largest, shapes)
+        sizes = case_data.largest, case_data.geometry.shapes
+        return NativeCall(step, args, grid, block, shared, *sizes, nesting=self._nesting[step])
 
 
 def _sizes(texts: Sequence[str] | None, scope: dict[str, Any]) -> Sizes | None:
@@ -163,7 +182,7 @@ class NativeCaller(Caller):
 
     def launch(self, request: LaunchRequest) -> Tensors:
         case_data, _, direction, given, _ = request
-        planner, plan = self._planners[direction], self._filled(request)
+        planner, plan = self._planners[direction], self._set_up(request)
         self._begin(case_data, plan.spans)
         try:
             self._program.launch(plan.call._replace(poison=request.conditions.poison))
@@ -181,26 +200,45 @@ class NativeCaller(Caller):
             each.check_canaries()
         return produced
 
-    def timer(self, requests: Sequence[LaunchRequest], judge: Judge) -> Timer:
-        """The inputs change between batches, but not on a device with its own memory."""
+    def timer(self, requests: Sequence[LaunchRequest], judge: Judge, stopwatch: Stopwatch) -> Timer:
+        """The inputs change between batches, and the last launch of each batch is judged."""
         if not self._program.times_in_place:
-            return self._program.timer(self._filled(requests[0]).call)
+            timer = self._program.timer(self._set_up(requests[0]).call)
+            return lambda launches: stopwatch.measure(timer, launches)
         planner, turns = self._planners[requests[0].direction], cycle(enumerate(requests))
         shapes = requests[0].case_data.geometry.own_shapes
-        is_repeatable = not (planner.writable or planner.zeroed)
+        is_repeatable = not (planner.writable or planner.zeroed or self.kernel.setup)
+        # Draws with equal arguments share a timer, and so their addresses on a device.
+        calls: dict[Hashable, TimedCall] = {}
 
-        def timed(launches: int) -> float:
+        def batch(launches: int) -> float:
             position, request = next(turns)
-            plan = self._filled(request)
-            seconds = self._program.timer(plan.call)(launches)
-            if is_repeatable or launches == 1:
-                judge(
-                    position,
-                    {n: plan.guarded[n].read().reshape(shapes[n]) for n in planner.written},
-                )
+            plan = self._set_up(request)
+            key = tuple(arg.address if isinstance(arg, Region) else arg for arg in plan.call.args)
+            if key not in calls:
+                calls[key] = self._program.timed_call(plan.call)
+            timer, upload, download = calls[key]
+            upload()
+            seconds = stopwatch.measure(timer, launches)
+            if is_repeatable or not (isinstance(timer, DeviceTimer) and timer.launched_more):
+                download()
+                outputs = {n: plan.guarded[n].read().reshape(shapes[n]) for n in planner.written}
+                judge(position, outputs)
             return seconds
 
-        return timed
+        return batch if is_repeatable else lambda launches: sum(batch(1) for _ in range(launches))
+
+    def _set_up(self, request: LaunchRequest) -> LaunchPlan:
+        """Fills the tensors, and runs the kernel's `setup` on them if it has one."""
+        plan = self._filled(request)
+        if plan.setup is None:
+            return plan
+        with self._in_setup(request.case_data, plan.spans):
+            self._program.launch(plan.setup._replace(poison=request.conditions.poison))
+            for each in plan.distinct:
+                if each.layout.strides is None:  # The check wipes a strided tensor.
+                    each.check_canaries()
+        return plan
 
     def _filled(self, request: LaunchRequest) -> LaunchPlan:
         """Finds or makes the plan, and writes canaries, inputs and poison into its tensors."""

@@ -1,12 +1,15 @@
 """What the driver asks of a worker, and what the worker answers."""
 
 from enum import IntEnum
+from typing import Literal
 
 from msgspec import Struct
 
 from workers.model.case import Case, Effort, Variant
 from workers.model.device import Emulator
 from workers.model.result import Diagnosis, Failure, Fault, Result, Timing
+
+CacheState = Literal["warm", "cold"]
 
 
 class Settings(Struct, frozen=True):
@@ -61,6 +64,8 @@ class TimeCase(Struct, frozen=True, tag=True):
     case: Case
     seconds: float = 1.0
     emulator: Emulator | None = None
+    cache: CacheState | None = None
+    """None is cold on a card, and warm on a CPU."""
 
 
 Job = RunCases | Diagnose | TimeCase

@@ -9,6 +9,9 @@ from workers.model.case import Direction, Inputs, Layout, Scalar, Shape, Tier, V
 from workers.model.function import FunctionSpec, Solution
 from workers.model.result import Check
 
+Step = Literal["forward", "backward", "setup"]
+"""What an entry of a kernel is for: a direction, or preparing the forward one."""
+
 
 class Launch(Struct, frozen=True, omit_defaults=True):
     """How to call one direction. All but `entry` are expressions; None is the default."""
@@ -133,6 +136,8 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     backend: str
     forward: Launch
     backward: Launch | None = None
+    setup: Launch | None = None
+    """What comes before each forward launch, and is not timed."""
     variants: tuple[Variant, ...]
     axes: Axes = Axes()
     where: tuple[str, ...] = ()
@@ -182,8 +187,10 @@ class Kernel(Struct, frozen=True, omit_defaults=True, kw_only=True):
     xfail: tuple[Rule, ...] = ()
     skip: tuple[Rule, ...] = ()
 
-    def launch(self, direction: Direction) -> Launch | None:
-        return self.forward if direction == "forward" else self.backward
+    def launch(self, step: Step) -> Launch | None:
+        if step == "setup":
+            return self.setup
+        return self.forward if step == "forward" else self.backward
 
     def params(self, variant: Variant) -> dict[str, Scalar]:
         """The value of every tuning parameter in this build."""

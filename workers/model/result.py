@@ -195,6 +195,18 @@ class Timing(Struct, frozen=True):
     flops: int
     includes_host: bool = False
     """A GPU's launch could be timed only by the host's clock, with the time to queue it."""
+    cold_cache: bool = False
+    copy_bandwidth: float | None = None
+    """Bytes a second, read and written, of a plain copy of as many bytes that was timed alike."""
+    after_setup: bool = False
+    """A `setup` came before each launch, and was not timed."""
+
+    @property
+    def share_of_copy(self) -> float | None:
+        """Its bandwidth as a fraction of the copy's."""
+        if not (self.copy_bandwidth and self.median > 0):
+            return None
+        return self.bytes_moved / self.median / self.copy_bandwidth
 
 
 class MachineError(Exception):

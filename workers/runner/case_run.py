@@ -14,6 +14,7 @@ from workers.backends.base import Timer
 from workers.cases.layouts import SMALL_ELEMENTS, launch_turns
 from workers.launch.arena import repeated, same_bits
 from workers.launch.caller import Caller, LaunchConditions, LaunchRequest, Tensors
+from workers.launch.stopwatch import Stopwatch
 from workers.model.dtypes import round_to
 from workers.model.job import Settings
 from workers.model.result import Failed, Failure
@@ -250,7 +251,7 @@ class CaseRun:
                 raise Failed(Failure("memory", "overwrites", message, name))
 
 
-def judged_timer(runs: Sequence[CaseRun]) -> Timer:
+def judged_timer(runs: Sequence[CaseRun], stopwatch: Stopwatch) -> Timer:
     """Times launches on several draws of one case, and raises `Failed` if one is wrong."""
     requests, judged = [], dict[int, Tensors]()
     for run in runs:
@@ -271,7 +272,7 @@ def judged_timer(runs: Sequence[CaseRun]) -> Timer:
                 raise Failed(replace(failed.failure, message=message), failed.status) from None
         judged[position] = {name: array.copy() for name, array in outputs.items()}
 
-    return runs[0].caller.timer(requests, judge)
+    return runs[0].caller.timer(requests, judge, stopwatch)
 
 
 def _same(first: Tensors, second: Tensors) -> bool:

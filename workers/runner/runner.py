@@ -17,6 +17,7 @@ from workers.cases.scope import case_scope, why_left_out, xfail_rules
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import Caller, LaunchRequest
 from workers.launch.native import NativeCaller
+from workers.launch.stopwatch import Stopwatch
 from workers.model.case import Case, Variant
 from workers.model.device import Device, memory_text
 from workers.model.dtypes import Array
@@ -187,11 +188,11 @@ class Runner:
             LaunchRequest(case_data, PADDED, "forward", case_data.inputs, case_data.random)
         )
 
-    def timer(self, case: Case) -> Timer:
+    def timer(self, case: Case, stopwatch: Stopwatch) -> Timer:
         if self.device.emulator:
             raise Skipped("an emulated kernel is never timed")
         draws = (case, replace(case, draw=case.draw + 1))
-        return judged_timer([self._case_run(self.case_data(each)) for each in draws])
+        return judged_timer([self._case_run(self.case_data(each)) for each in draws], stopwatch)
 
     def given(self, case_data: CaseData) -> dict[str, Array]:
         """The inputs, and for a backward launch what a forward one has just saved for it."""

@@ -1,16 +1,18 @@
 """Timing a case: warm-up, then samples until their median is known well enough."""
 
-import inspect
 import math
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
-from workers.backends.base import GpuTimer, Timer
+from workers.backends.base import Timer
+from workers.launch.stopwatch import Stopwatch
 from workers.model.case import Case
 from workers.model.dtypes import DTYPES
 from workers.model.expressions import parse
-from workers.model.result import Timing
+from workers.model.job import CacheState
+from workers.model.result import Skipped, Timing
 from workers.model.watchdog import REFERENCE_SECONDS, Phase, Watchdog
 from workers.runner.runner import Runner
 
@@ -30,11 +32,23 @@ BACKWARD_FLOPS = 2
 """A backward pass counts as this many forward ones, as is the custom."""
 MIN_DEADLINE_SECONDS = 10.0
 DEADLINE_FACTOR = 10
+COPY_SHARE = 0.15
+"""The copy is timed for this share of the kernel's time."""
+MAX_COPY_BYTES = 2**28
+"""Beyond every cache, so a longer copy has the same bandwidth."""
 
 
-def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: Watchdog) -> Timing:
+def time_case(
+    runner: Runner,
+    case: Case,
+    seconds: float,
+    judged: float,
+    watch: Watchdog,
+    cache: CacheState | None = None,
+) -> Timing:
     """`judged` is how long the case took with its checks, and so sets a launch's deadline."""
-    timer = runner.timer(case)
+    stopwatch = Stopwatch(runner.device, cache)
+    timer = runner.timer(case, stopwatch)
     deadline = max(runner.matrix.kernel.timeout or MIN_DEADLINE_SECONDS, DEADLINE_FACTOR * judged)
 
     def watched(launches: int) -> float:
@@ -42,13 +56,32 @@ def time_case(runner: Runner, case: Case, seconds: float, judged: float, watch: 
         return timer(launches)
 
     watched(1)  # The first launch on each of the two draws is judged in full, which is slow.
+    watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
+    moved, flops = cost(runner, case)
+    copy = copy_bandwidth(stopwatch, moved, COPY_SHARE * seconds)
     samples, batch = take_samples(watched, seconds)
     watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
-    low, high = median_interval(samples)
-    spread = statistics.median(samples), low, high
-    own = inspect.unwrap(timer)
-    includes_host = isinstance(own, GpuTimer) and own.includes_host
-    return Timing(*spread, len(samples) * batch, *cost(runner, case), includes_host)
+    return Timing(
+        statistics.median(samples),
+        *median_interval(samples),
+        repeats=len(samples) * batch,
+        bytes_moved=moved,
+        flops=flops,
+        includes_host=stopwatch.includes_host,
+        cold_cache=stopwatch.is_cold,
+        copy_bandwidth=copy,
+        after_setup=runner.kernel.setup is not None and case.direction == "forward",
+    )
+
+
+def copy_bandwidth(stopwatch: Stopwatch, moved: int, seconds: float) -> float | None:
+    """Of a copy that moves as many bytes as the case, so that both meet the same caches."""
+    nbytes = min(moved // 2, MAX_COPY_BYTES)
+    with suppress(Skipped, MemoryError):
+        if nbytes and (copier := stopwatch.copier(nbytes)):
+            median = statistics.median(take_samples(copier, seconds)[0])
+            return 2 * nbytes / median if median > 0 else None
+    return None
 
 
 def take_samples(timer: Timer, seconds: float) -> tuple[list[float], int]:

@@ -58,8 +58,8 @@ class TaskExecutor:
                 with suppress(CaseEnded):
                     inputs = runner.case_data(case).inputs
                     return TaskDone(inputs={name: data.tobytes() for name, data in inputs.items()})
-            case messages.TimeLaunch(case, seconds):
-                return self._time(runner, case, seconds)
+            case messages.TimeLaunch():
+                return self._time(runner, task)
         return TaskDone()
 
     def _load(self, build: LoadBuild, matrix: Matrix | None) -> Runner:
@@ -82,11 +82,12 @@ class TaskExecutor:
             seconds = time.monotonic() - started
             return self._verdict(error).result(case, index, runner.matrix.id(case), seconds)
 
-    def _time(self, runner: Runner, case: Case, seconds: float) -> TaskDone:
+    def _time(self, runner: Runner, task: messages.TimeLaunch) -> TaskDone:
+        case, watch = task.case, self._watchdog
         result, timing = self._run_case(runner, case), None
         if result.held:
             try:
-                timing = time_case(runner, case, seconds, result.seconds, self._watchdog)
+                timing = time_case(runner, case, task.seconds, result.seconds, watch, task.cache)
             except Exception as error:
                 result = self._verdict(error).result(case, -1, result.id, result.seconds)
         self._record(result)

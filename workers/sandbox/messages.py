@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from workers.model.case import Case, Variant
 from workers.model.device import Device
-from workers.model.job import Settings
+from workers.model.job import CacheState, Settings
 from workers.model.kernel import Kernel, MemoryContract, Numerics
 from workers.model.result import Timing, Verdict
 from workers.model.watchdog import Access, Phase, TensorSpan
@@ -58,6 +58,7 @@ class FetchInputs(Struct, frozen=True, tag=True):
 class TimeLaunch(Struct, frozen=True, tag=True):
     case: Case
     seconds: float
+    cache: CacheState | None = None
 
 
 Task = RunIndices | TryCase | FetchInputs | TimeLaunch

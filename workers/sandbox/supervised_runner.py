@@ -21,7 +21,7 @@ from workers.model.case import Case
 from workers.model.device import Device
 from workers.model.dtypes import DTYPES, Array
 from workers.model.expressions import ExpressionError, Names
-from workers.model.job import Coverage, CoverageReport, LineState, Settings
+from workers.model.job import CacheState, Coverage, CoverageReport, LineState, Settings
 from workers.model.kernel import Kernel
 from workers.model.result import (
     FAILING,
@@ -158,8 +158,10 @@ class SupervisedRunner:
         kernel = replace(self.kernel, memory=trial.memory or self.kernel.memory)
         return self._under_tools(kernel, [result], trial.case, insist=True)[0]
 
-    def time(self, case: Case, seconds: float) -> tuple[Result, Timing | None]:
-        return self._single(TimeLaunch(case, seconds), case, lambda ending: True)
+    def time(
+        self, case: Case, seconds: float, cache: CacheState | None
+    ) -> tuple[Result, Timing | None]:
+        return self._single(TimeLaunch(case, seconds, cache), case, lambda ending: True)
 
     def inputs(self, case: Case) -> dict[str, bytes] | None:
         return self._perform(FetchInputs(case)).done.inputs

@@ -14,6 +14,8 @@ _ALIASES = {
     **{"asimd": "neon", "asimddp": "dotprod", "asimdhp": "fp16", "asimdfhm": "fp16fml"},
 }
 """What compilers call the features that Linux names otherwise."""
+UNKNOWN_CACHE_BYTES = 2**27
+"""Taken where Linux does not tell, as in many virtual machines on ARM."""
 
 
 def describe_cpu(root: Path = Path("/")) -> tuple[str, frozenset[str]]:
@@ -35,6 +37,13 @@ def describe_cpu(root: Path = Path("/")) -> tuple[str, frozenset[str]]:
         flags += ["rvv"] * ("v" in letters[4:])
     aliases = (_ALIASES.get(flag, flag) for flag in flags)
     return model, frozenset({machine, *aliases}.union(*map(spellings, flags)))
+
+
+def cache_bytes(root: Path = Path("/")) -> int:
+    """The size of all the caches that one core reads through."""
+    levels = (root / "sys/devices/system/cpu/cpu0/cache").glob("index*")
+    sizes = [word for level in levels for word in _words(level, "size")]
+    return sum(int(size[:-1]) << 10 for size in sizes if size.endswith("K")) or UNKNOWN_CACHE_BYTES
 
 
 def usable_cores(root: Path = Path("/")) -> int:

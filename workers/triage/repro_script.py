@@ -27,6 +27,7 @@ HERE = Path(__file__).resolve().parent
 GUARD = 2**24
 SPARSE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE
 SHOWN = 8
+IMPORTED: dict[str, Any] = {}
 GUARD_SIDES = {
     "padded": "with canaries around each tensor",
     "end": "with an unreadable page after each tensor",
@@ -78,10 +79,16 @@ class SavedTensor:
 
 
 def import_entry(entry: str, modules: Any) -> Any:
-    """Imports as the run did: its own modules come first, but for those under `installed`."""
     origin, _, name = entry.rpartition(":")
+    if origin not in IMPORTED:  # A setup may leave state in the module that it shares.
+        IMPORTED[origin] = import_origin(origin, modules)
+    return reduce(getattr, name.split("."), IMPORTED[origin])
+
+
+def import_origin(origin: str, modules: Any) -> Any:
+    """Imports as the run did: its own modules come first, but for those under `installed`."""
     if not modules:
-        return reduce(getattr, name.split("."), importlib.import_module(origin))
+        return importlib.import_module(origin)
 
     class Finder(machinery.FileFinder):
         def find_spec(self, name: str, target: Any = None) -> Any:
@@ -108,8 +115,7 @@ def import_entry(entry: str, modules: Any) -> Any:
     sys.modules[top] = importlib.util.module_from_spec(spec)
     if path.exists():
         spec.loader.exec_module(sys.modules[top])
-    module = importlib.import_module(".".join([top, *parts]).removesuffix(".__init__"))
-    return reduce(getattr, name.split("."), module)
+    return importlib.import_module(".".join([top, *parts]).removesuffix(".__init__"))
 
 
 def argument(described: Any, tensors: dict[str, Any]) -> Any:
@@ -120,11 +126,29 @@ def argument(described: Any, tensors: dict[str, Any]) -> Any:
     return np.dtype(described["type"]).type(described["value"])
 
 
+def call_native_kernel(function: Any, how: Any, tensors: dict[str, Any], structs: Any) -> None:
+    if "nesting" in how:  # Launchers put the flat arguments into structs with this.
+        how["nest"] = partial(structs.nest, how["nesting"])
+    function(how, [argument(each, tensors) for each in how["arguments"]])
+
+
+def set_up(case: Any, launcher: Any, setup: Any, arrays: dict[str, Any]) -> dict[str, Any]:
+    """What an array kernel gets in place of each tensor that its setup takes."""
+    arguments = [argument(each, arrays) for each in case["arguments"]]
+    returned = launcher.call(case, setup, arguments, case["keywords"])
+    names = [each["tensor"] for each in case["arguments"] if isinstance(each, dict)]
+    items = returned if isinstance(returned, tuple | list) else [returned]
+    if len(names) == 1 and len(items) != 1:
+        items = [returned]
+    return {} if returned is None else dict(zip(names, items, strict=True))
+
+
 def call_array_kernel(
-    case: Any, launcher: Any, function: Any, tensors: dict[str, SavedTensor]
+    case: Any, launcher: Any, function: Any, setup: Any, tensors: dict[str, SavedTensor]
 ) -> dict[str, Any]:
     arrays = {name: launcher.to_device(case, tensor.array) for name, tensor in tensors.items()}
-    arguments = [argument(each, arrays) for each in case["arguments"]]
+    replaced = set_up(case | case["setup"], launcher, setup, arrays) if setup else {}
+    arguments = [argument(each, arrays | replaced) for each in case["arguments"]]
     if "wanted" in case:
         inputs, upstream = arguments[: case["inputs"]], arguments[case["inputs"] :]
         returned = launcher.differentiate(
@@ -206,22 +230,28 @@ def main() -> int:
         function = calls.Candidate(lambda dims: entry, lambda dims: plan)
     else:
         function = import_entry(case["entry"], case["modules"])
+    setup = None
+    if "setup" in case and is_native:
+        steps = [launch["setup"] for launch in case["launches"]]
+        setup = launcher.load(case | case["setup"] | {"launches": steps}, HERE / "kernel")
+    elif "setup" in case:
+        setup = import_entry(case["setup"]["entry"], case["setup"]["modules"])
     for launch in case["launches"]:
         print(f"launching {GUARD_SIDES[launch['spot']]}", flush=True)
         tensors = {
             name: SavedTensor(name, placement) for name, placement in launch["tensors"].items()
         }
         if is_native:
-            if "nesting" in launch:  # Launchers put the flat arguments into structs with this.
-                launch["nest"] = partial(structs.nest, launch["nesting"])
-            function(launch, [argument(each, tensors) for each in launch["arguments"]])
+            if setup:
+                call_native_kernel(setup, launch["setup"], tensors, structs)
+            call_native_kernel(function, launch, tensors, structs)
             outputs = {
                 name: tensor.array.reshape(wanted["shape"])
                 for name, wanted in case["outputs"].items()
                 if (tensor := tensors.get(name) or tensors.get(case["inplace"].get(name)))
             }
         else:
-            outputs = call_array_kernel(case | launch, launcher, function, tensors)
+            outputs = call_array_kernel(case | launch, launcher, function, setup, tensors)
         faults = []
         for name, got in outputs.items():
             if name not in packed or not _is_as_wanted(got, case["outputs"][name]):

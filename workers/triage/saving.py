@@ -26,9 +26,10 @@ from workers.launch.arena import FarTensor, GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
 from workers.launch.native import LaunchPlan, NativeCaller
-from workers.model.case import Case, Direction
+from workers.model.case import Case
 from workers.model.dtypes import Array, round_to
 from workers.model.function import ITSELF
+from workers.model.kernel import Kernel, Step
 from workers.model.result import Failure
 from workers.model.watchdog import Watchdog
 from workers.ops.functions import calls
@@ -102,7 +103,7 @@ def save_case(runner: Runner, case: Case, failure: Failure | None, folder: Path)
         return False
     shutil.copyfile(SCRIPT, folder / "repro.py")
     own = runner.program.repro_files() if isinstance(runner.program, NativeProgram) else {}
-    if any("nesting" in launch for launch in described["launches"]):
+    if any("nesting" in {*launch, *launch.get("setup", ())} for launch in described["launches"]):
         own = own | {"structs.py": Path(structs.__file__)}
     for name, path in ({"launcher.py": launcher} | own).items():
         shutil.copyfile(path, folder / name)
@@ -168,7 +169,6 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
     written = runner.op.read_and_written(case.direction)[1]
     shapes, dtypes = case_data.geometry.own_shapes, runner.variant.dtypes
     backend, aborted = find_backend(kernel.backend), failure and failure.cause == "SIGABRT"
-    scope = import_scopes(kernel)[case.direction] if backend.convention == "array" else None
     # The script has QEMU and no other emulator, so it is for the device that one stood in for.
     device = replace(runner.device, kind=runner.device.apparent_kind, emulator=None)
     is_checked = failure is None or _is_checked(failure, runner.program)
@@ -190,7 +190,7 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "environment": backend.environment(device),
         "allocator": allocator,
         "entry": launch.entry,
-        "modules": scope and {"own": sorted(scope.names), "installed": sorted(scope.installed)},
+        "modules": _modules(kernel, case.direction),
         "backward": launch is kernel.backward,
         "sources": kernel.sources,
         "options": [*(f"-I{path}" for path in kernel.include_dirs), *kernel.flags],
@@ -198,7 +198,25 @@ def _describe(runner: Runner, case_data: CaseData, failure: Failure | None) -> J
         "inplace": memory.inplace,
         "writable": [*memory.inplace.values(), *memory.clobbers, *kernel.buffers],
         **backend.repro_facts(kernel, launch.entry),
+        **_describe_setup(kernel, case),
     }
+
+
+def _describe_setup(kernel: Kernel, case: Case) -> JsonObject:
+    """The keys of `case.json` that differ for the setup's entry."""
+    if kernel.setup is None or case.direction != "forward":
+        return {}
+    entry = kernel.setup.entry
+    facts = find_backend(kernel.backend).repro_facts(kernel, entry)
+    return {
+        "setup": {"entry": entry, "modules": _modules(kernel, "setup"), "is_setup": True, **facts}
+    }
+
+
+def _modules(kernel: Kernel, step: Step) -> JsonObject | None:
+    is_array = find_backend(kernel.backend).convention == "array"
+    scope = import_scopes(kernel)[step] if is_array else None
+    return {"own": sorted(scope.names), "installed": sorted(scope.installed)} if scope else None
 
 
 def _is_checked(failure: Failure, program: NativeProgram | ArrayProgram) -> bool:
@@ -283,19 +301,27 @@ class _Recorded(BaseException):
     def __init__(self, arguments: Arrays, **facts: Any) -> None:
         self.arguments, self.facts = arguments, facts
 
+    def described(self, names: dict[int, str]) -> JsonObject:
+        return {"arguments": [_argument(value, names) for value in self.arguments], **self.facts}
+
 
 class _NativeRecorder(NativeProgram):
     def __init__(self, real: NativeProgram) -> None:
         self._real, self.alignment, self.copies = real, real.alignment, real.copies
+        self.setup: _Recorded | None = None
 
-    def launch(self, call: NativeCall) -> NoReturn:
+    def launch(self, call: NativeCall) -> None:
         nested = {"nesting": call.nesting} if call.nesting else {}
-        raise _Recorded(call.args, **nested, **self._real.launch_facts(call))
+        recorded = _Recorded(call.args, **nested, **self._real.launch_facts(call))
+        if call.direction != "setup":
+            raise recorded
+        self.setup = recorded
 
 
 class _ArrayRecorder(ArrayProgram):
     def __init__(self, real: ArrayProgram) -> None:
         self._real = real
+        self.setup: _Recorded | None = None
 
     def to_device(self, array: Array) -> Array:
         return array
@@ -303,8 +329,11 @@ class _ArrayRecorder(ArrayProgram):
     def to_host(self, array: Any) -> NoReturn:
         raise AssertionError("nothing is launched, so nothing comes back")
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: JsonObject) -> NoReturn:
-        raise _Recorded(arrays, **self._real.launch_facts(direction, keywords))
+    def call(self, direction: Step, arrays: Arrays, keywords: JsonObject) -> None:
+        recorded = _Recorded(arrays, **self._real.launch_facts(direction, keywords))
+        if direction != "setup":
+            raise recorded
+        self.setup = recorded
 
     def differentiate(
         self, inputs: Arrays, upstream: Arrays, wanted: Sequence[int], keywords: dict[str, Any]
@@ -337,21 +366,25 @@ def record_launch(
     """Describes one launch as `repro_script.py` reads it. Raises `CaseEnded`."""
     context = (runner.kernel, runner.variant, runner.op)
     caller: _RecordingNativeCaller | _RecordingArrayCaller
+    recorder: _NativeRecorder | _ArrayRecorder
     if isinstance(runner.program, NativeProgram):
-        caller = _RecordingNativeCaller(*context, _NativeRecorder(runner.program), Watchdog())
+        recorder = _NativeRecorder(runner.program)
+        caller = _RecordingNativeCaller(*context, recorder, Watchdog())
     else:
-        caller = _RecordingArrayCaller(*context, _ArrayRecorder(runner.program), Watchdog())
+        recorder = _ArrayRecorder(runner.program)
+        caller = _RecordingArrayCaller(*context, recorder, Watchdog())
     try:
         caller.launch(
             LaunchRequest(case_data, conditions, case_data.case.direction, given, case_data.random)
         )
     except _Recorded as recorded:
         names = {each.address: each.name for each in caller.guarded}
+        side = {"spot": conditions.guard_side}
         return {
-            "spot": conditions.guard_side,
+            **side,
             "tensors": {each.name: _placement(each, given) for each in caller.guarded},
-            "arguments": [_argument(value, names) for value in recorded.arguments],
-            **recorded.facts,
+            **recorded.described(names),
+            **({"setup": side | recorder.setup.described(names)} if recorder.setup else {}),
         }
     raise AssertionError("a recorder ends every launch")
 

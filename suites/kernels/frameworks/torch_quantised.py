@@ -1,7 +1,7 @@
 """Torch's own quantisers and quantised products, in the arguments of the ops."""
 
 import torch
-import torch.ao.quantization.fx._decomposed  # noqa: F401 (registers the ops below)
+import torch.ao.quantization.fx._decomposed
 
 OPS = torch.ops.quantized_decomposed
 INT8 = (-128, 127, torch.int8)

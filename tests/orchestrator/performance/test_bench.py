@@ -21,6 +21,7 @@ def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_p
     assert set(found) == {"slow/float32/4096", "fast/float32/4096"}
     slow = found["slow/float32/4096"]
     assert 0.02 <= slow.low <= slow.median <= slow.high and slow.bytes_moved == 2 * 4096 * 4
+    assert slow.share_of_copy < 0.01 and not slow.cold_cache
     table = finished.text.partition("GFLOP/s")[2]
     assert 0 < table.index("fast") < table.index("slow")
     (skipped,) = finished.with_status("skip")
@@ -36,6 +37,19 @@ def test_diff_finds_a_real_slowdown(tmp_path):
         assert command(tmp_path, "bench").status == 0
     finished = orchestrate(tmp_path, "diff", "--exit-code")
     assert finished.status == 1 and finished.text.splitlines()[-1] == "1 slower"
+
+
+def test_a_cold_cache_is_said_and_is_not_compared_with_a_warm_one(tmp_path):
+    write_timed_suite(tmp_path, 'inputs = ["normal"]\ndefines = { KIND = "right", DELAY = 0 }')
+    assert "cold cache" not in command(tmp_path, "bench").text
+    finished = command(tmp_path, "bench", "--cache", "cold", "--html", "page.html")
+    (timing,) = (each["timing"] for each in finished.results if "timing" in each)
+    share = timing["bytes_moved"] / timing["median"] / timing["copy_bandwidth"]
+    assert timing["cold_cache"] and timing["share_of_copy"] == pytest.approx(share)
+    for report in (finished.text, (tmp_path / "page.html").read_text()):
+        assert all(words in report for words in ("cold cache", "of copy", f"{share:.0%}"))
+    finished = orchestrate(tmp_path, "diff", "--exit-code")
+    assert finished.status == 0 and "1 case timed with another --cache" in finished.text
 
 
 def test_nothing_else_runs_on_the_node_while_a_case_is_timed(tmp_path):

@@ -83,3 +83,24 @@ def test_a_native_kernel_that_stops_working_once_it_is_timed_fails(tmp_path):
         }""")
     with pytest.raises(orchestrator.CheckFailed, match="a timed launch"):
         orchestrator.build(tmp_path / "k.c", op="neg", shape=(100,)).time(0.01)
+
+
+def test_an_output_that_is_returned_by_value_is_timed(tmp_path):
+    (tmp_path / "k.c").write_text("""#include <stdint.h>
+        float dot(const float *a, const float *b, int64_t n) {
+            double sum = 0;
+            while (n--) sum += a[n] * b[n];
+            return sum;
+        }""")
+    assert orchestrator.build(tmp_path / "k.c", "dot", shape=(100,), returns="y").time(0.01).median
+
+
+def test_every_timed_launch_of_a_kernel_that_works_in_place_is_judged(tmp_path):
+    (tmp_path / "k.c").write_text("""#include <stdint.h>
+        void neg(float *x, int64_t n) {
+            static int calls;
+            if (calls++ != 15) while (n--) x[n] = -x[n];
+        }""")
+    keys = {"args": ["x", "n"], "inplace": {"y": "x"}}
+    with pytest.raises(orchestrator.CheckFailed, match="a timed launch"):
+        orchestrator.build(tmp_path / "k.c", op="neg", shape=(100,), **keys).time(0.2)

@@ -89,6 +89,9 @@ class CProgram(NativeProgram):
             returned = function(*values)
             if self._counters:
                 self._counters.save(gcov.RETURNED)
+        self._store(call, returned)
+
+    def _store(self, call: NativeCall, returned: Any) -> None:
         if ctype := self._returned.get(call.direction):
             place = call.args[-1]
             assert isinstance(place, Region)
@@ -113,8 +116,11 @@ class CProgram(NativeProgram):
             with self._mode:
                 start = time.perf_counter()
                 for _ in range(launches):
-                    function(*values)
-                return time.perf_counter() - start
+                    returned = function(*values)
+                seconds = time.perf_counter() - start
+            if launches:
+                self._store(call, returned)
+            return seconds
 
         return timer
 

@@ -9,8 +9,8 @@ from workers.backends.build import libc_names, libraries
 from workers.backends.build.cache import build_error
 from workers.backends.build.symbols import exported_functions, missing_function
 from workers.backends.c.shared_library import LIBRARY, BuildPlan
-from workers.model.case import Direction, Variant
-from workers.model.kernel import Kernel
+from workers.model.case import Variant
+from workers.model.kernel import Kernel, Step
 
 OwnFunction = Callable[[str, str], int | None]
 """Given a library and a symbol, the address of the function if that very library defines it."""
@@ -22,7 +22,7 @@ def load_mode(kernel: Kernel, library: str) -> int:
     return getattr(os, "RTLD_DEEPBIND", 0) if clashes else 0
 
 
-def returned_types(kernel: Kernel, variant: Variant) -> dict[Direction, str]:
+def returned_types(kernel: Kernel, variant: Variant) -> dict[Step, str]:
     return {
         direction: variant.dtypes[launch.returns]
         for direction in entries_of(kernel)

@@ -9,7 +9,7 @@ from workers.backends.cuda.driver import c_values
 from workers.backends.cuda.emulated_gpu import EmulatedGpu
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, DeviceProgram, Parameter
-from workers.model.case import Direction
+from workers.model.kernel import Step
 from workers.ptx import limits
 
 
@@ -73,7 +73,7 @@ class EmulatedProgram(DeviceProgram):
     def __init__(
         self,
         request: BuildRequest,
-        entries: Mapping[Direction, EmulatedFunction],
+        entries: Mapping[Step, EmulatedFunction],
         gpu: EmulatedGpu,
         build_dir: str,
     ) -> None:

@@ -20,7 +20,7 @@ from workers.backends.device.program import (
     DeviceProgram,
     without_canaries,
 )
-from workers.model.case import Direction
+from workers.model.kernel import Step
 from workers.model.result import DeviceLost, Failed, Failure
 
 ALLOCATION_ALIGNMENT = 256
@@ -109,7 +109,7 @@ class GpuProgram(DeviceProgram):
     def __init__(
         self,
         request: BuildRequest,
-        entries: Mapping[Direction, DeviceFunction],
+        entries: Mapping[Step, DeviceFunction],
         gpu: Any,
         build_dir: str,
     ) -> None:

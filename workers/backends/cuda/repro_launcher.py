@@ -68,7 +68,8 @@ def allocate(device: int, count: int, guard_side: str) -> Any:
 
 def global_function(case: Any, folder: Path) -> Any:
     module, function = ctypes.c_void_p(), ctypes.c_void_p()
-    symbol = json.loads((folder / "symbols.json").read_text())[-1 if case["backward"] else 0]
+    position = 1 if "is_setup" in case else -1 if case["backward"] else 0
+    symbol = json.loads((folder / "symbols.json").read_text())[position]
     call("cuModuleLoadData", ctypes.byref(module), (folder / "kernel.cubin").read_bytes())
     call("cuModuleGetFunction", ctypes.byref(function), module, symbol.encode())
     max_dynamic_shared_size = 8

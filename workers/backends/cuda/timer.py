@@ -1,4 +1,4 @@
-"""Times launches on a CUDA GPU by its own clock, each with a cold L2 cache.
+"""Times launches on a CUDA GPU by its own clock, by default each with a cold L2 cache.
 
     stream:  sleep ........... overwrite the cache, start event, the launch's kernels, end event
     host:    queues all that | waits
@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-from workers.backends.base import GpuTimer
+from workers.backends.base import DeviceTimer
 from workers.backends.cuda import libcuda
 from workers.backends.cuda.context import PrimaryContext
 
@@ -24,7 +24,7 @@ SYNCHRONIZE_SECONDS = 1e-4
 TRIALS = 3
 
 
-class CudaTimer(GpuTimer):
+class CudaTimer(DeviceTimer):
     def __init__(
         self, context: PrimaryContext, launch: Callable[[], object], stream: int | None
     ) -> None:
@@ -33,22 +33,38 @@ class CudaTimer(GpuTimer):
         self.includes_host = stream is None
         self._is_tried = False
         self._sleep = SHORTEST_SLEEP
-        driver, self._scratch = libcuda.library(), ctypes.c_uint64()
+        self._queued = 0
+        driver = libcuda.library()
         cache = libcuda.integer("cuDeviceGetAttribute", L2_CACHE_SIZE, context.gpu)
         self._scratch_bytes = ctypes.c_size_t(2 * cache)
-        context.call("cuMemAlloc_v2", ctypes.byref(self._scratch), self._scratch_bytes)
-        weakref.finalize(self, driver.cuMemFree_v2, self._scratch).atexit = False
+        self._scratch = _allocate(context, self._scratch_bytes, owner=self)
         self._start, self._end = ctypes.c_void_p(), ctypes.c_void_p()
         for event in (self._start, self._end):
             context.call("cuEventCreate", ctypes.byref(event), 0)
             weakref.finalize(self, driver.cuEventDestroy_v2, event).atexit = False
 
     def __call__(self, launches: int) -> float:
+        self._queued = 0
         if not self._is_tried:
             self._is_tried = True
             self._by_host()  # It may compile, load modules and allocate, all of which wait.
             self.includes_host = self.includes_host or self._uses_other_streams()
-        return sum(self._by_device() or sum(self._by_host()) for _ in range(launches))
+        seconds = sum(self._by_device() or sum(self._by_host()) for _ in range(launches))
+        self.launched_more = self._queued > launches
+        return seconds
+
+    def copier(self, nbytes: int) -> DeviceTimer:
+        context, size = self._context, ctypes.c_size_t(nbytes)
+
+        def copy() -> None:
+            context.call("cuMemcpyDtoDAsync_v2", target, source, size, None)
+
+        source, target = (_allocate(context, size, owner=copy) for _ in range(2))
+        return CudaTimer(context, copy, 0)
+
+    def _queue(self) -> None:
+        self._queued += 1
+        self._launch()
 
     def _uses_other_streams(self) -> bool:
         """Whether the GPU works for much longer than the events show."""
@@ -67,7 +83,7 @@ class CudaTimer(GpuTimer):
             call("cuLaunchHostFunc", stream, usleep, ctypes.c_void_p(int(sleep * 1e6)))
             self._overwrite_cache()
             call("cuEventRecord", self._start, stream)
-            self._launch()
+            self._queue()
             call("cuEventRecord", self._end, stream)
             stayed_ahead = libcuda.library().cuEventQuery(self._start) == NOT_READY
             needed = max(time.perf_counter() - began, 0 if stayed_ahead else sleep)
@@ -84,10 +100,20 @@ class CudaTimer(GpuTimer):
         self._overwrite_cache()
         self._context.synchronize()
         began = time.perf_counter()
-        self._launch()
+        self._queue()
         queued = time.perf_counter()
         self._context.synchronize()
         return queued - began, time.perf_counter() - queued
 
     def _overwrite_cache(self) -> None:
-        self._context.call("cuMemsetD8Async", self._scratch, 0, self._scratch_bytes, self._stream)
+        if self.is_cold:
+            scratch = self._scratch, 0, self._scratch_bytes
+            self._context.call("cuMemsetD8Async", *scratch, self._stream)
+
+
+def _allocate(context: PrimaryContext, size: ctypes.c_size_t, owner: object) -> ctypes.c_uint64:
+    """Device memory that lasts as long as `owner`."""
+    address = ctypes.c_uint64()
+    context.call("cuMemAlloc_v2", ctypes.byref(address), size)
+    weakref.finalize(owner, libcuda.library().cuMemFree_v2, address).atexit = False
+    return address

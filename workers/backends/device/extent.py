@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from workers.backends.base import BuildRequest, NativeCall
 from workers.backends.device import launch_error
-from workers.model.case import Direction
 from workers.model.expressions import ExpressionError, Names, parse
+from workers.model.kernel import Step
 from workers.ops.signature import Sizes
 
 DEFAULT_BLOCK = 256
@@ -47,7 +47,7 @@ class Extent(NamedTuple):
 class GridPlanner:
     """Chooses the grid and block of each launch of one entry."""
 
-    def __init__(self, request: BuildRequest, direction: Direction, limits: LaunchLimits) -> None:
+    def __init__(self, request: BuildRequest, direction: Step, limits: LaunchLimits) -> None:
         launch = request.kernel.launch(direction) or request.kernel.forward
         self._name, self._limits, self._signature = launch.entry, limits, request.op.parsed
         constants = request.kernel.constants(request.variant)

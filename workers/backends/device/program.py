@@ -27,13 +27,15 @@ from workers.backends.base import (
     NativeProgram,
     Number,
     Region,
+    TimedCall,
     Timer,
 )
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, GridPlanner, LaunchLimits
 from workers.backends.structs import Nesting, nest
-from workers.model.case import MAX_RANK, Direction
+from workers.model.case import MAX_RANK
 from workers.model.expressions import ExpressionError, TensorFacts
+from workers.model.kernel import Step
 
 POINTER_BYTES = 8
 
@@ -75,7 +77,7 @@ def check_arguments(
 
 
 def check_unlaunched(
-    request: BuildRequest, direction: Direction, name: str, parameters: Sequence[Parameter]
+    request: BuildRequest, direction: Step, name: str, parameters: Sequence[Parameter]
 ) -> None:
     """Checks the number and types of the arguments without a device, using made-up sizes."""
     kernel, op, sizes = request.kernel, request.op, (1,) * MAX_RANK
@@ -174,10 +176,12 @@ class DeviceFunction(ABC):
 
 
 class DeviceProgram(NativeProgram):
+    times_in_place = True
+
     def __init__(
         self,
         request: BuildRequest,
-        entries: Mapping[Direction, DeviceFunction],
+        entries: Mapping[Step, DeviceFunction],
         allocate: Callable[[Region, GuardSide], Allocation],
         build_dir: str,
         alignment: int = 1,
@@ -203,15 +207,24 @@ class DeviceProgram(NativeProgram):
             for allocation in allocations:
                 allocation.download()
 
-    def timer(self, call: NativeCall) -> Timer:
+    def timed_call(self, call: NativeCall) -> TimedCall:
         entry, extent = self._prepare(call)
         if extent.is_empty:
-            return super().timer(call)
+            return super().timed_call(call)
         with ExitStack() as cleanup:
-            _, arguments = self._upload(call, cleanup)
+            allocations, arguments = self._upload(call, cleanup)
             timer = entry.timer(arguments, extent)
             weakref.finalize(timer, cleanup.pop_all().close)
-        return timer
+
+        def upload() -> None:
+            for allocation in allocations:
+                allocation.upload()
+
+        def download() -> None:
+            for allocation in allocations:
+                allocation.download()
+
+        return TimedCall(timer, upload, download)
 
     def count_launches(self, call: NativeCall) -> int | None:
         planner = self._planners.get(call.direction)

@@ -12,8 +12,8 @@ import numpy as np
 from workers.backends.base import Arrays, BuildRequest, ImageCopy, Region
 from workers.backends.framework import FrameworkProgram, as_tuple, mixed_seed, require_array
 from workers.backends.jax.views import view_into
-from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
+from workers.model.kernel import Step
 from workers.model.result import Skipped
 
 COMPILE_EVENTS = "/jax/core/compile/"
@@ -48,7 +48,7 @@ class JaxProgram(FrameworkProgram):
         require_array(array, jax.Array, "jax.Array")
         return np.asarray(array)
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         return self._launch(direction, lambda entry, given: entry(*given), arrays, keywords, "call")
 
     def differentiate(
@@ -69,14 +69,14 @@ class JaxProgram(FrameworkProgram):
         with self.differentiating(NO_DERIVATIVE):
             return as_tuple(self._launch("forward", pull_back, arrays, keywords, f"vjp {wanted}"))
 
-    def launch_facts(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+    def launch_facts(self, direction: Step, keywords: dict[str, Any]) -> dict[str, Any]:
         facts = super().launch_facts(direction, keywords)
         takes_key = facts["framework_seed"] is not None and "key" in self.parameters[direction]
         return facts | {"takes_key": takes_key, "has_64_bit_tensors": self._wide}
 
     def _launch(
         self,
-        direction: Direction,
+        direction: Step,
         use: Callable[[Callable[..., Any], Any], Any],
         arrays: Any,
         keywords: dict[str, Any],

@@ -4,14 +4,14 @@ import ctypes
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pyopencl as cl
 
-from workers.backends.base import GuardSide, Region, Timer
+from workers.backends.base import DeviceTimer, GuardSide, Region, Timer
 from workers.backends.device import launch_error
 from workers.backends.device.extent import Extent, LaunchLimits
 from workers.backends.device.program import Allocation, DeviceFunction, Parameter
@@ -196,6 +196,49 @@ def _executing() -> Iterator[None]:
         raise DeviceLost(failure) from None
 
 
+class OpenclTimer(DeviceTimer):
+    def __init__(self, context: OpenclContext, enqueue: Callable[[int], list[Any]]) -> None:
+        """`enqueue` launches that many times, and returns the events once all have ended."""
+        self._context, self._enqueue, self.on_card = context, enqueue, context.is_gpu
+
+    def __call__(self, launches: int) -> float:
+        if not (self.on_card and self.is_cold):
+            return self._warm(launches) if launches else 0.0
+        seconds = 0.0
+        for _ in range(launches):
+            with _allocating():
+                scratch = self._scratch
+                cl.enqueue_fill_buffer(self._context.queue, scratch, bytes(4), 0, scratch.size)
+            seconds += self._warm(1)
+        return seconds
+
+    def copier(self, nbytes: int) -> DeviceTimer:
+        queue = self._context.queue
+        with _allocating():
+            source, target = self._buffer(nbytes), self._buffer(nbytes)
+            # Memory that was never written may all be one page of zeros.
+            cl.enqueue_fill_buffer(queue, source, b"\1", 0, nbytes).wait()
+
+        def enqueue(launches: int) -> list[Any]:
+            with _allocating():
+                events = [cl.enqueue_copy(queue, target, source) for _ in range(launches)]
+                cl.wait_for_events(events)
+            return events
+
+        return OpenclTimer(self._context, enqueue)
+
+    def _warm(self, launches: int) -> float:
+        events = self._enqueue(launches)
+        return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
+
+    @cached_property
+    def _scratch(self) -> Any:
+        return self._buffer(min(CACHE_BYTES, self._context.device.max_mem_alloc_size))
+
+    def _buffer(self, nbytes: int) -> Any:
+        return cl.Buffer(self._context.handle, cl.mem_flags.READ_WRITE, nbytes)
+
+
 class OpenclKernel(DeviceFunction):
     def __init__(
         self,
@@ -228,22 +271,7 @@ class OpenclKernel(DeviceFunction):
         self._enqueue(arguments, extent, 1)
 
     def timer(self, arguments: Sequence[Any], extent: Extent) -> Timer:
-        def warm(launches: int) -> float:
-            events = self._enqueue(arguments, extent, launches)
-            return float(sum(event.profile.end - event.profile.start for event in events)) / 1e9
-
-        if not self._context.is_gpu:
-            return warm
-        size = min(CACHE_BYTES, self._context.device.max_mem_alloc_size)
-        with _allocating():
-            scratch = cl.Buffer(self._context.handle, cl.mem_flags.READ_WRITE, size)
-
-        def cold() -> float:
-            with _allocating():
-                cl.enqueue_fill_buffer(self._context.queue, scratch, bytes(4), 0, size)
-            return warm(1)
-
-        return lambda launches: sum(cold() for _ in range(launches))
+        return OpenclTimer(self._context, partial(self._enqueue, arguments, extent))
 
     def _enqueue(self, arguments: Sequence[Any], extent: Extent, launches: int) -> list[Any]:
         """Launches that many times, and returns the events once all have ended."""

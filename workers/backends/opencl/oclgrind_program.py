@@ -14,7 +14,7 @@ from workers.backends.device.extent import Extent
 from workers.backends.device.program import DeviceFunction, DeviceProgram, without_canaries
 from workers.backends.opencl.driver import CopiedAllocation, OpenclContext
 from workers.backends.opencl.oclgrind import StrayAccess, verdict_on
-from workers.model.case import Direction
+from workers.model.kernel import Step
 from workers.model.result import Skipped
 from workers.model.watchdog import CompileClock
 from workers.system.files import memory_file
@@ -62,7 +62,7 @@ class OclgrindProgram(DeviceProgram):
     def __init__(
         self,
         request: BuildRequest,
-        entries: Mapping[Direction, DeviceFunction],
+        entries: Mapping[Step, DeviceFunction],
         context: OpenclContext,
         build_dir: str,
     ) -> None:

@@ -16,8 +16,8 @@ from workers.backends.framework import (
     opening_gpu,
     require_array,
 )
-from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
+from workers.model.kernel import Step
 from workers.model.result import Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(
@@ -39,7 +39,7 @@ class PaddleProgram(FrameworkProgram):
                 raise Skipped(f"Paddle {paddle.__version__} has no {name}")
         super().__init__(request)
 
-    def seed(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+    def seed(self, direction: Step, keywords: dict[str, Any]) -> dict[str, Any]:
         position, keywords = self.split_seed(direction, keywords)
         if position is not None:
             paddle.seed(mixed_seed(*position))
@@ -87,7 +87,7 @@ class DynamicProgram(PaddleProgram):
         require_array(array, *TENSOR)
         return with_dtype(array.numpy(), array.dtype)
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         keywords = self.seed(direction, keywords)
         with self.launching():
             return self.entries[direction](*arrays, **keywords)
@@ -175,7 +175,7 @@ class StaticProgram(PaddleProgram):
     def to_host(self, array: Any) -> Array:
         return np.asarray(array)
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         keywords = self.seed(direction, keywords)
 
         def trace(fed: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from os.path import dirname, normpath
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from workers.backends.arguments import entries_of
 from workers.backends.base import BUILD_KEYS, GRID_KEYS, ArrayProgram, Backend, BuildRequest
 from workers.backends.build.cache import build_error
 from workers.backends.build.symbols import missing_function
-from workers.model.case import Direction
 from workers.model.dtypes import Array
 from workers.model.function import ITSELF
-from workers.model.kernel import Kernel
+from workers.model.kernel import Kernel, Step
 from workers.system.files import unpack
 from workers.system.imports import ImportScope, find_module, find_object, scope_of
 from workers.system.tracebacks import RAISED, error_line, own_traceback
@@ -24,13 +23,13 @@ Entry = Callable[..., Any]
 
 def load_entries(
     kernel: Kernel, wrap: Callable[[Entry], Entry] = lambda entry: entry, on_cpu: bool = False
-) -> dict[Direction, Entry]:
+) -> dict[Step, Entry]:
     """The function of each direction that the kernel has. Raises `Failed` or `MachineError`.
 
     `wrap`, such as a compiler, is applied to the user's own functions.
     """
     scopes = import_scopes(kernel)
-    entries: dict[Direction, Entry] = {}
+    entries: dict[Step, Entry] = {}
     for direction, entry in entries_of(kernel).items():
         load = partial(_load, kernel, scopes[direction], entry)
         if kernel.function and direction == "forward":
@@ -42,16 +41,20 @@ def load_entries(
     return entries
 
 
-def import_scopes(kernel: Kernel) -> dict[Direction, ImportScope | None]:
-    """Each direction's scope. Entries in one folder share their modules, as in one program."""
+def import_scopes(kernel: Kernel) -> dict[Step, ImportScope | None]:
+    """Each step's scope. Entries in one folder share their modules, as in one program."""
     entries = entries_of(kernel)
-    forward, backward = entries["forward"], entries.get("backward", entries["forward"])
+    forward = entries["forward"]
     if kernel.function and forward == ITSELF:
         source = kernel.function.source
-        return dict.fromkeys(("forward", "backward"), scope_of(source.files, source.reference))
-    first, second = scope_of(kernel.files, forward), scope_of(kernel.files, backward)
-    is_shared = first and second and dirname(forward) == dirname(backward)  # noqa: PTH120
-    return {"forward": first, "backward": first if is_shared else second}
+        return dict.fromkeys(get_args(Step), scope_of(source.files, source.reference))
+    first = scope_of(kernel.files, forward)
+
+    def scope(entry: str) -> ImportScope | None:
+        own = scope_of(kernel.files, entry)
+        return first if first and own and dirname(forward) == dirname(entry) else own  # noqa: PTH120
+
+    return {step: scope(entries.get(step, forward)) for step in get_args(Step)}
 
 
 def _load(kernel: Kernel, scope: ImportScope | None, entry: str) -> Callable[..., Any]:
@@ -90,7 +93,7 @@ class PythonProgram(ArrayProgram):
             raise TypeError(f"the entry returned a {type(array).__name__}, not a NumPy array")
         return np.asarray(array)
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
         with np.errstate(all="ignore"):  # Overflows are asked for, and their results are judged.
             return self._entries[direction](*arrays, **keywords)
 

@@ -20,8 +20,8 @@ from workers.backends.framework import (
     swapped,
 )
 from workers.backends.torch.extensions import builds_cuda_extension, without_gpu
-from workers.model.case import Direction
 from workers.model.dtypes import DTYPES, Array
+from workers.model.kernel import Step
 from workers.model.result import Skipped
 
 NO_KERNEL_FOR_DTYPE = re.compile(r"\S.* not implemented for '(\w+)'")
@@ -85,7 +85,7 @@ class TorchProgram(FrameworkProgram):
         host: Array = _as_integers(tensor).numpy().view(dtype.numpy) if dtype else tensor.numpy()
         return host
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         keywords = self._seed(direction, keywords)
         with self.launching():
             return self.entries[direction](*arrays, **keywords)
@@ -152,7 +152,7 @@ class TorchProgram(FrameworkProgram):
                     hooks.enter_context(swapped(owner, **{name: unhurried}))
             yield
 
-    def _seed(self, direction: Direction, keywords: dict[str, Any]) -> dict[str, Any]:
+    def _seed(self, direction: Step, keywords: dict[str, Any]) -> dict[str, Any]:
         position, keywords = self.split_seed(direction, keywords)
         if position is None or self.timing:
             return keywords

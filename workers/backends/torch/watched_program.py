@@ -11,8 +11,8 @@ from workers.backends.base import Arrays, BuildRequest, far_parts
 from workers.backends.torch.guards import GuardedAllocator
 from workers.backends.torch.launches import LaunchWatcher
 from workers.backends.torch.program import TorchProgram, copied_tensor, shared_tensor
-from workers.model.case import Direction
 from workers.model.dtypes import Array
+from workers.model.kernel import Step
 
 
 class WatchedProgram(TorchProgram):
@@ -34,7 +34,7 @@ class WatchedProgram(TorchProgram):
             return self.guards.shared(shared_tensor(array), parts, label)
         return copied_tensor(array, partial(self.guards.allocate, label=label))
 
-    def call(self, direction: Direction, arrays: Arrays, keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Arrays, keywords: dict[str, Any]) -> Any:
         self._watch(arrays)
         returned = super().call(direction, arrays, keywords)
         self.watcher.returned(arrays if returned is None else returned)

@@ -22,6 +22,9 @@ class TvmBackend(Framework):
     def compiles_per_shape(self, mode: str | None) -> bool:
         return True
 
+    def unused_keys(self) -> tuple[str, ...]:
+        return (*super().unused_keys(), "setup")
+
     def build(self, request: BuildRequest) -> ArrayProgram:
         from workers.backends.tvm.program import TvmProgram
 

@@ -11,8 +11,9 @@ from tvm import te, topi
 from workers.backends.base import BuildRequest
 from workers.backends.build.cache import build_error, cached_build, keep_text
 from workers.backends.framework import FrameworkProgram, as_tuple, require_array
-from workers.model.case import Direction, shell_safe
+from workers.model.case import shell_safe
 from workers.model.dtypes import Array
+from workers.model.kernel import Step
 from workers.model.result import MachineError, Skipped
 from workers.system.tracebacks import error_text, own_traceback
 
@@ -45,7 +46,7 @@ class TvmProgram(FrameworkProgram):
         host: Array = array.numpy()
         return host
 
-    def call(self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, direction: Step, arrays: Sequence[Any], keywords: dict[str, Any]) -> Any:
         shapes = ["x".join(map(str, array.shape)) or "scalar" for array in arrays]
         label = "_".join([direction, *shapes, *(f"{k}={v}" for k, v in keywords.items())])
         if label not in self._built:
@@ -57,8 +58,9 @@ class TvmProgram(FrameworkProgram):
         return outputs
 
     def _build(
-        self, direction: Direction, arrays: Sequence[Any], keywords: dict[str, Any], label: str
+        self, direction: Step, arrays: Sequence[Any], keywords: dict[str, Any], label: str
     ) -> CompiledFunction:
+        assert direction != "setup"
         names, _ = self.request.op.read_and_written(direction)
         inputs = [
             te.placeholder(tuple(array.shape), str(array.dtype), name)

@@ -102,7 +102,7 @@ static bool maps(std::string how) {
 // runs at once, unless a host function holds the stream. Work that finds the stream idle was
 // waited for, and that takes the clock far longer than a kernel does.
 namespace stream {
-constexpr double IDLE = 1e-3, COLD_KERNEL = 5e-6, WARM_KERNEL = 2e-6;
+constexpr double IDLE = 1e-3, COLD_KERNEL = 5e-6, WARM_KERNEL = 2e-6, COLD_COPY = 4e-6, WARM_COPY = 1e-6;
 static double clock;
 static bool is_cold, other_is_busy;
 static std::thread *holder;
@@ -307,6 +307,14 @@ CUresult cuLaunchHostFunc(CUstream which, CUhostFn function, void *data) {
     stream::drain(), stream::is_held = true;
     stream::holder = new std::thread([=] { function(data), stream::is_held = false; });
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream which) {
+    IN_CONTEXT;
+    REQUIRE(is_allocated(to, bytes) && is_allocated(from, bytes), INVALID_VALUE);
+    return stream::add(which, [] {
+        stream::clock += std::exchange(stream::is_cold, false) ? stream::COLD_COPY : stream::WARM_COPY;
+    });
 }
 
 // What a framework does to the GPU, for tests in which it really runs on the CPU.
