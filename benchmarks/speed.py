@@ -153,7 +153,7 @@ def watch(suite: str) -> None:
             if getattr(event, "state", "") != "starting":
                 first.setdefault(type(event), time.perf_counter())
 
-    with open_pool() as pool, open_terminal_report() as terminal:
+    with open_pool(head_start=True) as pool, open_terminal_report() as terminal:
         ended = Run(RunRequest(suites=(suite,))).execute(pool, [Clock(), terminal])
     if ended.status:
         sys.exit(ended.status)

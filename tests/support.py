@@ -96,7 +96,9 @@ def with_results(folder, *arguments, **options):
 
 
 def run_suite(folder, suite, *flags, ray=False, **options):
-    pool = [] if ray else ["--no-ray"]
+    """With `ray`, every job goes through Ray: the cluster that is named, or else a private one."""
+    is_named = "--address" in flags or "RAY_ADDRESS" in (options.get("env") or ())
+    pool = ["--no-ray"] if not ray else [] if is_named else ["--address", "local"]
     return with_results(folder, "run", suite, *pool, *flags, **options)
 
 

@@ -39,7 +39,8 @@ class SuiteRun:
 
         def execute() -> None:
             try:
-                with documented_errors(), open_pool(self._address, no_ray=not self._ray) as pool:
+                opened = open_pool(self._address, no_ray=not self._ray, head_start=True)
+                with documented_errors(), opened as pool:
                     ended = run.execute(pool, [ResultReader(news.put)], stop.is_set)
                 self.exit_status, self.incomplete = int(ended.status), ended.incomplete
                 news.put(ended)

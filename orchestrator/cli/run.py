@@ -116,7 +116,7 @@ def run(
 
     if watch and (resume or failed):
         raise UsageError("--watch runs failures first by itself: leave out --resume and --failed")
-    with open_pool(address, no_ray, warm=watch) as pool:
+    with open_pool(address, no_ray, warm=watch, head_start=True) as pool:
         from orchestrator.cli import watching
         from orchestrator.run.request import Requirement, Resources, RunRequest
         from orchestrator.run.selection import Selection

@@ -1,6 +1,7 @@
 """The interface between the driver and a pool of workers, and the events that a pool reports."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -20,6 +21,10 @@ class PoolSetup(Struct, frozen=True, tag=True):
     """The back ends to probe on each node."""
     early_server: bool = False
     """Whether a Ray worker on a core starts a fork server before its own imports."""
+    node: NodeReport | None = None
+    """For a private Ray: this machine, if the driver has probed it."""
+    folder: str = ""
+    """For a private Ray: where its files go."""
 
 
 class NodeFound(Struct, frozen=True, tag=True):
@@ -92,6 +97,9 @@ PoolEvent = (
 )
 
 
+Report = Callable[[PoolEvent], None]
+
+
 class StartWorker(Struct, frozen=True, tag=True):
     device: Device
 
@@ -111,8 +119,10 @@ class Pool(ABC):
     rejoin_seconds: float = 0.0
     """Seconds to wait for a node to come, or come back, when no worker can do what is left."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report | None = None) -> None:
+        """With `report`, events go there in place of `poll`, from any thread."""
         self._inbox: SimpleQueue[PoolEvent] = SimpleQueue()
+        self._report = report or self._inbox.put
 
     def poll(self, seconds: float) -> list[PoolEvent]:
         """The events so far. If there is none, waits this long for the first."""

@@ -14,8 +14,8 @@ CLOSE_SECONDS = 10.0
 
 
 class LocalPool(base.Pool):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, report: base.Report | None = None) -> None:
+        super().__init__(report)
         self._jobs: dict[Device, SimpleQueue[Job | None]] = {}
         self._workers: dict[Device, Worker] = {}
         self._threads: list[threading.Thread] = []
@@ -34,6 +34,10 @@ class LocalPool(base.Pool):
     def submit(self, device: Device, job: Job) -> None:
         self._jobs[device].put(job)
 
+    def stop_worker(self, device: Device) -> None:
+        """Ends a worker that has no job, without waiting."""
+        self._jobs[device].put(None)
+
     def close(self) -> None:
         self._closed = True
         for jobs in self._jobs.values():
@@ -45,12 +49,10 @@ class LocalPool(base.Pool):
 
     def _discover(self) -> None:
         try:
-            self._inbox.put(
-                base.NodeFound(describe_node(socket.gethostname(), self._setup.backends))
-            )
-            self._inbox.put(base.DiscoveryDone())
+            self._report(base.NodeFound(describe_node(socket.gethostname(), self._setup.backends)))
+            self._report(base.DiscoveryDone())
         except Exception as error:
-            self._inbox.put(base.PoolLost(f"this machine's devices cannot be listed: {error!r}"))
+            self._report(base.PoolLost(f"this machine's devices cannot be listed: {error!r}"))
 
     def _serve(self, device: Device) -> None:
         """Feeds jobs to the device's worker, and replaces it if it dies, until the pool closes."""
@@ -62,12 +64,13 @@ class LocalPool(base.Pool):
                 if not self._closed:
                     worker.wait_until_up()
             except Exception as error:
-                self._inbox.put(base.WorkerGone(device, f"its worker does not start: {error!r}"))
+                self._report(base.WorkerGone(device, f"its worker does not start: {error!r}"))
                 return
-            self._inbox.put(ready)
+            self._report(ready)
             try:
                 while (job := self._jobs[device].get()) is not None:
-                    self._inbox.put(base.JobAnswered(device, worker.run(job)))
+                    self._report(base.JobAnswered(device, worker.run(job)))
+                return
             except Exception as error:
                 ready = base.WorkerReplaced(device, repr(error))
             finally:

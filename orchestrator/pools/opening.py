@@ -12,15 +12,19 @@ from workers.sandbox.spawning import early_server
 
 @contextmanager
 def open_pool(
-    address: str | None = None, no_ray: bool = False, warm: bool = False
+    address: str | None = None, no_ray: bool = False, warm: bool = False, head_start: bool = False
 ) -> Iterator[Pool]:
-    """Opens a pool. Call it early: it warms up while suites load. Ray waits for `start`."""
-    head_start = early_server() if no_ray or warm else nullcontext()
-    with head_start, closing(_make_pool(address, no_ray, warm)) as pool:
+    """Opens a pool. Call it early: it warms up while suites load. Ray waits for `start`.
+
+    With `head_start` and no address, work begins while Ray starts, which would disturb a timing.
+    """
+    head_start &= not (address or os.environ.get("RAY_ADDRESS"))
+    server = early_server() if no_ray or warm or head_start else nullcontext()
+    with server, closing(_make_pool(address, no_ray, warm, head_start)) as pool:
         yield pool
 
 
-def _make_pool(address: str | None, no_ray: bool, warm: bool) -> Pool:
+def _make_pool(address: str | None, no_ray: bool, warm: bool, head_start: bool) -> Pool:
     if warm:
         if address:
             raise UsageError("--watch uses this machine's workers: leave out --address")
@@ -35,6 +39,10 @@ def _make_pool(address: str | None, no_ray: bool, warm: bool) -> Pool:
         return LocalPool()
     if find_spec("ray") is None:
         raise UsageError("Ray is not installed: `pip install ray`, or run with --no-ray")
+    if head_start:
+        from orchestrator.pools.head_start import HeadStartPool
+
+        return HeadStartPool()
     from orchestrator.pools.relay import RelayPool
 
     address = (address or os.environ.get("RAY_ADDRESS") or "local").strip()

@@ -20,7 +20,7 @@ from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.pools import actors
-from orchestrator.pools.addresses import make_socket_folder, why_unreachable
+from orchestrator.pools.addresses import why_unreachable
 from orchestrator.pools.base import (
     DiscoveryDone,
     PoolCommand,
@@ -78,7 +78,7 @@ class Relay:
         self._address = address
         self._events = os.fdopen(os.dup(1), "wb")
         self._emitting, self._exiting = threading.Lock(), threading.Lock()
-        self._folder: str | None = None
+        self._folder = ""
         self._connected = False
         self._silent_ticks = 0
         self._starved = starved_seconds(os.getpid())
@@ -86,7 +86,7 @@ class Relay:
         self._monitor_tasks: dict[str, tuple[NodeMonitor, asyncio.Task[None]]] = {}
 
     async def serve(self, setup: PoolSetup, commands: Iterator[PoolCommand]) -> None:
-        loop = asyncio.get_running_loop()
+        loop, self._folder = asyncio.get_running_loop(), setup.folder
         threading.Thread(target=self._read_commands, args=(commands, loop), daemon=True).start()
         threading.Thread(target=self._monitor_head, daemon=True).start()
         self.backends = setup.backends
@@ -95,8 +95,7 @@ class Relay:
         if self._address:
             self._connect()
         else:  # This machine is probed while Ray starts.
-            describe = actors.NodeProbe().describe
-            local = ThreadPoolExecutor(1).submit(describe, socket.gethostname(), self.backends)
+            local = ThreadPoolExecutor(1).submit(_this_machine, setup)
             self._start_private_ray()
         self._connected, self._silent_ticks = True, 0
         ray.cloudpickle.register_pickle_by_value(actors)
@@ -181,8 +180,8 @@ class Relay:
         # autoscaling and workers' logs, and would only compete with our start.
         for unwanted in ("start_api_server", "start_monitor", "start_log_monitor"):
             setattr(node, unwanted, lambda *_, **__: None)
+        self._agents_port = _leave_out_agents()
         adopt_orphans()
-        self._folder = make_socket_folder()
         ray.init(
             address="local",
             include_dashboard=False,
@@ -193,7 +192,7 @@ class Relay:
             _temp_dir=self._folder,
         )
 
-    async def _follow_nodes(self, local: Future[bytes] | None) -> None:
+    async def _follow_nodes(self, local: Future[NodeDescription] | None) -> None:
         if local:
             self._add_private_node(await asyncio.wrap_future(local))
         else:
@@ -209,8 +208,7 @@ class Relay:
                 if task.done():
                     task.result()  # Raises what it raised.
 
-    def _add_private_node(self, answer: bytes) -> None:
-        description = msgpack.decode(answer, type=NodeDescription)
+    def _add_private_node(self, description: NodeDescription) -> None:
         (node,) = ray.nodes()
         name = description.report.node
         self._monitors[name] = NodeMonitor(self, node, name, private=True)
@@ -280,6 +278,36 @@ class Relay:
             "that address and port, and that this machine is one of its nodes. Without --address "
             "and RAY_ADDRESS, the run stays on this machine"
         )
+
+
+def _this_machine(setup: PoolSetup) -> NodeDescription:
+    if setup.node:  # Kinds of device matter only where their resources are claimed.
+        return NodeDescription(setup.node, {}, {})
+    answer = actors.NodeProbe().describe(socket.gethostname(), setup.backends)
+    return msgpack.decode(answer, type=NodeDescription)
+
+
+def _leave_out_agents() -> socket.socket:
+    """The raylet's two agents serve metrics and runtime environments, which a private Ray lacks.
+
+    They are a third of its start. It insists on processes, so it gets ones that end when it does.
+    Returns the socket that holds the absent agent's port.
+    """
+    services, held = ray._private.services, socket.socket()
+    held.bind(("127.0.0.1", 0))
+    flags = {"--runtime_env_agent_port": held.getsockname()[1]}
+    flags |= dict.fromkeys(("--dashboard_agent_command", "--runtime_env_agent_command"), "cat")
+    unused = "--metrics-agent-port", "--metrics_export_port", "--dashboard_agent_listen_port"
+    flags |= dict.fromkeys(unused, -1)
+    start = services.start_ray_process
+
+    def without_agents(command: list[str], process_type: str, **options: Any) -> Any:
+        if process_type == "raylet":  # Of a flag that is given twice, the last counts.
+            command = [*command, *(f"{flag}={value}" for flag, value in flags.items())]
+        return start(command, process_type, **options)
+
+    services.start_ray_process = without_agents
+    return held
 
 
 def _on(node: RayNode, resource: str | None = None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import socket
 import pytest
 
 from orchestrator.store import Store
+from tests.orchestrator.pools.cluster import title
 from tests.orchestrator.run.running import (
     CASES,
     GATED_FROM,
@@ -112,6 +113,7 @@ def test_a_private_ray_works_in_odd_folders_and_dies_with_its_driver(tmp_path):
     write_files(tmp_path, {"workers.py": "raise SystemExit('shadowed')", f"{long}/.keep": ""})
     with running(tmp_path, "-j", "1", env=environment(TMPDIR=str(long))) as run:
         run.wait_at_gate()
+        run.wait_for(lambda: any("ray::WorkerActor" in title(each) for each in run.descendants()))
         left = run.descendants()
         assert {"raylet", "gcs_server"} <= {process.name() for process in left}
         links = [link for process in left for link in process.net_connections("inet")]
