@@ -20,7 +20,7 @@ def constant(like: Array, digits: str) -> Array:
 
 def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
-    result: Array = np.where(x < 0, small, 1) / (1 + small)
+    result: Array = np.maximum(small, x >= 0) / (1 + small)  # `where` is far slower.
     return result
 
 

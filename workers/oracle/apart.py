@@ -6,10 +6,11 @@ A candidate that replaces a function of torch would otherwise change its own ref
 import dataclasses
 import faulthandler
 import os
+import pickle
 import signal
+import socket
 import sys
 from functools import partial
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from workers.system import linux
 from workers.system.environment import NO_GPU
 from workers.system.tracebacks import RAISED
 
+LARGE_BYTES = 2**18
+
 
 class ReferenceProcess:
     """A fork of this process, which must have one thread and must not have loaded the candidate."""
@@ -36,7 +39,9 @@ class ReferenceProcess:
         self, kernel: Kernel, variant: Variant, op: Op, seed: int, references: ReferenceCache | None
     ) -> None:
         self._about = kernel, variant, op, seed, references
-        self._connection, theirs = Pipe()
+        self._connection, theirs = socket.socketpair()
+        for end in (self._connection, theirs):
+            end.settimeout(None)
         parent = os.getpid()
         if os.fork() == 0:
             try:
@@ -50,8 +55,8 @@ class ReferenceProcess:
     def ask(self, *request: Any) -> Any:
         """Raises `CaseEnded`."""
         try:
-            self._connection.send(request)
-            answer = self._connection.recv()
+            _send(self._connection, [request])
+            answer = _receive(self._connection)
         except (EOFError, OSError):
             message = "the process of the reference has ended, perhaps for want of memory"
             raise Failed(Failure(None, "reference", message), "error") from None
@@ -63,15 +68,15 @@ class ReferenceProcess:
             raise answer
         return answer
 
-    def _serve(self, connection: Connection) -> None:
+    def _serve(self, connection: socket.socket) -> None:
         faulthandler.disable()
         for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT):
             signal.signal(number, signal.SIG_DFL)  # Our handlers would blame the kernel.
         os.environ.update(NO_GPU)
         np.seterr(all="ignore")
-        self._last: dict[str, Expected] = {}
+        self._tests: dict[str, Any] = {}
         while True:
-            method, *arguments = connection.recv()
+            method, *arguments = _receive(connection)
             answer: Any
             try:
                 answer = getattr(self, method)(*arguments)
@@ -82,22 +87,54 @@ class ReferenceProcess:
             except RAISED as error:
                 answer = reference_error(self._about[2], error).verdict
             sys.stdout.flush()
-            connection.send(answer)
+            box, answer = [answer], None
+            _send(connection, box)
 
     def _generate(self, numerics: Any, case: Case, geometry: Geometry) -> Any:
         kernel, *others = self._about
-        self._last = {}
+        self._tests = {}
         generator = InputGenerator(replace(kernel, numerics=numerics), *others)  # type: ignore[arg-type]
         case_data = generator.generate(case, geometry)
-        self._last = case_data.expected
+        self._tests = {name: each.bound.also_right for name, each in case_data.expected.items()}
         return case_data.inputs, {
             name: (each.value, _with_test(each.bound, None), each.bound.also_right is not None)
-            for name, each in self._last.items()
+            for name, each in case_data.expected.items()
         }
 
     def _also_right(self, name: str, got: Any) -> Any:
-        test = self._last[name].bound.also_right
+        test = self._tests[name]
         return test and test(got)
+
+
+def _send(connection: socket.socket, box: list[Any]) -> None:
+    """Sends what is in the box. Large arrays go without a copy, and are freed one by one."""
+    large: list[pickle.PickleBuffer] = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes >= LARGE_BYTES:
+            large.append(buffer)
+        return buffer.raw().nbytes < LARGE_BYTES
+
+    body = pickle.dumps(box.pop(), pickle.HIGHEST_PROTOCOL, buffer_callback=is_inline)
+    sizes = [len(large), len(body), *(each.raw().nbytes for each in large)]
+    connection.sendall(np.array(sizes, np.int64).tobytes() + body, socket.MSG_NOSIGNAL)
+    while large:
+        connection.sendall(large.pop(0).raw(), socket.MSG_NOSIGNAL)
+
+
+def _receive(connection: socket.socket) -> Any:
+    def read(size: int) -> Any:
+        array = np.empty(size, np.uint8)
+        rest = array.data
+        while rest:
+            if not (count := connection.recv_into(rest, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            rest = rest[count:]
+        return array
+
+    count, length = read(16).view(np.int64)
+    sizes = read(8 * count).view(np.int64)
+    return pickle.loads(read(length), buffers=[read(size) for size in sizes])
 
 
 def _with_test(bound: ErrorBound, test: Any) -> ErrorBound:

@@ -19,20 +19,22 @@ import numpy as np
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import FLOAT32, FLOAT64, TF32, Array, Dtype, find_dtype
 from workers.model.kernel import Numerics
+from workers.system.fusion import binade
 
 DOUBLE_ROUNDING = 2.0**-8
 """What rounding twice, or the reference's own error, may add, as a share of half an ulp."""
-
-_EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 Index = Array | slice
 
 
 def half_ulp(magnitude: Array, dtype: Dtype) -> Array:
     """Half the spacing of `dtype` at each magnitude, clamped to the dtype's normal range."""
-    clipped = np.fmin(np.maximum(magnitude, dtype.tiny), dtype.largest).astype(np.float64)
-    binade = (clipped.view(np.uint64) & _EXPONENT_BITS).view(np.float64)
-    half: Array = binade.astype(np.result_type(magnitude, np.float64), copy=False) * dtype.unit
+    clipped = np.fmin(np.maximum(magnitude, dtype.tiny), dtype.largest)
+    if clipped.dtype == np.float64:
+        half: Array = binade(clipped) * dtype.unit
+    else:
+        wide = np.result_type(magnitude, np.float64)
+        half = binade(clipped.astype(np.float64)).astype(wide) * dtype.unit
     return half
 
 

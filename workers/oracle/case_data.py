@@ -216,7 +216,8 @@ def widen(array: Array, dtype: Dtype, wide: np.dtype[Any]) -> Array:
     if dtype.kind != "float":
         return array.astype(np.int64 if dtype.kind == "int" else np.bool_)
     # Narrow types convert to long double slowly, or not at all.
-    return (array.astype(np.float32) if dtype.size < 4 else array).astype(wide)
+    is_direct = dtype.size >= 4 or wide == np.float64
+    return (array if is_direct else array.astype(np.float32)).astype(wide)
 
 
 def evaluate(

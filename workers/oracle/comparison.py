@@ -15,6 +15,7 @@ import numpy as np
 
 from workers.model.dtypes import Array, round_to
 from workers.oracle.bounds import DOUBLE_ROUNDING, Expected, half_ulp, pick
+from workers.oracle.dense import dense, typical_shares
 
 CHUNK = 2**16
 """Elements compared at once, which keeps the temporaries small and in the cache."""
@@ -52,8 +53,12 @@ def compare(got: Array, expected: Expected) -> Comparison:
     """
     comparison, wrong = Comparison(), []
     value, dtype, numerics = expected.target(), expected.dtype, expected.precision.numerics
+    at_once = dense(expected)
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
+        if at_once and (used := at_once.bound_used(got, part)) is not None:
+            comparison.bound_used = max(comparison.bound_used, used)
+            continue
         differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
         if numerics.rounding == "toward_zero" and dtype.kind == "float":
             differs[:] = True  # The nearest value may lie on the wrong side.
@@ -141,16 +146,16 @@ def _is_right_extreme(got: Array, value: Array, slack: Array, expected: Expected
 def rms_excess(got: Array, expected: Expected) -> float:
     """The RMS error, as a multiple of the most that independent rounding errors add up to."""
     bound, precision, dtype = expected.bound, expected.precision, expected.dtype
-    squares, count = 0.0, 0
+    squares, count, at_once = 0.0, 0, dense(expected)
     for start in range(0, got.size, CHUNK):
         part = slice(start, start + CHUNK)
-        value = expected.value.reshape(-1)[part]
-        magnitude = np.abs(value)
-        error = np.abs(got[part].astype(np.float64) - value)
-        error -= precision.final_rounding(magnitude + error, dtype)
-        error -= precision.declared_slack(bound, magnitude, dtype, part)
-        shares = np.maximum(error, 0) / (precision.compute.unit * pick(bound.typical, part))
-        shares = shares[np.isfinite(shares) & np.logical_not(pick(bound.unjudged, part))]
+        if at_once:
+            shares = at_once.typical_shares(got, part)
+        else:
+            pair = got[part].astype(np.float64), expected.value.reshape(-1)[part]
+            shares = typical_shares(*pair, bound, precision, dtype, part)
+        if bound.unjudged is not False or not np.isfinite(shares).all():
+            shares = shares[np.isfinite(shares) & np.logical_not(pick(bound.unjudged, part))]
         squares += float(shares @ shares)
         count += shares.size
     return math.sqrt(squares / count) / (1 + SMALL_SAMPLE_MARGIN / math.sqrt(count)) if count else 0

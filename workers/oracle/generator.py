@@ -139,7 +139,10 @@ class InputGenerator:
         case_data = self._drawn(case, geometry)
         computed = case_data.computed
         # `also_right` is a closure, which does not pickle.
-        if computed and not any(each.bound.also_right for each in computed.values()):
+        may_fit = (
+            case_data.largest * self.precision.wide.itemsize < MAX_BYTES // LARGEST_ENTRY_SHARE
+        )
+        if computed and may_fit and not any(each.bound.also_right for each in computed.values()):
             outputs = {name: (each.value, each.bound) for name, each in computed.items()}
             self._references.put(key, (case_data.inputs, outputs))
         return case_data

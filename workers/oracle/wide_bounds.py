@@ -19,6 +19,7 @@ from workers.model.dtypes import FLOAT32, Array, round_to
 from workers.oracle.bounds import Expected, Index, pick
 from workers.oracle.case_data import CaseData, widen
 from workers.oracle.comparison import CHUNK, rms_excess
+from workers.oracle.dense import dense
 
 SMALL_SHARE = 0.25
 """A bound below this share of the output's mean magnitude is small."""
@@ -45,7 +46,9 @@ def count_too_wide(expected: Expected, case_data: CaseData) -> int:
     index, allowed = index[is_met], allowed[is_met]
     if not index.size:
         return 0
-    sizes = np.abs(value[np.isfinite(value) & np.logical_not(unjudged)])
+    sizes = np.abs(value)
+    if unjudged is not False or not sizes.max() < np.inf:
+        sizes = sizes[np.isfinite(value) & np.logical_not(unjudged)]
     nonzero = np.count_nonzero(sizes > negligible)
     is_few = case_data.largest <= FEW_ELEMENTS and case_data.op.parsed.form == "elementwise"
     if not nonzero or (is_few and not expected.precision.numerics.tolerance):
@@ -117,9 +120,12 @@ def _negligible(expected: Expected) -> float:
 
 def _suspects(expected: Expected, value: Array, negligible: float) -> Array:
     """A cheap superset of the elements that may be too wide. Most cases have none."""
-    found = []
+    found, at_once = [], dense(expected)
     for start in range(0, value.size, CHUNK):
         part = slice(start, start + CHUNK)
+        if at_once:
+            found.append(at_once.near_zero(part, negligible).nonzero()[0] + start)
+            continue
         magnitude = np.abs(value[part])
         if expected.dtype.kind == "float":
             slack = expected.precision.slack(expected.bound, magnitude, expected.dtype, part)

@@ -9,13 +9,14 @@ from workers.model.dtypes import Array
 from workers.model.function import ValueRule
 from workers.model.result import Skipped
 from workers.ops.functions.reference import Reference, Variables
-from workers.ops.functions.rules import conformed, draw, typical_size
+from workers.ops.functions.rules import conformed, draw, skip_reals, typical_size
 from workers.ops.functions.tensors import to_numpy
 from workers.ops.op import Draw
 from workers.ops.signature import ShapeError
 
 EXAMPLE = "example"
 PARAMETERS = "parameters"
+REALS = ("real", "probabilities")
 TIED_VALUES = (-1.5, -0.5, 0.75, 2.0)
 OTHER_SHARE = 0.6
 """How often a profile singles out any input, and not the first, away from the example's shape."""
@@ -34,7 +35,9 @@ class _Input:
         self.size = typical_size(rule)
 
     def normal(self, size: float | None = None) -> Array:
-        return np.asarray(self.rng.standard_normal(self.shape) * (size or self.size))
+        values = np.asarray(self.rng.standard_normal(self.shape))
+        values *= size or self.size
+        return values
 
 
 def _zeros(each: _Input) -> Array:
@@ -98,7 +101,7 @@ def make_inputs(reference: Reference, variables: Variables, request: Draw) -> di
     rules, profile = reference.rules, request.profile
     values = reference.case_inputs(variables, request)
     values = values or _like_example(reference, variables, request)
-    reals = [name for name, rule in rules.items() if rule.kind in ("real", "probabilities")]
+    reals = [name for name, rule in rules.items() if rule.kind in REALS]
     chosen = _chosen(profile, request.number, reals)
     is_given = all(reference.variables.get(name) == size for name, size in variables.items())
     if reals and not is_given and not request.number and request.rng.random() < OTHER_SHARE:
@@ -122,15 +125,18 @@ def _like_example(reference: Reference, variables: Variables, request: Draw) -> 
     if made is not None:
         return {name: to_numpy(made[name]) for name in reference.rules}
     own = reference.call(variables).tensors
+    values = {}
     try:
-        return {
-            name: to_numpy(own[name])
-            if rule.kind == "parameter"
-            else draw(rule, request.shapes[name], request.shapes, request.rng)
-            for name, rule in reference.rules.items()
-        }
+        for name, rule in reference.rules.items():
+            if rule.kind == "parameter":
+                values[name] = to_numpy(own[name])
+            elif rule.kind in REALS and request.profile in FILLS:  # The profile fills it.
+                skip_reals(request.shapes[name], request.rng)
+            else:
+                values[name] = draw(rule, request.shapes[name], request.shapes, request.rng)
     except ShapeError as error:
         raise Skipped(f"no inputs of this shape are like the example's: {error}") from None
+    return values
 
 
 def _other_mask(mask: Array, rule: ValueRule, request: Draw) -> Array:

@@ -6,7 +6,7 @@ therefore keeps every such property that the example has, unless chance explains
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -190,12 +190,21 @@ def draw(rule: ValueRule, shape: Sizes, shapes: Shapes, rng: np.random.Generator
     return conformed(np.interp(places, np.arange(len(rule.values)), rule.values), rule)
 
 
+def skip_reals(shape: Sizes, rng: np.random.Generator) -> None:
+    """Leaves the generator where `draw` would for real values."""
+    generator: Any = rng.bit_generator
+    before = generator.state
+    generator.state = before | {"state": generator.advance(math.prod(shape)).state["state"]}
+
+
 def conformed(values: Array, rule: ValueRule) -> Array:
     """Real values, moved into the rule's range and structure."""
     if rule.kind == "probabilities":
         positive = np.abs(values) + np.finfo(np.float32).tiny
         shares: Array = positive / positive.sum(-1, keepdims=True)
         return shares
+    if (rule.low, rule.high) == (-math.inf, math.inf):
+        return _structured(np.asarray(values), rule)
     outside = (values < rule.low) | (values > rule.high)
     if math.isfinite(width := rule.high - rule.low):
         values = np.where(outside, rule.low + np.abs(values) % (width or 1) * bool(width), values)

@@ -1,13 +1,23 @@
 """Turns the errors that an analysis arrives at into the bound that the oracle enforces."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from workers.model.bound import ErrorBound
 from workers.model.dtypes import Array
 from workers.ops.bounds import finite_abs
-from workers.ops.graph.algebra.bounded import ROUNDING_SD, Bounded, Errors, model, spread
+from workers.ops.graph.algebra.bounded import (
+    ROUNDING_SD,
+    Bounded,
+    Errors,
+    finite_size,
+    greatest,
+    model,
+    spread,
+)
+from workers.system.fusion import binade, fused
 
 WORST_MARGIN = 2.0
 """A kernel's steps are not the reference's, and may be a few more."""
@@ -22,18 +32,24 @@ def admitting(x: Bounded, own: Array) -> Bounded:
     kernel that does so errs in other elements, and still fails.
     """
     dtype = x.held or model().compute
-    rounds_by = np.ldexp(dtype.unit, np.frexp(np.maximum(x.abs, dtype.tiny))[1] - 1)
-    excess = finite_abs(np.maximum(np.abs(own - x.real) - rounds_by, 0))
     result = x
-    if excess.any():
-        last = np.where(excess > 0, finite_abs(x.real) * dtype.unit, 0)
-        worst, variance, drift = x.all_errors
-        least = np.square(ROUNDING_SD * last) + np.square(excess / 1.5)
-        errors = Errors(np.maximum(worst, last + excess), np.maximum(variance, least), drift)
-        result = x.with_errors(errors)
+    if x.errors or (own != x.real).any():
+        errors = _admitted(x.real, own, x.all_errors, dtype.unit, dtype.tiny)
+        if x.errors or errors.worst.any():
+            result = x.with_errors(errors)
     result = result.unknown_at(np.isfinite(x.real) != np.isfinite(own))
     result.held = x.held
     return result
+
+
+@fused
+def _admitted(x: Array, own: Array, errors: Errors, unit: float, tiny: float) -> Errors:
+    rounds_by = binade(np.maximum(np.abs(x), tiny)) * unit
+    excess = finite_abs(np.maximum(np.abs(own - x) - rounds_by, 0))
+    last = np.where(excess > 0, finite_abs(x) * unit, 0)
+    worst, variance, drift = errors
+    least = np.square(ROUNDING_SD * last) + np.square(excess / 1.5)
+    return Errors(np.maximum(worst, last + excess), np.maximum(variance, least), drift)
 
 
 def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
@@ -56,29 +72,40 @@ def outcome(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
     return value, replace(bound, typical=None, also_right=is_permutation, unjudged=unjudged)
 
 
-def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
-    context = model()
-    unknown = ~np.isfinite(x.worst) | context.undecided
-    estimated = tuple(sorted(context.estimated))
-    if not x.is_float:
-        return x.value, replace(_integer_bound(x, unknown), estimated=estimated)
-    size, unit = x.abs if x.is_ordinary else finite_abs(x.real), context.compute.unit
-    worst, variance, _ = x.all_errors.capped()
-    if not x.is_ordinary:
-        unknown = unknown | ((size > context.huge) & (worst != 0))
-    is_open = unknown.any()
-    if (
-        x.held and x.held.size == 2 and x.held.unit > unit
-    ):  # The oracle allows for the last rounding itself.
-        last = np.minimum(size * x.held.unit, worst)
+@fused
+def _limits(
+    x: Array, errors: Errors, unit: float, last_unit: float | None, floor: float, caps: bool
+) -> tuple[Any, Any]:
+    """The limits on each error and on their RMS, in units of u."""
+    worst, variance, _ = errors.cut() if caps else errors
+    if last_unit is not None:
+        size = finite_size(x, False)
+        last = np.minimum(size * last_unit, worst)
         own = np.minimum(worst, 16 * unit * size)
         worst = np.maximum(worst - last, own)
         variance = np.maximum(variance - np.square(ROUNDING_SD * last), own * own)
-    scale = (np.where(unknown, 0, worst) if is_open else worst) * (WORST_MARGIN / unit)
-    typical = None
-    if context.independent and context.has_variances and x.errors:
-        floor = context.compute.tiny * max(largest_input, 1.0)
-        typical = (np.sqrt(variance) + floor) * (TYPICAL_MARGIN / unit)
+    return worst * (WORST_MARGIN / unit), (np.sqrt(variance) + floor) * (TYPICAL_MARGIN / unit)
+
+
+def _in_order(x: Bounded, largest_input: float) -> tuple[Array, ErrorBound]:
+    context = model()
+    estimated, errors = tuple(sorted(context.estimated)), x.all_errors
+    is_known = x.is_float and x.is_ordinary and greatest(errors.worst) < np.inf
+    unknown: Any = np.False_
+    if context.undecided or not is_known:
+        unknown = ~np.isfinite(errors.worst) | context.undecided
+    if not x.is_float:
+        return x.value, replace(_integer_bound(x, unknown), estimated=estimated)
+    if not x.is_ordinary:
+        unknown = unknown | ((finite_abs(x.real) > context.huge) & (errors.capped().worst != 0))
+    is_open, unit = unknown.any(), context.compute.unit
+    # The oracle allows for the last rounding itself.
+    last = x.held.unit if x.held and x.held.size == 2 and x.held.unit > unit else None
+    floor = context.compute.tiny * max(largest_input, 1.0)
+    scale, typical = _limits(x.real, errors, unit, last, floor, context.has_variances)
+    scale = np.where(unknown, 0, scale) if is_open else scale
+    if not (context.independent and context.has_variances and x.errors):
+        typical = None
     return x.value, ErrorBound(
         scale=scale,
         # A kernel may multiply the small factors first.

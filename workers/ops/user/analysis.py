@@ -13,6 +13,7 @@ from workers.model.dtypes import Array
 from workers.ops.graph import Opaque, follow
 from workers.ops.op import Op, Values
 from workers.ops.user.functions import UserFunction
+from workers.system.fusion import fused
 
 AGREEMENT = 2.0**-30
 """How far, relatively, a plain run may be from the followed one beyond that one's bound."""
@@ -80,7 +81,9 @@ class Analysis:
         if self.reference.framework == "torch":
             return self._follow(self._outputs(values), self._names(), values)
         plain = self._as_declared(self._plainly(values), values)
-        found = self._follow(self._outputs(values), self._names(), values)
+        is_reusable = self.reference.framework == "numpy" and values.compute.size < 8
+        whole = plain if is_reusable else None
+        found = self._follow(self._outputs(values), self._names(), values, whole=whole)
         # A stand-in for an array can mislead code that asks for its type.
         is_misled = len(plain) != len(found) or not all(
             _agree(np.asarray(theirs), *ours, values)
@@ -123,6 +126,13 @@ def _agree(plain: Array, value: Array, bound: ErrorBound, values: Values) -> boo
         return False
     if bound.also_right or bound.between:
         return True
-    allowed = values.compute.unit * bound.scale + AGREEMENT * np.abs(value * 1.0)
-    is_apart = np.abs(plain * 1.0 - value) > allowed + values.compute.tiny
+    if (plain == value).all():
+        return True
+    about = bound.scale, values.compute.unit, values.compute.tiny
+    is_apart = _excess(plain if plain.dtype.kind == "f" else plain * 1.0, value, *about) > 0
     return not (is_apart & np.logical_not(bound.unjudged)).any()
+
+
+@fused
+def _excess(plain: Array, value: Array, scale: Any, unit: float, tiny: float) -> Any:
+    return np.abs(plain - value) - (unit * scale + AGREEMENT * np.abs(value * 1.0) + tiny)

@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from workers.model.dtypes import FLOAT16, TF32, Array, Dtype, round_to
+from workers.ops.graph.refusals import Opaque
+from workers.system.fusion import fused
 
 REACH = 8.0
 """Standard deviations that an error is taken never to exceed."""
@@ -73,6 +75,19 @@ class Model:
     """The largest relative error of a number that has left a tensor, as through `item()`."""
     decoded: "dict[int, Bounded]" = field(default_factory=dict)
     """The quantised inputs by position, with what decoding them may lose."""
+    block: tuple[int, int] | None = None
+    """While a block of rows is followed: its prime number of rows, and that of the whole."""
+
+    def in_whole(self, size: int) -> int:
+        """The size that a tensor of a block would have with all rows."""
+        if self.block is None or size % self.block[0]:
+            return size
+        return size // self.block[0] * self.block[1]
+
+    def require_within_rows(self, terms: int) -> None:
+        """A mean over the rows of a block may equal that of the whole, but it errs less."""
+        if self.in_whole(terms) != terms:
+            raise Opaque
 
     @lazy
     def huge(self) -> float:
@@ -120,15 +135,25 @@ class Errors(NamedTuple):
 
     def capped(self) -> "Errors":
         """Cuts the worst case down to what is likely."""
-        if not model().has_variances:
-            return self
+        return self.cut() if model().has_variances else self
+
+    def cut(self) -> "Errors":
         worst, variance, drift = self
         return Errors(np.minimum(worst, REACH * np.sqrt(variance)), variance, drift)
 
 
+_plus = fused(Errors.plus)
+
+
+def finite_size(x: Array, is_ordinary: bool) -> Array:
+    """|x|, with 0 for what is not finite."""
+    size: Array = np.abs(x)
+    return size if is_ordinary else np.where(np.isfinite(size), size, 0)
+
+
 def combined(parts: Iterable[Errors | None]) -> Errors | None:
     present = [part for part in parts if part is not None]
-    return reduce(Errors.plus, present) if present else None
+    return reduce(_plus, present) if present else None
 
 
 def rounding(worst: Array, sign: Any) -> Errors:
@@ -177,7 +202,9 @@ class Bounded:
     @lazy
     def is_ordinary(self) -> bool:
         """Whether every element is finite and far from overflow."""
-        return bool(greatest(self.abs) < model().huge)
+        flat, huge = self.real.ravel("K"), model().huge
+        # The first test is the faster, and settles nearly all data.
+        return bool(flat.dot(flat) < huge * (huge / 2) or greatest(self.abs) < huge)
 
     @property
     def worst(self) -> Array:
@@ -204,7 +231,7 @@ class Bounded:
         return other
 
     def plus_errors(self, errors: Errors) -> "Bounded":
-        return self.with_errors(errors.plus(self.errors))
+        return self.with_errors(_plus(errors, self.errors) if self.errors else errors)
 
     def rearranged(self, change: Callable[[Array], Array]) -> "Bounded":
         """Applies a function that only moves, repeats or drops elements."""
@@ -236,7 +263,7 @@ class Bounded:
             return self
         worst, variance, drift = self.errors
         # Few errors are a small sample, whose RMS may well be above its expected value.
-        chance = 1 + 3 / math.sqrt(max(sources or self.value.size, 1))
+        chance = 1 + 3 / math.sqrt(max(model().in_whole(sources or self.value.size), 1))
         result = self.copy()
         result.errors = Errors(worst, variance * chance, np.copysign(np.sqrt(variance), drift))
         return result
@@ -245,17 +272,34 @@ class Bounded:
         """Allows a rounding to a type that is narrower than the compute type."""
         if dtype is None or dtype.digits >= model().compute.digits or self.held is dtype:
             return self
-        size = self.abs if self.is_ordinary else np.where(np.isfinite(self.abs), self.abs, 0)
-        worst = size * (roundings * dtype.unit)
-        if dtype.tiny > model().compute.tiny:
-            worst = worst + np.minimum(size + self.worst, dtype.smallest_subnormal)
-        if self.errors is None:
-            worst = np.where(is_held_by(self.value, dtype), 0, worst)
-        result = self.plus_errors(rounding(worst, self.real)) if worst.any() else self.copy()
+        least = dtype.smallest_subnormal if dtype.tiny > model().compute.tiny else None
+        about = self.real, self.errors, roundings * dtype.unit, least, self.is_ordinary
+        if self.errors and self.value.size:
+            result = self.with_errors(_with_rounding(*about))
+        elif (is_held := is_held_by(self.value, dtype)).all():
+            result = self.copy()
+        else:
+            worst = _worst_rounding(*about) * ~is_held
+            result = self.with_errors(rounding(worst, self.real)) if worst.any() else self.copy()
         if dtype.largest < model().huge:
+            size = finite_size(self.real, self.is_ordinary)
             result = _overflowed(result, size + result.worst > dtype.largest * (1 + dtype.unit))
         result.held = dtype
         return result
+
+
+def _worst_rounding(
+    x: Array, errors: Errors | None, unit: float, subnormal: float | None, is_ordinary: bool
+) -> Any:
+    size = finite_size(x, is_ordinary)
+    if subnormal is None:
+        return size * unit
+    return size * unit + np.minimum(size + errors.worst if errors else size, subnormal)
+
+
+@fused
+def _with_rounding(x: Array, errors: Errors | None, *about: Any) -> Errors:
+    return rounding(_worst_rounding(x, errors, *about), x).plus(errors)
 
 
 def _overflowed(x: Bounded, beyond: Array) -> Bounded:

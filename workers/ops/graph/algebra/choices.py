@@ -112,11 +112,13 @@ def monotone(function: Callable[..., Any], operands: Sequence[Bounded]) -> Bound
     errors = [each.all_errors.capped() for each in operands]
     # Errors that are too small for float64 to add are measured magnified.
     gain = max(1.0, LEAST_STEP / model().compute.unit)
+    is_finite = np.isfinite(result.real)
 
     def moved(shifts: Sequence[Array], sign: float) -> Array:
         points = (x.real + sign * gain * by for x, by in zip(operands, shifts, strict=True))
-        change = (function(*points) - result.real) / gain
-        return np.where(np.isfinite(result.real), change, 0)
+        change = function(*points) - result.real
+        change = change if gain == 1 else change / gain
+        return np.asarray(change) if result.is_ordinary else np.where(is_finite, change, 0)
 
     def widest(shifts: Sequence[Array]) -> Array:
         return np.asarray(np.maximum(np.abs(moved(shifts, 1)), np.abs(moved(shifts, -1))))

@@ -22,6 +22,7 @@ from workers.ops.graph.algebra.bounded import (
 from workers.ops.graph.algebra.choices import absolute, monotone, truth
 from workers.ops.graph.algebra.functions import exp, log, power, rsqrt, sqrt
 from workers.ops.graph.algebra.sums import Axes, common_share, count_of, mean, total
+from workers.system.fusion import fused
 
 WIDEST_EXPONENT = 300.0
 
@@ -40,12 +41,38 @@ def _unbounded_rows(x: Bounded, axes: Axes) -> Array:
     """Rows with an unknown element, or a maximum so large that x·scale − max may not be 0."""
     top = np.max(x.real, axes, keepdims=True, initial=-np.inf)
     is_large = (np.abs(top) * model().compute.unit > 1) & (top > -np.inf)
+    if x.errors is None:
+        return np.asarray(is_large)
     return np.asarray(is_large | (~np.isfinite(x.worst)).any(axes, keepdims=True))
 
 
 def _shifted(x: Bounded, axes: Axes) -> Bounded:
     """x − max for an exact x. The shift is the same for all of a row, so it cancels."""
     return subtract(exact(x.value), exact(_top(x.value, axes)))
+
+
+@fused
+def _reach_of_share(p: Array, high: Array, low: Array, all_high: Array, all_low: Array) -> Array:
+    """A probability is largest with its own score at its highest, and all others lowest."""
+    most = high / (high + np.maximum(all_low - low, 0))
+    least = low / (low + np.maximum(all_high - high, 0))
+    reach = np.maximum(most - p, p - least)
+    return np.where(np.isnan(p), 0, np.where(np.isnan(reach), 1, np.maximum(reach, 0)))
+
+
+@fused
+def _weighted_by_share(p: Array, variance: Array, drift: Array) -> tuple[Array, ...]:
+    p = np.where(np.isfinite(p), p, 0)
+    variance, drift = (np.where(p > 0, part, 0) for part in (variance, drift))
+    return p, variance, drift, p * p * variance, p * drift
+
+
+@fused
+def _of_share(p: Array, errors: Errors, all_squared: Array, all_weighted: Array) -> Errors:
+    reach, variance, drift = errors
+    others = np.maximum(all_squared - p * p * variance, 0)
+    variance = p * p * (np.square(1 - p) * variance + others)
+    return Errors(reach, np.maximum(variance, np.square(reach / REACH)), p * (drift - all_weighted))
 
 
 def softmax(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
@@ -56,21 +83,16 @@ def softmax(x: Bounded, axes: Axes, stored: Dtype | None = None) -> Bounded:
     if x.errors is None:
         return result.unknown_at(_unbounded_rows(x, axes))
 
-    def others(part: Array) -> Array:
-        return np.asarray(np.maximum(part.sum(axes, keepdims=True) - part, 0))
+    def added(part: Array) -> Any:
+        return np.add.reduce(part, axes, keepdims=True)
 
-    # A probability is largest when its own score is at its highest, and all others at their lowest.
-    p, (worst, variance, drift) = result.real, x.errors.capped()
+    worst, variance, drift = x.errors.capped()
     logs = x.real - _logsumexp(x.real, axes)
     high = np.exp(np.minimum(logs + worst, WIDEST_EXPONENT))
     low = np.exp(logs - worst)
-    reach = np.maximum(high / (high + others(low)) - p, p - low / (low + others(high)))
-    reach = np.where(np.isnan(p), 0, np.maximum(np.nan_to_num(reach, nan=1.0), 0))
-    p = np.nan_to_num(p)
-    variance, drift = (np.where(p > 0, part, 0) for part in (variance, drift))
-    variance = p * p * (np.square(1 - p) * variance + others(p * p * variance))
-    drift = p * (drift - (p * drift).sum(axes, keepdims=True))
-    errors = Errors(reach, np.maximum(variance, np.square(reach / REACH)), drift)
+    reach = _reach_of_share(result.real, high, low, added(high), added(low))
+    p, variance, drift, squared, weighted = _weighted_by_share(result.real, variance, drift)
+    errors = _of_share(p, Errors(reach, variance, drift), added(squared), added(weighted))
     return result.plus_errors(errors).unknown_at(_unbounded_rows(x, axes))
 
 

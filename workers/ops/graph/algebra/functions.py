@@ -5,7 +5,7 @@ right at kinks. The argument is taken to be rounded once more, as by exp2(x·log
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +14,17 @@ import numpy as np
 from workers.model.dtypes import Array
 from workers.ops import special
 from workers.ops.bounds.inexact import LIBRARY_CALL, STEP
-from workers.ops.graph.algebra.arithmetic import multiply, step
+from workers.ops.graph.algebra.arithmetic import multiply, of_step, rates, step
 from workers.ops.graph.algebra.bounded import (
     Bounded,
     Errors,
+    finite_size,
     inherited,
     model,
     rounding,
     settled,
 )
+from workers.system.fusion import fused
 
 LEAST_STEP = 2.0**-40
 """The shortest relative step over which float64 still resolves a slope."""
@@ -31,11 +33,35 @@ SMALL_POWER = 8
 
 def through(function: Callable[[Array], Any], x: Array, y: Array, errors: Errors) -> Errors:
     """The errors of y = function(x), from its steeper slope toward either end of x's interval."""
-    errors = errors.capped()
+    *carried, reach, high, low = _interval(x, errors, model().has_variances)
+    return _sloped(x, y, function(high), function(low), reach, carried)
+
+
+def _interval(x: Array, errors: Errors, caps: bool) -> tuple[Array, ...]:
+    """The errors to carry, and the radius and the ends of x's interval."""
+    errors = errors.cut() if caps else errors
     reach = np.maximum(errors.worst, np.abs(x) * LEAST_STEP)
-    above, below = function(x + reach) - y, y - function(x - reach)
+    return *errors, reach, x + reach, x - reach
+
+
+def _sloped(x: Array, y: Array, high: Array, low: Array, reach: Array, errors: Any) -> Errors:
+    above, below = high - y, y - low
     slope = np.copysign(np.maximum(np.abs(above), np.abs(below)), above + below) / reach
-    return errors.times(np.where((reach == 0) | np.isinf(x), 0, slope))
+    return Errors(*errors).times(np.where((reach == 0) | np.isinf(x), 0, slope))
+
+
+def _rounded_again(x: Array, errors: Errors | None, rate: float, is_ordinary: bool) -> Errors:
+    return rounding(finite_size(x, is_ordinary) * rate, x).plus(errors)
+
+
+@fused
+def _of_argument(x: Array, about: Sequence[Any], caps: bool) -> tuple[Array, ...]:
+    return _interval(x, _rounded_again(x, *about), caps)
+
+
+@fused
+def _of_call(x: Array, y: Array, ends: Sequence[Any], floor: Any, *own: Any) -> Errors:
+    return of_step(y, [_sloped(x, y, *ends)], np.abs(y) + floor, *own)
 
 
 @dataclass(frozen=True)
@@ -51,15 +77,16 @@ class Function:
     """Whether a hugely negative argument is an ordinary way to get 0."""
 
     def __call__(self, x: Bounded) -> Bounded:
-        value = np.asarray(self.evaluate(x.value if x.is_float else x.real))
-        size = x.abs if x.is_ordinary else np.where(np.isfinite(x.abs), x.abs, 0)
-        errors = rounding(size * (STEP * model().compute.unit), x.real).plus(x.errors)
-        real = np.asarray(value, np.float64)
-        moved = through(self._inside, x.real, real, errors)
-        floor = self.floor(size) if callable(self.floor) else self.floor
-        result = step(value, [moved], LIBRARY_CALL, np.abs(real) + floor if self.floor else None)
+        result = Bounded(np.asarray(self.evaluate(x.value if x.is_float else x.real)))
+        about = x.errors, STEP * model().compute.unit, x.is_ordinary
+        *carried, reach, high, low = _of_argument(x.real, about, model().has_variances)
+        ends, floor = (self._inside(high), self._inside(low), reach, carried), self.floor
+        floor = floor(finite_size(x.real, x.is_ordinary)) if callable(floor) else floor
+        result = result.with_errors(
+            _of_call(x.real, result.real, ends, floor, *rates(LIBRARY_CALL))
+        )
         if self.smooth_within < math.inf:
-            result = result.unknown_at(errors.worst > self.smooth_within)
+            result = result.unknown_at(_rounded_again(x.real, *about).worst > self.smooth_within)
         return settled(result, (x,), self.masks)
 
     def _inside(self, x: Array) -> Any:

@@ -25,6 +25,7 @@ from workers.ops.graph.algebra.bounded import (
     model,
     spread,
 )
+from workers.system.fusion import fused
 
 LONGEST_CHAIN = 2**16
 """The most additions in a row that may all round the same way. Longer sums must be split."""
@@ -41,14 +42,27 @@ def common_share() -> float:
 def _accumulation(total: Array, magnitude: Array, squares: Array, count: Any) -> Errors:
     """The errors of the additions, for terms with this sum, Σ|terms| and Σterms²."""
     context = model()
-    unit = context.compute.unit
+    about = context.compute.unit, context.compute.tiny, bool(context.independent)
+    return _of_additions(total, magnitude, squares, count, *about)
+
+
+@fused
+def _of_additions(
+    total: Array,
+    magnitude: Array,
+    squares: Array,
+    count: Any,
+    unit: float,
+    tiny: float,
+    independent: bool,
+) -> Errors:
     # Equal terms, or a truncating matrix unit, make the roundings of a running sum agree.
     bias = total * (np.minimum(count, LONGEST_CHAIN) * (unit / REACH))
     # The last part is for terms that are grouped by sign, whose partial sums exceed the total.
-    variance = (count / 4 * unit**2) * (squares + total * total) + bias * bias
-    grouped = np.sqrt(count) / 16 if context.independent else np.maximum(count / 4, 1)
-    underflow = np.minimum(magnitude, count * context.compute.tiny)
-    variance = variance + (magnitude * unit) ** 2 * (grouped + 1) + underflow * underflow
+    variance = (count / 4 * (unit * unit)) * (squares + total * total) + bias * bias
+    grouped = np.sqrt(count) / 16 if independent else np.maximum(count / 4, 1)
+    underflow = np.minimum(magnitude, count * tiny)
+    variance = variance + np.square(magnitude * unit) * (grouped + 1) + underflow * underflow
     return Errors((count + STEP) * unit * magnitude + underflow, variance, bias)
 
 
@@ -82,7 +96,7 @@ def summed(add_up: Callable[[Array], Array], x: Bounded, count: Any, weight: flo
     def squared(part: Array) -> Array:
         return add_up(part) if weight == 1 else add_up(part) * weight
 
-    own = _accumulation(total, add_up(tame.abs), squared(tame.abs * tame.abs), count)
+    own = _accumulation(total, add_up(tame.abs), squared(np.square(tame.real)), count)
     errors = tame.errors and _carried(tame.errors, add_up, add_up, squared)
     if result.is_float:
         result = result.with_errors(own.plus(errors).capped())
@@ -106,6 +120,7 @@ def count_of(x: Bounded, axes: Axes) -> int:
 def total(x: Bounded, axes: Axes) -> Bounded:
     """Sums, keeping the axes."""
     count = count_of(x, axes)
+    model().require_within_rows(count)
     if count == 1 and x.value.dtype != bool:
         return x
     result = summed(lambda part: np.add.reduce(part, axes, keepdims=True), x, count)
@@ -169,6 +184,7 @@ def product(
     combine: Callable[[Array, Array], Array], a: Bounded, b: Bounded, count: int
 ) -> Bounded:
     """A function that is linear in both operands, and sums up to `count` products."""
+    model().require_within_rows(count)
     values = [x.value.astype(np.int64) if x.value.dtype == bool else x.value for x in (a, b)]
     result = exact(combine(*values))
     rounded = as_operand(a), as_operand(b)

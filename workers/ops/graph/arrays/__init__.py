@@ -5,12 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from workers.model.dtypes import Array, Dtype
+from workers.model.dtypes import DTYPES, Array, Dtype, round_to
 from workers.ops.graph.algebra.bounded import Bounded, model
 from workers.ops.graph.arrays import movement, reductions, ufuncs  # noqa: F401
 from workers.ops.graph.arrays.creation import Bridge, following_creation
-from workers.ops.graph.arrays.tracked import Buffer, Node, Progress, Tracked, lift, progress
+from workers.ops.graph.arrays.tracked import (
+    MOST_STEPS,
+    Buffer,
+    Node,
+    Progress,
+    Tracked,
+    lift,
+    progress,
+)
 from workers.ops.graph.refusals import Opaque, UnusableReference
+
+MOST_STEPS_IN_A_BLOCK = 500
+"""With more, the reference probably loops over the rows."""
 
 
 def run(
@@ -42,7 +53,7 @@ def run(
 def _followed(
     function: Callable[..., Sequence[Any]], arguments: list[Tracked], bridge: Bridge
 ) -> list[Tracked]:
-    token = progress.set(Progress())
+    token = progress.set(Progress(MOST_STEPS - MOST_STEPS_IN_A_BLOCK if model().block else 0))
     try:
         return [bridge.tracked(each) for each in function(*arguments)]
     except (MemoryError, UnusableReference):
@@ -82,6 +93,21 @@ def run_plainly(
     function: Callable[..., Sequence[Any]], dtypes: Sequence[Dtype], *arrays: Array
 ) -> list[Array]:
     return [np.asarray(each) for each in function(*(np.array(x, _plain(x)) for x in arrays))]
+
+
+def run_as_given(
+    function: Callable[..., Sequence[Any]], dtypes: Sequence[Dtype] | None, arrays: Sequence[Array]
+) -> list[Array]:
+    """The function's own arrays: in the kernel's dtypes, or without them in float64."""
+    if dtypes is None:
+        return run_plainly(function, (), *arrays)
+    given = (np.array(round_to(x, dtype)) for x, dtype in zip(arrays, dtypes, strict=True))
+    return [np.asarray(each) for each in function(*given)]
+
+
+def with_spacing(array: Array) -> tuple[Array, float]:
+    dtype = DTYPES[array.dtype.name]
+    return array.astype(np.float64) if dtype.kind == "float" else array, 2 * dtype.unit
 
 
 def _plain(array: Array) -> Any:

@@ -111,6 +111,18 @@ def run_plainly(
     return attempt(None)
 
 
+def run_as_given(
+    function: Callable[..., Sequence[Any]], dtypes: Sequence[Dtype], arrays: Sequence[Array]
+) -> list[Any]:
+    """The function's own tensors, in the kernel's dtypes."""
+    with torch.no_grad(), OffTheGpu():
+        return list(function(*map(to_tensor, arrays, dtypes)))
+
+
+def with_spacing(tensor: Any) -> tuple[Array, float]:
+    return to_array(tensor), 2 * OURS[tensor.dtype].unit
+
+
 def _saving_narrowly(interception: Interception) -> Any:
     """A 16-bit kernel may save in its storage type whatever the backward pass needs."""
     storage = model().storage

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from workers.model.dtypes import DTYPES, Array, Dtype
-from workers.ops.graph.algebra.bounded import Bounded, Errors
+from workers.ops.graph.algebra.bounded import Bounded, Errors, spread
 
 OURS = {getattr(torch, name): dtype for name, dtype in DTYPES.items()}
 THEIRS = {dtype: theirs for theirs, dtype in OURS.items()}
@@ -42,6 +42,13 @@ class _Entry:
     if_scaled: Array | None = None
     rivals: Any = None
     terms: int = 0
+    is_borrowed: bool = False
+    """Whether the arrays are still those of a rule's result, which a write must not change."""
+
+
+def _flat(part: Array) -> Array:
+    """A view may be one of another storage's arrays, which later writes change."""
+    return part.ravel() if part.base is None else part.flatten()
 
 
 def _view(flat: Array, tensor: Any) -> Array:
@@ -87,6 +94,16 @@ class Memory:
             tensor.data.copy_(to_tensor(x.value))
             x = Bounded(to_array(tensor), x.errors, None, x.if_scaled, x.rivals)
         entry, count = self._entries.get(storage), storage.nbytes() // tensor.element_size()
+        is_whole = is_new and tensor.numel() == count and tensor.is_contiguous()
+        if is_whole and x.value.dtype == np.float64 and x.shape == tensor.shape and count:
+            kept = x.rearranged(lambda part: _flat(spread(part, x.shape)))
+            about = kept.errors, kept.if_scaled, x.rivals, x.terms
+            self._entries[storage] = _Entry(tensor.dtype, kept.value, *about, is_borrowed=True)
+            return
+        if entry and entry.is_borrowed:
+            own = Bounded(entry.value, entry.errors, None, entry.if_scaled).rearranged(np.array)
+            entry.value, entry.errors, entry.if_scaled = own.value, own.errors, own.if_scaled
+            entry.is_borrowed = False
         if entry is None or entry.dtype != tensor.dtype or entry.value.size != count:
             if not tensor.is_floating_point() and x.errors is None and x.if_scaled is None:
                 self._entries.pop(storage, None)
