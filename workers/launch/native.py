@@ -123,6 +123,7 @@ class LaunchPlanner:
             "guard_side": conditions.guard_side,
             "tensors": parts,
             "overread": overread,
+            "poison": conditions.poison,
         }
         call, setup = self._call(self._direction, case_data, scope, regions), None
         if self._has_setup:
@@ -185,7 +186,7 @@ class NativeCaller(Caller):
         planner, plan = self._planners[direction], self._set_up(request)
         self._begin(case_data, plan.spans)
         try:
-            self._program.launch(plan.call._replace(poison=request.conditions.poison))
+            self._program.launch(plan.call)
         finally:
             self._end()
         if (count := self._program.count_launches(plan.call)) is not None:
@@ -234,7 +235,7 @@ class NativeCaller(Caller):
         if plan.setup is None:
             return plan
         with self._in_setup(request.case_data, plan.spans):
-            self._program.launch(plan.setup._replace(poison=request.conditions.poison))
+            self._program.launch(plan.setup)
             for each in plan.distinct:
                 if each.layout.strides is None:  # The check wipes a strided tensor.
                     each.check_canaries()
@@ -250,7 +251,7 @@ class NativeCaller(Caller):
         # A seed is among the arguments, and broadcast strides depend on the values.
         if case_data.geometry is not self._geometry or random or layout == "broadcast":
             self._geometry, self._plans = case_data.geometry, {}
-        key = (direction, layout, conditions.guard_side, conditions.turn)
+        key = (direction, layout, conditions.guard_side, conditions.turn, conditions.poison)
         plan = self._plans.get(key)
         if plan is None:
             plan = self._plans[key] = planner.plan(self.arenas, request)
