@@ -91,6 +91,29 @@ def test_a_users_format_is_judged_shrunk_and_reproduced(tmp_path):
     assert script().returncode == 0
 
 
+SKIPS_ZERO_ROWS = """
+#include <math.h>
+#include <stdint.h>
+
+void quantize(const float *x, int8_t *y, float *scale, int64_t m, int64_t k) {
+    for (int64_t i = 0; i < m; i++, x += k, y += k) {
+        float amax = 0;
+        for (int64_t j = 0; j < k; j++) amax = fmaxf(amax, fabsf(x[j]));
+        scale[i] = amax / 127;
+        for (int64_t j = 0; amax && j < k; j++) y[j] = rintf(x[j] / scale[i]);
+    }
+}
+"""
+
+
+def test_a_quantiser_that_skips_zeros_is_not_said_to_add_to_its_output(tmp_path):
+    keys = {"dtypes": ["int8_row"], "shapes": [[2, 4]], "inputs": [{"x": 0}]}
+    write_files(tmp_path, {"quantize.c": SKIPS_ZERO_ROWS})
+    with pytest.raises(orchestrator.CheckFailed) as raised:
+        orchestrator.check(tmp_path / "quantize.c", "quantize", **keys, layouts=["contiguous"])
+    assert "If the kernel needs a zeroed output" in " ".join(str(raised.value).split())
+
+
 TERNARY = Format(
     "ternary",
     [Field("q", "uint2"), Field("scale", "float32", per=16, rule="amax")],

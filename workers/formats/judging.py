@@ -277,8 +277,27 @@ class Judge:
         values = self.values.reshape(plain.shape)
         got, usual = (mean_square(each.values - values) for each in (self.got, plain))
         limit = SEARCH_MARGIN * np.maximum(usual, mean_square(plain.line()[0]) / 12)
-        limit += mean_square(moved / 2)
+        limit += mean_square(np.fmax(moved / 2, self._moved_by_late_rounding(plain)))
         return self._wrong_groups(widest, "loss", ~(got <= limit), *np.sqrt([got, usual, limit]))
+
+    def _moved_by_late_rounding(self, plain: Quantised) -> Array:
+        """How far each value moves if the float scales are rounded after all else is chosen.
+
+        ggml's search works so. It loses more than the plain rules where a scale is subnormal in its
+        type, since they fit the smaller groups' scales to the rounded one.
+        """
+        ideal = {f.name: self._ideal[f.name] for f in self._scales if f.is_float}
+        given = {f.name: plain.fields[f.name] for f in self.format.fields if f.given}
+        exact = quantise(self.format, self.values.reshape(plain.shape), given | ideal)
+        moved = np.zeros(plain.shape)
+        for field in self._scales:
+            if field.name in ideal and field.bits >= PRECISE_BITS:
+                size = np.abs(ideal[field.name])
+                below, above = element(field.dtype).neighbours(np.nextafter(size, np.inf))
+                other = ideal[field.name] + np.minimum((above - below) / 2, size)
+                nudged = Quantised(self.format, plain.shape, exact.fields | {field.name: other})
+                moved = moved + np.abs(nudged.values - exact.values)
+        return moved
 
 
 def _rounds_to(got: Array, low: Array, high: Array, field: Field) -> Array:

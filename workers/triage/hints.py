@@ -214,8 +214,10 @@ def _memory_conventions(trials: TrialRunner) -> Iterator[Convention]:
             yield Convention("may overwrite these inputs", [{"clobbers": (*clobbers, *more)}])
     elif failure.cause in ("reads_output", "unwritten") and failure.tensor:
         choices = dict.fromkeys([(*memory.accumulates, failure.tensor), tuple(written)])
+        is_quantised = any(name in trials.op.formats for name in written)
+        claim = "needs a zeroed output" if is_quantised else "is meant to add to its output"
         for names in choices:
-            yield Convention("is meant to add to its output", [{"accumulates": names}])
+            yield Convention(claim, [{"accumulates": names}])
 
 
 def _rounding_conventions(trials: TrialRunner) -> Iterator[Convention]:

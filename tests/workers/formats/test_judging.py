@@ -53,6 +53,16 @@ def test_nearest_codes_under_a_scale_that_is_one_exponent_off_fail(name, factor)
     assert fault(got)[0] == ("loss" if right.format.searched else "scale")
 
 
+@pytest.mark.parametrize("low", [-1.97e-6, -1.8e-6, -5.7e-6])
+def test_a_searched_format_may_round_its_subnormal_scale_last(low):
+    """ggml's Q4_K gives these fields for a constant block: `dmin` is near float16's least."""
+    x = np.full((1, 256), low)
+    got = plain("q4_k", x)
+    got = got.changed({"m": np.full_like(got.fields["m"], 63)})
+    assert not fault(got, x)
+    assert fault(got.changed({"dmin": got.fields["dmin"] + 2 * 2.0**-24}), x)[0] == "loss"
+
+
 def test_either_sign_of_a_tied_peak_is_right():
     x = np.tile([2.0, -2.0, 0.3, 1.1], 8)
     for sign in (1, -1):
