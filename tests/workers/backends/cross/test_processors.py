@@ -9,6 +9,7 @@ from tests.suite_files import FEW_CASES, write_suite
 from tests.support import environment, run_suite, write_files
 from workers.backends import emulators_of
 from workers.backends.c.cross.processors import PROCESSORS, architecture_flags
+from workers.backends.c.cross.toolchain import for_processor
 
 NEON, RISCV = ["aarch64 NEON"], ["riscv64"]
 SVE, RVV = (
@@ -37,6 +38,7 @@ def kernel_with(folder, text="", **keys):
         ({"requires": ["avx2"]}, []),
         ({"requires": ["sme"]}, []),
         ({"flags": ["-mavx2"]}, []),
+        ({"flags": ["-m64"]}, []),
         ({"flags": ["-march=haswell"]}, []),
         ({"flags": ["-march=native"]}, SVE + RVV),
         ({"flags": ["-march=armv8.2-a+dotprod"]}, NEON),
@@ -77,6 +79,19 @@ def test_a_kernel_gets_the_models_that_it_is_written_for(tmp_path, keys, models)
 )
 def test_what_is_required_is_turned_on_unless_a_flag_chooses(tmp_path, processor, keys, flags):
     assert architecture_flags(PROCESSORS[processor], kernel_with(tmp_path, **keys)) == flags
+
+
+@pytest.mark.parametrize(
+    ("named", "used"),
+    [
+        ("g++", "aarch64-linux-gnu-g++"),
+        ("/usr/bin/gcc-12", "aarch64-linux-gnu-gcc-12"),
+        ("/opt/arm/bin/gcc", "/opt/arm/bin/gcc"),
+    ],
+)
+def test_the_systems_gcc_stands_for_its_cross_compiler(tmp_path, named, used):
+    kernel = kernel_with(tmp_path, compiler=named)
+    assert for_processor(PROCESSORS["aarch64"], kernel).compiler == used
 
 
 def test_without_qemu_the_run_is_incomplete_though_the_native_cases_pass(tmp_path):

@@ -80,7 +80,7 @@ _FLAGS = {
     "aarch64": r"-march=armv[89]|-msve-|-mcpu=(?:neoverse|cortex|apple|a64fx|ampere|grace|thunderx)"
     r"|(?:^|[\s/=])(?:aarch64|arm64)-(?:\w+-)?linux",
     "riscv64": r"-march=rv|-mrvv-|-mcpu=(?:sifive|spacemit)|(?:^|[\s/=])riscv64-(?:\w+-)?linux",
-    "x86_64": r"(?:^|\s)-m(?:avx|s?sse|fma|f16c|amx|bmi|arch=(?!native))",
+    "x86_64": r"(?:^|\s)-m(?:64\b|avx|s?sse|fma|f16c|amx|bmi|arch=(?!native))",
 }
 _HEADERS = {
     "aarch64": rb"arm_(?:neon|sve|acle|fp16|bf16)\.h",

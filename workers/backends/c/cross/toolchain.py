@@ -181,7 +181,8 @@ def _compiler(processor: Processor, need: str) -> tuple[str, ...]:
 
 
 def _cross_name(processor: Processor, word: str) -> str:
-    name = {"cc": "gcc", "c++": "g++"}.get(word, word)
+    name = word.removeprefix("/usr/bin/")  # As CMake records the system's compiler.
+    name = {"cc": "gcc", "c++": "g++"}.get(name, name)
     return f"{processor.triple}-{name}" if re.fullmatch(r"g(cc|\+\+)(-\d+)?", name) else word
 
 
