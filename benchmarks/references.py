@@ -187,7 +187,7 @@ def triton(only: str) -> None:
     command_seconds(*ours, "init", "--triton")
     commands = {
         "softmax": ("run", "triton", "--op", "softmax", "--dtype", "float32", "--no-ray"),
-        "the starter": ("check", "reference.py:softmax", "kernel.py", "--example", "inputs"),
+        "the starter": ("check", "model.py:add_rms_norm", "kernel.py:fused", "--example", "inputs"),
     }
     for (name, command), flags in product(commands.items(), (("--emulate", "cuda"), ())):
         if only in (label := f"{name}, {'emulated' if flags else 'interpreted'}"):

@@ -158,7 +158,10 @@ def _import(names: Iterable[str]) -> None:
 def _deadline() -> Iterator[None]:
     """SIGALRM ends a server whose import never returns, since nobody supervises the server."""
     signal.alarm(int(BUILD_SECONDS))
+    gc.disable()  # Collections take a sixth of torch's import, and find next to nothing.
     yield
+    gc.freeze()
+    gc.enable()
     signal.alarm(0)
 
 

@@ -24,6 +24,7 @@ class TorchBackend(Framework):
     modes: tuple[str, ...] = ("eager", "compiled")
     layouts = ("contiguous", "offset", "transposed", "stepped", "broadcast", "far")
     autodiff = True
+    loads_driver = False
     emulates = (GPU.name,)
     preload = ("torch",)
     gpu_install = "install torch's build for CUDA {}, from pytorch.org/get-started"

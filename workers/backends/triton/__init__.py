@@ -25,8 +25,10 @@ class TritonBackend(TorchBackend):
         return super().environment(device) | {"TRITON_INTERPRET": interpret}
 
     def build(self, request: BuildRequest) -> ArrayProgram:
+        from workers.backends.triton.compiler_key import keep_compiler_key
         from workers.backends.triton.program import TritonProgram
 
+        keep_compiler_key()
         if request.device.emulator:
             from workers.backends.triton.emulated_program import EmulatedTritonProgram
 

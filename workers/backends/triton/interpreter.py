@@ -104,6 +104,16 @@ def _speed_up() -> None:
 
     interpreter._patch_lang = patch_once
 
+    # It builds its table of types anew for every load and cast.
+    look_up, known = interpreter._get_np_dtype, {}
+
+    def numpy_type(dtype: Any) -> Any:
+        if (name := str(dtype)) not in known:
+            known[name] = look_up(dtype)
+        return known[name]
+
+    interpreter._get_np_dtype = numpy_type
+
 
 def _all_equally_fast(*_: Any, **__: Any) -> list[float]:
     """Replaces the autotuner's benchmark, so it takes its first configuration and needs no GPU."""
