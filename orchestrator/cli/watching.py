@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from orchestrator.cli.signals import stop_on_signals
 from orchestrator.errors import ExitStatus, UsageError
 from orchestrator.reports.text import printable
 
@@ -29,19 +30,19 @@ def watch(run_once: Callable[[set[Path]], ExitStatus]) -> ExitStatus:
         # A file that was saved during the run has not been judged.
         new = _states(files - before.keys())
         seen = before | {p: None if s and s[0] >= began else s for p, s in new.items()}
-        try:
-            if status != ExitStatus.INTERRUPTED:
+        if status != ExitStatus.INTERRUPTED:
+            with stop_on_signals() as is_stopped:
                 print(f"\nWatching {len(files):,} files; Ctrl-C ends.", flush=True)
-                _wait_for_change(seen)
-        except KeyboardInterrupt:
-            break
+                _wait_for_change(seen, is_stopped)
+                if is_stopped():
+                    break
     return status
 
 
-def _wait_for_change(seen: dict[Path, FileState]) -> None:
+def _wait_for_change(seen: dict[Path, FileState], is_stopped: Callable[[], bool]) -> None:
     """Returns once the files have changed and then kept still, since editors save in steps."""
     last = seen
-    while (now := _states(seen)) == seen or now != last:
+    while not is_stopped() and ((now := _states(seen)) == seen or now != last):
         last = now
         time.sleep(POLL_SECONDS)
 

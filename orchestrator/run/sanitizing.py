@@ -7,6 +7,7 @@ from orchestrator.reports.tally import labelled
 from orchestrator.reports.text import listed
 from orchestrator.run.placement import why_unsanitized
 from orchestrator.run.session import Session
+from workers.backends import find_backend
 from workers.backends.build.libraries import is_shared
 from workers.model.device import CPU
 from workers.model.kernel import Kernel
@@ -41,5 +42,6 @@ def report_unsanitized(session: Session, strict: bool) -> None:
 
 
 def _not_compiled(kernel: Kernel) -> list[str]:
-    paths = (*kernel.sources, *kernel.libraries) if kernel.backend == "c" else ()
+    is_compiled_in = find_backend(kernel.backend).has_sanitizer(kernel)
+    paths = (*kernel.sources, *kernel.libraries) if is_compiled_in else ()
     return [path for path in paths if is_shared(path) or path.endswith(NOT_COMPILED)]

@@ -88,7 +88,7 @@ def read_numerics(draft: Draft, op: Op, variants: Sequence[Variant]) -> Numerics
         saturate=table.saturate,
         domain=_domain(draft, op, variants),
         ties=table.ties,
-        min_scale=table.min_scale,
+        min_scale=table.min_scale or None,
         tolerance=None if given is None else Tolerance(given.rtol, given.atol),
     )
 

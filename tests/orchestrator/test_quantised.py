@@ -78,8 +78,8 @@ def test_a_users_format_is_judged_shrunk_and_reproduced(tmp_path):
     screen = " ".join(ran.text.split())
     assert ran.status == 1 and "5 pass" in screen, ran.text
     assert "which is peak / -16, for peak = -" in screen and "shape [1, 32], x all 0 but" in screen
-    assert "(element 5 of block 1) has d = " in screen
-    assert "shape [1, 64], x_d = [[1, -0.2098]], x_q all 17" in screen
+    assert "x[5, 101] (element 5 of block 3) has d = " in screen
+    assert "shape [1, 64], x_d = [[1, 1]], x_q all 16 but x_q[0, 37] = " in screen
     orchestrate(tmp_path, "repro", "clips/x=float32,y=q5_0/6x128", "--save", "saved")
 
     def script():

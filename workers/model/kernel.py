@@ -68,7 +68,7 @@ class Numerics(Struct, frozen=True, omit_defaults=True):
     """The most that a forward output may be off, besides being within the op's bound."""
     ties: Ties | None = None
     """How a quantiser rounds a value halfway between two codes. None is as its format says."""
-    min_scale: float = 0.0
+    min_scale: float | None = None
     """A quantiser may raise a smaller scale up to this."""
 
 

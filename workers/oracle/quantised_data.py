@@ -116,5 +116,5 @@ class StoredData(CaseData):
     def conventions(self) -> Conventions:
         compute, numerics = self.precision.compute, self.precision.numerics
         narrow = compute if compute.size < 8 else FLOAT32  # Scales have at most 32 bits.
-        declared = numerics.ties, numerics.rounding, numerics.min_scale
+        declared = numerics.ties, numerics.rounding, numerics.min_scale or 0.0
         return Conventions(narrow.unit, narrow.tiny, narrow.largest, *declared)

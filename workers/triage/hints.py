@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from workers.backends import find_backend
 from workers.cases.scope import supports
 from workers.model.case import Case
 from workers.model.kernel import MemoryContract
@@ -72,8 +73,8 @@ def offset_hint(trials: TrialRunner) -> str | None:
     """The hint, if the smallest case passes with strides that are only a little wider."""
     if trials.best.layout != "far" or not trials.run(replace(trials.best, layout="stepped")).held:
         return None
-    is_triton = trials.kernel.backend == "triton"
-    widened = "row.to(tl.int64) * stride" if is_triton else "(int64_t)row * stride"
+    is_native = find_backend(trials.kernel.backend).convention == "native"
+    widened = "(int64_t)row * stride" if is_native else "row.to(tl.int64) * stride"
     where = _toml((*trials.kernel.where, "layout != 'far'"))
     return (
         "It passes with small strides, so an offset seems to be computed in 32 bits. Widen the "

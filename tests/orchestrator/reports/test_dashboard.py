@@ -31,7 +31,11 @@ BACKENDS = ("c", "opencl", "cuda", "triton")
 FAMILIES = """activations arithmetic attention casts comparisons convolution cvm maths matmul
     movement normal_diag_sample norms pointwise_losses poisson pooling products rectifiers
     reductions rope row_losses samplers selections softmax""".split()  # noqa: SIM905
-OPS = {op: family for op, family in family_names().items() if family in FAMILIES}
+OPS = {
+    op: family
+    for family in FAMILIES
+    for op in [op for op, its in family_names().items() if its == family][:18]
+}
 """About as many ops as the largest of the terminals has room for."""
 
 

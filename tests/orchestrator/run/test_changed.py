@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.suite_files import FEW_CASES, write_suite
-from tests.support import COMMAND, run_suite, wait_for
+from tests.support import COMMAND, PATIENCE, run_suite, wait_for
 
 SOURCE = """#include <stdint.h>
 #include "{header}"
@@ -66,6 +66,6 @@ def test_watch_runs_on_each_save_and_waits_out_a_broken_suite(folder):
         (folder / "suite.toml").write_text(suite)
         assert "OK: 3 passed" in run_number(5) and "1 build unchanged" in run_number(5)
         process.send_signal(signal.SIGINT)
-        assert process.wait() == 0
+        assert process.wait(PATIENCE) == 0
     finally:
         process.kill()

@@ -186,8 +186,8 @@ def test_no_back_end_is_named_outside_the_back_ends():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN
     }
-    # There these words mean a reference's library, a C operand, a solution's language, a starter
-    # or the interpreter.
+    # There these words mean a reference's library, a tensor or dim `c`, a solution's language, a
+    # starter or the interpreter.
     other_meanings = (
         *("workers/ops/functions/", "workers/ops/graph/", "workers/ops/user/", "workers/ptx/"),
         *(
@@ -197,7 +197,8 @@ def test_no_back_end_is_named_outside_the_back_ends():
             "workers/node.py",
         ),
         *(
-            "workers/ops/off_the_gpu.py",
+            "workers/ops/catalogue/",
+            "workers/system/fusion.py",
             "orchestrator/cli/init.py",
             "orchestrator/suite/solutions.py",
         ),

@@ -28,7 +28,7 @@ def test_the_reference_takes_every_index_that_is_made(runner_for, op, name, limi
             continue
         indices = case_data.inputs[name]
         assert ((limits[0] <= indices) & (indices <= limits[1])).all()
-        assert case_data.expected
+        assert case_data.expected or case_data.distributions()
         made += 1
     assert made or (limits[0] > 0 and runner.op.domains[name].ordered)
 

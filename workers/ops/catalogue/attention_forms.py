@@ -30,6 +30,9 @@ from workers.ops.segments import cuts, made_together, segment_of_row
 
 GROUPS = ("g > 0", "h % g == 0")
 
+LONGEST_SQUARE = 2_051
+"""The most queries, where there are at least as many keys and all scores are in memory."""
+
 
 def _dense(
     q: Any, k: Any, v: Any, causal: bool, window: int = 0, slopes: Any = None, **more: Any
@@ -58,6 +61,7 @@ def _dense_op(name: str, summary: str, tensors: str, cases: ExtraCases, **more: 
             *[(Shape((1, 1, 1, s, t, 8)), "normal") for s, t in ((1, 1), (64, 64), (67, 130))],
             *cases,
         ],
+        longest={"s": LONGEST_SQUARE},
         timed_sizes=(2, 4, 2, 128, 128, 64),
         flops="4 * b * h * s * t * d",
         **{"differentiable": ("q", "k", "v"), **more},
@@ -207,6 +211,7 @@ OPS = [
             *varied((1, 3, 1, 8), (1, 2, 32, 33, 64, 130), positions=(1,)),
             *varied((1, 5, 2, 4), (1, *HEAD_SIZES), positions=(3,)),
         ],
+        longest={"s": LONGEST_SQUARE},
         timed_sizes=(2, 128, 4, 64),
         flops="4 * b * h * s * s * d",
     ),

@@ -85,6 +85,7 @@ OPS = [
                 (Shape((37, 8, top), attrs={"e": e}), "normal")
                 for e, top in (*MODELS, (1, 1), (1_025, 3))
             ],
+            (Shape((1, 1, 66_001), attrs={"e": 66_003}), "normal"),
             (Shape((33_001, 1, 2)), "ones"),
         ],
         timed_sizes=(256, 1_024, 2),
