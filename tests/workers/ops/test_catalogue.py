@@ -1,5 +1,6 @@
 """What must hold for every op of the catalogue."""
 
+import re
 import tomllib
 
 import numpy as np
@@ -19,6 +20,15 @@ ZERO_GRADIENTS = {"sign", "floor", "ceil", "trunc", "round", "floor_divide", "po
 NO_DERIVATIVE = {"cvm", "fake_quantize"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def test_each_op_has_a_planted_fault():
+    swept = (SUITES.parent / "benchmarks/op_faults.c").read_text()
+    planted = set(re.findall(r"^(?:void faulty_|[A-Z_]+\()(\w+)", swept, re.MULTILINE))
+    for path in (SUITES / "faults").glob("*.toml"):
+        suite = tomllib.loads(path.read_text())
+        planted |= {(suite.get("defaults", {}) | kernel)["op"] for kernel in suite["kernel"]}
+    assert planted == set(OPS)
 
 
 def test_each_op_is_described_and_has_a_c_kernel():
