@@ -111,7 +111,7 @@ def test_a_quantiser_that_skips_zeros_is_not_said_to_add_to_its_output(tmp_path)
     write_files(tmp_path, {"quantize.c": SKIPS_ZERO_ROWS})
     with pytest.raises(orchestrator.CheckFailed) as raised:
         orchestrator.check(tmp_path / "quantize.c", "quantize", **keys, layouts=["contiguous"])
-    assert "If the kernel needs a zeroed output" in " ".join(str(raised.value).split())
+    assert "never written" in str(raised.value) and "accumulates" not in str(raised.value)
 
 
 TERNARY = Format(

@@ -214,11 +214,11 @@ def _memory_conventions(trials: TrialRunner) -> Iterator[Convention]:
         for more in dict.fromkeys([*((name,) for name in others), tuple(others)] if others else ()):
             yield Convention("may overwrite these inputs", [{"clobbers": (*clobbers, *more)}])
     elif failure.cause in ("reads_output", "unwritten") and failure.tensor:
+        if any(name in trials.op.formats for name in written):  # Nothing adds to packed codes.
+            return
         choices = dict.fromkeys([(*memory.accumulates, failure.tensor), tuple(written)])
-        is_quantised = any(name in trials.op.formats for name in written)
-        claim = "needs a zeroed output" if is_quantised else "is meant to add to its output"
         for names in choices:
-            yield Convention(claim, [{"accumulates": names}])
+            yield Convention("is meant to add to its output", [{"accumulates": names}])
 
 
 def _rounding_conventions(trials: TrialRunner) -> Iterator[Convention]:
