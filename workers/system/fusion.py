@@ -47,13 +47,13 @@ _FLOAT64 = np.dtype(np.float64)
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 _NUMBERS = {
     **{"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}"},
-    **{"negative": "-{}", "square": "{0} * {0}", "where": "{} ? {} : {}", "binade": "binade({})"},
+    **{"negative": "-{}", "square": "{0} * {0}", "where": "pick({}, {}, {})", "binade": "binade({})"},
     **{"absolute": "__builtin_fabs({})", "sqrt": "__builtin_sqrt({})"},
     "copysign": "__builtin_copysign({}, {})",
-    "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
-    "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
-    "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
-    "fmin": "({0} < {1}) | ({1} != {1}) ? {0} : {1}",
+    "maximum": "pick(({0} > {1}) | ({0} != {0}), {0}, {1})",
+    "minimum": "pick(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "fmax": "pick(({0} > {1}) | ({1} != {1}), {0}, {1})",
+    "fmin": "pick(({0} < {1}) | ({1} != {1}), {0}, {1})",
 }
 _TESTS = {
     **{"less": "{} < {}", "greater": "{} > {}", "less_equal": "{} <= {}", "equal": "{} == {}"},
@@ -64,8 +64,17 @@ _TESTS = {
 _LOOP = """
 enum {{ RUN = 256, ARRAYS = {arrays}, INPUTS = {inputs}, ALL = {operands} }};
 
+typedef union {{ double number; long long bits; }} Both;
+
+/* gcc turns chains of `?:` into branches that it then cannot vectorise. */
+static inline double pick(long long test, double yes, double no) {{
+    Both a = {{yes}}, b = {{no}};
+    a.bits = (a.bits & -test) | (b.bits & ~-test);
+    return a.number;
+}}
+
 static inline double binade(double x) {{
-    union {{ double number; long long bits; }} each = {{x}};
+    Both each = {{x}};
     each.bits &= 0x7FFLL << 52;
     return each.number;
 }}
