@@ -16,6 +16,7 @@ from orchestrator.reports.text import listed
 from orchestrator.reports.unlaunched import Unlaunched
 from orchestrator.run.baseline import Baseline, BaselineWriter
 from orchestrator.run.failed import plan_rerun
+from orchestrator.run.installation import installation
 from orchestrator.run.journal import RunRecord, settings_for
 from orchestrator.run.placement import BUILT_ONLY, INTERPRETED
 from orchestrator.run.planner import NOWHERE, RunOrder, Split, TargetTable
@@ -25,7 +26,7 @@ from orchestrator.run.sanitizing import report_unsanitized
 from orchestrator.run.selection import Build, select
 from orchestrator.run.session import Session, open_session
 from orchestrator.run.triage import TriageQueue
-from orchestrator.run.unchanged import installation, unchanged_targets
+from orchestrator.run.unchanged import unchanged_targets
 from orchestrator.store import Store, StoredRun
 from orchestrator.store.folder import LATEST
 from orchestrator.store.previous import comparable_run, run_before

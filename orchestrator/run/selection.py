@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError, did_you_mean
+from orchestrator.run.case_counts import matrix_of
 from orchestrator.run.globs import compile_globs, is_glob
 from workers.cases.matrix import Matrix
 from workers.formats.built_in import DECLARATIONS
@@ -154,7 +155,7 @@ def _whole_builds(
             continue
         for variant in kernel.variants:
             if not selection.dtypes or _dtypes_of(variant).intersection(selection.dtypes):
-                matrix = Matrix(kernel, variant, effort)
+                matrix = matrix_of(kernel, variant, effort)
                 yield Build(index, kernel, variant, matrix, range(len(matrix)))
 
 

@@ -1,18 +1,12 @@
 """`--changed`: which builds an earlier run has already judged, as they are now."""
 
-import hashlib
-import os
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-import workers
 from orchestrator.errors import UsageError
 from orchestrator.events import Target
 from orchestrator.run.build_inputs import unconfirmed_kernels
@@ -26,20 +20,6 @@ from workers.model.result import FAILING, Status
 
 Place = tuple[str, str, str | None]
 """A build's label, with its slot and how it runs there."""
-
-
-@cache
-def installation() -> str:
-    """A digest of the ops, of all that judges them, and of the installed packages' versions."""
-    hasher = hashlib.sha256()
-    for path in sorted(Path(workers.__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".c", ".h"):
-            hasher.update(path.read_bytes())
-    for folder in sys.path:
-        with suppress(OSError):
-            names = sorted(name for name in os.listdir(folder) if name.endswith(".dist-info"))  # noqa: PTH208
-            hasher.update(os.fsencode("".join(names)))
-    return hasher.hexdigest()[:24]
 
 
 def _place(target: Target) -> Place:

@@ -29,6 +29,7 @@ class ShapeFitter:
         parts = (part for text in (*op.where, *kernel.where) for part in _parts(text))
         others = NOT_OF_A_SHAPE - {*op.parsed.dims, *op.all_attrs, *kernel.constants(variant)}
         self._conditions = [part for part in parts if not (part.names and part.names <= others)]
+        self._names = {name for each in self._conditions for name in each.names}
         self._geometries: dict[Hashable, Geometry | None] = {}
         self._accepted: set[Hashable] = set()
 
@@ -68,22 +69,23 @@ class ShapeFitter:
         return None if scope is None else shape
 
     def accepts(self, shape: Shape, attrs: Attrs) -> bool:
-        if not (geometry := self.geometry(shape, attrs)):
+        if not self.geometry(shape, attrs):
             return False
         if not self._conditions or (key := _key(shape, attrs)) in self._accepted:
             return True
-        scope: dict[str, Any] = attrs | geometry.dims
-        if any(not each.names <= scope.keys() for each in self._conditions):
-            scope = case_scope(*self._context, Case(shape, attrs))
+        scope = self._scope(shape, attrs) or {}
         if all(holds(each.text, scope) for each in self._conditions):
             self._accepted.add(key)
         return key in self._accepted
 
     def _scope(self, shape: Shape, attrs: Attrs) -> dict[str, Any] | None:
-        try:
-            return case_scope(*self._context, Case(shape, attrs))
-        except ShapeError:
+        """The names that the conditions need. Most need only dims and attrs, which are cheap."""
+        if not (geometry := self.geometry(shape, attrs)):
             return None
+        scope: dict[str, Any] = attrs | geometry.dims
+        if scope and self._names <= scope.keys():
+            return scope
+        return case_scope(*self._context, Case(shape, attrs))
 
 
 def _key(shape: Shape, attrs: Attrs) -> Hashable:
