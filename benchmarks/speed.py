@@ -1,6 +1,7 @@
 """The orchestrator's own speed, beside pytest-xdist and a bare loop. Run it on a quiet machine.
 
     python benchmarks/speed.py [small] [start] [scaling] [million] [crashes] [sharing]
+                               [failures] [changed] [--shard I/N]
 
 Each figure is the wall time of a whole command, with a warm build cache and every check on.
 """
@@ -10,6 +11,7 @@ import json
 import os
 import resource
 import secrets
+import shutil
 import statistics
 import subprocess
 import sys
@@ -191,13 +193,45 @@ def sharing() -> None:
     show("five kernels of one op, one worker", f"{five:.1f} s; one kernel takes {one:.1f} s")
 
 
-MEASURES = {each.__name__: each for each in (small, start, scaling, million, crashes, sharing)}
+def failures() -> None:
+    write("wrong.c", RELU6_SOURCE.replace("x[i] > 6 ? 6 : ", ""))
+    defaults = '[defaults]\nop = "relu6"\nsource = "wrong.c"\ninputs = ["wide"]\n'
+    defaults += 'layouts = ["contiguous"]\nshapes = [[100], [1000]]\n'
+    kernels = "".join(f'[[kernel]]\nname = "wrong{number}"\n' for number in range(1000))
+    report = Path("failures.jsonl")
+    seconds = run(write("wrong.toml", defaults + kernels), "--no-ray", "--jsonl", report, status=1)
+    after = time.time() - report.stat().st_mtime
+    show("1,000 failing kernels, --no-ray", f"{seconds:.1f} s, {after:.1f} s after the last case")
+
+
+def changed(*flags: str) -> None:
+    """The first run is the whole of `full`, and takes minutes."""
+    from orchestrator.suite.paths import BUNDLED
+
+    suites = Path(shutil.copytree(BUNDLED, "suites"))
+    command = ORCHESTRATE, "run", str(suites / "full.toml"), "--changed", "--no-ray", *flags
+    timed(*command)
+    show("--changed on full, with no edit", f"{timed(*command, repeats=3):.1f} s")
+    for name in ("relu6.c", "softmax.c"):
+        seconds = []
+        for _ in range(3):
+            with (suites / "kernels/c" / name).open("a") as source:
+                source.write(f"/* {secrets.token_hex(4)} */\n")
+            seconds.append(timed(*command))
+        show(f"--changed on full, after editing {name}", f"{statistics.median(seconds):.1f} s")
+
+
+MEASURES = {
+    each.__name__: each
+    for each in (small, start, scaling, million, crashes, sharing, failures, changed)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="|".join(MEASURES))
     parser.add_argument("--watch", help=argparse.SUPPRESS)
+    parser.add_argument("--shard", help="of `full`, for a quicker `changed`")
     options = parser.parse_args()
     os.environ.pop("RAY_ADDRESS", None)
     if options.watch:
@@ -208,7 +242,9 @@ def main() -> None:
         os.chdir(folder)
         write("relu6.c", RELU6_SOURCE)
         for name in options.measures or MEASURES:
-            MEASURES[name]()
+            MEASURES[name](
+                *["--shard", options.shard] if name == "changed" and options.shard else []
+            )
     return None
 
 

@@ -109,9 +109,12 @@ class CaseQueue:
             return BATCH_SECONDS / FIRST_BATCH
         return self._seconds / self._timed + CASE_OVERHEAD_SECONDS
 
-    def take(self, sharing: int) -> Span:
-        """The next cases: enough for one batch, but leaving some for `sharing` workers."""
-        each = self.seconds_per_case
+    def take(self, sharing: int, stretch: float = 1.0) -> Span:
+        """The next cases: enough for one batch, but leaving some for `sharing` workers.
+
+        A batch takes `stretch` times as long as usual.
+        """
+        each = self.seconds_per_case / stretch
         fair = max(self.waiting / sharing, MIN_BATCH_SECONDS / each)
         return self._take(max(1, int(min(BATCH_SECONDS / each, fair, MAX_BATCH))))
 

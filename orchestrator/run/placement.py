@@ -1,5 +1,6 @@
 """Placement: which devices can run a kernel, how they are grouped into slots, and why none can."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -83,6 +84,7 @@ class Hardware:
         self.spread = spread
         self.nodes: dict[str, NodeReport] = {}
         self._slots: dict[DeviceNeeds, dict[str, list[Device]]] = {}
+        self._able: dict[DeviceNeeds, dict[Device, None]] = {}
 
     @property
     def has_devices(self) -> bool:
@@ -119,7 +121,13 @@ class Hardware:
                 slot = needs.emulator.model if needs.emulator else self._slot_of(device)
                 slots.setdefault(slot, []).append(device)
             self._slots[needs] = dict(sorted(slots.items()))
+            self._able[needs] = {d: None for each in self._slots[needs].values() for d in each}
         return self._slots[needs]
+
+    def able(self, needs: DeviceNeeds) -> Collection[Device]:
+        """The devices of all those slots. It is quick to ask whether one is among them."""
+        self.slots(needs)
+        return self._able[needs]
 
     def at(self, group: DeviceGroup) -> list[Device]:
         return self.slots(group.needs).get(group.slot, [])

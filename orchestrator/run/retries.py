@@ -11,11 +11,12 @@ With no other hardware of the model, the second step is left out.
 
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import islice
 
 from orchestrator.events import Notice
 from orchestrator.run.case_queue import BATCH_SECONDS, WORKER_LOST, Batch, CaseQueue, is_costly
 from orchestrator.run.placement import device_label, same_hardware
-from orchestrator.run.worker_table import FollowUpJob, WorkerTable
+from orchestrator.run.worker_table import FollowUpJob, SomeDevices, WorkerTable
 from workers.backends import find_backend
 from workers.model.device import Device
 from workers.model.job import Reply, RunCases
@@ -73,22 +74,21 @@ class Retry:
         enough = self._queue.repeated_crashes >= ENOUGH_CRASHES
         return result.status == "crash" and (result.attempts > 1 or enough)
 
-    def _same_model(self, first: Device) -> set[Device]:
-        return {
-            device
-            for devices in self._table.hardware.slots(self._queue.group.needs).values()
-            for device in devices
-            if device.model == first.model
-            and not same_hardware(device, first)
-            and self._table.has_worker(device)
-        }
+    def _same_model(self, first: Device) -> Collection[Device]:
+        def is_other(device: Device) -> bool:
+            is_alike = device.model == first.model and not same_hardware(device, first)
+            return is_alike and self._table.has_worker(device)
 
-    def _different(self, tried: list[Device]) -> set[Device]:
-        return {
-            device
-            for device in self._table.queue_of(self._queue.group).devices
-            if all(device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried)
-        }
+        return SomeDevices(self._table.hardware.able(self._queue.group.needs), is_other)
+
+    def _different(self, tried: list[Device]) -> Collection[Device]:
+        def differs(device: Device) -> bool:
+            return all(
+                device.model != t.model or device.memory > MORE_MEMORY * t.memory for t in tried
+            )
+
+        work = self._table.queue_of(self._queue.group)
+        return SomeDevices(work.devices, differs) if any(map(differs, work.sorts.values())) else ()
 
     def _repeated(
         self, first: Device, passed_on: Device | None, device: Device, outcomes: RetryResults
@@ -144,7 +144,7 @@ class Retry:
         indices = [self._results[at].index for at in offsets]
         # A new process costs milliseconds where it is a fork, and seconds where it is not.
         backend = find_backend(target.backend)
-        fresh = backend.forkable and next(iter(devices)).kind == "cpu"
+        fresh = backend.forkable and all(each.kind == "cpu" for each in islice(devices, 1))
         if backend.convention == "array":  # It also imports the kernel anew, which may be slow.
             fresh &= self._queue.repeated_failures < ENOUGH_FAILURES
         job = RunCases(target.kernel_index, target.variant, indices, BATCH_SECONDS, fresh=fresh)

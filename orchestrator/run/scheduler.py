@@ -7,7 +7,8 @@ events, so tests and the simulation drive the very same code. It holds these inv
 - Every case of a queue is waiting, out with one worker, or answered. A lost job's cases go back to
   waiting, so no case is lost and none is answered twice.
 - A result is released only when no retry can change it any more.
-- The cost of a step grows with the idle workers and the queues that changed, not with the run.
+- The cost of a step grows with the workers and queues that changed, not with the cluster.
+  So a worker that finds no job sleeps, and new work looks for a sleeper that suits it.
 
 A free worker takes a follow-up job if one suits it, because retries hold back results. Otherwise it
 takes cases from the queue that `choose_queue` picks.
@@ -37,6 +38,8 @@ from workers.model.job import Diagnose, Job, Reply, RunCases, TimeCase
 
 ANSWER_SECONDS = 1.5 * BATCH_SECONDS
 """A worker whose batch takes longer than estimated answers early, with what it has."""
+WORKERS_AT_USUAL_BATCH = 1000
+"""Beyond this many, batches grow in step, so that the driver gets no more answers a second."""
 _DOING = {RunCases: "repeating ", Diagnose: "shrinking ", TimeCase: "timing "}
 
 
@@ -48,6 +51,10 @@ class Scheduler:
         self._touched: dict[CaseQueue, None] = {}
         """The queues that may have results to release."""
         self._follow_ups: dict[FollowUpJob, None] = {}
+        self._unoffered: dict[FollowUpJob, None] = {}
+        """The follow-ups for which no sleeper has been sought."""
+        self._reopened: dict[GroupQueue, None] = {}
+        """The groups that may have cases for their sleepers."""
         self._repeating: dict[FollowUpJob, CaseQueue] = {}
         """For each retry, the queue whose results wait for it."""
         self._ranks = count()
@@ -68,9 +75,12 @@ class Scheduler:
                 self._demand(queue.group, queue.waiting)
 
     def ask(self, follow_up: FollowUpJob) -> None:
-        self._follow_ups[follow_up] = None
+        self._offer(follow_up)
         self._asked = True
         self._demand(follow_up.group, 1)
+
+    def _offer(self, follow_up: FollowUpJob) -> None:
+        self._follow_ups[follow_up] = self._unoffered[follow_up] = None
 
     def _demand(self, group: DeviceGroup, jobs: int) -> None:
         work = self._table.queue_of(group)
@@ -93,7 +103,7 @@ class Scheduler:
         """
         if worker := self._table.workers.get(device):
             self.replaced(device, "its worker died")
-            del self._table.idle[worker]
+            self._table.take_off_idle(worker)
             worker.state, self._is_assigned = "delayed", False
 
     def answered(self, device: Device, reply: Reply) -> None:
@@ -112,7 +122,7 @@ class Scheduler:
         if isinstance(task, FollowUpJob):
             task.losses += 1
             if task.losses < MAX_LOSSES:
-                self._follow_ups[task] = None
+                self._offer(task)
             else:
                 self._close(task)
                 task.give_up(why)
@@ -123,7 +133,7 @@ class Scheduler:
         """The worker's machine cannot do its job, which goes back in the queue with no blame."""
         task = self._table.release(self._table.workers[device])
         if isinstance(task, FollowUpJob):
-            self._follow_ups[task] = None
+            self._offer(task)
         elif task is not None:
             task.queue.put_back(task.span)
         self.gone(device, why)
@@ -150,14 +160,29 @@ class Scheduler:
     def dispatch(self) -> list[tuple[Device, Job]]:
         self._asked = False
         self._release()
-        jobs = []
+        table, jobs = self._table, []
         exhausted: set[GroupQueue] = set()
-        for worker in list(self._table.idle):
-            job = self._next_job(worker, exhausted) if self._table.may_start(worker) else None
-            if job is None:
-                self._show(worker, None)
-            else:
+        for worker in list(table.awake):
+            if table.may_start(worker) and (job := self._next_job(worker, exhausted)):
                 jobs.append((worker.device, job))
+                continue
+            self._show(worker, None)
+            if not table.is_at_limit:
+                table.put_to_sleep(worker)
+        # At the limit of `-j`, the rest is left for a later step.
+        for follow_up in list(self._unoffered):
+            if follow_up in self._follow_ups and table.is_at_limit:
+                continue
+            del self._unoffered[follow_up]
+            if follow_up in self._follow_ups and (sleeper := table.sleeper_for(follow_up)):
+                jobs.append((sleeper.device, self._begin(sleeper, follow_up)))
+        for work in list(self._reopened):
+            while sleeper := next(filter(table.may_start, work.asleep), None):
+                if not (job := self._next_cases(sleeper, exhausted)):
+                    break
+                jobs.append((sleeper.device, job))
+            if not table.is_at_limit:
+                del self._reopened[work]
         return jobs
 
     def events(self) -> list[Event]:
@@ -175,7 +200,13 @@ class Scheduler:
         for queue in self._queues:
             self._events += queue.release_all()
         self._table.forget_work()
-        for work in (self._queues, self._touched, self._follow_ups, self._repeating):
+        for work in (
+            self._queues,
+            self._touched,
+            self._follow_ups,
+            self._unoffered,
+            self._repeating,
+        ):
             work.clear()
 
     @property
@@ -202,6 +233,8 @@ class Scheduler:
         skipped = 0
         for queue in touched:
             self._events += queue.release()
+            if queue.is_open:
+                self._reopened[self._table.queue_of(queue.group)] = None
             if queue.skip_reason and queue.waiting:
                 if skipped < MAX_BATCH:  # A few at a time: there may be millions.
                     skipped += queue.skip_some()
@@ -213,21 +246,28 @@ class Scheduler:
 
     def _next_job(self, worker: WorkerState, exhausted: set[GroupQueue]) -> Job | None:
         if follow_up := next((e for e in self._follow_ups if self._table.suits(worker, e)), None):
-            del self._follow_ups[follow_up]
-            self._table.occupy(worker, follow_up)
-            self._show(worker, follow_up.target, _DOING[type(follow_up.job)])
-            return replace(follow_up.job, emulator=follow_up.group.needs.emulator)
+            return self._begin(worker, follow_up)
+        return self._next_cases(worker, exhausted)
+
+    def _begin(self, worker: WorkerState, follow_up: FollowUpJob) -> Job:
+        del self._follow_ups[follow_up]
+        self._table.occupy(worker, follow_up)
+        self._show(worker, follow_up.target, _DOING[type(follow_up.job)])
+        return replace(follow_up.job, emulator=follow_up.group.needs.emulator)
+
+    def _next_cases(self, worker: WorkerState, exhausted: set[GroupQueue]) -> Job | None:
         queue = choose_queue(worker, exhausted)
         self._table.move(worker, queue)
         if queue is None:
             return None
-        span = queue.take(expected_workers(queue, self._table.queue_of(queue.group)))
+        stretch = max(len(self._table.workers) / WORKERS_AT_USUAL_BATCH, 1.0)
+        span = queue.take(expected_workers(queue, self._table.queue_of(queue.group)), stretch)
         self._table.occupy(worker, AssignedCases(queue, span))
         target = queue.target
         self._show(worker, target)
         indices = list(queue.indices[span.start : span.stop])
         build_only = self._build_only or target.note == BUILT_ONLY
-        about = target.kernel_index, target.variant, indices, ANSWER_SECONDS, build_only
+        about = target.kernel_index, target.variant, indices, stretch * ANSWER_SECONDS, build_only
         return RunCases(*about, emulator=queue.group.needs.emulator)
 
     def _retry(self, queue: CaseQueue, batch: Batch | None, device: Device) -> None:
@@ -239,7 +279,7 @@ class Scheduler:
                 Retry(queue, batch, self._table, ask, self._tell_once).begin(not_passed, [device])
 
     def _repeat(self, queue: CaseQueue, follow_up: FollowUpJob) -> None:
-        self._follow_ups[follow_up] = None
+        self._offer(follow_up)
         self._repeating[follow_up] = queue
 
     def _close(self, follow_up: FollowUpJob) -> None:

@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Hashable
 from functools import partial
 
-from orchestrator.events import Diagnosed, Event, ResultsArrived, Target
+from orchestrator.events import Diagnosed, Event, Notice, ResultsArrived, Target
 from orchestrator.reports.tally import group_key
+from orchestrator.reports.text import counted
 from orchestrator.run.case_queue import is_costly
 from orchestrator.run.placement import same_hardware
 from orchestrator.run.session import Session
@@ -21,6 +22,8 @@ from workers.model.result import Result
 SECONDS_PER_GROUP: dict[Effort, float] = {"quick": 1.0, "standard": 3.0, "thorough": 10.0}
 GROUPS_IN_BUDGET = 30
 """Triage takes at most as long as this many groups would, one after another."""
+MANY_KERNELS, GROUPS_WITH_MANY = 200, 2
+"""When more kernels than this fail, few causes are behind it and few reports will be read."""
 CASES_PER_GROUP = 4096
 SLOWER_WITH_A_REFERENCE = 4
 """Each trial then follows a graph, so a group gets this multiple of its time."""
@@ -53,6 +56,7 @@ class TriageQueue:
         self._seconds = SECONDS_PER_GROUP[effort]
         self._groups: dict[Hashable, _FailedCases] = {}
         self._explained: set[tuple[int, str]] = set()
+        self._unanswered = 0
 
     def handle(self, event: Event) -> None:
         if isinstance(event, Diagnosed):
@@ -68,12 +72,25 @@ class TriageQueue:
         for group in sorted(self._groups.values(), key=lambda group: group.target.number):
             by_kernel.setdefault(group.target.kernel_index, deque()).append(group)
         alone = {kernel for kernel, groups in by_kernel.items() if len(groups) == 1}
+        budget = self._seconds * GROUPS_IN_BUDGET
+        if len(by_kernel) > MANY_KERNELS:
+            budget = GROUPS_WITH_MANY * max(map(self._seconds_for, self._groups.values()))
         while by_kernel:
             for kernel, groups in by_kernel.items():
                 self._ask(session, groups.popleft(), kernel in alone)
             by_kernel = {kernel: groups for kernel, groups in by_kernel.items() if groups}
-        deadline = time.monotonic() + self._seconds * GROUPS_IN_BUDGET
+        deadline = time.monotonic() + budget
         session.finish(until=lambda: time.monotonic() > deadline)
+        if self._unanswered and time.monotonic() > deadline:
+            left = (
+                f"{counted(self._unanswered, 'group')} of failures went unshrunk after {budget:g} s"
+            )
+            session.emit(
+                Notice(f"{left}: run fewer kernels, with -k, to shrink theirs", closing=True)
+            )
+
+    def _seconds_for(self, group: _FailedCases) -> float:
+        return self._seconds * (SLOWER_WITH_A_REFERENCE if group.target.has_example else 1)
 
     def _add(self, target: Target, device: Device, result: Result) -> None:
         key = group_key(target, result)
@@ -94,19 +111,30 @@ class TriageQueue:
             target.kernel_index,
             target.variant,
             indices,
-            self._seconds * (SLOWER_WITH_A_REFERENCE if target.has_example else 1),
+            self._seconds_for(group),
             group.hangs,
             places,
             is_alone,
         )
-        prefer = [d for d in session.hardware.at(devices) if same_hardware(d, group.device)]
-        then = partial(_announce, session, target, case_id)
+        node, able = (
+            session.hardware.nodes.get(group.device.node),
+            session.hardware.able(devices.needs),
+        )
+        prefer = [
+            d
+            for d in (node.devices if node else ())
+            if same_hardware(d, group.device) and d in able
+        ]
+        self._unanswered += 1
+        then = partial(self._announce, session, target, case_id)
         session.ask(FollowUpJob(target, devices, job, then, prefer=prefer))
 
-
-def _announce(session: Session, target: Target, case_id: str, _: Device, reply: Reply) -> None:
-    if reply.diagnosis:
-        session.emit(Diagnosed(target, case_id, reply.diagnosis, reply.faults))
+    def _announce(
+        self, session: Session, target: Target, case_id: str, _: Device, reply: Reply
+    ) -> None:
+        self._unanswered -= 1
+        if reply.diagnosis:
+            session.emit(Diagnosed(target, case_id, reply.diagnosis, reply.faults))
 
 
 def _can_shrink(result: Result) -> bool:

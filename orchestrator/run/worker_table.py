@@ -1,10 +1,10 @@
 """The workers as the scheduler sees them, and which queue a free one takes its cases from."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from orchestrator.events import Target
 from orchestrator.run.case_queue import CaseQueue, Span
@@ -34,6 +34,25 @@ class FollowUpJob:
     losses: int = 0
 
 
+class SomeDevices(Collection[Device]):
+    """The devices that meet a condition. A list for each retry would grow with the cluster."""
+
+    def __init__(self, among: Collection[Device], holds: Callable[[Device], bool]) -> None:
+        self._among, self._holds = among, holds
+
+    def __contains__(self, device: Any) -> bool:
+        return self._holds(device) and device in self._among
+
+    def __iter__(self) -> Iterator[Device]:
+        return filter(self._holds, self._among)
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class AssignedCases(NamedTuple):
     queue: CaseQueue
     span: Span
@@ -50,6 +69,9 @@ class GroupQueue:
     started: dict[CaseQueue, None] = field(default_factory=dict)
     devices: set[Device] = field(default_factory=set)
     """The group's devices that have a worker."""
+    sorts: dict[tuple[str, int], Device] = field(default_factory=dict)
+    """One of those for each model and size of memory."""
+    asleep: dict["WorkerState", None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -72,7 +94,10 @@ class WorkerTable:
     def __init__(self, hardware: Hardware, limit: int | None) -> None:
         self.hardware = hardware
         self.workers: dict[Device, WorkerState] = {}
-        self.idle: dict[WorkerState, None] = {}
+        self.awake: dict[WorkerState, None] = {}
+        """The idle workers that have yet to look for a job."""
+        self._asleep: dict[str, dict[WorkerState, None]] = defaultdict(dict)
+        """By node, the idle workers that found none. New work must go looking for them."""
         self.groups: dict[DeviceGroup, GroupQueue] = {}
         self.busy = 0
         self.awaited: set[WorkerState] = set()
@@ -106,8 +131,37 @@ class WorkerTable:
         return device in self.workers and self.workers[device].state != "delayed"
 
     def may_start(self, worker: WorkerState) -> bool:
-        below_limit = self._limit is None or self.busy < self._limit
-        return below_limit and worker.device.node not in self._reserved
+        return not self.is_at_limit and worker.device.node not in self._reserved
+
+    @property
+    def is_at_limit(self) -> bool:
+        return self._limit is not None and self.busy >= self._limit
+
+    def put_to_sleep(self, worker: WorkerState) -> None:
+        del self.awake[worker]
+        for asleep in self._sleep_lists(worker):
+            asleep[worker] = None
+
+    def wake(self, workers: Iterable[WorkerState]) -> None:
+        for worker in list(workers):
+            self.take_off_idle(worker)
+            self.awake[worker] = None
+
+    def take_off_idle(self, worker: WorkerState) -> None:
+        if worker in self.awake:
+            del self.awake[worker]
+        elif worker in self._asleep[worker.device.node]:
+            for asleep in self._sleep_lists(worker):
+                del asleep[worker]
+
+    def sleeper_for(self, follow_up: FollowUpJob) -> WorkerState | None:
+        candidates: Iterable[WorkerState] = self.queue_of(follow_up.group).asleep
+        if isinstance(follow_up.prefer, list) and any(map(self.has_worker, follow_up.prefer)):
+            nodes = {device.node for device in follow_up.prefer}
+            candidates = (worker for node in nodes for worker in self._asleep[node])
+        elif follow_up.prefer and self.hardware.spread == "each":  # It may be for another slot.
+            candidates = self._all_asleep()
+        return next((w for w in candidates if self.may_start(w) and self.suits(w, follow_up)), None)
 
     def suits(self, worker: WorkerState, follow_up: FollowUpJob) -> bool:
         device = worker.device
@@ -119,7 +173,7 @@ class WorkerTable:
         return in_group and not any(map(self.has_worker, follow_up.prefer))
 
     def occupy(self, worker: WorkerState, task: AssignedCases | FollowUpJob) -> None:
-        del self.idle[worker]
+        self.take_off_idle(worker)
         worker.task = task
         self.busy += 1
         self.awaited.add(worker)
@@ -130,11 +184,13 @@ class WorkerTable:
     def release(self, worker: WorkerState) -> AssignedCases | FollowUpJob | None:
         """Marks the worker as idle. Returns its task, unless that was abandoned meanwhile."""
         task, worker.task, worker.state = worker.task, None, "ready"
-        self.idle[worker] = None
+        self.wake([worker])
         if task is not None:
             self.busy -= 1
             self._busy_on[worker.device.node] -= 1
             self._reserved.discard(worker.device.node)
+            if not self._busy_on[worker.device.node]:  # A job may have waited to be alone.
+                self.wake(self._asleep[worker.device.node])
         if worker not in self.awaited:
             return None
         self.awaited.remove(worker)
@@ -150,7 +206,8 @@ class WorkerTable:
             worker.claimed.clear()
 
     def remove(self, worker: WorkerState) -> None:
-        del self.workers[worker.device], self.idle[worker]
+        del self.workers[worker.device]
+        self.take_off_idle(worker)
         self.move(worker, None)
 
     def move(self, worker: WorkerState, queue: CaseQueue | None) -> None:
@@ -164,11 +221,19 @@ class WorkerTable:
         if device not in self.workers:
             self.workers[device] = WorkerState(device)
 
+    def _sleep_lists(self, worker: WorkerState) -> list[dict[WorkerState, None]]:
+        return [self._asleep[worker.device.node], *(work.asleep for work in worker.groups)]
+
+    def _all_asleep(self) -> Iterator[WorkerState]:
+        return (worker for asleep in self._asleep.values() for worker in asleep)
+
     def _assign_groups(self) -> None:
+        self.wake(self._all_asleep())
         for worker in self.workers.values():
             worker.groups = []
         for group, work in self.groups.items():
             work.devices = {device for device in self.hardware.at(group) if device in self.workers}
+            work.sorts = {(device.model, device.memory): device for device in work.devices}
             for device in work.devices:
                 self.workers[device].groups.append(work)
 

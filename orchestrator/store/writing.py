@@ -41,6 +41,9 @@ class RunWriter:
             # With a write-ahead log, a reader never holds the run up and a commit needs no fsync.
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.execute("PRAGMA journal_mode = WAL")
+            # On a cluster thousands of targets grow at once, each on a page of its own.
+            self._db.execute("PRAGMA cache_size = -16384")
+            self._db.execute("PRAGMA wal_autocheckpoint = 10000")
 
     def begin(self, started: RunStarted, kernels: Sequence[Kernel], scope: object) -> None:
         """Fill a new file. `scope` is whatever else the command needs to resume."""

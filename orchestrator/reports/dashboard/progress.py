@@ -29,8 +29,13 @@ class Tile:
     """The worst status, but plain `fail` for a mix of failures, since all of them are counted."""
 
     def add(self, counts: Counts) -> None:
-        self.done += counts.total()
-        self.counts.update(counts)
+        is_news = False
+        for name, count in counts.items():
+            self.done += count
+            is_news |= name != "pass" or name not in self.counts
+            self.counts[name] += count
+        if not is_news:  # Nearly always, and each result is counted in seven tiles.
+            return
         self.failing, status = failing(self.counts), worst(self.counts) or "pass"
         self.status = "fail" if self.failing > self.counts[status] else status
 
