@@ -44,6 +44,27 @@ def test_features_have_the_names_that_compilers_use_too(tmp_path):
     assert {"sse4.2", "sse4_2", "avx512bf16", "avx512_bf16", "amx-tile"} <= features
 
 
+@pytest.mark.parametrize(
+    ("cpuinfo", "model", "has", "lacks"),
+    [
+        (
+            "Features\t: fp asimd asimddp sve i8mm\nCPU implementer\t: 0x41\nCPU part\t: 0xd40\n",
+            "0x41 0xd40",
+            {"neon", "dotprod", "sve", "i8mm"},
+            "sve2",
+        ),
+        ("isa\t: rv64imafdcv_zba_zvfh\nuarch\t: spacemit,x60\n", "x60", {"rvv", "zvfh"}, "zbb"),
+        ("isa\t: rv64imafdc_zba\nuarch\t: sifive,u74-mc\n", "u74-mc", {"zba"}, "rvv"),
+    ],
+)
+def test_arm_and_riscv_nodes_have_the_features_that_requires_names(
+    tmp_path, cpuinfo, model, has, lacks
+):
+    write_files(tmp_path, {"proc/cpuinfo": cpuinfo})
+    named, features = hardware.describe_cpu(tmp_path)
+    assert named.endswith(model) and has <= features and lacks not in features
+
+
 @pytest.mark.parametrize(("visible", "seen"), [("", "1"), ("4,6", "6"), ("GPU-abc", "GPU-abc")])
 def test_a_gpu_worker_sees_its_own_card_alone(monkeypatch, visible, seen):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
