@@ -58,8 +58,9 @@ def judge(problem: Path, dtype: str, most_work: int, most_cases: int) -> tuple[s
         source = Path(folder, "wrong.py")
         source.write_text(problem.read_text() + SLIGHTLY_WRONG.format(off=off))
         wrong = _runner(problem, dtype, source=str(source))
-    is_caught = any(wrong.run(case).status == "fail" for case in cases)
-    return "judged, and the wrong one " + ("fails" if is_caught else "passes"), len(judged), ""
+    ends = (result for result in map(wrong.run, cases) if result.status in FAILING)
+    end = next((f"ends with {result.status}" for result in ends), "passes")
+    return f"judged, and the wrong one {end}", len(judged), ""
 
 
 def _judge_all(problem: Path, most_work: int, most_cases: int) -> list[tuple[str, int, str]]:

@@ -69,11 +69,13 @@ def admits_scaled(expected: Expected, case_data: CaseData) -> bool:
     """
     precision, dtype, value = expected.precision, expected.dtype, expected.value.reshape(-1)
     is_declared = precision.numerics.tolerance or precision.numerics.ulps
-    if dtype.kind != "float" or dtype.size < 2 or value.size <= FEW_ELEMENTS or is_declared:
-        return False
     is_narrow = precision.storage or precision.operands or precision.compute.size < 4
-    share = 0.1 if is_narrow else 0.01
-    for part in (slice(0, None, value.size // FEW_ELEMENTS), slice(None)):  # A sample settles most.
+    # In 16 bits, a few elements may all cancel that far by chance.
+    share, fewest = (0.1, 8) if is_narrow else (0.01, 1)
+    if dtype.kind != "float" or dtype.size < 2 or value.size < fewest or is_declared:
+        return False
+    sample = slice(0, None, value.size // FEW_ELEMENTS + 1)
+    for part in (sample, slice(None)):  # The sample settles most cases.
         if (share * np.abs(value[part]) > expected.allowed_at(part)).any():
             return False
     is_judged = np.isfinite(value) & np.logical_not(expected.bound.unjudged)

@@ -47,7 +47,12 @@ _FLOAT64 = np.dtype(np.float64)
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 _NUMBERS = {
     **{"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}"},
-    **{"negative": "-{}", "square": "{0} * {0}", "where": "pick({}, {}, {})", "binade": "binade({})"},
+    **{
+        "negative": "-{}",
+        "square": "{0} * {0}",
+        "where": "pick({}, {}, {})",
+        "binade": "binade({})",
+    },
     **{"absolute": "__builtin_fabs({})", "sqrt": "__builtin_sqrt({})"},
     "copysign": "__builtin_copysign({}, {})",
     "maximum": "pick(({0} > {1}) | ({0} != {0}), {0}, {1})",

@@ -3,7 +3,11 @@
 import pytest
 
 import orchestrator
+from orchestrator.suite import load_table
 from tests.support import need, orchestrate, run_suite, with_results, write_files
+from workers.model.job import Settings
+from workers.node import cpu_devices
+from workers.runner.runner import Runner
 
 pytestmark = pytest.mark.extras
 
@@ -114,6 +118,18 @@ def test_a_candidate_that_games_the_test_fails_on_the_example(kernels, name, wor
     first = kernels[name][0]
     assert (first["tier"], first["status"] in ("fail", "error")) == ("example", True)
     assert words in first["message"]
+
+
+def test_a_size_that_the_model_reads_from_its_file_changes_for_the_candidate_too(tmp_path):
+    need("torch")
+    problem = PROBLEM.replace("self.linear(x)", "self.linear(x.view(batch_size, -1))")
+    write_files(
+        tmp_path, {"problem.py": problem, "new.py": problem.replace(" Model(", " ModelNew(")}
+    )
+    kernel = load_table({"reference": f"{tmp_path}/problem.py", "source": f"{tmp_path}/new.py"})
+    runner = Runner(kernel, kernel.variants[0], cpu_devices("here")[0], Settings(0, "quick"))
+    batches = {case.shape.sizes[0]: case for case in runner.matrix if max(case.shape.sizes) < 99}
+    assert len(batches) > 2 and {runner.run(case).status for case in batches.values()} == {"pass"}
 
 
 def test_an_example_that_is_too_large_is_skipped_and_smaller_shapes_run(tmp_path):

@@ -225,6 +225,8 @@ class CallPlan(NamedTuple):
     """The fields of each `Declared` output of a definition."""
     passes_outputs: bool | None = None
     """Whether those are arguments too. If None, they are if the function needs them."""
+    global_sizes: Mapping[str, tuple[int, int]] = {}
+    """The sizes that a problem's model reads from its file: as written there, and at this shape."""
 
 
 class Candidate:
@@ -238,6 +240,7 @@ class Candidate:
     ) -> None:
         self._entry_for, self._plan_for, self._wrap = entry_for, plan_for, wrap
         self._instance: _Instance | None = None
+        self._sizes_set: set[str] = set()
 
     def __call__(self, *tensors: Any, **keywords: Any) -> tuple[Any, ...]:
         dims = keywords.pop(DIMS)
@@ -247,12 +250,21 @@ class Candidate:
         # An instance lasts while its parameters do, so one that keeps its results is found out.
         if not (self._instance and self._instance.suits(plan, values)):
             self._instance = None
-            self._instance = _Instance(self._entry_for(dims), plan, values, self._wrap)
+            self._set_global_sizes(entry := self._entry_for(dims), plan)
+            self._instance = _Instance(entry, plan, values, self._wrap)
         args, kwargs = filled(plan.template, values)
         if plan.declared:
             return tuple(self._instance.call_as_declared(args, keywords, tensors))
         returned = in_order(self._instance.call(args, kwargs | keywords, values), plan.outputs)
         return *(as_tensor(each, tensors[0]) for each in returned), *map(values.get, plan.changed)
+
+    def _set_global_sizes(self, entry: Any, plan: CallPlan) -> None:
+        """A candidate that copies such a size from its problem may rely on it as the model does."""
+        scope = getattr(getattr(entry, "forward", None), "__globals__", {})
+        for name, (written, now) in plan.global_sizes.items() if isinstance(entry, type) else ():
+            if name in self._sizes_set or (type(scope.get(name)) is int and scope[name] == written):
+                scope[name] = now
+                self._sizes_set.add(name)
 
 
 def as_tensor(value: Any, like: Any) -> Any:

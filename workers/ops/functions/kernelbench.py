@@ -34,8 +34,12 @@ class _Lookups(ast.NodeTransformer):
 
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}
+        self.read_by_classes: set[str] = set()
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        parameters = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        self.read_by_classes |= names - parameters
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
@@ -86,6 +90,7 @@ class KernelBenchProblem(Reference):
         tree = lookups.visit(ast.parse(source.files[str(PurePosixPath(path))], self._file))
         self._code = compile(tree, self._file, "exec", dont_inherit=True)
         self.variables = self._given = lookups.sizes
+        self._globals = lookups.read_by_classes & self._given.keys()
         self._load = lru_cache(maxsize=2)(self._load_anew)
 
     def sort_variables(self) -> None:
@@ -139,4 +144,7 @@ class KernelBenchProblem(Reference):
             init = list(module.get_init_inputs())
             with calls.seeded(calls.SEED):
                 model = module.Model(*init)
-            return module, Call(model, module.get_inputs(), init)
+            call = Call(model, module.get_inputs(), init)
+        sizes = vars(module)[LOOKUP]
+        call.global_sizes = {name: (self._given[name], sizes[name]) for name in self._globals}
+        return module, call

@@ -107,6 +107,7 @@ class LoadedReference:
             call.main,
             getattr(call.function, "training", True),
             list(map(tuple, self.reference.declared(self.variables(dict(dims))))),
+            global_sizes=call.global_sizes,
         )
 
     def analyse(self, values: Values, direction: Direction) -> list[tuple[Array, ErrorBound]]:

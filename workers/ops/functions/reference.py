@@ -58,6 +58,7 @@ class Call:
 
     def __init__(self, function: Any, arguments: Any, init: Sequence[Any] = ()) -> None:
         self.function, self.init = function, init
+        self.global_sizes: dict[str, tuple[int, int]] = {}
         self.tensors: dict[str, Any] = {}
         self.scalars: dict[str, Any] = {}
         is_sequence = isinstance(arguments, list | tuple)
