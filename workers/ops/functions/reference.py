@@ -185,7 +185,7 @@ class Reference(ABC):
             if scope := scope_of(self.source.files, self.source.reference):
                 stack.enter_context(scope)
             if torch := sys.modules.get("torch"):
-                from workers.ops.functions.torch_counting import Counting
+                from workers.ops.functions.torch_counting import Counting, CountingRecurrences
                 from workers.ops.off_the_gpu import OffTheGpu
 
                 if on_meta:
@@ -194,6 +194,7 @@ class Reference(ABC):
                     stack.enter_context(OffTheGpu("meta" if on_meta else "cpu"))
                 if counter:
                     stack.enter_context(Counting(counter))
+                    stack.enter_context(CountingRecurrences(counter))
             yield
 
 

@@ -146,6 +146,23 @@ def test_a_reduced_example_keeps_its_groups_wide(tmp_path):
     assert next(each.sizes for each in spec.shapes if each.role == "probe") == (32, 4096)
 
 
+@pytest.mark.extras
+def test_a_recurrent_layer_counts_alike_on_meta_and_real_tensors():
+    need("torch")
+    import torch
+
+    from workers.ops.functions.torch_counting import Counting, CountingRecurrences
+    from workers.ops.functions.work import WorkCounter
+
+    def work(device):
+        layer = torch.nn.LSTM(4, 6, batch_first=True, device=device)
+        with Counting(counter := WorkCounter()), CountingRecurrences(counter):
+            assert layer(torch.ones(2, 50, 4, device=device))[0].shape == (2, 50, 6)
+        return counter.work
+
+    assert 1 / 3 < work("meta") / work("cpu") < 3
+
+
 def test_indices_stay_in_range_and_reach_its_end(tmp_path):
     kernel = kernel_of(tmp_path, "def f(t, i): return t[i]", "r(50, 20), rng.integers(0, 15, 30)")
     ends = {int(each["i"].max()) - len(each["t"]) for each in drawn_inputs(kernel)}
