@@ -5,7 +5,10 @@ import pytest
 from scipy import signal, special, stats
 from scipy.spatial import distance
 
+from tests.workers.ops.case_data import generate
 from tests.workers.ops.test_structured_references import assert_close, normal, reference
+from workers.model.case import Case, Shape
+from workers.ops import find_op
 
 
 def test_smoothed_and_projected_cross_entropy():
@@ -15,6 +18,16 @@ def test_smoothed_and_projected_cross_entropy():
     assert_close(reference("linear_cross_entropy", x, weight, target), plain)
     expected = np.where(target < 0, 0, 0.9 * plain - 0.1 * logs.mean(1))
     assert_close(reference("smoothed_cross_entropy", x @ weight.T, target), expected)
+
+
+def test_only_a_row_whose_logit_overflows_may_have_any_gradient():
+    op = find_op("linear_cross_entropy", {})
+    given = {"x": [[2], [0]], "weight": [[2e38], [1]], "dy": [1e-3, 1e-3]}
+    values = {name: np.array(each, np.float32).tobytes() for name, each in given.items()}
+    values["target"] = np.ones(2, np.int64).tobytes()
+    case = Case(Shape((2, 1, 2)), op.default_attrs, direction="backward", values=values)
+    with np.errstate(all="ignore"):
+        assert generate(op, case).expected["dx"].bound.unjudged.tolist() == [True, False]
 
 
 def test_divergences_are_scipy_s():

@@ -165,6 +165,7 @@ def _linear_gradient_bound(v: Values) -> tuple[ErrorBound, ErrorBound]:
     (logits, slack), dy = _projected(v), v.dy[:, None]
     p, dlogits = softmax(logits.value), logits_gradient(logits, _labels_of(v), dy)
     moved = growth(np.minimum(p, 1 - p), slack) * np.abs(dy) * _kept(v)
+    moved = np.where(np.isfinite(slack), moved, np.inf)  # A logit that overflows makes its row NaN.
     dlogits = dlogits.result(dlogits.value, dlogits.error + moved).stored()
     dx, dweight = dlogits @ exact(v, v.weight), dlogits.transposed() @ exact(v, v.x).stored()
     return dx.stored().bound(v.dx), dweight.bound(v.dweight)
