@@ -141,10 +141,14 @@ class Reader:
             is_bundled = (BUNDLED / f"{suite}.toml").exists() or suite.startswith("suites/")
             if is_bundled and SELECTION.isdisjoint(words):
                 words = [*words, *ONE_SMALL_BUILD]
+            elif suite == "full" and "--backend" not in words:
+                words = [*words, "--backend", "c"]
+            elif suite == "frameworks" and "--dtype" not in words:
+                words = [*words, "--dtype", "float32"]
             elif not is_bundled and not (self.folder / suite).exists():  # It stands for the user's.
                 orchestrate(self.folder, "init")
                 words = ["suite.toml" if word == suite else word for word in words]
-        savings = {"--no-ray": (), "--effort": ("quick",), "-j": ("1",)}
+        savings = {"--no-ray": (), "--effort": ("quick",), "-j": ("1",), "--round-time": ("0.01",)}
         for flag, values in savings.items():
             if flag in flags_of(words[0]) and flag not in words:
                 words = [*words, flag, *values]

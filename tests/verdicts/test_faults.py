@@ -24,6 +24,11 @@ KINDS = {
     *("gradient", "ragged", "biased-sampler", "correlated-sampler", "hang", "precision", "formula"),
     *("flat-slice", "clustered", "dispatch"),
 }
+QUICK = {
+    name
+    for family in ("elementwise", "structured")
+    for name in tomllib.loads(Path(__file__).with_name(f"faults_{family}.toml").read_text())
+}
 NO_HINTS = {"name", "op", "source", "entry", "dtypes", "backward", "args", "flags", "timeout"}
 
 
@@ -56,7 +61,9 @@ def test_no_entry_hints_at_its_fault():
         assert entry.keys() <= NO_HINTS, entry
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in EXPECTED]
+)
 def test_a_fault_is_reported_by_the_right_check(name, worker):
     expected = EXPECTED[name]
 

@@ -40,6 +40,7 @@ def test_an_opencl_card_is_asked_for_its_subnormals_and_its_address(single, half
     other_bits = cl.device_fp_config.INF_NAN
     answers = SimpleNamespace(
         name="A card",
+        platform=SimpleNamespace(name="NVIDIA CUDA"),
         type=cl.device_type.GPU,
         global_mem_size=2**30,
         extensions="cl_khr_fp16 cl_nv_device_attribute_query",
