@@ -24,6 +24,11 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, or one worker would run them after the other has finished."""
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Fails the skips that would hide a test that was meant to run.

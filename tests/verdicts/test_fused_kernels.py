@@ -7,7 +7,7 @@ import pytest
 from benchmarks.fused import by_reference, verdicts
 from tests.support import need
 
-pytestmark = pytest.mark.extras
+pytestmark = [pytest.mark.extras, pytest.mark.longest]
 
 
 def test_every_wrong_build_fails_and_no_right_one():
