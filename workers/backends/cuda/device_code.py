@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from workers.backends.build.cache import HEADER_SUFFIXES
 from workers.backends.cuda.declarations import ON_DEVICE, Declaration, Sources
+from workers.backends.cuda.headers import FROM_LIBCUXX
 
 INCLUDE = re.compile(r"""^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]""", re.MULTILINE)
 _SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx", *HEADER_SUFFIXES)
@@ -27,7 +28,7 @@ def device_declarations(sources: Sources, words: Iterable[str] = ()) -> set[Decl
 
 
 def without_host_code(
-    files: Mapping[str, bytes], entries: Collection[str], words: Iterable[str]
+    files: Mapping[str, bytes], entries: Collection[str], words: Collection[str]
 ) -> tuple[dict[str, bytes], set[str]]:
     """Each source with spaces for what these kernels do not need, and the included headers."""
     sources = Sources({path: text for path, text in files.items() if path.endswith(_SUFFIXES)})
@@ -40,9 +41,17 @@ def without_host_code(
     texts = {
         path: without_includes(sources.only(path, kept), _FOR_THE_HOST) for path in sources.texts
     }
+    if "std" not in set(words).union(*(each.words for each in kept)):
+        texts = {path: INCLUDE.sub(_without_libcuxx, text) for path, text in texts.items()}
     included = {name for text in texts.values() for name in INCLUDE.findall(text)}
     return {path: text.encode("latin-1") for path, text in texts.items()}, included
 
 
 def without_includes(text: str, prefixes: tuple[str, ...]) -> str:
     return INCLUDE.sub(lambda found: "" if found[1].startswith(prefixes) else found[0], text)
+
+
+def _without_libcuxx(include: re.Match[str]) -> str:
+    """NVRTC takes seconds over each of these headers. A source may count on their `FLT_MAX`."""
+    is_slow = include[1] in FROM_LIBCUXX and include[0].endswith(">")
+    return "#include <float.h>" if is_slow else include[0]

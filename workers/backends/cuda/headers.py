@@ -88,7 +88,7 @@ _STANDARD = {
     "stdlib": _SHORT_NAMES,
     **dict.fromkeys(("assert", "stdbool", "stddef", "stdio", "string"), ""),  # Built in.
 }
-_FROM_LIBCUXX = ("algorithm", "array", "limits", "tuple", "type_traits", "utility")
+FROM_LIBCUXX = ("algorithm", "array", "limits", "tuple", "type_traits", "utility")
 _OF_CUB = (
     *(f"block/block_{name}" for name in ("load", "store", "reduce", "scan", "radix_sort")),
     *(f"warp/warp_{name}" for name in ("reduce", "scan")),
@@ -100,7 +100,7 @@ _HEADERS = {
     **{f"c{name}": f"#include <{name}.h>\n" for name in _STANDARD},
     **{
         name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-        for name in _FROM_LIBCUXX
+        for name in FROM_LIBCUXX
     },
 }
 STANDARD_HEADERS = {

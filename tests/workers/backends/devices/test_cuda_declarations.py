@@ -65,6 +65,15 @@ def test_only_what_the_kernel_needs_is_left_and_on_its_own_line(parts, scope, ne
     assert bare(device_code(text(parts))) == bare(text([KERNEL, *NEEDED]))
 
 
+@pytest.mark.parametrize(
+    ("value", "is_kept"), [("1", False), ("std::min(1, 2)", True), ("A", True)]
+)
+def test_a_slow_standard_header_is_kept_only_for_device_code(value, is_kept):
+    head = "#include <algorithm>\n#define A std::min(1, 2)\nint host() { return A; }\n"
+    code = device_code(f"{head}__global__ void k(int *y) {{ *y = {value}; }}")
+    assert ("<algorithm>" in code) == is_kept
+
+
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.sampled_from([*"{}()[];\"'\\\n #", "/*", "//", "__global__", "k", "A", "é"])))
 def test_any_text_is_split_to_its_end(pieces):
