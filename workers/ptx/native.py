@@ -14,6 +14,7 @@ GENERIC, GLOBAL, SHARED, LOCAL = range(4)
 STRONG, RELEASE, BLOCK_SCOPE, STRONG_IF_GLOBAL, LANES_AGREE, STORES = 4, 8, 16, 32, 64, 128
 MERGED = 256
 NOT_COHERENT = 512
+OBSERVES = 1024
 
 STEP = np.dtype([("run", "u8"), ("arg", "u8"), ("guard", "u4"), ("negate", "u4")])
 PRESET = np.dtype(

@@ -129,6 +129,26 @@ KERNEL(sum_last_block) {
         for (int i = TID; i < gridDim.x * T; i += T) atomicAdd(y, scratch[1 + i]);
 }
 
+// Volatile data, and a counter that the last ticket's thread reads and resets with no fence.
+KERNEL(sum_resets_counter) {
+    volatile int *parts = scratch + 1;
+    parts[GID] = x[GID];
+    __threadfence();
+    if (atomicAdd(scratch, 1) != gridDim.x * T - 1) return;
+    int sum = 0;
+    for (int i = 0; i < *scratch; i++) sum += parts[i];
+    *y = sum;
+    *scratch = 0;
+}
+
+KERNEL(sum_polls_and_resets_counter) {
+    atomicAdd(y, x[GID]);
+    atomicAdd(scratch, 1);
+    if (GID) return;
+    while (*(volatile int *)scratch < gridDim.x * T) {}
+    *scratch = 0;
+}
+
 KERNEL(sum_under_lock) {
     while (atomicCAS(scratch, 0, 1)) {}
     __threadfence();

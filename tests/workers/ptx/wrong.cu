@@ -60,6 +60,32 @@ KERNEL(global_race__no_fence) {
         for (int i = 0; i < gridDim.x; i++) *y += scratch[1 + i];  // here
 }
 
+KERNEL(global_race__volatile_for_a_fence) {
+    volatile int *parts = scratch + 1;
+    if (TID) return;
+    parts[blockIdx.x] = x[GID] + 1;  // here
+    if (atomicAdd(scratch, 1) != gridDim.x - 1) return;
+    int sum = 0;
+    for (int i = 0; i < gridDim.x; i++) sum += parts[i];  // here
+    *y = sum;
+}
+
+KERNEL(global_race__volatile_for_an_atomic) {
+    if (TID == 0) *(volatile int *)y += x[GID] + 1;  // here
+}
+
+KERNEL(global_race__counter_reset_too_early) {
+    if (TID) return;
+    int ticket = atomicAdd(scratch, 1);  // here
+    if (ticket == gridDim.x - 2) *scratch = 0;  // here
+}
+
+KERNEL(global_race__atomic_sum_read_with_no_fence) {
+    if (TID) return;
+    atomicAdd(scratch + 1, x[GID]);  // here
+    if (atomicAdd(scratch, 1) == gridDim.x - 1) *y = scratch[1];  // here
+}
+
 KERNEL(stale_read__last_block) {
     if (TID) return;
     scratch[1 + blockIdx.x] = x[GID] + 1;  // here

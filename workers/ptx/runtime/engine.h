@@ -64,6 +64,7 @@ enum {
     STORES = 128,
     MERGED = 256,      /* The compiler made it from several in the source. */
     NOT_COHERENT = 512,
+    OBSERVES = 1024,   /* An atomic whose result is used. */
 };
 
 typedef struct {

@@ -222,6 +222,8 @@ static void update(Warp *w, const Step *s, u32 mask, const u64 *address, u32 siz
         locate(w, s, mask, address, size, 1, &part);
         if (part.space == LOCAL) fail_access(w, s, mask, address, size, "local_atomic", -1);
         if (part.space == GLOBAL) keep_original(launch, part.region);
+        Touch touch = touch_of(w, s, &part, size);
+        int notes_in_turn = s->arg[ARG_FLAGS] & OBSERVES; /* It matters which lane comes last. */
         for (u32 i = 0; i < 32; i++) {
             u32 l = i ^ order;
             if (!(part.lanes & BIT[l])) continue;
@@ -244,9 +246,9 @@ static void update(Warp *w, const Step *s, u32 mask, const u64 *address, u32 siz
             acquire_at(w, (u64)target);
             release_at(w, (u64)target);
             note_poll(w, s, address[l], &before, sizeof before);
+            if (notes_in_turn) note_reads(&touch, BIT[l], TAG_UPDATE);
         }
-        Touch touch = touch_of(w, s, &part, size);
-        note_reads(&touch, part.lanes, TAG_UPDATE);
+        if (!notes_in_turn) note_reads(&touch, part.lanes, TAG_UPDATE);
     }
 }
 

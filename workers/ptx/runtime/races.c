@@ -51,6 +51,16 @@ static int is_strong(u32 flags, int is_shared) {
     return flags & (is_shared ? STRONG : STRONG | STRONG_IF_GLOBAL);
 }
 
+/* Whether a polling load has seen an atomic write, and is itself ordered before this thread. That
+   takes no fence, since all three touch one place. */
+static int is_observed(const Touch *t, u32 thread, u64 cell, Access write) {
+    const Access *reads = layer_to_read(t->shadow, LATEST_READS);
+    if (!reads || reads[cell] == write || TIME_OF(reads[cell]) < TIME_OF(write)) return 0;
+    u32 flags = t->warp->launch->steps[(u32)reads[cell] >> TAG_STEP_SHIFT].arg[ARG_FLAGS];
+    return is_strong(flags, t->shadow->is_shared) && (!(flags & STORES) || flags & OBSERVES) &&
+           is_ordered(t->warp, thread, reads[cell], t->shadow->is_shared);
+}
+
 /* Judges two accesses that may be unordered. Returns whether the value read is to be poisoned. */
 static __attribute__((noinline)) int conflict(const Touch *t, u32 lane, u64 cell, Access earlier) {
     Warp *w = t->warp;
@@ -68,6 +78,9 @@ static __attribute__((noinline)) int conflict(const Touch *t, u32 lane, u64 cell
     int same_block = serial == w->block->serial;
     int same_warp = same_block && other / 32 == thread / 32;
     if (both_strong && same_block) return 0;
+    if (!both_strong && other_flags & STORES && is_strong(other_flags, is_shared) &&
+        is_observed(t, thread, cell, earlier))
+        return 0;
     /* The reader may be one of the threads that all wrote this value. */
     if (!(flags & STORES) &&
         (earlier & TAG_OTHERS_AGREE || (same_warp && earlier & TAG_WARP_AGREES)))
@@ -219,6 +232,15 @@ static void before_shared_write(const Touch *t, u32 mask) {
     list->written_zones |= zones;
 }
 
+/* An atomic whose result is used stands for those before it: what follows it follows them. So the
+   thread that draws the last ticket may reset the counter. */
+INLINE void forget_updates(Shadow *shadow, u64 cell) {
+    for (int layer = LATEST_READS; layer < LAYERS; layer++) {
+        Access *cells = shadow->cells[layer][shadow->shift];
+        if (shadow->has[layer] && cells[cell] & TAG_UPDATE) cells[cell] = 0;
+    }
+}
+
 /* Notes reads, or atomics if `tag` is TAG_UPDATE. Returns the lanes whose value is to be poisoned. */
 static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
     Launch *launch = t->warp->launch;
@@ -255,6 +277,7 @@ static u32 note_reads(const Touch *t, u32 mask, u32 tag) {
                         conflict(t, l, i, pair[k]))
                         poisoned |= BIT[l];
             }
+            if (tag && t->step->arg[ARG_FLAGS] & OBSERVES) forget_updates(shadow, i);
             add_read(launch, shadow, h, i, now | l);
         }
     return poisoned ? poisoned | spread : 0;

@@ -59,6 +59,8 @@ class Emitter:
         instructions = [each for each in self.statements if isinstance(each, Instruction)]
         self.instruction = instructions[0]
         self.atomic_loads = idioms.atomic_loads(self.statements)
+        self.volatile_data = idioms.volatile_data(instructions)
+        self.observing_atomics = idioms.observing_atomics(instructions)
         self.stores_of_sums = idioms.stores_of_sums(instructions)
         self.writes = Counter(name for each in instructions for name in each.results)
         """At most how many instructions write each register."""

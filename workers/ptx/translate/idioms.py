@@ -8,6 +8,7 @@ from workers.ptx.syntax import Instruction, names_in
 
 _WINDOW = 16
 _UNCACHED = re.compile(r"\.(volatile|cg)\.")
+_TESTS = re.compile(r"set|testp|slct|call|atom\S*\.(?:cas|min|max)")
 _FLOAT_SUM = re.compile(r"(add|sub|fma)\..*f\d\d")
 _KEEPS_SUM = ("mov", "cvt", "selp", "mul", "div", "rcp", "sqrt", "rsqrt", "neg", "max", "lg2")
 
@@ -31,6 +32,36 @@ def atomic_loads(statements: Sequence[Instruction | str]) -> set[int]:
     return found
 
 
+def volatile_data(instructions: Sequence[Instruction]) -> set[int]:
+    """The `id` of each volatile load that is surely no flag, since nothing tests its value.
+
+    Unlike a flag, such data needs a fence before the atomic that announces it.
+    """
+    loads = [each for each in instructions if each.opcode.startswith("ld.volatile")]
+    readers = _readers(instructions if loads else ())
+
+    def is_data(load: Instruction) -> bool:
+        waiting, seen = load.results, set()
+        while waiting:
+            seen.add(name := waiting.pop())
+            for reader in readers[name]:
+                # Another thread or function may test an integer that is passed on.
+                is_passed_on = reader.name == "st" and ".global" not in reader.opcode
+                if _TESTS.match(reader.opcode) or (is_passed_on and ".f" not in load.opcode):
+                    return False
+                waiting += set(reader.results) - seen
+        return True
+
+    return {id(load) for load in loads if is_data(load)}
+
+
+def observing_atomics(instructions: Sequence[Instruction]) -> set[int]:
+    """The `id` of each atomic whose result is used, so that it can tell what came before it."""
+    atomics = [each for each in instructions if each.name == "atom"]
+    readers = _readers(instructions if atomics else ())
+    return {id(each) for each in atomics if any(readers[name] for name in each.results)}
+
+
 def stores_of_sums(instructions: Sequence[Instruction]) -> set[int]:
     """The `id` of each store of a float that comes from a butterfly sum.
 
@@ -38,10 +69,7 @@ def stores_of_sums(instructions: Sequence[Instruction]) -> set[int]:
     """
     shuffles = (each for each in instructions if each.opcode.startswith("shfl.sync.bfly"))
     waiting = [(name, False) for each in shuffles for name in names_in(each.operands[:1])[:1]]
-    readers = defaultdict(list)
-    for each in instructions if waiting else ():
-        for name in names_in(each.operands[1:]):
-            readers[name].append(each)
+    readers = _readers(instructions if waiting else ())
     found, seen = set(), set()
     while waiting:
         name, is_sum = waiting.pop()
@@ -74,6 +102,15 @@ def merged_stores(statements: Sequence[Instruction | str], writes: Mapping[str, 
         elif is_joined:
             joined.update(each.results)
     return found
+
+
+def _readers(instructions: Sequence[Instruction]) -> Mapping[str, list[Instruction]]:
+    """The instructions that have each register among their sources."""
+    readers = defaultdict(list)
+    for each in instructions:
+        for name in names_in(each.operands[1:]):
+            readers[name].append(each)
+    return readers
 
 
 def _expected_values(instructions: list[Instruction], atomics: list[Instruction]) -> set[int]:

@@ -103,7 +103,8 @@ def _load_or_store(emitter: Emitter, opcode: Opcode, operands: Operands) -> None
     is_load = opcode.name != "st"
     values, address = operands[:2] if is_load else reversed(operands[:2])
     flags = take_space(opcode) | _ordering(opcode)
-    if opcode.maybe(("volatile", "cv", "mmio")):
+    is_volatile = opcode.maybe(("volatile", "cv", "mmio"))
+    if is_volatile and id(emitter.instruction) not in emitter.volatile_data:
         # A volatile load of shared memory that polls no flag relies on lockstep.
         flags |= native.STRONG_IF_GLOBAL if is_load else native.STRONG
     if id(emitter.instruction) in emitter.atomic_loads:
@@ -167,6 +168,7 @@ def _update(emitter: Emitter, opcode: Opcode, operands: Operands) -> None:
     result, address, first, *rest = operands if opcode.name == "atom" else ("_", *operands)
     space = take_space(opcode)
     flags = space | _ordering(opcode) | native.STRONG
+    flags |= native.OBSERVES * (id(emitter.instruction) in emitter.observing_atomics)
     operation, kind = opcode.one_of(_UPDATES), opcode.type()
     opcode.ignore("L2::", "noftz")
     opcode.done()
