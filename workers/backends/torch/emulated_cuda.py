@@ -3,12 +3,14 @@
 Torch's own code and ours are told the truth, since they would go on to start CUDA.
 """
 
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -77,6 +79,36 @@ class _InOrder(ContextDecorator):
     record_event = record
 
 
+class _Generator:
+    """The card's default generator, from which a wrapper takes a seed and an offset for Philox."""
+
+    _STATE = struct.Struct("2Q")
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Follows the CPU's generator, which is seeded for each launch."""
+        self._seed: int | None = None
+        self._offset = 0
+
+    def initial_seed(self) -> int:
+        return torch.initial_seed() if self._seed is None else self._seed
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> None:
+        self._offset = offset
+
+    def get_state(self) -> Any:
+        state = self._STATE.pack(self.initial_seed(), self._offset)
+        return torch.tensor(list(state), dtype=torch.uint8)
+
+    def set_state(self, state: Any) -> None:
+        self._seed, self._offset = self._STATE.unpack(bytes(state.tolist()))
+
+
 def _stand_ins(device: Device, architecture: int) -> dict[str, Any]:
     major, minor = divmod(architecture, 10)
     properties = SimpleNamespace(
@@ -120,7 +152,8 @@ def _empty_strided(sizes: Any, strides: Any, dtype: Any) -> Any:
 
 class EmulatedCuda:
     def __init__(self, device: Device, architecture: int) -> None:
-        stand_ins = _stand_ins(device, architecture)
+        self._generator = _Generator()
+        stand_ins = _stand_ins(device, architecture) | {"default_generators": (self._generator,)}
         self.mode = ClaimsCuda()
 
         class CudaModule(ModuleType):
@@ -133,10 +166,12 @@ class EmulatedCuda:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
+        self._generator.reset()
         with (
             swapped(torch.cuda, __class__=self._module_type),
             swapped(torch, set_default_device=lambda device: None),
             swapped(torch._C._dynamo.guards, _empty_strided_cuda=_empty_strided),
+            patch.object(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, create=True),
             self.mode,
         ):
             # Not left to the mode, which is off inside a custom op.

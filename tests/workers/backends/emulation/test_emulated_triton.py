@@ -45,6 +45,14 @@ KERNELS = """
             n = x.numel()
             kernel[(triton.cdiv(n, 128),)](x, dy, y, scale, n, dy is not None, **more)
         torch.cuda.synchronize()
+        from torch._C import _cuda_getCurrentRawStream as get_raw_stream
+        assert get_raw_stream(0) == torch.cuda.current_stream().cuda_stream
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        state, offset = generator.get_state(), generator.get_offset()
+        state.view(torch.int64)[1] += 4
+        generator.set_state(state)
+        assert generator.get_offset() == offset + 4
+        assert generator.initial_seed() == torch.initial_seed()
         return y.to("cuda")
 
     class ScaledTanh(torch.autograd.Function):
