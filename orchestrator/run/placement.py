@@ -1,6 +1,7 @@
 """Placement: which devices can run a kernel, how they are grouped into slots, and why none can."""
 
 from collections.abc import Collection
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -84,7 +85,7 @@ class Hardware:
         self.spread = spread
         self.nodes: dict[str, NodeReport] = {}
         self._slots: dict[DeviceNeeds, dict[str, list[Device]]] = {}
-        self._able: dict[DeviceNeeds, dict[Device, None]] = {}
+        self._able: dict[DeviceNeeds, dict[str, dict[Device, None]]] = {}
 
     @property
     def has_devices(self) -> bool:
@@ -121,13 +122,15 @@ class Hardware:
                 slot = needs.emulator.model if needs.emulator else self._slot_of(device)
                 slots.setdefault(slot, []).append(device)
             self._slots[needs] = dict(sorted(slots.items()))
-            self._able[needs] = {d: None for each in self._slots[needs].values() for d in each}
+            self._able[needs] = by_model = {}
+            for device in chain(*slots.values()):
+                by_model.setdefault(device.model, {})[device] = None
         return self._slots[needs]
 
-    def able(self, needs: DeviceNeeds) -> Collection[Device]:
-        """The devices of all those slots. It is quick to ask whether one is among them."""
+    def able(self, needs: DeviceNeeds, model: str) -> Collection[Device]:
+        """That model's devices in all those slots. It is quick to ask whether one is among them."""
         self.slots(needs)
-        return self._able[needs]
+        return self._able[needs].get(model, {})
 
     def at(self, group: DeviceGroup) -> list[Device]:
         return self.slots(group.needs).get(group.slot, [])

@@ -76,10 +76,10 @@ class Retry:
 
     def _same_model(self, first: Device) -> Collection[Device]:
         def is_other(device: Device) -> bool:
-            is_alike = device.model == first.model and not same_hardware(device, first)
-            return is_alike and self._table.has_worker(device)
+            return not same_hardware(device, first) and self._table.has_worker(device)
 
-        return SomeDevices(self._table.hardware.able(self._queue.group.needs), is_other)
+        alike = self._table.hardware.able(self._queue.group.needs, first.model)
+        return SomeDevices(alike, is_other)
 
     def _different(self, tried: list[Device]) -> Collection[Device]:
         def differs(device: Device) -> bool:

@@ -22,6 +22,7 @@ from msgspec.structs import replace
 
 from orchestrator.events import Event, Notice, ResultsArrived, Target, WorkerChanged
 from orchestrator.run.case_queue import BATCH_SECONDS, MAX_BATCH, MAX_LOSSES, Batch, CaseQueue
+from orchestrator.run.follow_ups import WaitingFollowUps
 from orchestrator.run.placement import BUILT_ONLY, DeviceGroup, Hardware
 from orchestrator.run.retries import Retry
 from orchestrator.run.worker_table import (
@@ -50,7 +51,7 @@ class Scheduler:
         self._queues: dict[CaseQueue, None] = {}
         self._touched: dict[CaseQueue, None] = {}
         """The queues that may have results to release."""
-        self._follow_ups: dict[FollowUpJob, None] = {}
+        self._follow_ups = WaitingFollowUps(self._table)
         self._unoffered: dict[FollowUpJob, None] = {}
         """The follow-ups for which no sleeper has been sought."""
         self._reopened: dict[GroupQueue, None] = {}
@@ -80,7 +81,8 @@ class Scheduler:
         self._demand(follow_up.group, 1)
 
     def _offer(self, follow_up: FollowUpJob) -> None:
-        self._follow_ups[follow_up] = self._unoffered[follow_up] = None
+        self._follow_ups.add(follow_up)
+        self._unoffered[follow_up] = None
 
     def _demand(self, group: DeviceGroup, jobs: int) -> None:
         work = self._table.queue_of(group)
@@ -136,6 +138,7 @@ class Scheduler:
             self._offer(task)
         elif task is not None:
             task.queue.put_back(task.span)
+            self._touched[task.queue] = None
         self.gone(device, why)
 
     def gone(self, device: Device, why: str) -> None:
@@ -154,6 +157,7 @@ class Scheduler:
             return []
         self._is_assigned = True
         started = self._table.assign_workers()
+        self._follow_ups.refile()
         self._events += [WorkerChanged(device, "starting") for device in started]
         return started
 
@@ -200,13 +204,8 @@ class Scheduler:
         for queue in self._queues:
             self._events += queue.release_all()
         self._table.forget_work()
-        for work in (
-            self._queues,
-            self._touched,
-            self._follow_ups,
-            self._unoffered,
-            self._repeating,
-        ):
+        self._follow_ups.clear()
+        for work in (self._queues, self._touched, self._unoffered, self._repeating):
             work.clear()
 
     @property
@@ -234,7 +233,10 @@ class Scheduler:
         for queue in touched:
             self._events += queue.release()
             if queue.is_open:
-                self._reopened[self._table.queue_of(queue.group)] = None
+                work = self._table.queue_of(queue.group)
+                self._reopened[work] = None
+                if queue in work.started:
+                    work.by_urgency.offer(queue)
             if queue.skip_reason and queue.waiting:
                 if skipped < MAX_BATCH:  # A few at a time: there may be millions.
                     skipped += queue.skip_some()
@@ -245,12 +247,12 @@ class Scheduler:
                     self._table.groups[queue.group].started.pop(queue, None)
 
     def _next_job(self, worker: WorkerState, exhausted: set[GroupQueue]) -> Job | None:
-        if follow_up := next((e for e in self._follow_ups if self._table.suits(worker, e)), None):
+        if follow_up := self._follow_ups.first_for(worker):
             return self._begin(worker, follow_up)
         return self._next_cases(worker, exhausted)
 
     def _begin(self, worker: WorkerState, follow_up: FollowUpJob) -> Job:
-        del self._follow_ups[follow_up]
+        self._follow_ups.remove(follow_up)
         self._table.occupy(worker, follow_up)
         self._show(worker, follow_up.target, _DOING[type(follow_up.job)])
         return replace(follow_up.job, emulator=follow_up.group.needs.emulator)

@@ -116,15 +116,9 @@ class TriageQueue:
             places,
             is_alone,
         )
-        node, able = (
-            session.hardware.nodes.get(group.device.node),
-            session.hardware.able(devices.needs),
-        )
-        prefer = [
-            d
-            for d in (node.devices if node else ())
-            if same_hardware(d, group.device) and d in able
-        ]
+        node = session.hardware.nodes.get(group.device.node)
+        alike = (d for d in (node.devices if node else ()) if same_hardware(d, group.device))
+        prefer = [d for d in alike if d in session.hardware.able(devices.needs, d.model)]
         self._unanswered += 1
         then = partial(self._announce, session, target, case_id)
         session.ask(FollowUpJob(target, devices, job, then, prefer=prefer))

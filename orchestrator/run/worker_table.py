@@ -1,9 +1,10 @@
 """The workers as the scheduler sees them, and which queue a free one takes its cases from."""
 
+import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any, Literal, NamedTuple
 
 from orchestrator.events import Target
@@ -58,6 +59,37 @@ class AssignedCases(NamedTuple):
     span: Span
 
 
+class ByUrgency:
+    """Open queues, the most in need of another worker first.
+
+    Urgency mostly falls, so an entry is corrected only when it comes to the top. A queue whose
+    urgency may have risen must be offered again.
+    """
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, CaseQueue]] = []
+        self._listed: dict[CaseQueue, float] = {}
+        self._ties = count()
+
+    def offer(self, queue: CaseQueue) -> None:
+        if (urgency := _urgency(queue)) > self._listed.get(queue, -1.0):
+            self._listed[queue] = urgency
+            heapq.heappush(self._heap, (-urgency, next(self._ties), queue))
+
+    def first(self) -> CaseQueue | None:
+        while self._heap:
+            listed, _, queue = self._heap[0]
+            is_latest = self._listed.get(queue) == -listed
+            if is_latest and queue.is_open and _urgency(queue) >= -listed:
+                return queue
+            heapq.heappop(self._heap)
+            if is_latest:
+                del self._listed[queue]
+                if queue.is_open:
+                    self.offer(queue)
+        return None
+
+
 @dataclass(eq=False)
 class GroupQueue:
     """The case queues of one `DeviceGroup`."""
@@ -67,6 +99,7 @@ class GroupQueue:
     unstarted: deque[tuple[int, CaseQueue]] = field(default_factory=deque)
     """Each with its rank in the whole run, ascending."""
     started: dict[CaseQueue, None] = field(default_factory=dict)
+    by_urgency: ByUrgency = field(default_factory=ByUrgency)
     devices: set[Device] = field(default_factory=set)
     """The group's devices that have a worker."""
     sorts: dict[tuple[str, int], Device] = field(default_factory=dict)
@@ -154,11 +187,17 @@ class WorkerTable:
             for asleep in self._sleep_lists(worker):
                 del asleep[worker]
 
+    def preferred_node(self, follow_up: FollowUpJob) -> str | None:
+        """The one node whose workers alone may take the job, if it names such."""
+        if isinstance(follow_up.prefer, SomeDevices):
+            return None
+        nodes = {device.node for device in follow_up.prefer if self.has_worker(device)}
+        return nodes.pop() if len(nodes) == 1 else None
+
     def sleeper_for(self, follow_up: FollowUpJob) -> WorkerState | None:
         candidates: Iterable[WorkerState] = self.queue_of(follow_up.group).asleep
-        if isinstance(follow_up.prefer, list) and any(map(self.has_worker, follow_up.prefer)):
-            nodes = {device.node for device in follow_up.prefer}
-            candidates = (worker for node in nodes for worker in self._asleep[node])
+        if (node := self.preferred_node(follow_up)) is not None:
+            candidates = self._asleep[node]
         elif follow_up.prefer and self.hardware.spread == "each":  # It may be for another slot.
             candidates = self._all_asleep()
         return next((w for w in candidates if self.may_start(w) and self.suits(w, follow_up)), None)
@@ -201,6 +240,7 @@ class WorkerTable:
         for work in self.groups.values():
             work.unstarted.clear()
             work.started.clear()
+            work.by_urgency = ByUrgency()
         for worker in self.workers.values():
             self.move(worker, None)
             worker.claimed.clear()
@@ -261,7 +301,7 @@ def choose_queue(worker: WorkerState, exhausted: set[GroupQueue]) -> CaseQueue |
                 return queue
         if not _claim(worker, groups):
             break
-    started = [queue for work in groups for queue in work.started if queue.is_open]
+    started = [queue for work in groups if (queue := work.by_urgency.first())]
     if not started:
         exhausted.update(groups)
     return max(started, key=_urgency, default=None)
@@ -281,6 +321,7 @@ def _claim(worker: WorkerState, groups: list[GroupQueue]) -> bool:
             break
         work.unstarted.popleft()
         work.started[queue] = None
+        work.by_urgency.offer(queue)
         worker.claimed.append(queue)
     return bool(worker.claimed)
 

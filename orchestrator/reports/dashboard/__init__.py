@@ -21,6 +21,8 @@ from orchestrator.reports.tally import Tally
 
 FRAMES_PER_SECOND = 4
 RATE_WINDOW_SECONDS = 20
+MANY_WORKERS, DRAWING_SHARE = 1000, 0.02
+"""With more workers, a frame is kept until drawing it has been only this share of the time."""
 FAILURE_ROWS = 4
 """Rows that are kept free for failures, so that the first few move nothing."""
 WORKERS_SHARE = 1 / 4
@@ -38,6 +40,7 @@ class Dashboard:
         self._failures = Failures(glyphs, progress, tally)
         self._lock = threading.Lock()
         self._live: Live | None = None
+        self._latest: tuple[tuple[int, int], float, list[Line]] = (0, 0), 0.0, []
         self._began = time.monotonic()
         self._done: deque[tuple[float, int]] = deque(maxlen=RATE_WINDOW_SECONDS * FRAMES_PER_SECOND)
 
@@ -72,8 +75,14 @@ class Dashboard:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width, height = options.max_width, options.size.height
-        with self._lock:
-            lines = self._frame(width, height)
+        size, stale_at, lines = self._latest
+        if size != (width, height) or time.monotonic() >= stale_at or self._tally.ended:
+            began = time.thread_time()
+            with self._lock:
+                lines = self._frame(width, height)
+            cost = time.thread_time() - began
+            kept = cost / DRAWING_SHARE if self._workers.count > MANY_WORKERS else 0.0
+            self._latest = (width, height), time.monotonic() + kept, lines
         for line in lines[:height]:
             yield from Segment.simplify(fit(line, width))
             yield Segment.line()

@@ -35,6 +35,10 @@ class Workers:
     def change(self, event: WorkerChanged) -> None:
         self._models[event.device.model][event.device] = event
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, list(self._models.values())))
+
     def _all(self) -> list[WorkerChanged]:
         return [worker for workers in self._models.values() for worker in workers.values()]
 
