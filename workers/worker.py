@@ -50,7 +50,7 @@ class Worker:
 
     def take(self, kernels: Sequence[Kernel], settings: Settings) -> None:
         """Begins a run, between jobs. The servers of an earlier one stay if they suit it."""
-        if settings != self._settings:
+        if replace(settings, run=self._settings.run) != self._settings:  # No server uses the name.
             while self._clients:
                 self._clients.popitem()[1].close()
         self._kernels, self._settings = kernels, settings

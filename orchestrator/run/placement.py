@@ -122,9 +122,9 @@ class Hardware:
                 slot = needs.emulator.model if needs.emulator else self._slot_of(device)
                 slots.setdefault(slot, []).append(device)
             self._slots[needs] = dict(sorted(slots.items()))
-            self._able[needs] = by_model = {}
+            self._able[needs] = {}
             for device in chain(*slots.values()):
-                by_model.setdefault(device.model, {})[device] = None
+                self._able[needs].setdefault(device.model, {})[device] = None
         return self._slots[needs]
 
     def able(self, needs: DeviceNeeds, model: str) -> Collection[Device]:

@@ -3,10 +3,11 @@
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from tests.suite_files import FEW_CASES, write_suite
-from tests.support import COMMAND, PATIENCE, run_suite, wait_for
+from tests.support import COMMAND, PATIENCE, is_gone, run_suite, wait_for
 
 SOURCE = """#include <stdint.h>
 #include "{header}"
@@ -57,6 +58,7 @@ def test_watch_runs_on_each_save_and_waits_out_a_broken_suite(folder):
 
     try:
         assert "2 kernels" in run_number(1)
+        servers = psutil.Process(process.pid).children()
         (folder / "sign.h").write_text("#define SIGN +\n")
         assert "FAIL a " in run_number(2) and "1 build unchanged" in run_number(2)
         (folder / "suite.toml").write_text("[[")
@@ -65,6 +67,7 @@ def test_watch_runs_on_each_save_and_waits_out_a_broken_suite(folder):
         assert "error: " in run_number(4)
         (folder / "suite.toml").write_text(suite)
         assert "OK: 3 passed" in run_number(5) and "1 build unchanged" in run_number(5)
+        assert servers and not any(map(is_gone, servers))
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 0
     finally:
