@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workers.backends import emulators_of, find_backend
+from workers.backends import BUILT_IN, all_backends, emulators_of, find_backend
 from workers.backends.build.cache import read_stamp
 from workers.model.case import Variant
 from workers.model.device import CPU, Device, Emulator
@@ -56,10 +56,11 @@ class Worker:
         self._kernels, self._settings = kernels, settings
         self._runners.clear()
         self._reported.clear()
+        installed = list(filter(_has_backend, kernels))
         self._builds_by_references = Counter(
-            reference_key(k, v) for k in kernels for v in k.variants for _ in _slots(k)
+            reference_key(k, v) for k in installed for v in k.variants for _ in _slots(k)
         )
-        for kernel in kernels:
+        for kernel in installed:
             if not kernel.emulate and self._device.kind in find_backend(kernel.backend).runs_on:
                 self._client(kernel)  # It starts up while the driver plans.
                 break
@@ -136,6 +137,11 @@ class Worker:
         if len(self._runners) > KEPT_RUNNERS:
             del self._runners[next(iter(self._runners))]
         return runner
+
+
+def _has_backend(kernel: Kernel) -> bool:
+    """A plug-in may be on other nodes only, and its kernels then never come here."""
+    return kernel.backend in BUILT_IN or kernel.backend in all_backends()
 
 
 def _slots(kernel: Kernel) -> list[Emulator | None]:

@@ -80,6 +80,7 @@ def add_with_imports(module: Module, add: Callable[[Path], bytes]) -> set[Path]:
     searched = {folder: folder for folder in (module.base, module.path.parent) if folder}
     anchors, texts, found = set(searched), dict[Path, bytes](), {module.path}
     scanned: dict[Path, int] = {}
+    walked: set[Path] = set()
     if module.base:
         found.update(_files_of(module.base, module.path.relative_to(module.base).parent.parts))
     while True:
@@ -88,15 +89,20 @@ def add_with_imports(module: Module, add: Callable[[Path], bytes]) -> set[Path]:
         for path, text in texts.items():
             if path.suffix == ".py" and scanned.get(path) != len(searched):
                 scanned[path] = len(searched)
-                for anchor, file in _used_by(path, text, searched):
+                for anchor, file in _used_by(path, text, searched, walked):
                     anchors.add(anchor)
                     found.add(file)
         if known == (len(found), len(searched)):
             return anchors
 
 
-def _used_by(path: Path, text: bytes, searched: dict[Path, Path]) -> Iterator[tuple[Path, Path]]:
-    """Yields each file that a module may use, after its anchor. Adds to `searched`."""
+def _used_by(
+    path: Path, text: bytes, searched: dict[Path, Path], walked: set[Path]
+) -> Iterator[tuple[Path, Path]]:
+    """Yields each file that a module may use, after its anchor.
+
+    Adds to `searched`, and to `walked` the folders whose modules have all been yielded.
+    """
     imports, strings = imports_in(text), set(_strings(text))
     if _OPENS_FILES.search(text):
         names = sorted(filter(_FILE_NAME.fullmatch, strings))
@@ -114,7 +120,9 @@ def _used_by(path: Path, text: bytes, searched: dict[Path, Path]) -> Iterator[tu
     if _COMPUTES_NAMES.search(text):
         own = next(iter(searched))
         for folder in (f for f in searched if f == path.parent or f not in own.parents):
-            yield from ((searched[folder], file) for file in _all_modules(folder))
+            if folder not in walked:
+                walked.add(folder)
+                yield from ((searched[folder], file) for file in _all_modules(folder))
 
 
 def _files_of(folder: Path, parts: Iterable[str]) -> Iterator[Path]:
