@@ -7,9 +7,11 @@ from workers.cases.plan import MAX_WORK, CaseGroup, GroupPlanner, pick
 from workers.model.case import DEFAULT_PROFILE, Inputs, Layout, Shape
 from workers.model.function import PlannedShape
 from workers.ops.functions.op import FunctionOp
-from workers.ops.functions.profiles import EXAMPLE, EXTREME, PARAMETERS, VARIED
+from workers.ops.functions.profiles import EXAMPLE, EXTREME, PARAMETERS, REALS, VARIED
 
 DRAWS = {"quick": 2, "standard": 4, "thorough": 6}
+LARGE_DRAWS = (4, 8)
+"""The fewest and the most of `thousands`, if they are cheap. Each draw scales another input."""
 BY_WORTH = (EXAMPLE, DEFAULT_PROFILE, PARAMETERS, "thousands", "milli", "mean", "tens")
 """The profiles that a costly shape gets first."""
 FEWEST_AT_A_PROBE = 6
@@ -78,7 +80,13 @@ class ExamplePlanner(GroupPlanner):
         chosen = ranked[:count]
         varied = [name for name in chosen if name in VARIED and not self.axes.inputs]
         draws = min(1 + (count - len(chosen)) // max(len(varied), 1), DRAWS[self.effort])
-        self._add_cases(planned, self.data_for(varied) if varied else [], draws)
+        others = [name for name in varied if name != "thousands"]
+        self._add_cases(planned, self.data_for(others) if others else [], draws)
+        if others != varied:
+            spare = max(count - len(chosen) - (draws - 1) * len(varied), 0)
+            reals = sum(rule.kind in REALS for rule in self.op.spec.rules.values())
+            wanted = min(max(reals, LARGE_DRAWS[0], draws), LARGE_DRAWS[1])
+            self._add_cases(planned, self.data_for(["thousands"]), min(wanted, draws + spare))
         self._add_cases(planned, self.data_for(chosen) if chosen else [])
 
     def _add_cases(

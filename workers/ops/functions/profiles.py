@@ -55,7 +55,13 @@ def _thousands(each: _Input) -> Array:
     size = min(6000 if each.draw else 2000, each.dtype.largest / 32)
     # Larger keys take attention's scores past 10⁴, which some kernels use for minus infinity.
     other = each.size * (KEY_FACTOR if len(each.shape) > 2 else 1)
-    return each.normal(size if each.is_chosen else other)
+    values = each.normal(size if each.is_chosen else other)
+    if each.is_chosen and values.ndim and values.size:
+        # One element of a row takes all of a softmax, and faults hide at the row's ends.
+        for end in (0, -1):
+            row = values[(end,) * (values.ndim - 1)]
+            row[[end, row.argmax()]] = row[[row.argmax(), end]]
+    return values
 
 
 def _mean(each: _Input) -> Array:
