@@ -301,7 +301,7 @@ def choose_queue(worker: WorkerState, exhausted: set[GroupQueue]) -> CaseQueue |
                 return queue
         if not _claim(worker, groups):
             break
-    started = [queue for work in groups if (queue := work.by_urgency.first())]
+    started = [first for work in groups if (first := work.by_urgency.first())]
     if not started:
         exhausted.update(groups)
     return max(started, key=_urgency, default=None)
