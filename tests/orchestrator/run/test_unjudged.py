@@ -16,7 +16,7 @@ def adds_up(y): return np.allclose(y.sum(-1), 1)
 """
 KEYS = {"op": "softmax", "compute": "bfloat16", "inputs": ["normal"], "layouts": ["contiguous"]}
 SHORT, LONG, EMPTY = [4, 3], [4, 4096], [0, 3]
-WHY = "bound is so wide that zeros would meet it"
+WHY = "bound is so wide that zeros would meet it, or a wrong scale"
 
 
 def words(text):

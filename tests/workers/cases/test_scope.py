@@ -45,8 +45,8 @@ def test_a_condition_sees_what_a_native_launch_is_passed(runner_for, monkeypatch
     runner = runner_for("void f() {}", op, entry="f", where=where, inputs="normal", **keys)
     passed, make_call = set(), LaunchPlanner._call
 
-    def record(planner, case_data, scope, regions):
-        call = make_call(planner, case_data, scope, regions)
+    def record(*arguments):
+        call = make_call(*arguments)
         pairs = zip(runner.kernel.launch(call.direction).args, call.args, strict=True)
         passed.add(tuple(value.value for text, value in pairs if "." in text))
         return call
