@@ -143,6 +143,16 @@ class _NarrowFloat(_Table):
         every = np.arange(2 ** FLOAT_BITS[name], dtype=self._unsigned).view(self._dtype)
         with np.errstate(invalid="ignore"):
             super().__init__(every.astype(np.float32).astype(np.float64))
+        self._finest = float(self._grid[self._grid > 0][0])
+        self._step_below_one = (float(self._grid[self._grid > 1][0]) - 1) / 2
+
+    def neighbours(self, x: Array) -> tuple[Array, Array]:
+        """Several times as fast as a search of the table."""
+        inside = np.fmin(np.fmax(x, self.lowest), self.highest)
+        step = np.maximum(np.ldexp(self._step_below_one, np.frexp(inside)[1]), self._finest)
+        steps = inside / step
+        below, above = (np.asarray(each(steps), np.float64) for each in (np.floor, np.ceil))
+        return below * step + 0.0, above * step + 0.0
 
     def encode(self, values: Array) -> Array:
         """Unlike a search of the table, it keeps −0, NaN and infinities."""

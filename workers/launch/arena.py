@@ -87,6 +87,8 @@ class GuardedTensor:
     The arena is reused, so every launch must call `surround` and then `write` or `fill`.
     """
 
+    _canary = -1
+
     def __init__(
         self,
         arenas: Arenas,
@@ -117,17 +119,17 @@ class GuardedTensor:
         strides = layout.strides and tuple(stride * size for stride in layout.strides)
         self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
         self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
-        self._canary = 0
 
     @property
     def array(self) -> Array:
         return self.bits.view(self.dtype.numpy)
 
     def surround(self, canary: int) -> None:
-        self._canary = canary
+        if canary != self._canary:
+            self._canary = canary
+            self._intact = _canaries(canary, len(self._before)), _canaries(canary, len(self._after))
         if self.layout.strides is None:
-            self._before[:] = _canaries(canary, len(self._before))
-            self._after[:] = _canaries(canary, len(self._after))
+            self._before[:], self._after[:] = self._intact
         else:
             self._with_gaps().fill(canary)
 
@@ -145,9 +147,9 @@ class GuardedTensor:
 
     def check_canaries(self) -> None:
         """Raises `Failed` on a stray write. It wipes a strided tensor, so `read` that first."""
-        for side in (self._before, self._after):
-            if not _canaries(self._canary, len(side)).startswith(side):
-                raise self._out_of_bounds()
+        before, after = self._intact
+        if not (before.startswith(self._before) and after.startswith(self._after)):
+            raise self._out_of_bounds()
         if self.layout.strides is not None:
             self.fill(self._canary)
             if (self._with_gaps() != self._canary).any():

@@ -84,6 +84,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
         return self.golden is not None or self.example is not None
 
 
+@lru_cache(maxsize=256)
 def _sizes_label(sizes: tuple[int, ...]) -> str:
     return "x".join(map(str, sizes)) or "scalar"
 

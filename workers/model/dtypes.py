@@ -108,11 +108,11 @@ def find_dtype(spelling: str) -> Dtype:
     return SPELLINGS[spelling.strip().lower()]
 
 
+@np.errstate(all="ignore")  # Far cheaper than a `with` in each call.
 def round_to(values: Array, dtype: Dtype) -> Array:
     """Values as stored in `dtype`: floats round and overflow silently, integers wrap."""
     if values.dtype == dtype.numpy:
         return values
     if dtype.size < 4 and values.dtype == np.longdouble:
         values = values.astype(np.float64)  # ml_dtypes does not convert from long double.
-    with np.errstate(all="ignore"):
-        return values.astype(dtype.numpy, copy=False)
+    return values.astype(dtype.numpy, copy=False)

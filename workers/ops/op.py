@@ -297,11 +297,17 @@ class Op:
 
     def read_and_written(self, direction: Direction) -> tuple[list[str], list[str]]:
         """The names of the tensors that a launch reads, and of the tensors that it writes."""
-        inputs = [tensor.name for tensor in self.parsed.inputs]
-        if direction == "forward":
-            return inputs, [tensor.name for tensor in self.parsed.outputs]
+        read, written = self._forward_names if direction == "forward" else self._backward_names
+        return read.copy(), written.copy()
+
+    @cached_property
+    def _forward_names(self) -> tuple[list[str], list[str]]:
+        return [t.name for t in self.parsed.inputs], [t.name for t in self.parsed.outputs]
+
+    @cached_property
+    def _backward_names(self) -> tuple[list[str], list[str]]:
         upstream = [f"d{tensor.name}" for tensor in self.upstream]
-        return inputs + upstream, [f"d{name}" for name in self.differentiable]
+        return self._forward_names[0] + upstream, [f"d{name}" for name in self.differentiable]
 
     def geometry(self, shape: Shape, attrs: Mapping[str, Scalar]) -> Geometry:
         """The shapes of all tensors, gradients included. Raises `ShapeError`."""

@@ -135,12 +135,14 @@ class Signature:
         names = {**attrs, **dims}
         shapes: dict[str, Sizes] = {}
         own_shapes: dict[str, Sizes] = {}
+        known: dict[str, Sizes] = {f"*{name}": span for name, span in spans.items()}
         for tensor in self.tensors:
-            parts = [
-                spans[size[1:]] if size.startswith("*") else (self._size(size, names),)
-                for size in tensor.sizes or ()
-            ]
-            shapes[tensor.name] = tuple(math.prod(part) for part in parts)
+            parts = []
+            for size in tensor.sizes or ():
+                if size not in known:
+                    known[size] = (self._size(size, names),)
+                parts.append(known[size])
+            shapes[tensor.name] = tuple(map(math.prod, parts))
             own_shapes[tensor.name] = sum(parts, ())
         return Geometry(dims, shapes, own_shapes)
 

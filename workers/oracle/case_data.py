@@ -4,7 +4,6 @@ The op's reference is evaluated on demand, in a type that is wider than the kern
 """
 
 import math
-from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -80,11 +79,11 @@ class CaseData:
 
     def pieces_of(self, names: Container[str]) -> Iterator[tuple[str, int, Expected]]:
         """Yields the name, flat offset and expected values of each piece of these outputs."""
-        done: Counter[str] = Counter()
+        done: dict[str, int] = {}
         for piece in self.pieces():
             for name, expected in piece.items():
                 if name in names:
-                    yield name, done[name], expected
+                    yield name, done.setdefault(name, 0), expected
                     done[name] += expected.value.size
 
     @property
@@ -93,6 +92,8 @@ class CaseData:
         if self.op.distribution or rows_per_piece(self.op, self.case, self.geometry):
             return False
         outputs = self.expected.values()
+        if not any([each.unjudged for each in outputs]):
+            return False
         return 0 < sum(each.value.size for each in outputs) == sum(e.unjudged for e in outputs)
 
     @property

@@ -46,7 +46,7 @@ class SharedWatchdog(Watchdog):
     def __init__(self, state: SharedState, at_fault: Callable[[int], None] | None = None) -> None:
         """`at_fault` is the last thing that the handler of a fatal signal does."""
         self._state, self._slots = state, state.slots
-        self._process = os.getpid()
+        self._process, self._phase = os.getpid(), Phase.IDLE
         self._inherited = self._modules = len(sys.modules)
         self.tensors: Sequence[TensorSpan] = ()
         self.launch_seconds = math.inf
@@ -55,9 +55,9 @@ class SharedWatchdog(Watchdog):
         )
 
     def enter(self, phase: Phase, seconds: float) -> None:
-        if os.getpid() != self._process:
+        if self._phase is not Phase.REFERENCE and os.getpid() != self._process:
             os._exit(0)  # The kernel forked, and this is the copy.
-        slots = self._slots
+        slots, self._phase = self._slots, phase
         if phase is Phase.LAUNCH:
             seconds = min(seconds, self.launch_seconds)
             slots[StateField.LAUNCHES] += 1

@@ -7,7 +7,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 from scipy.special import ndtri
 
 from workers.formats.built_in import DECLARATIONS, NORMAL_FLOATS, built_in
-from workers.formats.elements import element, numpy_dtype
+from workers.formats.elements import FLOAT_BITS, element, numpy_dtype
 from workers.formats.packing import stored_shape
 from workers.formats.tensor import Quantised, quantise
 
@@ -70,6 +70,17 @@ def test_small_floats_have_the_range_of_ocp_and_round_as_ml_dtypes(name, largest
     grid = np.unique(np.nan_to_num(kind.decode(np.arange(2**kind.bits)), posinf=0, neginf=0))
     x = np.concatenate([grid, *(grid[:-1] + np.diff(grid) * share for share in (0.4, 0.5, 0.6))])
     assert (kind.nearest(x) == x.astype(getattr(ml_dtypes, name)).astype(np.float64)).all()
+
+
+@pytest.mark.parametrize("name", sorted(FLOAT_BITS.keys() - {"float32"}))
+def test_a_narrow_floats_neighbours_are_the_next_values_that_it_holds(name):
+    kind = element(name)
+    values = kind.decode(np.arange(2**kind.bits))
+    grid = np.unique(values[np.isfinite(values)])
+    for x in (np.nextafter(grid[:-1], np.inf), np.nextafter(grid[1:], -np.inf)):
+        assert np.array_equal(kind.neighbours(x), (grid[:-1], grid[1:]))
+    assert np.array_equal(kind.neighbours(grid), (grid, grid))
+    assert np.array_equal(kind.neighbours(np.array([-np.inf, np.inf])), [grid[[0, -1]]] * 2)
 
 
 def test_mx_scales_are_the_powers_of_two_of_ocp():
