@@ -62,7 +62,7 @@ def backend_for_alias(alias: str) -> str | None:
 
 def backend_for_imports(packages: Collection[str]) -> str:
     """The back end of a Python kernel that imports these top-level packages."""
-    backends = all_backends()
+    backends = all_backends() if packages else {}  # Loading them all takes a tenth of a second.
     matching = [name for name, each in backends.items() if set(each.imports) & set(packages)]
     return max(matching, key=lambda name: backends[name].precedence, default="python")
 

@@ -92,9 +92,8 @@ class CaseData:
         if self.op.distribution or rows_per_piece(self.op, self.case, self.geometry):
             return False
         outputs = self.expected.values()
-        if not any([each.unjudged for each in outputs]):
-            return False
-        return 0 < sum(each.value.size for each in outputs) == sum(e.unjudged for e in outputs)
+        unjudged = sum(each.unjudged for each in outputs)
+        return unjudged > 0 and unjudged == sum(each.value.size for each in outputs)
 
     @property
     def may_be_refused(self) -> bool:

@@ -106,8 +106,10 @@ def _is_tight(expected: Expected, negligible: float) -> bool:
         return False
     if expected.dtype.kind != "float":
         return bound.between is None
-    fields = (bound.scale, bound.stored, bound.terms, bound.underflow)
-    if any(isinstance(field, np.ndarray) for field in fields) or any(fields[:3]):
+    for field in (bound.scale, bound.stored, bound.terms):
+        if isinstance(field, np.ndarray) or field:
+            return False
+    if isinstance(bound.underflow, np.ndarray):
         return False
     return bool(precision.compute.tiny * bound.underflow <= negligible)
 
