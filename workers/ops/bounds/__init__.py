@@ -16,9 +16,7 @@ from workers.ops.op import Values
 
 def finite_abs(array: Array) -> Array:
     """|array|, with 0 for NaN and infinities, which propagate without rounding error."""
-    sizes: Array = np.abs(array)
-    is_finite = np.isfinite(sizes)
-    return sizes if is_finite.all() and sizes.ndim else np.where(is_finite, sizes, 0)
+    return np.where(np.isfinite(array), np.abs(array), 0)
 
 
 def is_whole(*arrays: Array) -> bool:
