@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable
+from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -17,6 +18,7 @@ from orchestrator.reports.text import Field, Table
 MAX_PROSE_COLUMNS = 120
 MIN_PROSE_COLUMNS = 30
 MIN_CUT_COLUMNS = 20
+MIN_HEADING_COLUMNS = 10
 GAP = "  "
 _CODE = re.compile(r"`[^`\n]{1,60}`")
 _HARD_SPACE = "\0"
@@ -69,17 +71,35 @@ def print_tables(console: Console, tables: Iterable[Table]) -> None:
             print_lines(console, table_lines(console, table))
 
 
+def _widths(rows: Iterable[list[Field]]) -> list[int]:
+    """Of all columns but the last."""
+    columns = zip(*rows, strict=True)
+    return [max(cell_len(field.text) for field in column) for column in columns][:-1]
+
+
+def _header_rows(console: Console, table: Table) -> list[list[Field]]:
+    """One row, unless the terminal would then break every line of the table."""
+    header = [Field(name) for name in table.header]
+    widths = _widths([header, *table.rows])
+    if not console.file.isatty() or sum(widths) + len(GAP) * len(widths) <= console.width:
+        return [header]
+    parts = [
+        textwrap.wrap(name, max(width, MIN_HEADING_COLUMNS), break_long_words=False)
+        for name, width in zip(table.header, [*_widths(table.rows), console.width], strict=False)
+    ]
+    return [list(map(Field, row)) for row in zip_longest(*parts, fillvalue="")]
+
+
 def table_lines(console: Console, table: Table) -> list[Text]:
     """Lays a table out in aligned columns, of which the last wraps."""
-    header = [Field(name) for name in table.header]
-    columns = zip(header, *table.rows, strict=True)
-    widths = [max(cell_len(field.text) for field in column) for column in columns][:-1]
+    header = _header_rows(console, table)
+    widths = _widths([*header, *table.rows])
     indent = sum(widths) + len(GAP) * (len(widths) + 1)
     can_wrap = indent + MIN_PROSE_COLUMNS <= console.width
     lines = [Text(), Text(table.title, "bold")]
-    for row in (header, *table.rows):
+    for number, row in enumerate([*header, *table.rows]):
         styles = [STATUS_STYLES[field.status].style if field.status else "" for field in row]
-        line = Text(GAP, "dim" if row is header else "")
+        line = Text(GAP, "dim" if number < len(header) else "")
         for field, width, style in zip(row, widths, styles, strict=False):
             line.append(field.text + " " * (width - cell_len(field.text)) + GAP, style)
         first, *rest = wrapped(console, row[-1].text, indent) if can_wrap else [row[-1].text]
