@@ -1,5 +1,6 @@
 """The numbered cases of one build. Driver and workers expand it alike, and exchange indices."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
@@ -93,7 +94,9 @@ class Matrix:
                     name: round_to(np.array(numbers), DTYPES[self.variant.dtypes[name]]).tobytes()
                     for name, numbers in rule.example.inputs.items()
                 }
-                yield replace(case, values=values, example=number)
+                is_finite = all(all(map(math.isfinite, x)) for x in rule.example.inputs.values())
+                tier: Tier = "values" if is_finite else "extremes"
+                yield replace(case, values=values, example=number, tier=tier)
 
     def _case_of(self, golden: Golden) -> Case | None:
         """The golden as a case, or None if it is for another dtype or direction."""

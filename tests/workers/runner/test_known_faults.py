@@ -173,3 +173,10 @@ def test_the_smallest_case_of_an_example_is_the_example(tmp_path):
     assert run_suite(tmp_path, "suite.toml", "-j", "1").status == 0
     shown = orchestrate(tmp_path, "repro", "known/float32/1/example=0", "--smallest")
     assert (shown.status, "FAIL: y[0] is 0, not nan" in shown.text) == (1, True)
+
+
+@pytest.mark.parametrize(("x", "tier"), [(7.0, "values"), (float("nan"), "extremes")])
+def test_a_rules_example_does_not_count_as_the_kernels_own_example(runner_for, x, tier):
+    rule = {"reason": "known", "example": {"inputs": {"x": [x]}}}
+    matrix = runner_for(lambda x: x, "relu6", xfail=[rule]).matrix
+    assert [case.tier for case in matrix if case.example is not None] == [tier]
