@@ -29,6 +29,7 @@ def test_only_kernels_that_pass_are_timed_and_they_are_shown_fastest_first(tmp_p
     assert len({each["id"] for each in finished.results}) == len(finished.results)
 
 
+@pytest.mark.slow
 def test_diff_finds_a_real_slowdown(tmp_path):
     for delay in (0, 200_000):
         write_timed_suite(

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.orchestrator.performance.kernels import QUICKLY, winners
 from tests.orchestrator.two_cards import CARDS_PLUGIN
 from tests.support import environment, orchestrate, run_suite, write_files
@@ -30,6 +32,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_each_model_and_shape_gets_its_own_winner_and_run_uses_the_nearest(tmp_path):
     write_files(tmp_path, FILES)
     write_files(tmp_path / "plugin", CARDS_PLUGIN)

@@ -72,6 +72,7 @@ def test_with_no_right_configuration_there_is_no_winner(tmp_path):
     assert winners(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_and_repeats_nothing(tmp_path):
     delays = [40000, 40001, 40002, 40003, 0]
     write_timed_suite(tmp_path, f'defines = {{ KIND = "right" }}\ntune = {{ DELAY = {delays} }}')

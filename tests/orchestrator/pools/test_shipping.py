@@ -22,6 +22,7 @@ def cluster(tmp_path):
         cluster.close()
 
 
+@pytest.mark.slow
 def test_every_node_builds_what_the_driver_would(cluster, tmp_path):
     # A kernel fails only if its latest files arrive.
     write_trees(tmp_path, TRAVELLING | {"absolute": STAYING["same_size_and_time"]}, 6)
