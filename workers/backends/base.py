@@ -185,10 +185,6 @@ class NativeProgram(ABC):
         Raises `Failed`, `DeviceLost` or `Skipped`.
         """
 
-    def bound(self, call: NativeCall) -> Callable[[], None]:
-        """`launch`, for a call that may be repeated on other contents of the same memory."""
-        return lambda: self.launch(call)
-
     def use_exact_memory(self) -> None:  # noqa: B027
         """From now on gives each tensor an allocation of its own size, for a `CheckingTool`."""
 

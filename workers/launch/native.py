@@ -10,7 +10,7 @@ and a large number of either sign survives a maximum or minimum that drops NaN.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -53,23 +53,22 @@ class LaunchPlan(NamedTuple):
     """The same tensors, each once."""
     spans: list[TensorSpan]
     setup: NativeCall | None
-    launch: Callable[[], None]
 
 
 class LaunchPlanner:
     """Makes the launch plans for one direction of one build."""
 
     def __init__(
-        self, kernel: Kernel, variant: Variant, op: Op, direction: Direction, program: NativeProgram
+        self, kernel: Kernel, variant: Variant, op: Op, direction: Direction, alignment: int
     ) -> None:
-        self._kernel, self._direction, self._program = kernel, direction, program
+        self._kernel, self._direction = kernel, direction
         self._has_setup = kernel.setup is not None and direction == "forward"
         steps: list[Step] = [direction, "setup"] if self._has_setup else [direction]
         self._arguments = {step: argument_expressions(kernel, op, step) for step in steps}
         self._nesting = {step: argument_nesting(kernel, step) for step in steps}
         self._views = TensorViews(kernel, op, direction)
         self._constants = kernel.constants(variant)
-        self._align = max(kernel.memory.align, program.alignment)
+        self._align = max(kernel.memory.align, alignment)
         self._dtypes = {name: DTYPES[dtype] for name, dtype in variant.dtypes.items()}
         first = self._dtypes[op.parsed.tensors[0].name]
         for name, buffer in kernel.buffers.items():
@@ -133,8 +132,7 @@ class LaunchPlanner:
             setup = self._call("setup", case_data, scope, regions)._replace(
                 threads=threads, **memory
             )
-        call = call._replace(**memory)
-        return LaunchPlan(call, guarded, distinct, spans, setup, self._program.bound(call))
+        return LaunchPlan(call._replace(**memory), guarded, distinct, spans, setup)
 
     def _call(
         self, step: Step, case_data: CaseData, scope: dict[str, Any], regions: dict[str, Region]
@@ -172,7 +170,9 @@ class NativeCaller(Caller):
         self._program = program
         self.arenas, self.slowdown = Arenas(program.map_memory), program.slowdown
         directions: list[Direction] = ["forward", "backward"] if kernel.backward else ["forward"]
-        self._planners = {d: LaunchPlanner(kernel, variant, op, d, program) for d in directions}
+        self._planners = {
+            d: LaunchPlanner(kernel, variant, op, d, program.alignment) for d in directions
+        }
         self._geometry: Geometry | None = None
         self._plans: dict[Hashable, LaunchPlan] = {}
         """The plans for `_geometry`, which stands for one shape with its attrs."""
@@ -186,7 +186,7 @@ class NativeCaller(Caller):
         planner, plan = self._planners[direction], self._set_up(request)
         self._begin(case_data, plan.spans)
         try:
-            plan.launch()
+            self._program.launch(plan.call)
         finally:
             self._end()
         if (count := self._program.count_launches(plan.call)) is not None:

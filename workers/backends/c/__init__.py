@@ -84,19 +84,12 @@ class CProgram(NativeProgram):
         self._entries = {key: entries.find(e, *about) for key, e in entries_of(kernel).items()}
 
     def launch(self, call: NativeCall) -> None:
-        self.bound(call)()
-
-    def bound(self, call: NativeCall) -> Callable[[], None]:
         function, values = self._bind(call)
-
-        def launch() -> None:
-            with sanitizers.poisoning(call) if self._poisons else _AS_IT_IS, self._mode:
-                returned = function(*values)
-                if self._counters:
-                    self._counters.save(gcov.RETURNED)
-            self._store(call, returned)
-
-        return launch
+        with sanitizers.poisoning(call) if self._poisons else _AS_IT_IS, self._mode:
+            returned = function(*values)
+            if self._counters:
+                self._counters.save(gcov.RETURNED)
+        self._store(call, returned)
 
     def _store(self, call: NativeCall, returned: Any) -> None:
         if ctype := self._returned.get(call.direction):
