@@ -17,7 +17,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from orchestrator.suite import load_suites
 from workers.cases.matrix import Matrix
-from workers.cases.plan import estimate_work
 from workers.model.job import Settings
 from workers.node import cpu_devices
 from workers.runner.runner import Runner
@@ -28,7 +27,7 @@ SEEDS, MOST_WORK = 10, 2**16
 def statuses(matrix: Matrix, turn: int) -> Counter[str]:
     found: Counter[str] = Counter()
     build = matrix.kernel, matrix.variant, cpu_devices("here")[0]
-    small = [c for c in matrix if estimate_work(matrix.op, c.shape, c.attrs) <= MOST_WORK]
+    small = [case for case in matrix if matrix.work(case) <= MOST_WORK]
     for first in range(SEEDS):
         seed = 1 + (first + turn) % SEEDS
         runner = Runner(*build, Settings(seed=seed), matrix=matrix)

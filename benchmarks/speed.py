@@ -1,7 +1,7 @@
 """The orchestrator's own speed, beside pytest-xdist and a bare loop. Run it on a quiet machine.
 
     python benchmarks/speed.py [small] [start] [scaling] [million] [crashes] [sharing]
-                               [failures] [changed] [--shard I/N]
+                               [failures] [changed]
 
 Each figure is the wall time of a whole command, with a warm build cache and every check on.
 """
@@ -204,12 +204,12 @@ def failures() -> None:
     show("1,000 failing kernels, --no-ray", f"{seconds:.1f} s, {after:.1f} s after the last case")
 
 
-def changed(*flags: str) -> None:
+def changed() -> None:
     """The first run is the whole of `full`, and takes minutes."""
     from orchestrator.suite.paths import BUNDLED
 
     suites = Path(shutil.copytree(BUNDLED, "suites"))
-    command = ORCHESTRATE, "run", str(suites / "full.toml"), "--changed", "--no-ray", *flags
+    command = ORCHESTRATE, "run", str(suites / "full.toml"), "--changed", "--no-ray"
     timed(*command)
     show("--changed on full, with no edit", f"{timed(*command, repeats=3):.1f} s")
     for name in ("relu6.c", "softmax.c"):
@@ -231,7 +231,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="|".join(MEASURES))
     parser.add_argument("--watch", help=argparse.SUPPRESS)
-    parser.add_argument("--shard", help="of `full`, for a quicker `changed`")
     options = parser.parse_args()
     os.environ.pop("RAY_ADDRESS", None)
     if options.watch:
@@ -242,9 +241,7 @@ def main() -> None:
         os.chdir(folder)
         write("relu6.c", RELU6_SOURCE)
         for name in options.measures or MEASURES:
-            MEASURES[name](
-                *["--shard", options.shard] if name == "changed" and options.shard else []
-            )
+            MEASURES[name]()
     return None
 
 

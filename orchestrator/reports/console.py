@@ -80,8 +80,10 @@ def _widths(rows: Iterable[list[Field]]) -> list[int]:
 def _header_rows(console: Console, table: Table) -> list[list[Field]]:
     """One row, unless the terminal would then break every line of the table."""
     header = [Field(name) for name in table.header]
+    if not console.file.isatty():
+        return [header]
     widths = _widths([header, *table.rows])
-    if not console.file.isatty() or sum(widths) + len(GAP) * len(widths) <= console.width:
+    if sum(widths) + len(GAP) * len(widths) <= console.width:
         return [header]
     parts = [
         textwrap.wrap(name, max(width, MIN_HEADING_COLUMNS), break_long_words=False)

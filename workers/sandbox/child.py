@@ -55,6 +55,7 @@ class SharedWatchdog(Watchdog):
         )
 
     def enter(self, phase: Phase, seconds: float) -> None:
+        # No kernel runs in that phase, and asking for the process's id is a system call.
         if self._phase is not Phase.REFERENCE and os.getpid() != self._process:
             os._exit(0)  # The kernel forked, and this is the copy.
         slots, self._phase = self._slots, phase
