@@ -56,7 +56,7 @@ def bits_of(name: ElementName) -> int:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
-    import ml_dtypes  # Slow to import, and most runs do without it.
+    import ml_dtypes  # Most runs do without it.
 
     found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return found

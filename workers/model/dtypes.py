@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Kind = Literal["float", "int", "bool"]
+_CUT_OFF = np.uint64(2**40 - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Dtype:
     def numpy(self) -> np.dtype[Any]:
         if hasattr(np, self.name):
             return np.dtype(self.name)
-        import ml_dtypes  # Slow to import, and most runs do without it.
+        import ml_dtypes  # Most runs do without it.
 
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
         return found
@@ -108,11 +109,35 @@ def find_dtype(spelling: str) -> Dtype:
     return SPELLINGS[spelling.strip().lower()]
 
 
-@np.errstate(all="ignore")  # Far cheaper than a `with` in each call.
-def round_to(values: Array, dtype: Dtype) -> Array:
-    """Values as stored in `dtype`: floats round and overflow silently, integers wrap."""
+def convert(values: Array, dtype: Dtype) -> Array:
+    """`round_to`, for callers that silence NumPy's warnings themselves."""
     if values.dtype == dtype.numpy:
         return values
     if dtype.size < 4 and values.dtype == np.longdouble:
-        values = values.astype(np.float64)  # ml_dtypes does not convert from long double.
+        values = values.astype(np.float64)
+    if dtype.size < 4 and dtype.kind == "float" and dtype is not FLOAT16:
+        values = _rounded_to_odd(values.astype(np.float64, copy=False))
+        if dtype is E8M0:  # Releases of ml_dtypes disagree on its least value's share.
+            values = np.where((values > 0) & (values < 1.5 * E8M0.tiny), E8M0.tiny, values)
+        values = values.astype(np.float32)
     return values.astype(dtype.numpy, copy=False)
+
+
+@np.errstate(all="ignore")  # Far cheaper than a `with` in each call.
+def round_to(values: Array, dtype: Dtype) -> Array:
+    """Values as stored in `dtype`: floats round and overflow silently, integers wrap."""
+    return convert(values, dtype)
+
+
+def _rounded_to_odd(values: Array) -> Array:
+    """Cuts float64 values to 13 bits, of which the last is set if any that were cut off is.
+
+    float32 holds these, and they round to a narrow type as the originals would. Before 0.7,
+    ml_dtypes rounds through float32 and so twice, and a case's data would depend on its release.
+    """
+    bits = values.reshape(-1).view(np.uint64)
+    kept = bits & _CUT_OFF
+    kept += _CUT_OFF
+    kept |= bits
+    kept &= ~_CUT_OFF
+    return kept.view(np.float64).reshape(values.shape)
