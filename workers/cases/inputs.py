@@ -16,7 +16,7 @@ from workers.cases.profiles import (
     parse_distribution,
 )
 from workers.model.case import DEFAULT_PROFILE, Case
-from workers.model.dtypes import E8M0, TF32, Array, Dtype, find_dtype, round_to
+from workers.model.dtypes import E8M0, TF32, Array, Dtype, convert, find_dtype, round_to
 from workers.model.kernel import Numerics
 from workers.model.result import Failed, Failure, Skipped
 from workers.ops.op import Domain, Draw, Op
@@ -60,6 +60,10 @@ def into_domain(values: Array, domain: Domain, dtype: Dtype) -> Array:
 
 def store(values: Array, dtype: Dtype) -> Array:
     """Rounds to the dtype, clipping so that no finite value becomes infinite."""
+    # Where it settles the matter, the sum of squares takes a third of the time of the maximum.
+    is_wide = dtype.digits > 1 and values.dtype == np.float64
+    if is_wide and math.sqrt(np.vdot(values, values)) <= dtype.largest:
+        return convert(values, dtype)
     if dtype is E8M0:
         values = np.maximum(np.abs(values), dtype.tiny)
     if dtype.kind == "float" and values.size and not np.abs(values).max() <= dtype.largest:
@@ -70,9 +74,9 @@ def store(values: Array, dtype: Dtype) -> Array:
 
 def representable(values: Array, dtype: Dtype, numerics: Numerics) -> Array:
     """Replaces the values that the kernel's declared numerics would change as it loads them."""
-    if dtype.kind != "float":
-        return values
     smallest = dtype.tiny if numerics.subnormals == "flush" else 0.0
+    if dtype.kind != "float" or not (smallest or numerics.compute or numerics.operands):
+        return values
     for spelling in filter(None, (numerics.compute, numerics.operands)):
         narrow = find_dtype(spelling)
         if spelling == numerics.compute and narrow is not TF32 and narrow.unit > dtype.unit:

@@ -55,8 +55,7 @@ class CaseData:
     def expected(self) -> dict[str, Expected]:
         """The expected outputs or gradients, by name. Empty for a sampler's forward case."""
         if self.computed is None:
-            with np.errstate(all="ignore"):
-                self.computed = self._whole()
+            self.computed = self._whole()
         return self.computed
 
     def pieces(self) -> Iterator[dict[str, Expected]]:
@@ -92,8 +91,10 @@ class CaseData:
         if self.op.distribution or rows_per_piece(self.op, self.case, self.geometry):
             return False
         outputs = self.expected.values()
-        unjudged = sum(each.unjudged for each in outputs)
-        return unjudged > 0 and unjudged == sum(each.value.size for each in outputs)
+        for each in outputs:
+            if each.unjudged < each.value.size:
+                return False
+        return any(each.value.size for each in outputs)
 
     @property
     def may_be_refused(self) -> bool:
@@ -152,19 +153,22 @@ class CaseData:
     def _values(self, tensors: Mapping[str, Array], dims: Mapping[str, int]) -> Values:
         """Gathers what an op's functions see: the tensors in the wide type, attrs, dims, types."""
         dtypes, precision, numerics = self.dtypes, self.precision, self.precision.numerics
-        numbers = {**self.case.attrs, **self.geometry.dims, **dims, **self.random}
-        wide = {name: widen(array, dtypes[name], precision.wide) for name, array in tensors.items()}
-        types: dict[str, Any] = {
-            "compute": precision.compute,
-            "operands": precision.operands,
-            "dtypes": dtypes,
-        }
-        declared = {"saturates": numerics.saturate, "flushes": numerics.subnormals == "flush"}
-        independent = self.errors_are_independent
+        names: dict[str, Any] = {**self.case.attrs, **self.geometry.dims, **dims, **self.random}
+        for name, array in tensors.items():
+            names[name] = widen(array, dtypes[name], precision.wide)
         if self.op.distribution:
-            types["shapes"] = self.geometry.shapes
-        return Values(**numbers, **wide, **types, **declared, independent=independent)
+            names["shapes"] = self.geometry.shapes
+        return Values(
+            **names,
+            compute=precision.compute,
+            operands=precision.operands,
+            dtypes=dtypes,
+            saturates=numerics.saturate,
+            flushes=numerics.subnormals == "flush",
+            independent=self.errors_are_independent,
+        )
 
+    @np.errstate(all="ignore")
     def _whole(self) -> dict[str, Expected]:
         if self.op.distribution and self.case.direction == "forward":
             return {}
@@ -254,7 +258,7 @@ def _declared(op: Op, direction: Direction, values: Values, shapes: Mapping[str,
 
 
 def _named(returned: Any, names: Sequence[str], shapes: Mapping[str, Sizes]) -> dict[str, Array]:
-    arrays = returned if isinstance(returned, tuple | list) else (returned,)
+    arrays = returned if isinstance(returned, (tuple, list)) else (returned,)
     if len(arrays) != len(names):
         raise ValueError(f"it returns {len(arrays)} arrays for {', '.join(names)}")
     return {name: _fitted(array, name, shapes[name]) for name, array in zip(names, arrays)}  # noqa: B905

@@ -13,12 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.model.dtypes import Array, round_to
+from workers.model.dtypes import Array, convert
 from workers.oracle.bounds import DOUBLE_ROUNDING, Expected, half_ulp, pick
 from workers.oracle.dense import dense, typical_shares
 
 CHUNK = 2**16
 """Elements compared at once, which keeps the temporaries small and in the cache."""
+FEW = 2**13
+"""Up to so many elements, comparing copies of the bytes is faster than starting a ufunc."""
 SMALL_SAMPLE_MARGIN = 3.0
 """The RMS of n errors varies by chance, so its limit is raised by this much over sqrt(n)."""
 
@@ -59,9 +61,13 @@ def compare(got: Array, expected: Expected) -> Comparison:
         if at_once and (used := at_once.bound_used(got, part)) is not None:
             comparison.bound_used = max(comparison.bound_used, used)
             continue
-        differs = got[part].view(dtype.bits) != round_to(value[part], dtype).view(dtype.bits)
+        stored, nearest = got[part], convert(value[part], dtype)
         if numerics.rounding == "toward_zero" and dtype.kind == "float":
-            differs[:] = True  # The nearest value may lie on the wrong side.
+            differs = np.ones(stored.size, bool)  # The nearest value may lie on the wrong side.
+        elif stored.size <= FEW and stored.tobytes() == nearest.tobytes():
+            continue
+        else:
+            differs = stored.view(dtype.bits) != nearest.view(dtype.bits)
         if expected.bound.unjudged is not False:
             differs &= np.logical_not(pick(expected.bound.unjudged, part))
         index = differs.nonzero()[0]
@@ -90,7 +96,7 @@ def _judge_integers(
     stored: Array, value: Array, expected: Expected, index: Array
 ) -> tuple[Array, float]:
     got = stored.view(np.uint8) if expected.dtype.kind == "bool" else stored
-    target = _nearest_right(got, round_to(value, expected.dtype), expected, index)
+    target = _nearest_right(got, convert(value, expected.dtype), expected, index)
     error = np.abs(got.astype(np.longdouble) - target)
     return (got == target) | ((error <= expected.allowed_at(index)) & (error > 0)), 0.0
 
@@ -118,7 +124,7 @@ def _judge_floats(
         right |= _is_right_extreme(got, value, slack, expected)
         right |= np.isnan(got) & (np.isnan(value) | pick(bound.nan_allowed, index))
         right |= bound.any_non_finite & ~np.isfinite(got) & ~np.isfinite(value)
-        right |= got == round_to(value, dtype).astype(np.float64) if numerics.tolerance else False
+        right |= got == convert(value, dtype).astype(np.float64) if numerics.tolerance else False
     return right, min(used, 1.0)
 
 

@@ -149,8 +149,7 @@ class Runner:
         accuracy, verdict, expected = Accuracy(), _PASSED, None
         self._caller.launches = self._ulps_used = None
         try:
-            with np.errstate(all="ignore"):
-                accuracy = self._judge(case, index)
+            accuracy = self._judge(case, index)
             if reason := self._why_no_pass(case, accuracy):
                 verdict = Verdict("skip", note=reason)
             elif accuracy.estimate:
@@ -262,9 +261,10 @@ class Runner:
         covering = xfail_rules(self.kernel, self.op, case_data.case, scope)
         return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
 
+    @np.errstate(all="ignore")
     def _judge(self, case: Case, index: int) -> Accuracy:
         self._require_support(case)
-        if isinstance(self.program, NativeProgram) and self.device.apparent_kind != "cpu":
+        if self.device.apparent_kind != "cpu" and isinstance(self.program, NativeProgram):
             self.program.admit(self.matrix.work(case))
         case_data = self._generate(case)
         case_run = self._case_run(case_data)

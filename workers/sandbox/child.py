@@ -39,6 +39,10 @@ from workers.system.framing import Channel, frame
 SAFE_BEFORE_FORK = ("numpy", "scipy", "ml_dtypes")
 """Packages whose import starts no thread, so that the server may import them for later children."""
 
+# A case changes its phase six times, and looking up an enum's member costs more than the store.
+_PHASE, _DEADLINE, _LIMIT = map(int, (StateField.PHASE, StateField.DEADLINE, StateField.LIMIT))
+_LAUNCH, _REFERENCE = Phase.LAUNCH, Phase.REFERENCE
+
 
 class SharedWatchdog(Watchdog):
     """Publishes the phase and its deadline in shared memory, where the server enforces them."""
@@ -56,17 +60,17 @@ class SharedWatchdog(Watchdog):
 
     def enter(self, phase: Phase, seconds: float) -> None:
         # No kernel runs in that phase, and asking for the process's id is a system call.
-        if self._phase is not Phase.REFERENCE and os.getpid() != self._process:
+        if self._phase is not _REFERENCE and os.getpid() != self._process:
             os._exit(0)  # The kernel forked, and this is the copy.
         slots, self._phase = self._slots, phase
-        if phase is Phase.LAUNCH:
+        if phase is _LAUNCH:
             seconds = min(seconds, self.launch_seconds)
             slots[StateField.LAUNCHES] += 1
         if len(sys.modules) != self._modules:
             self._note_imports()
-        slots[StateField.DEADLINE] = time.monotonic() + seconds
-        slots[StateField.LIMIT] = seconds
-        slots[StateField.PHASE] = phase
+        slots[_DEADLINE] = time.monotonic() + seconds
+        slots[_LIMIT] = seconds
+        slots[_PHASE] = phase
 
     def extend(self, seconds: float) -> None:
         self._slots[StateField.DEADLINE] += seconds

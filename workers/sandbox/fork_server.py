@@ -179,8 +179,9 @@ def main(descriptor: str, worker: str) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     warm_up()
-    all_ops()
-    _import(["numpy.random"])
+    with _deadline():
+        all_ops()
+        import_module("numpy.random")
     end = socket.socket(fileno=int(descriptor))
     end.set_inheritable(False)
     try:

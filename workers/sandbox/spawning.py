@@ -25,12 +25,17 @@ from workers.system.environment import (
 CLOSE_SECONDS = 5.0
 
 # The folder is added only if the package is not installed, as when it runs from a checkout.
+# Collections would take a sixth of the imports' time, and find next to nothing.
 _BOOT = """\
-import importlib, sys
+import gc, importlib, sys
 root, module, *arguments = sys.argv[1:]
 if root not in sys.path:
     sys.path.insert(0, root)
-importlib.import_module(module).main(*arguments)
+gc.disable()
+main = importlib.import_module(module).main
+gc.freeze()
+gc.enable()
+main(*arguments)
 """
 
 

@@ -25,7 +25,8 @@ from workers.backends.python.candidates import call_plan
 from workers.launch.arena import FarTensor, GuardedTensor
 from workers.launch.arrays import ArrayCaller
 from workers.launch.caller import LaunchConditions, LaunchRequest, Tensors
-from workers.launch.native import LaunchPlan, NativeCaller
+from workers.launch.native import NativeCaller
+from workers.launch.plans import LaunchPlan
 from workers.model.case import Case
 from workers.model.dtypes import Array, round_to
 from workers.model.function import ITSELF

@@ -6,7 +6,7 @@ import pytest
 from tests.support import write_files
 from tests.workers.real_worker import worker_for
 from workers.cases.scope import LAUNCHES, case_scope
-from workers.launch.native import LaunchPlanner
+from workers.launch.plans import LaunchPlanner
 
 ADD = [
     "a",
@@ -43,15 +43,15 @@ def in_conditions(runner, case, args):
 def test_a_condition_sees_what_a_native_launch_is_passed(runner_for, monkeypatch, op, keys):
     where = f"{keys['args'][0]}.stride(0) < 1000"
     runner = runner_for("void f() {}", op, entry="f", where=where, inputs="normal", **keys)
-    passed, make_call = set(), LaunchPlanner._call
+    passed, make_call = set(), LaunchPlanner._evaluate
 
     def record(*arguments):
         call = make_call(*arguments)
-        pairs = zip(runner.kernel.launch(call.direction).args, call.args, strict=True)
+        pairs = zip(runner.kernel.launch(call.step).args, call.args, strict=True)
         passed.add(tuple(value.value for text, value in pairs if "." in text))
         return call
 
-    monkeypatch.setattr(LaunchPlanner, "_call", record)
+    monkeypatch.setattr(LaunchPlanner, "_evaluate", record)
     assert len({case.layout for case in runner.matrix}) >= 5
     for case in runner.matrix:
         passed.clear()
