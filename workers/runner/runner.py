@@ -4,6 +4,7 @@ import math
 import time
 from copy import copy
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -59,6 +60,13 @@ WIDE_COPIES = 5
 LIVE_INTERMEDIATES = 2
 _UNWATCHED = Watchdog()
 _PASSED = Verdict("pass")
+
+
+class Drawn(NamedTuple):
+    """A case's data, if it was made before the case's turn, and how long that took."""
+
+    data: CaseData
+    seconds: float
 
 
 class Runner:
@@ -142,14 +150,14 @@ class Runner:
         other._adopt(kernel)
         return other
 
-    def run(self, case: Case, index: int = -1) -> Result:
+    def run(self, case: Case, index: int = -1, drawn: Drawn | None = None) -> Result:
         """Launches and judges a case. Of `CaseEnded`, only `DeviceLost` gets out."""
-        started = time.perf_counter()
+        started = time.perf_counter() - (drawn.seconds if drawn else 0)
         self._watch.enter(Phase.REFERENCE, REFERENCE_SECONDS)
         accuracy, verdict, expected = Accuracy(), _PASSED, None
         self._caller.launches = self._ulps_used = None
         try:
-            accuracy = self._judge(case, index)
+            accuracy = self._judge(case, index, drawn)
             if reason := self._why_no_pass(case, accuracy):
                 verdict = Verdict("skip", note=reason)
             elif accuracy.estimate:
@@ -175,10 +183,20 @@ class Runner:
             result.failure = replace(result.failure, build_dir=self.program.build_dir)
         return result
 
+    @np.errstate(all="ignore")
     def case_data(self, case: Case) -> CaseData:
         """Raises `Skipped` or `ShapeError`."""
-        with np.errstate(all="ignore"):
-            return self._generate(case)
+        return self._generate(case)
+
+    def early_data(self, case: Case, most_work: int) -> CaseData | None:
+        """The data of a small case, if it may be drawn while another case is in flight.
+
+        A user's reference may crash or hang, which must be blamed on its own case.
+        """
+        if not self._caller.is_native or self.kernel.function or ":" in self.kernel.op:
+            return None
+        is_small = self.op.work(self._geometry(case), case.attrs) <= most_work
+        return self.case_data(case) if is_small else None
 
     def launch(self, case: Case) -> dict[str, Array]:
         """The outputs of one launch, with no check on their values. Raises `CaseEnded`."""
@@ -199,15 +217,19 @@ class Runner:
         case_run.prepare()
         return case_run.given
 
-    def _generate(self, case: Case) -> CaseData:
+    def _geometry(self, case: Case) -> Geometry:
         last = self._shaped
         if last is None or last[0].shape is not case.shape or last[0].attrs is not case.attrs:
             last = self._shaped = case, self.op.geometry(case.shape, case.attrs)
-        self._require_memory(case, last[1])
+        return last[1]
+
+    def _generate(self, case: Case) -> CaseData:
+        geometry = self._geometry(case)
+        self._require_memory(case, geometry)
         if self.kernel.function and self.kernel.axes.shapes is None:
             require_affordable(self.kernel.function, case, self.settings.effort)
         try:
-            return self._generator.generate(case, last[1])
+            return self._generator.generate(case, geometry)
         except (Skipped, MemoryError):
             raise
         except Exception as error:
@@ -262,11 +284,11 @@ class Runner:
         return KnownElements(case_data, [rule for rule, _ in covering if rule.elements], scope)
 
     @np.errstate(all="ignore")
-    def _judge(self, case: Case, index: int) -> Accuracy:
+    def _judge(self, case: Case, index: int, drawn: Drawn | None) -> Accuracy:
         self._require_support(case)
         if self.device.apparent_kind != "cpu" and isinstance(self.program, NativeProgram):
             self.program.admit(self.matrix.work(case))
-        case_data = self._generate(case)
+        case_data = drawn.data if drawn else self._generate(case)
         case_run = self._case_run(case_data)
         try:
             try:

@@ -16,7 +16,7 @@ from workers.cases.matrix import Matrix
 from workers.model.case import Case
 from workers.model.result import Result
 from workers.model.watchdog import REFERENCE_SECONDS, Code, Phase, TensorSpan, Trap, Watchdog
-from workers.runner.runner import Runner
+from workers.runner.runner import Drawn, Runner
 from workers.sandbox import signal_handler
 from workers.sandbox.executor import TaskExecutor
 from workers.sandbox.messages import (
@@ -150,9 +150,11 @@ class Child(TaskExecutor):
         self._shared.tensors = ()
         self._shared.enter(Phase.REFERENCE, REFERENCE_SECONDS)
 
-    def _run_case(self, runner: Runner, case: Case, index: int = -1) -> Result:
+    def _run_case(
+        self, runner: Runner, case: Case, index: int = -1, drawn: Drawn | None = None
+    ) -> Result:
         try:
-            return super()._run_case(runner, case, index)
+            return super()._run_case(runner, case, index, drawn)
         except SystemExit:
             # Unwinding has left the launch phase, but it is the kernel that called `exit`.
             if self._state.slots[StateField.LAUNCHES]:

@@ -11,7 +11,8 @@ from workers.model.case import Case
 from workers.model.result import CaseEnded, DeviceLost, Failure, MachineError, Result, Verdict
 from workers.model.watchdog import Watchdog
 from workers.oracle.generator import ReferenceCache
-from workers.runner.runner import Runner
+from workers.runner.ahead import upcoming_cases
+from workers.runner.runner import Drawn, Runner
 from workers.runner.timing import time_case
 from workers.sandbox import messages
 from workers.sandbox.messages import LoadBuild, ServerConfig, Task, TaskDone
@@ -44,8 +45,8 @@ class TaskExecutor:
         match task:
             case messages.RunIndices(indices, seconds):
                 end = time.monotonic() + seconds
-                for index in indices:
-                    self._record(self._run_case(runner, runner.matrix[index], index))
+                for index, case, drawn in upcoming_cases(runner, indices, self._begin_case):
+                    self._record(self._run_case(runner, case, index, drawn))
                     if self.device_lost or time.monotonic() > end:
                         break
             case messages.TryCase(case, numerics, memory):
@@ -73,11 +74,13 @@ class TaskExecutor:
             self._on_built(runner)
         return self._loaded[1]
 
-    def _run_case(self, runner: Runner, case: Case, index: int = -1) -> Result:
+    def _run_case(
+        self, runner: Runner, case: Case, index: int = -1, drawn: Drawn | None = None
+    ) -> Result:
         self._begin_case()
         started = time.monotonic()
         try:
-            return runner.run(case, index)
+            return runner.run(case, index, drawn)
         except Exception as error:
             seconds = time.monotonic() - started
             return self._verdict(error).result(case, index, runner.matrix.id(case), seconds)
