@@ -3,6 +3,7 @@
 Each command imports what it needs only when it is called, so that `--help` is fast.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -80,6 +81,7 @@ for _command in COMMANDS:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # With Python's 700, collections take a tenth of a short command.
     lost_output = guard_streams()
     status = _invoke()
     with suppress(BrokenPipeError):
@@ -89,6 +91,7 @@ def main() -> None:
             f"standard output was lost: {error.strerror}. `orchestrate report` shows a run again"
         )
         status = status or ExitStatus.INCOMPLETE
+    gc.freeze()  # Spares the collection at the interpreter's exit.
     sys.exit(status)
 
 
