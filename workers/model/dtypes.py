@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["float", "int", "bool"]
 _CUT_OFF = np.uint64(2**40 - 1)
+_PIECE = 2**15
+"""Elements that are rounded at once, so that they stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +118,13 @@ def convert(values: Array, dtype: Dtype) -> Array:
     if dtype.size < 4 and values.dtype == np.longdouble:
         values = values.astype(np.float64)
     if dtype.size < 4 and dtype.kind == "float" and dtype is not FLOAT16:
-        values = _rounded_to_odd(values.astype(np.float64, copy=False))
-        if dtype is E8M0:  # Releases of ml_dtypes disagree on its least value's share.
-            values = np.where((values > 0) & (values < 1.5 * E8M0.tiny), E8M0.tiny, values)
-        values = values.astype(np.float32)
+        flat, narrow = values.reshape(-1), np.empty(values.size, dtype.numpy)
+        for start in range(0, flat.size, _PIECE):
+            piece = _rounded_to_odd(flat[start : start + _PIECE].astype(np.float64, copy=False))
+            if dtype is E8M0:  # Releases of ml_dtypes disagree on what rounds to its least value.
+                piece[(piece > 0) & (piece < 1.5 * E8M0.tiny)] = E8M0.tiny
+            narrow[start : start + _PIECE] = piece.astype(np.float32)
+        return narrow.reshape(values.shape)
     return values.astype(dtype.numpy, copy=False)
 
 
@@ -135,9 +140,9 @@ def _rounded_to_odd(values: Array) -> Array:
     float32 holds these, and they round to a narrow type as the originals would. Before 0.7,
     ml_dtypes rounds through float32 and so twice, and a case's data would depend on its release.
     """
-    bits = values.reshape(-1).view(np.uint64)
+    bits = values.view(np.uint64)
     kept = bits & _CUT_OFF
     kept += _CUT_OFF
     kept |= bits
     kept &= ~_CUT_OFF
-    return kept.view(np.float64).reshape(values.shape)
+    return kept.view(np.float64)
