@@ -16,7 +16,11 @@ from workers.ops.op import Values
 
 def finite_abs(array: Array) -> Array:
     """|array|, with 0 for NaN and infinities, which propagate without rounding error."""
-    return np.where(np.isfinite(array), np.abs(array), 0)
+    size: Array = np.abs(array)
+    # `where` is slow, and most data does without it. A traced formula must not branch.
+    if type(size) is np.ndarray and np.maximum.reduce(size, None, initial=0) < math.inf:
+        return size
+    return np.where(np.isfinite(array), size, 0)
 
 
 def is_whole(*arrays: Array) -> bool:
