@@ -1,7 +1,14 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from workers.system.environment import ONE_BLAS_THREAD
+
+# As in the command: references that run in this process would keep a second core spinning.
+os.environ.update(ONE_BLAS_THREAD)
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",

@@ -3,7 +3,6 @@
 Each command imports what it needs only when it is called, so that `--help` is fast.
 """
 
-import gc
 import os
 import signal
 import sys
@@ -81,7 +80,6 @@ for _command in COMMANDS:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # With Python's 700, collections take a tenth of a short command.
     lost_output = guard_streams()
     status = _invoke()
     with suppress(BrokenPipeError):
@@ -91,7 +89,6 @@ def main() -> None:
             f"standard output was lost: {error.strerror}. `orchestrate report` shows a run again"
         )
         status = status or ExitStatus.INCOMPLETE
-    gc.freeze()  # Spares the collection at the interpreter's exit.
     sys.exit(status)
 
 

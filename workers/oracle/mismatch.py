@@ -208,9 +208,16 @@ def describe_place(wrong: Array, shape: tuple[int, ...], dims: tuple[str, ...]) 
     clauses = [
         clause
         for positions, size, dim in zip(np.unravel_index(wrong, shape), shape, dims, strict=True)
-        if (clause := _along_axis(np.unique(positions), size, dim, wrong.size))
+        if (clause := _along_axis(_distinct(positions), size, dim, wrong.size))
     ] if shape else []  # fmt: skip
     return f"only {' and '.join(clauses)}" if clauses else None
+
+
+def _distinct(positions: Array) -> Array:
+    """`np.unique` hashes integers, which takes most of a second for a million."""
+    ordered = np.sort(positions)
+    found: Array = ordered[np.diff(ordered, prepend=-1) > 0]
+    return found
 
 
 def _along_axis(hit: Array, size: int, dim: str, count: int) -> str | None:
