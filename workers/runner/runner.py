@@ -233,9 +233,11 @@ class Runner:
         except (Skipped, MemoryError):
             raise
         except Exception as error:
-            if self.matrix.is_guess(case):
-                raise Skipped(f"the op is not defined here: {error}") from None
-            raise
+            if not self.matrix.is_guess(case):
+                raise
+            # What a function itself refuses is a skip already, so the fault may well be ours.
+            lack = "no bound was found" if self.op.spec else "the op is not defined"
+            raise Skipped(f"{lack} here: {error}") from None
 
     def _case_run(self, case_data: CaseData) -> CaseRun:
         others = self.other_outputs if self._other else None

@@ -122,3 +122,65 @@ def test_a_setup_on_a_device_has_a_grid_of_its_own(tmp_path):
     keys["defines"] = {"SIGN": 1, "GLOBAL": "global", "KERNEL": "kernel"}
     built = orchestrator.build(tmp_path / "k.cl", "matmul", shape=SHAPES[0], **keys)
     assert built.time(0.01).after_setup
+
+
+TRITON = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scale(x, y, n, FACTOR: tl.constexpr):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at, at < n) * FACTOR, at < n)
+
+def scaled(x, factor):
+    y = torch.empty_like(x)
+    scale[(triton.cdiv(x.numel(), 64),)](x, y, x.numel(), factor)
+    return y
+
+def right(x): return scaled(x, 2.0)
+def wrong(x): return scaled(x, 3.0)
+def neg(doubled): return scaled(doubled, -0.5)
+"""
+PADDLE = """
+def right(x): return x * 2
+def wrong(x): return x * 3
+def neg(doubled): return doubled * -0.5
+"""
+
+
+def statuses_by_kernel(folder, kernels, *flags, **keys):
+    suite = write_suite(folder, kernels, inputs=["normal"], layouts=["contiguous"], **keys)
+    found = {}
+    for result in run_suite(folder, suite, "-j", "1", *flags).results:
+        found.setdefault(result["kernel"], set()).add(result["status"])
+    return found
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(("emulator", "name"), [("cuda", "k.cu"), ("aarch64", "k.c")])
+def test_a_setup_runs_under_an_emulator(tmp_path, emulator, name):
+    keys, text = KEYS | {"source": name}, NATIVE
+    if emulator == "cuda":
+        need("cuda")
+        alone = {"grid": [1], "block": [1]}
+        keys |= alone | {"setup": KEYS["setup"] | alone}
+        text = '#define GLOBAL\n#define KERNEL extern "C" __global__\n' + NATIVE
+    write_files(tmp_path, {name: text})
+    kernels = {"right": keys, "wrong": keys | {"defines": {"SIGN": -1}}}
+    found = statuses_by_kernel(tmp_path, kernels, "--emulate", emulator, op="matmul", shapes=SHAPES)
+    assert found == {"right": {"pass"}, "wrong": {"fail"}}
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(
+    ("backend", "text", "flags"),
+    [("triton", TRITON, ()), ("triton", TRITON, ("--emulate", "cuda")), ("paddle", PADDLE, ())],
+    ids=["interpreted", "emulated", "paddle"],
+)
+def test_a_setup_runs_in_a_framework(tmp_path, backend, text, flags):
+    need(backend)
+    write_files(tmp_path, {"k.py": text})
+    kernels = {name: {"setup": name} for name in ("right", "wrong")}
+    keys = {"op": "neg", "source": "k.py", "backend": backend, "shapes": [[70]]}
+    found = statuses_by_kernel(tmp_path, kernels, *flags, **keys)
+    assert found == {"right": {"pass"}, "wrong": {"fail"}}

@@ -8,8 +8,11 @@ import pytest
 from orchestrator.suite import load_table
 from tests.support import need
 from workers.cases.matrix import Matrix
+from workers.model.job import Settings
 from workers.model.result import Skipped
+from workers.node import cpu_devices
 from workers.oracle.generator import InputGenerator
+from workers.runner.runner import Runner
 
 PRELUDE = """
 import numpy as np
@@ -234,3 +237,19 @@ def test_labels_keep_their_ignored_value_and_scattered_indices_stay_distinct(tmp
         assert set(each["labels"].tolist()) <= {-100, *range(each["logits"].shape[1])}
         assert len(set(each["slots"].tolist())) == len(each["slots"])
     assert any(-100 in each["labels"] for each in drawn)
+
+
+def test_a_fault_in_finding_a_bound_is_not_blamed_on_the_reference(tmp_path, monkeypatch):
+    def broken(*_, **__):
+        raise IndexError("of ours")
+
+    kernel_of(tmp_path, "def f(x): return x * x", "r(4, 8)")
+    keys = dict.fromkeys(("reference", "entry"), f"{tmp_path}/m.py:f")
+    kernel = load_table({**keys, "example": f"{tmp_path}/m.py:example"})
+    runner = Runner(kernel, kernel.variants[0], cpu_devices("here")[0], Settings())
+    monkeypatch.setattr("workers.ops.functions.op.propagate", broken)
+    cases = {runner.matrix.is_guess(case): case for case in reversed(list(runner.matrix))}
+    results = {is_guess: runner.run(case) for is_guess, case in cases.items()}
+    assert (results[False].status, results[True].status) == ("error", "skip")
+    assert results[True].reason.startswith("no bound was found here: ")
+    assert "IndexError: of ours" in results[True].reason
