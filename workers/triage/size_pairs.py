@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from itertools import product
+from operator import or_
 
 from workers.model.case import DEFAULT_PROFILE, Case
 from workers.triage.conditions import (
@@ -84,11 +87,16 @@ def _tightest_pair(
         if rest := [facts for facts in sizes if not first.holds(facts[first.axis])]:
             among = [facts for facts in fresh if not first.holds(facts[first.axis])]
             choices += ((first, second) for second in covering(rest, among))
-    best = min(
-        choices,
-        key=lambda each: sum(any(c.holds(facts[c.axis]) for c in each) for facts in fresh),
-        default=(),
-    )
+    # There are thousands of choices, so the cases with each size are kept as the bits of a number.
+    having: dict[str, dict[int, int]] = {dim: defaultdict(int) for dim in dims}
+    for (position, facts), dim in product(enumerate(fresh), dims):
+        having[dim][facts[dim]] |= 1 << position
+
+    @cache
+    def meeting(each: Condition) -> int:
+        return sum(bits for size, bits in having[each.axis].items() if each.holds(size))
+
+    best = min(choices, key=lambda each: reduce(or_, map(meeting, each)).bit_count(), default=())
     return (best[0], best[1]) if len(best) > 1 else None
 
 

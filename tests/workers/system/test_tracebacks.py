@@ -24,7 +24,7 @@ RAISING = """
     class Mute(Exception):
         def __str__(self): raise TypeError
     def mute(x): raise Mute
-    def wordy(x): raise ValueError("word " * 10**6)
+    def wordy(x): raise ValueError("word " * 10**5)
     def chained(x):
         try:
             fail()

@@ -167,6 +167,7 @@ def _own(tensor: Any) -> Any:
 class FunctionOp(Op):
     spec: FunctionSpec = field()
     loaded: LoadedReference
+    _scaled: dict[Sizes, tuple[int, int]] = field(default_factory=dict, init=False)
 
     @cached_property
     def parsed(self) -> FunctionSignature:
@@ -189,13 +190,18 @@ class FunctionOp(Op):
         sizes = tuple(geometry.dims.values())
         if known := self._planned.get(sizes):
             return known.work, known.peak
+        if sizes not in self._scaled:
+            self._scaled[sizes] = self._scaled_cost(sizes)
+        work, peak = self._scaled[sizes]
+        return work, max(peak, geometry.largest)
 
+    def _scaled_cost(self, sizes: Sizes) -> tuple[int, int]:
         def ratios(other: PlannedShape) -> list[float]:
             return [max(a, 1) / max(b, 1) for a, b in zip(sizes, other.sizes, strict=True)]
 
         near = min(self.spec.shapes, key=lambda each: sum(abs(math.log(r)) for r in ratios(each)))
         scale = math.prod(ratios(near))
-        return int(near.work * scale), max(int(near.peak * scale), geometry.largest)
+        return int(near.work * scale), int(near.peak * scale)
 
     def work(self, geometry: Geometry, attrs: Mapping[str, Scalar]) -> int:
         return self.cost(geometry)[0]
