@@ -4,6 +4,7 @@ They are pickled by value and import inside their methods, so that a node with a
 this package, or with none, can still say so.
 """
 
+import gc
 import os
 import sys
 from contextlib import nullcontext
@@ -43,6 +44,7 @@ class WorkerActor(NodeProbe):
 
     def open(self, device: bytes, setup: bytes, home: tuple[str, str] | None) -> None:
         """Starts the worker. On a private Ray, `home` is the driver's folder and package root."""
+        gc.set_threshold(50_000)  # Each collection would go through all that Ray has imported.
         if home:
             os.chdir(home[0])
             sys.path.append(home[1])

@@ -118,7 +118,7 @@ class GuardedTensor:
         self.parts = [self.span]
         strides = layout.strides and tuple(stride * size for stride in layout.strides)
         self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
-        self._before, self._after = image.data[: begin - low], image.data[begin - low + span :]
+        self._before, self._after = image[: begin - low], image[begin - low + span :]
 
     @property
     def array(self) -> Array:
@@ -127,9 +127,12 @@ class GuardedTensor:
     def surround(self, canary: int) -> None:
         if canary != self._canary:
             self._canary = canary
-            self._intact = _canaries(canary, len(self._before)), _canaries(canary, len(self._after))
+            # Most tensors then share one string, which stays in the cache.
+            longest = max(self._before.size, self._after.size, 2 * PAD)
+            self._intact = _canaries(canary, longest)
         if self.layout.strides is None:
-            self._before[:], self._after[:] = self._intact
+            self._before.fill(canary)
+            self._after.fill(canary)
         else:
             self._with_gaps().fill(canary)
 
@@ -147,8 +150,7 @@ class GuardedTensor:
 
     def check_canaries(self) -> None:
         """Raises `Failed` on a stray write. It wipes a strided tensor, so `read` that first."""
-        before, after = self._intact
-        if not (before.startswith(self._before) and after.startswith(self._after)):
+        if not (self._intact.startswith(self._before) and self._intact.startswith(self._after)):
             raise self._out_of_bounds()
         if self.layout.strides is not None:
             self.fill(self._canary)
@@ -157,9 +159,9 @@ class GuardedTensor:
                 raise self._failed("stray_write", f"{message} {list(self.layout.strides)}")
 
     def _out_of_bounds(self) -> Failed:
-        cause, place, side = "overrun", "past the end", np.asarray(self._after)
+        cause, place, side = "overrun", "past the end", self._after
         if (side == self._canary).all():
-            cause, place, side = "underrun", "before the start", np.asarray(self._before)[::-1]
+            cause, place, side = "underrun", "before the start", self._before[::-1]
         count = int(np.flatnonzero(side != self._canary)[-1]) // self.dtype.size + 1
         reach = "1 element" if count == 1 else f"up to {count:,} elements"
         return self._failed(cause, f"the kernel wrote {reach} {place} of {self.name}")
@@ -197,7 +199,7 @@ class FarTensor(GuardedTensor):
             length = each.address - PAD + window - first
             if _libc().mprotect(first, length, mmap.PROT_READ | mmap.PROT_WRITE):
                 raise MemoryError(f"cannot map {count:,} parts of {name}")
-        self._before, self._after = self.windows[0, :PAD].data, self.windows[-1, PAD + part :].data
+        self._before, self._after = self.windows[0, :PAD], self.windows[-1, PAD + part :]
 
     def _with_gaps(self) -> Array:
         return self.windows
