@@ -297,7 +297,7 @@ def _part(suffix: str, dtype: str, fields: Sequence[Field], counts: Sequence[int
     if total % bits_of(dtype):
         raise ValueError(f"the {total} bits of {what} fill no whole {dtype}")
     taken = np.concatenate([places.ravel() for places in positions])
-    if (unused := np.setdiff1d(np.arange(total), taken)).size:
+    if unused := sorted(set(range(total)).difference(taken.tolist())):
         raise ValueError(f"`at` leaves bit {unused[0]} of the {total} of {what} unused")
     whole = tuple(places.astype(np.intp) for places in positions)
     return Part(suffix, dtype, tuple(fields), whole, total // bits_of(dtype))

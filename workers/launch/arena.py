@@ -118,7 +118,8 @@ class GuardedTensor:
         self.parts = [self.span]
         strides = layout.strides and tuple(stride * size for stride in layout.strides)
         self.bits: Array = np.ndarray(layout.shape, dtype.bits, image, self.start, strides)
-        self._before, self._after = image[: begin - low], image[begin - low + span :]
+        self._before: Any = image[: begin - low]
+        self._after: Any = image[begin - low + span :]
 
     @property
     def array(self) -> Array:
