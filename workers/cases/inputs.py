@@ -61,8 +61,8 @@ def into_domain(values: Array, domain: Domain, dtype: Dtype) -> Array:
 def store(values: Array, dtype: Dtype) -> Array:
     """Rounds to the dtype, clipping so that no finite value becomes infinite."""
     # Where it settles the matter, the sum of squares takes a third of the time of the maximum.
-    is_wide = dtype.digits > 1 and values.dtype == np.float64
-    if is_wide and math.sqrt(np.vdot(values, values)) <= dtype.largest:
+    is_usual = dtype.kind == "float" and dtype is not E8M0 and values.dtype == np.float64
+    if is_usual and math.sqrt(np.vdot(values, values)) <= dtype.largest:
         return convert(values, dtype)
     if dtype is E8M0:
         values = np.maximum(np.abs(values), dtype.tiny)
