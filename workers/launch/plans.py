@@ -127,10 +127,9 @@ class LaunchPlanner:
         distinct = list(guarded.values())
         for name, source in self._aliases.items():
             guarded[name], regions[name] = guarded[source], regions[source]
-        calls = []
+        calls, memory = [], (side, parts, overread, conditions.poison)
         for step, values, launch in outline.steps:
             args = [regions[each] if isinstance(each, str) else each for each in values]
-            memory = side, parts, overread, conditions.poison
             calls.append(
                 NativeCall(step, args, *launch, outline.shapes, *memory, self._nesting[step])
             )

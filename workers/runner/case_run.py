@@ -276,4 +276,4 @@ def judged_timer(runs: Sequence[CaseRun], stopwatch: Stopwatch) -> Timer:
 
 
 def _same(first: Tensors, second: Tensors) -> bool:
-    return all(map(same_bits, first.values(), map(second.__getitem__, first)))
+    return all(same_bits(array, second[name]) for name, array in first.items())

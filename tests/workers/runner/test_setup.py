@@ -150,10 +150,8 @@ def neg(doubled): return doubled * -0.5
 
 def statuses_by_kernel(folder, kernels, *flags, **keys):
     suite = write_suite(folder, kernels, inputs=["normal"], layouts=["contiguous"], **keys)
-    found = {}
-    for result in run_suite(folder, suite, "-j", "1", *flags).results:
-        found.setdefault(result["kernel"], set()).add(result["status"])
-    return found
+    grouped = run_suite(folder, suite, "-j", "1", *flags).by_kernel()
+    return {name: {result["status"] for result in results} for name, results in grouped.items()}
 
 
 @pytest.mark.extras

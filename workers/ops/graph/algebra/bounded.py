@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from workers.model.dtypes import FLOAT16, TF32, Array, Dtype, round_to
+from workers.ops.bounds import finite_abs
 from workers.ops.graph.refusals import Opaque
 from workers.system.fusion import fused
 
@@ -147,8 +148,8 @@ _plus = fused(Errors.plus)
 
 def finite_size(x: Array, is_ordinary: bool) -> Array:
     """|x|, with 0 for what is not finite."""
-    size: Array = np.abs(x)
-    return size if is_ordinary else np.where(np.isfinite(size), size, 0)
+    size: Array = np.abs(x) if is_ordinary else finite_abs(x)
+    return size
 
 
 def combined(parts: Iterable[Errors | None]) -> Errors | None:
